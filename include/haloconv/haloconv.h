@@ -1,0 +1,144 @@
+/* haloconv: 1D, 2D and 3D convolution and its gradients, on NVIDIA GPUs and on the CPU.
+ *
+ * Describe a problem, make a plan, give it a workspace, run it. Every function may be called from any thread.
+ * Structs carry their size so that later releases can append fields: start from the HALOCONV_*_INIT values. */
+#ifndef HALOCONV_HALOCONV_H
+#define HALOCONV_HALOCONV_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define HALOCONV_API __attribute__((visibility("default")))
+
+typedef enum haloconv_status {
+  HALOCONV_OK = 0,
+  HALOCONV_INVALID_ARGUMENT = 1, /* The caller broke a rule. No output was touched. */
+  HALOCONV_UNAVAILABLE = 2,      /* The machine lacks something: a GPU, a driver, NVRTC. */
+  HALOCONV_OUT_OF_MEMORY = 3,
+  HALOCONV_DEVICE_ERROR = 4, /* The driver reported a fault. */
+  HALOCONV_INTERNAL_ERROR = 5
+} haloconv_status;
+
+typedef enum haloconv_pass {
+  HALOCONV_FORWARD = 0,         /* reads x, w and bias; writes y */
+  HALOCONV_DATA_GRADIENT = 1,   /* reads y and w; writes x */
+  HALOCONV_WEIGHT_GRADIENT = 2, /* reads x and y; writes w */
+  HALOCONV_BIAS_GRADIENT = 3    /* reads y; writes bias */
+} haloconv_pass;
+
+/* 16-bit types accumulate in f32. tf32 is stored as f32, and lets products round their operands to 11 bits. */
+typedef enum haloconv_dtype {
+  HALOCONV_F16 = 0,
+  HALOCONV_BF16 = 1,
+  HALOCONV_TF32 = 2,
+  HALOCONV_F32 = 3,
+  HALOCONV_F64 = 4
+} haloconv_dtype;
+
+typedef enum haloconv_layout {
+  HALOCONV_CHANNELS_FIRST = 0,
+  HALOCONV_CHANNELS_LAST = 1,
+  HALOCONV_STRIDED = 2 /* x_strides, w_strides and y_strides apply */
+} haloconv_layout;
+
+typedef enum haloconv_math {
+  HALOCONV_MATH_STRICT = 0,
+  HALOCONV_MATH_FAST = 1 /* allows algorithms that round differently */
+} haloconv_math;
+
+typedef enum haloconv_tensor { HALOCONV_X = 0, HALOCONV_W = 1, HALOCONV_Y = 2 } haloconv_tensor;
+
+/* One pass of one layer. Axes are in PyTorch's order, whatever the layout in memory:
+ *   x is (n, c, input...), y is (n, k, output...), bias is k adjacent values,
+ *   w is (k, c / groups, filter...), or (c, k / groups, filter...) if transposed.
+ * Spatial arrays use their first `rank` entries, and strides their first `rank + 2`. */
+typedef struct haloconv_problem {
+  size_t struct_size;
+  int32_t pass;       /* haloconv_pass */
+  int32_t dtype;      /* haloconv_dtype, of every tensor */
+  int32_t layout;     /* haloconv_layout */
+  int32_t math;       /* haloconv_math */
+  int32_t rank;       /* 1, 2 or 3 spatial axes */
+  int32_t transposed; /* 0 or 1 */
+  int32_t bias;       /* 1 if the forward pass adds a bias */
+  int32_t align;      /* x, w and y start on multiples of this many bytes. Under 16, GPU kernels are slower. */
+  int64_t n, c, k, groups;
+  int64_t input[3], filter[3], stride[3], dilation[3];
+  int64_t pad[3], pad_end[3];                       /* near and far side; negative values crop */
+  int64_t output_pad[3];                            /* transposed layers only */
+  int64_t x_strides[5], w_strides[5], y_strides[5]; /* in elements */
+} haloconv_problem;
+
+enum { HALOCONV_DEVICE_AUTO = -2, HALOCONV_DEVICE_CPU = -1 };
+
+typedef struct haloconv_options {
+  size_t struct_size;
+  int32_t device;           /* a CUDA ordinal, HALOCONV_DEVICE_CPU, or _AUTO: a usable GPU, else the CPU */
+  int32_t threads;          /* on the CPU; 0 means every core that the process may use */
+  uint64_t workspace_limit; /* bytes */
+  const char* config;       /* forces a kernel, as haloconv_plan_describe names it; NULL lets the library choose */
+} haloconv_options;
+
+/* In a gradient pass, x, w, y and bias stand for the tensor or its gradient, as haloconv_pass says.
+ * The output becomes alpha * result + bias + beta * output. With beta 0 the output is not read. */
+typedef struct haloconv_arguments {
+  size_t struct_size;
+  const void *x, *w, *y, *bias; /* the inputs; those that the pass does not read are ignored */
+  void* output;
+  double alpha, beta;
+  void* workspace; /* 16-byte aligned, in the memory of the plan's device */
+  uint64_t workspace_bytes;
+  void* stream;              /* a CUstream or cudaStream_t; ignored on the CPU */
+  const void* packed_filter; /* from haloconv_plan_pack_filter; replaces w */
+} haloconv_arguments;
+
+/* clang-format off */
+#define HALOCONV_PROBLEM_INIT                                                                                 \
+  {sizeof(haloconv_problem), HALOCONV_FORWARD, HALOCONV_F32, HALOCONV_CHANNELS_FIRST, HALOCONV_MATH_STRICT,   \
+   0, 0, 0, 16, 1, 0, 0, 1, {0}, {0}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, {0}, {0}, {0}}
+#define HALOCONV_OPTIONS_INIT {sizeof(haloconv_options), HALOCONV_DEVICE_AUTO, 0, UINT64_MAX, NULL}
+#define HALOCONV_ARGUMENTS_INIT {sizeof(haloconv_arguments), NULL, NULL, NULL, NULL, NULL, 1, 0, NULL, 0, NULL, NULL}
+/* clang-format on */
+
+typedef struct haloconv_plan haloconv_plan;
+
+HALOCONV_API const char* haloconv_version(void);
+/* The cause of this thread's latest failure. Valid until its next failure. */
+HALOCONV_API const char* haloconv_last_error(void);
+
+/* Reads a line such as "n=2 c=32 k=32 input=64x64x64 filter=3 pad=1 dtype=f16". It may name one pass at most. */
+HALOCONV_API haloconv_status haloconv_problem_parse(const char* text, haloconv_problem* problem);
+/* Writes rank + 2 sizes and strides. Either array may be NULL. */
+HALOCONV_API haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv_tensor tensor,
+                                                    int64_t* sizes, int64_t* strides);
+
+/* Chooses kernels, and compiles those that the cache lacks. `options` may be NULL. */
+HALOCONV_API haloconv_status haloconv_plan_create(const haloconv_problem* problem, const haloconv_options* options,
+                                                  haloconv_plan** plan);
+HALOCONV_API void haloconv_plan_destroy(haloconv_plan* plan);
+/* HALOCONV_DEVICE_CPU or a CUDA ordinal: where the tensors and the workspace must be. */
+HALOCONV_API int32_t haloconv_plan_device(const haloconv_plan* plan);
+HALOCONV_API uint64_t haloconv_plan_workspace_bytes(const haloconv_plan* plan);
+/* A JSON object: problem, family, config, tensor_cores, workspace_bytes. It lives as long as the plan. */
+HALOCONV_API const char* haloconv_plan_describe(const haloconv_plan* plan);
+/* On a GPU this only queues work: it never allocates, compiles or synchronises, so it can be captured in a graph. */
+HALOCONV_API haloconv_status haloconv_plan_run(const haloconv_plan* plan, const haloconv_arguments* arguments);
+
+/* For inference: arrange a filter once, then pass it as `packed_filter` to the same plan.
+ * The size is 0 if the plan reads the filter as it is; keep passing w then. */
+HALOCONV_API uint64_t haloconv_plan_packed_filter_bytes(const haloconv_plan* plan);
+HALOCONV_API haloconv_status haloconv_plan_pack_filter(const haloconv_plan* plan, const void* w, void* packed,
+                                                       uint64_t packed_bytes, void* stream);
+
+/* The number of kernels that this process has compiled, as opposed to found in the cache. */
+HALOCONV_API uint64_t haloconv_compile_count(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "ptx/threads.cuh"
+
+// T is an element or a Vector, of 2, 4, 8 or 16 bytes, and addresses are aligned to its size.
+namespace haloconv::kernels::ptx {
+
+namespace detail {
+
+// The compiler splits a struct into its members, but keeps these whole.
+template <int Bytes>
+struct Access;
+template <>
+struct Access<2> {
+  using Type = u16;
+};
+template <>
+struct Access<4> {
+  using Type = u32;
+};
+template <>
+struct Access<8> {
+  using Type = uint2;
+};
+template <>
+struct Access<16> {
+  using Type = uint4;
+};
+template <class T>
+using Whole = typename Access<sizeof(T)>::Type;
+
+}  // namespace detail
+
+template <class To, class From>
+HALOCONV_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// For memory that this launch does not write.
+template <class T>
+HALOCONV_DEVICE T load_input(const void* from) {
+  return bit_cast<T>(__ldg(static_cast<const detail::Whole<T>*>(from)));
+}
+template <class T>
+HALOCONV_DEVICE T load_global(const void* from) {
+  return bit_cast<T>(__ldcg(static_cast<const detail::Whole<T>*>(from)));
+}
+template <class T>
+HALOCONV_DEVICE void store_global(void* to, const T& value) {
+  __builtin_assume(__isGlobal(to));
+  *static_cast<detail::Whole<T>*>(to) = bit_cast<detail::Whole<T>>(value);
+}
+
+// The address of the launch's shared memory, a multiple of 1024.
+HALOCONV_DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char shared_memory[];
+  return u32(__cvta_generic_to_shared(shared_memory));
+}
+template <class T>
+HALOCONV_DEVICE T load_shared(u32 from) {
+  return bit_cast<T>(*static_cast<const detail::Whole<T>*>(__cvta_shared_to_generic(from)));
+}
+template <class T>
+HALOCONV_DEVICE void store_shared(u32 to, const T& value) {
+  *static_cast<detail::Whole<T>*>(__cvta_shared_to_generic(to)) = bit_cast<detail::Whole<T>>(value);
+}
+
+// sm_80: copies 4, 8 or 16 bytes in the background, or writes zeros and reads nothing if `wanted` is false.
+template <int Bytes>
+HALOCONV_DEVICE void copy_async(u32 to, const void* from, bool wanted) {
+  const int read = wanted ? Bytes : 0;
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(Bytes), "r"(read)
+                 : "memory");
+  }
+}
+HALOCONV_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending>
+HALOCONV_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace haloconv::kernels::ptx

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "ptx/threads.cuh"
+
+namespace haloconv::kernels::ptx {
+
+HALOCONV_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
+HALOCONV_DEVICE float float_of(u32 bits) { return __uint_as_float(bits); }
+HALOCONV_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+HALOCONV_DEVICE double fma(double a, double b, double c) { return __fma_rn(a, b, c); }
+HALOCONV_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+// Each of the selector's low four nibbles picks a byte: 0 to 3 of `low`, 4 to 7 of `high`.
+HALOCONV_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
+HALOCONV_DEVICE float widen(f16 value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+  return result;
+}
+HALOCONV_DEVICE float widen(bf16 value) { return float_of(u32(value.bits) << 16); }
+HALOCONV_DEVICE float widen(tf32 value) { return value.value; }
+HALOCONV_DEVICE float widen(f32 value) { return value; }
+HALOCONV_DEVICE double widen(f64 value) { return value; }
+
+// To a stored element, rounding to nearest even. The second argument only picks the type.
+HALOCONV_DEVICE f16 narrow(float value, f16) {
+  f16 result;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  return result;
+}
+HALOCONV_DEVICE bf16 narrow(float value, bf16) {
+  bf16 result;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+#else
+  const u32 bits = bits_of(value);
+  result.bits = value != value ? 0x7fff : u16((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+#endif
+  return result;
+}
+HALOCONV_DEVICE tf32 narrow(float value, tf32) { return {value}; }
+HALOCONV_DEVICE f32 narrow(float value, f32) { return value; }
+HALOCONV_DEVICE f64 narrow(double value, f64) { return value; }
+
+// Two 16-bit elements in one word.
+HALOCONV_DEVICE u32 narrow_pair(float low, float high, f16) {
+#if __CUDA_ARCH__ >= 800
+  u32 result;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  return result;
+#else
+  return narrow(low, f16{}).bits | u32(narrow(high, f16{}).bits) << 16;
+#endif
+}
+HALOCONV_DEVICE u32 narrow_pair(float low, float high, bf16) {
+#if __CUDA_ARCH__ >= 800
+  u32 result;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  return result;
+#else
+  return narrow(low, bf16{}).bits | u32(narrow(high, bf16{}).bits) << 16;
+#endif
+}
+
+// sm_80: to nearest, ties away from zero. Tensor cores truncate operands that were not rounded first.
+HALOCONV_DEVICE u32 round_to_tf32(float value) {
+  u32 result;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(result) : "f"(value));
+  return result;
+}
+
+}  // namespace haloconv::kernels::ptx

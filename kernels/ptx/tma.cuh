@@ -1,0 +1,59 @@
+#pragma once
+
+#include "ptx/threads.cuh"
+
+// sm_90: barriers in shared memory, and the copy engine that completes on them.
+namespace haloconv::kernels::ptx {
+
+// A barrier is 8 aligned bytes. Its phase ends when `arrivals` arrivals and all expected bytes have come.
+HALOCONV_DEVICE void init_barrier(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+HALOCONV_DEVICE void arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+HALOCONV_DEVICE void arrive_expecting(u32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+// Returns once the barrier's current phase has the other parity. A new barrier passes a wait for parity 1.
+HALOCONV_DEVICE void wait(u32 barrier, int parity) {
+  asm volatile(
+      "{.reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra AGAIN;}" ::"r"(
+          barrier),
+      "r"(parity)
+      : "memory");
+}
+
+// A thread's ordinary writes to shared memory reach wgmma and the copy engine only after this.
+HALOCONV_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Addresses and size are multiples of 16.
+HALOCONV_DEVICE void load_bytes(u32 to, const void* from, int bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier)
+               : "memory");
+}
+
+// Coordinates come innermost first. The shared address is a multiple of 128; swizzling follows address bits.
+HALOCONV_DEVICE void load_box(u32 to, const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2,%3,%4,%5,%6}], [%7];" ::"r"(to),
+      "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "r"(barrier)
+      : "memory");
+}
+
+// Coordinates are 0 or above; what falls past the tensor's end is dropped.
+HALOCONV_DEVICE void store_box(const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 from) {
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1,%2,%3,%4,%5}], [%6];" ::"l"(&map),
+               "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "r"(from)
+               : "memory");
+}
+HALOCONV_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Waits until all but this thread's latest `Pending` groups have read their shared memory.
+template <int Pending>
+HALOCONV_DEVICE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace haloconv::kernels::ptx

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/integers.hpp"
+
+namespace haloconv::core {
+
+// A family and its knobs. As text: "halo:slice=32,stages=4".
+struct Config {
+  std::string family;
+  std::map<std::string, Index, std::less<>> knobs;
+
+  // Refuses a knob that is not there.
+  Index operator[](std::string_view knob) const;
+  bool operator==(const Config&) const = default;
+};
+
+std::string to_text(const Config& config);
+Config parse_config(std::string_view text);
+
+// What a family offers for a problem: configs, the likely best first, or the reason why it has none.
+struct Candidates {
+  std::vector<Config> configs;
+  std::string rejection;
+};
+
+inline Candidates reject(std::string reason) { return {{}, std::move(reason)}; }
+
+}  // namespace haloconv::core

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/dtype.hpp"
+#include "core/integers.hpp"
+
+namespace haloconv::core {
+
+enum class Pass { forward, data_gradient, weight_gradient, bias_gradient };
+enum class Layout { first, last, strided };
+enum class Math { strict, fast };
+enum class Tensor { x, w, y };
+
+using Strides = std::array<Index, 5>;
+
+// Sizes and element strides of (outer, channel, depth, height, width).
+struct View {
+  std::array<Index, 5> sizes{};
+  Strides strides{};
+
+  Index elements() const { return product(sizes); }
+  Axes spatial() const { return {sizes[2], sizes[3], sizes[4]}; }
+  // Elements from the first to just past the last; 0 if empty. Strides are never negative.
+  Index span() const;
+};
+
+// One pass of one layer, as its user describes it. Held as 3D: a lower rank leaves the leading axes at their defaults.
+struct Problem {
+  Pass pass = Pass::forward;
+  DType dtype = DType::f32;
+  Layout layout = Layout::first;
+  Math math = Math::strict;
+  int rank = 3;
+  bool transposed = false;
+  bool bias = false;  // Only the forward pass adds it.
+  int align = 16;     // Bytes, of x, w and y.
+  Index n = 1, c = 1, k = 1, groups = 1;
+  Axes input{1, 1, 1}, filter{1, 1, 1}, stride{1, 1, 1}, dilation{1, 1, 1};
+  Axes pad{}, pad_end{}, output_pad{};
+  Strides x_strides{}, w_strides{}, y_strides{};  // With Layout::strided.
+
+  bool operator==(const Problem&) const = default;
+};
+
+// Refuses an invalid problem. After it, no size, byte count or coordinate of the problem overflows an Index.
+// The functions below expect a valid problem.
+void validate(const Problem& problem);
+
+Axes output_size(const Problem& problem);
+View view_of(const Problem& problem, Tensor tensor);
+
+// Nothing for the bias gradient, which writes k adjacent values.
+std::optional<Tensor> written_tensor(Pass pass);
+bool reads(Pass pass, Tensor tensor);
+
+// Of direct convolution, counting a multiply-add as two.
+double flops(const Problem& problem);
+
+}  // namespace haloconv::core

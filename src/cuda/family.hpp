@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "core/config.hpp"
+#include "core/convolution.hpp"
+#include "core/device.hpp"
+#include "cuda/recipe.hpp"
+
+namespace haloconv::cuda {
+
+// One algorithm. Both functions are pure and cheap. `recipe` is only given configs that `candidates` offered.
+// Families never see an empty output; they may see an empty batch in a weight or bias gradient.
+struct Family {
+  std::string_view name;
+  core::Candidates (*candidates)(const core::Convolution&, const core::Gpu&);
+  Recipe (*recipe)(const core::Convolution&, const core::Gpu&, const core::Config&);
+};
+
+// In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.
+std::span<const Family* const> families();
+
+}  // namespace haloconv::cuda

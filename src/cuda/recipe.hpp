@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "core/integers.hpp"
+
+namespace haloconv::cuda {
+
+// One specialisation of a kernel template. See kernels/common/entry.cuh for what the template provides.
+struct Kernel {
+  std::string header;  // Under kernels/: "halo/convolve.cuh".
+  std::string name;    // The template, in namespace haloconv::kernels: "halo::Convolve".
+  std::string spec;    // The members of the struct that it is given.
+
+  Kernel& with_type(const std::string& member, std::string_view type);  // using member = type;
+  Kernel& with(const std::string& member, core::Index value);           // static constexpr int member = value;
+
+  // The translation unit, for NVRTC and for the emulator.
+  std::string source() const;
+  // The symbol in it, which is what profilers show: "haloconv_halo_Convolve".
+  std::string entry() const;
+  bool operator==(const Kernel&) const = default;
+};
+
+enum class Buffer { image, other, output, workspace };
+
+// A tiled tensor map of five axes, the innermost first. Reads outside the tensor give zeros.
+struct TensorMap {
+  Buffer buffer = Buffer::image;
+  core::Index offset_bytes = 0;
+  int element_bytes = 2;
+  std::array<core::Index, 5> sizes{};
+  std::array<core::Index, 4> stride_bytes{};  // Of axes 1 to 4.
+  std::array<int, 5> box{};
+  std::array<int, 5> steps{1, 1, 1, 1, 1};  // A box holds ceil(box / step) elements of an axis.
+  int swizzle_bytes = 0;                    // 0, 32, 64 or 128.
+};
+
+struct Launch {
+  Kernel kernel;
+  std::array<core::Index, 3> grid{1, 1, 1};
+  int threads = 0;
+  core::Index shared_bytes = 0;
+  std::vector<std::byte> params;
+  std::vector<TensorMap> maps;  // Become Operands::maps.
+  // From sm_90 it may start while the launch before it still runs; the kernel must call ptx::wait_for_previous_grid.
+  bool starts_early = false;
+
+  template <class Params>
+  void set_params(const Params& value) {
+    static_assert(std::is_trivially_copyable_v<Params>);
+    params.resize(sizeof value);
+    std::memcpy(params.data(), &value, sizeof value);
+  }
+};
+
+// Everything that a pass does on a GPU, as data. The runner, the emulator and the precompiler all take it.
+struct Recipe {
+  // Write Operands::packed_filter from Operands::other. Skipped when the caller brings a packed filter.
+  std::vector<Launch> packing;
+  std::vector<Launch> launches;
+  core::Index packed_filter_bytes = 0;
+  core::Index scratch_bytes = 0;  // At Operands::scratch.
+  bool tensor_cores = false;
+
+  // The caller's workspace holds the scratch, then the packed filter.
+  core::Index packed_filter_offset() const { return core::round_up(scratch_bytes, 256); }
+  core::Index workspace_bytes() const {
+    return packed_filter_bytes > 0 ? packed_filter_offset() + packed_filter_bytes : scratch_bytes;
+  }
+};
+
+}  // namespace haloconv::cuda

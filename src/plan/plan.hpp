@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+
+#include "core/convolution.hpp"
+#include "plan/choice.hpp"
+
+namespace haloconv::plan {
+
+inline constexpr int kAutoDevice = -2;
+inline constexpr int kCpuDevice = -1;
+
+struct Options {
+  int device = kAutoDevice;  // Or a CUDA ordinal.
+  int threads = 0;
+  Constraints constraints;
+};
+
+// Turns kAutoDevice into the ordinal of a usable GPU, or kCpuDevice.
+int resolve_device(int device);
+
+// A choice, loaded. Immutable and thread-safe; running it never allocates, compiles, tunes or synchronises.
+class Plan {
+ public:
+  Plan(const core::Problem& problem, const Options& options);
+  ~Plan();
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  const core::Problem& problem() const;
+  const Choice& choice() const;
+  int device() const;
+  core::Index packed_filter_bytes() const;
+
+  // Both check their pointers before anything is written.
+  void pack_filter(const void* w, void* packed, std::uint64_t packed_bytes, void* stream) const;
+  void run(const core::Arguments& arguments) const;
+
+ private:
+  struct State;
+  std::unique_ptr<const State> state_;
+};
+
+}  // namespace haloconv::plan
