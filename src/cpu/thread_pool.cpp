@@ -1,0 +1,141 @@
+#include "cpu/thread_pool.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+namespace haloconv::cpu {
+namespace {
+
+using core::Index;
+
+struct Job {
+  TaskFunction function;
+  const void* context;
+  Index tasks;
+  int slots;
+  std::fenv_t rounding{};  // The caller's, so that a result does not depend on which thread computed it.
+  std::atomic<Index> next_task{0};
+  std::atomic<int> helpers_inside{0};
+  int slots_taken = 1;
+  Job* next = nullptr;
+
+  void work(int slot) {
+    for (Index task = next_task++; task < tasks; task = next_task++) function(context, task, slot);
+  }
+};
+
+// Waking a sleeping thread costs about as much as a small layer, and layers come in quick succession.
+template <class Condition>
+void spin_briefly(Condition done) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+  while (!done() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
+
+class Pool {
+ public:
+  void reserve(int helpers) {
+    if (helpers_ >= helpers) return;
+    const std::lock_guard lock(mutex_);
+    // Threads inherit the signal mask, and the program's signals are not ours to take.
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    try {
+      for (; helpers_ < helpers; ++helpers_) std::thread([this] { help(); }).detach();
+    } catch (const std::system_error&) {
+      helpers_ = helpers;  // The system allows no more. Jobs finish with however many there are.
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  void run(Job& job) {
+    std::unique_lock lock(mutex_);
+    job.next = open_jobs_.load();
+    open_jobs_ = &job;
+    lock.unlock();
+    for (int slot = 1; slot < job.slots; ++slot) job_opened_.notify_one();
+
+    job.work(0);
+
+    lock.lock();
+    close(job);
+    lock.unlock();
+    const auto finished = [&] { return job.helpers_inside == 0; };
+    spin_briefly(finished);
+    lock.lock();
+    helper_left_.wait(lock, finished);
+  }
+
+ private:
+  void close(const Job& job) {
+    if (open_jobs_ == &job) open_jobs_ = job.next;
+    for (Job* other = open_jobs_; other != nullptr; other = other->next) {
+      if (other->next == &job) other->next = job.next;
+    }
+  }
+
+  [[noreturn]] void help() {
+    pthread_setname_np(pthread_self(), "haloconv");
+    const auto has_work = [this] { return open_jobs_ != nullptr; };
+    while (true) {
+      spin_briefly(has_work);
+      std::unique_lock lock(mutex_);
+      job_opened_.wait(lock, has_work);
+      Job& job = *open_jobs_;
+      const int slot = job.slots_taken++;
+      if (job.slots_taken == job.slots) close(job);
+      ++job.helpers_inside;
+      lock.unlock();
+
+      std::fesetenv(&job.rounding);
+      job.work(slot);
+
+      lock.lock();
+      if (--job.helpers_inside == 0) helper_left_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable job_opened_, helper_left_;
+  std::atomic<Job*> open_jobs_{nullptr};  // Written under the mutex.
+  std::atomic<int> helpers_{0};
+};
+
+// A pool is never destroyed: its threads outlive main. A forked child has none of them, and may have inherited a
+// locked mutex, so it starts a new one.
+std::atomic<Pool*> current_pool{nullptr};
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+
+Pool& pool() {
+  Pool* existing = current_pool;
+  if (existing != nullptr) return *existing;
+  auto* fresh = new Pool;
+  if (current_pool.compare_exchange_strong(existing, fresh)) return *fresh;
+  delete fresh;
+  return *existing;
+}
+
+}  // namespace
+
+void reserve_threads(int threads) {
+  if (threads > 1) pool().reserve(threads - 1);
+}
+
+void run_tasks(Index tasks, int threads, TaskFunction function, const void* context) {
+  Job job{function, context, tasks, static_cast<int>(std::min<Index>(threads, tasks))};
+  if (job.slots <= 1) return job.work(0);
+  std::fegetenv(&job.rounding);
+  reserve_threads(job.slots);
+  pool().run(job);
+}
+
+}  // namespace haloconv::cpu
