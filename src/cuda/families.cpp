@@ -1,0 +1,19 @@
+#include <array>
+
+#include "cuda/family.hpp"
+
+namespace haloconv::cuda {
+
+// Each is defined in the file of its name under families/.
+extern const Family kBias;
+extern const Family kGeneral;
+
+std::span<const Family* const> families() {
+  static constexpr std::array kInOrder{
+      &kBias,
+      &kGeneral,
+  };
+  return kInOrder;
+}
+
+}  // namespace haloconv::cuda
