@@ -1,0 +1,53 @@
+#include "core/config.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace haloconv::core {
+namespace {
+
+bool is_name(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](char character) {
+    return character > ' ' && character <= '~' && std::string_view(":,='\"\\").find(character) == std::string::npos;
+  });
+}
+
+[[noreturn]] void refuse_form(std::string_view text) {
+  refuse("config is {}: it must be FAMILY or FAMILY:KNOB=INTEGER,KNOB=INTEGER,...", quote(text));
+}
+
+}  // namespace
+
+Index Config::operator[](std::string_view knob) const {
+  const auto found = knobs.find(knob);
+  if (found == knobs.end()) refuse("config is {}: it lacks the knob {}", quote(to_text(*this)), knob);
+  return found->second;
+}
+
+std::string to_text(const Config& config) {
+  std::string text = config.family;
+  char separator = ':';
+  for (const auto& [knob, value] : config.knobs)
+    text += fmt::format("{}{}={}", std::exchange(separator, ','), knob, value);
+  return text;
+}
+
+Config parse_config(std::string_view text) {
+  const auto colon = text.find(':');
+  Config config{std::string(trim(text.substr(0, colon))), {}};
+  if (!is_name(config.family)) refuse_form(text);
+  if (colon == std::string_view::npos) return config;
+  for (const std::string_view setting : split(text.substr(colon + 1), ',')) {
+    const auto sides = split(setting, '=');
+    const std::string_view knob = trim(sides[0]);
+    if (sides.size() != 2 || !is_name(knob)) refuse_form(text);
+    if (!config.knobs.emplace(knob, parse_integer("the config's knob " + quote(knob), sides[1])).second) {
+      refuse("config is {}: it may set {} only once", quote(text), quote(knob));
+    }
+  }
+  return config;
+}
+
+}  // namespace haloconv::core

@@ -1,0 +1,93 @@
+#include "core/dtype.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace haloconv::core {
+namespace {
+
+constexpr std::array<std::string_view, 5> kNames{"f16", "bf16", "tf32", "f32", "f64"};
+
+// Works on the bits: going through float would round twice, and would obey a flush-to-zero mode.
+template <int FractionBits>
+std::uint16_t narrow(double value) {
+  constexpr int kExponentBits = 15 - FractionBits;
+  constexpr int kLeastExponent = 2 - (1 << (kExponentBits - 1));
+  constexpr std::uint64_t kInfinity = ((1U << kExponentBits) - 1) << FractionBits;
+  constexpr std::uint64_t kLeadingOne = std::uint64_t{1} << 52;
+
+  const auto bits = std::bit_cast<std::uint64_t>(value);
+  const std::uint64_t sign = bits >> 63 << 15;
+  const int exponent = static_cast<int>(bits >> 52 & 0x7ff) - 1023;
+  const std::uint64_t fraction = bits % kLeadingOne;
+  if (exponent == 1024 && fraction != 0) return sign | kInfinity | 1U << (FractionBits - 1);
+
+  const int dropped = 52 - FractionBits + std::max(kLeastExponent - exponent, 0);
+  if (dropped > 53) return sign;
+  const std::uint64_t significand = kLeadingOne + fraction;
+  const std::uint64_t odd = significand >> dropped & 1;
+  const std::uint64_t rounded = (significand + (std::uint64_t{1} << (dropped - 1)) - 1 + odd) >> dropped;
+  // The leading one, and any carry from rounding, add themselves to the exponent.
+  const auto binade = static_cast<std::uint64_t>(std::max(exponent - kLeastExponent, 0));
+  return sign | std::min((binade << FractionBits) + rounded, kInfinity);
+}
+
+template <class Element>
+Element load(const void* base, Index offset) {
+  Element value;
+  std::memcpy(&value, static_cast<const char*>(base) + offset * Index{sizeof value}, sizeof value);
+  return value;
+}
+
+template <class Element>
+void store(void* base, Index offset, Element value) {
+  std::memcpy(static_cast<char*>(base) + offset * Index{sizeof value}, &value, sizeof value);
+}
+
+}  // namespace
+
+std::string_view name(DType type) { return kNames.at(static_cast<std::size_t>(type)); }
+
+DType parse_dtype(std::string_view text) {
+  const auto* found = std::ranges::find(kNames, lower_case(trim(text)));
+  if (found == kNames.end()) refuse("dtype is {}: it must be f16, bf16, tf32, f32 or f64", quote(text));
+  return static_cast<DType>(found - kNames.begin());
+}
+
+float f16_to_float(std::uint16_t bits) {
+  const std::uint32_t sign = (bits & 0x8000U) << 16;
+  const std::uint32_t exponent = bits >> 10 & 0x1fU;
+  const std::uint32_t fraction = bits & 0x3ffU;
+  const std::uint32_t magnitude = exponent == 0 ? std::bit_cast<std::uint32_t>(static_cast<float>(fraction) * 0x1p-24F)
+                                                : (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
+  return std::bit_cast<float>(sign | magnitude);
+}
+
+float bf16_to_float(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+std::uint16_t to_f16(double value) { return narrow<10>(value); }
+std::uint16_t to_bf16(double value) { return narrow<7>(value); }
+
+double load_element(DType type, const void* base, Index offset) {
+  switch (type) {
+    case DType::f16: return f16_to_float(load<std::uint16_t>(base, offset));
+    case DType::bf16: return bf16_to_float(load<std::uint16_t>(base, offset));
+    case DType::f64: return load<double>(base, offset);
+    default: return load<float>(base, offset);
+  }
+}
+
+void store_element(DType type, void* base, Index offset, double value) {
+  switch (type) {
+    case DType::f16: return store(base, offset, to_f16(value));
+    case DType::bf16: return store(base, offset, to_bf16(value));
+    case DType::f64: return store(base, offset, value);
+    default: return store(base, offset, static_cast<float>(value));
+  }
+}
+
+}  // namespace haloconv::core

@@ -1,0 +1,264 @@
+#include "core/problem_text.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "core/error.hpp"
+#include "core/rank.hpp"
+#include "core/text.hpp"
+
+namespace haloconv::core {
+namespace {
+
+constexpr std::string_view kPassLetters = "fdwb";
+constexpr std::string_view kKeys =
+    "n c k input filter stride pad pad_end pad_mode output_pad dilation groups transposed bias dtype math layout "
+    "x_strides w_strides y_strides align passes name class";
+
+constexpr std::array<std::pair<std::string_view, Axes Problem::*>, 7> kAxisKeys{{{"input", &Problem::input},
+                                                                                 {"filter", &Problem::filter},
+                                                                                 {"stride", &Problem::stride},
+                                                                                 {"dilation", &Problem::dilation},
+                                                                                 {"pad", &Problem::pad},
+                                                                                 {"pad_end", &Problem::pad_end},
+                                                                                 {"output_pad", &Problem::output_pad}}};
+
+std::string strides_key(Tensor tensor) { return fmt::format("{}_strides", name(tensor)); }
+
+// Settings with known, distinct keys, read by type.
+class Values {
+ public:
+  explicit Values(const std::vector<Setting>& settings) {
+    const auto known = split(kKeys, ' ');
+    for (const Setting& setting : settings) {
+      const std::string key = lower_case(trim(setting.key));
+      if (std::ranges::count(known, key) == 0) refuse("unknown key {}: the keys are {}", quote(setting.key), kKeys);
+      const auto [earlier, is_new] = values_.emplace(key, trim(setting.value));
+      if (!is_new)
+        refuse("{} is {} and {}: a key may appear only once", key, quote(earlier->second), quote(setting.value));
+    }
+  }
+
+  bool has(std::string_view key) const { return values_.contains(key); }
+
+  std::string_view text(std::string_view key, std::string_view otherwise = {}) const {
+    const auto found = values_.find(key);
+    return found == values_.end() ? otherwise : found->second;
+  }
+
+  Index integer(std::string_view key, Index otherwise) const {
+    return has(key) ? parse_integer(key, text(key)) : otherwise;
+  }
+
+  // Whether the value is `other`, as opposed to `usual`, which is the default.
+  bool picks(std::string_view key, std::string_view usual, std::string_view other) const {
+    const std::string value = lower_case(text(key, usual));
+    if (value != usual && value != other) refuse("{} is {}: it must be {} or {}", key, quote(text(key)), usual, other);
+    return value == other;
+  }
+
+  bool flag(std::string_view key) const {
+    const std::string value = lower_case(text(key));
+    return value != "false" && (value == "true" || picks(key, "0", "1"));
+  }
+
+  std::vector<Index> list(std::string_view key) const {
+    if (!has(key)) return {};
+    constexpr std::string_view kTimesSign = "\xc3\x97";
+    std::string value = lower_case(text(key));
+    if (value.size() > 200) refuse("{} is {}: it must be at most 5 integers joined by x", key, quote(value));
+    for (auto at = value.find(kTimesSign); at != std::string::npos; at = value.find(kTimesSign)) {
+      value.replace(at, kTimesSign.size(), "x");
+    }
+    const auto parts = split(value, 'x');
+    const std::string subject =
+        parts.size() == 1 ? std::string(key) : fmt::format("an axis of {}={}", key, quote(value));
+    std::vector<Index> numbers(parts.size());
+    std::ranges::transform(parts, numbers.begin(), [&](std::string_view part) { return parse_integer(subject, part); });
+    return numbers;
+  }
+
+ private:
+  std::map<std::string, std::string_view, std::less<>> values_;
+};
+
+bool pads_same(const Values& values) { return lower_case(values.text("pad")) == "same"; }
+
+std::vector<Index> axis_values(const Values& values, std::string_view key) {
+  return key == "pad" && pads_same(values) ? std::vector<Index>{} : values.list(key);
+}
+
+// One number serves every axis, so the rank is that of any longer list.
+int read_rank(const Values& values) {
+  std::string witness;
+  int rank = 1;
+  const auto observe = [&](std::string_view key, std::size_t axes) {
+    if (axes > 3) refuse("{} is {}: there must be 1, 2 or 3 spatial axes", key, quote(values.text(key)));
+    if (!witness.empty() && static_cast<int>(axes) != rank) {
+      refuse("{} is {}, of rank {}, but {} is {}, of rank {}: the ranks must agree", key, quote(values.text(key)), axes,
+             witness, quote(values.text(witness)), rank);
+    }
+    if (witness.empty()) witness = key;
+    rank = static_cast<int>(axes);
+  };
+  for (const auto& [key, member] : kAxisKeys) {
+    if (const auto axes = axis_values(values, key).size(); axes > 1) observe(key, axes);
+  }
+  for (const Tensor tensor : kTensors) {
+    const std::string key = strides_key(tensor);
+    if (!values.has(key)) continue;
+    const auto count = values.list(key).size();
+    if (count < 3)
+      refuse("{} is {}: it needs two strides, then one for each spatial axis", key, quote(values.text(key)));
+    observe(key, count - 2);
+  }
+  return rank;
+}
+
+// The output has ceil(input / stride) positions, and an odd total puts the extra at the end.
+void pad_to_same_size(const Values& values, Problem& problem) {
+  if (values.has("pad_end") || problem.transposed) refuse("pad is 'same': it cannot go with pad_end or transposed=1");
+  for (int axis = 0; axis < 3; ++axis) {
+    Index extent = 0;
+    // validate() reports each of these.
+    if (std::min({problem.input[axis], problem.filter[axis], problem.stride[axis], problem.dilation[axis]}) < 1) return;
+    if (__builtin_mul_overflow(problem.filter[axis] - 1, problem.dilation[axis], &extent)) return;
+    const Index total = std::max<Index>(extent - (problem.input[axis] - 1) % problem.stride[axis], 0);
+    problem.pad[axis] = total / 2;
+    problem.pad_end[axis] = total - total / 2;
+  }
+}
+
+void read_geometry(const Values& values, Problem& problem) {
+  problem.rank = read_rank(values);
+  for (const auto& [key, member] : kAxisKeys) {
+    auto numbers = axis_values(values, key);
+    if (numbers.size() == 1) numbers.assign(problem.rank, Index{numbers[0]});
+    set_axes(problem.*member, numbers);
+  }
+  if (!values.has("pad_end")) problem.pad_end = problem.pad;
+  if (pads_same(values)) pad_to_same_size(values, problem);
+  if (lower_case(values.text("pad_mode", "zeros")) != "zeros") {
+    refuse("pad_mode is {}: it must be zeros", quote(values.text("pad_mode")));
+  }
+}
+
+// A tensor whose strides are not given keeps those of the layout.
+void read_strides(const Values& values, Problem& problem) {
+  if (std::ranges::none_of(kTensors, [&](Tensor tensor) { return values.has(strides_key(tensor)); })) return;
+  validate(problem);
+  for (const Tensor tensor : kTensors) {
+    auto strides = values.list(strides_key(tensor));
+    if (strides.empty()) strides = in_rank(view_of(problem, tensor).strides, problem.rank);
+    problem.*strides_member(tensor) = to_strides(strides);
+  }
+  problem.layout = Layout::strided;
+}
+
+Problem read_problem(const Values& values) {
+  for (const std::string_view key : {"c", "k", "input", "filter"}) {
+    if (!values.has(key)) refuse("{} is missing: a problem needs at least c, k, input and filter", key);
+  }
+  Problem problem;
+  problem.n = values.integer("n", 1);
+  problem.c = values.integer("c", 1);
+  problem.k = values.integer("k", 1);
+  problem.groups = values.integer("groups", 1);
+  problem.transposed = values.flag("transposed");
+  problem.bias = values.flag("bias");
+  problem.dtype = parse_dtype(values.text("dtype", "f32"));
+  problem.layout = values.picks("layout", "first", "last") ? Layout::last : Layout::first;
+  problem.math = values.picks("math", "strict", "fast") ? Math::fast : Math::strict;
+  const Index align = values.integer("align", problem.align);
+  if (!std::in_range<int>(align)) refuse("align is {}: it must be a power of two below 2^31", align);
+  problem.align = static_cast<int>(align);
+  read_geometry(values, problem);
+  read_strides(values, problem);
+  return problem;
+}
+
+std::vector<Pass> parse_passes(std::string_view text) {
+  const std::string letters = lower_case(text);
+  const auto is_valid = [&](char each) {
+    return kPassLetters.find(each) != std::string_view::npos && letters.find(each) == letters.rfind(each);
+  };
+  if (letters.empty() || !std::ranges::all_of(letters, is_valid)) {
+    refuse(
+        "passes is {}: it must be some of f (forward), d (data gradient), w (weight gradient) and b (bias gradient), "
+        "each once",
+        quote(text));
+  }
+  std::vector<Pass> passes;
+  for (const char each : letters) passes.push_back(static_cast<Pass>(kPassLetters.find(each)));
+  return passes;
+}
+
+}  // namespace
+
+std::string to_text(const Problem& problem) {
+  const auto each_axis = [&](const Axes& axes) { return join_sizes(in_rank(axes, problem.rank)); };
+  std::string text = fmt::format("n={} c={} k={} input={} filter={}", problem.n, problem.c, problem.k,
+                                 each_axis(problem.input), each_axis(problem.filter));
+  const auto add = [&](std::string_view key, const auto& value) { text += fmt::format(" {}={}", key, value); };
+  const auto add_axes = [&](std::string_view key, const Axes& axes) {
+    const bool uniform = std::ranges::count(in_rank(axes, problem.rank), axes[2]) == problem.rank;
+    add(key, uniform ? std::to_string(axes[2]) : each_axis(axes));
+  };
+  const Problem usual;
+  add_axes("stride", problem.stride);
+  add_axes("pad", problem.pad);
+  if (problem.pad_end != problem.pad) add_axes("pad_end", problem.pad_end);
+  if (problem.dilation != usual.dilation) add_axes("dilation", problem.dilation);
+  if (problem.groups != usual.groups) add("groups", problem.groups);
+  if (problem.transposed) add("transposed", 1);
+  if (problem.output_pad != usual.output_pad) add_axes("output_pad", problem.output_pad);
+  if (problem.bias) add("bias", 1);
+  add("dtype", name(problem.dtype));
+  if (problem.math == Math::fast) add("math", "fast");
+  if (problem.layout == Layout::strided) {
+    for (const Tensor tensor : kTensors) {
+      add(strides_key(tensor), join_sizes(in_rank(problem.*strides_member(tensor), problem.rank)));
+    }
+  } else {
+    add("layout", problem.layout == Layout::last ? "last" : "first");
+  }
+  if (problem.align != usual.align) add("align", problem.align);
+  add("passes", letter(problem.pass));
+  return text;
+}
+
+Layer parse_layer(const std::vector<Setting>& settings, std::string_view default_passes) {
+  const Values values(settings);
+  Layer layer{std::string(values.text("name")), std::string(values.text("class")), {}};
+  Problem problem = read_problem(values);
+  for (const Pass pass : parse_passes(values.text("passes", default_passes))) {
+    problem.pass = pass;
+    validate(problem);
+    layer.passes.push_back(problem);
+  }
+  return layer;
+}
+
+Layer parse_layer(std::string_view text, std::string_view default_passes) {
+  std::vector<Setting> settings;
+  for (text = trim(text); !text.empty();) {
+    const std::string_view word = text.substr(0, text.find_first_of(" \t\r\n"));
+    const auto equals = word.find('=');
+    if (equals == std::string_view::npos) refuse("the word {} has no value: a problem is key=value words", quote(word));
+    settings.push_back({std::string(word.substr(0, equals)), std::string(word.substr(equals + 1))});
+    text = trim(text.substr(word.size()));
+  }
+  return parse_layer(settings, default_passes);
+}
+
+Problem parse_problem(std::string_view text) {
+  const Layer layer = parse_layer(text, "f");
+  if (layer.passes.size() == 1) return layer.passes[0];
+  std::string letters;
+  for (const Problem& problem : layer.passes) letters += letter(problem.pass);
+  refuse("passes is '{}': it must name one pass here", letters);
+}
+
+char letter(Pass pass) { return kPassLetters.at(static_cast<std::size_t>(pass)); }
+
+}  // namespace haloconv::core
