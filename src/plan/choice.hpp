@@ -15,6 +15,8 @@ namespace haloconv::plan {
 
 using Device = std::variant<core::Cpu, core::Gpu>;
 
+inline constexpr std::string_view kEmptyFamily = "empty";
+
 struct Constraints {
   std::uint64_t workspace_limit = std::numeric_limits<std::uint64_t>::max();
   // A family, or a family and some of its knobs: the first candidate that agrees is taken. Empty for a free choice.

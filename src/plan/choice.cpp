@@ -1,0 +1,101 @@
+#include "plan/choice.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/problem_text.hpp"
+#include "core/text.hpp"
+#include "cpu/family.hpp"
+#include "cuda/family.hpp"
+
+namespace haloconv::plan {
+namespace {
+
+auto families_of(const core::Cpu& /*cpu*/) { return cpu::families(); }
+auto families_of(const core::Gpu& /*gpu*/) { return cuda::families(); }
+
+Choice build(const cpu::Family& family, const core::Convolution& convolution, const core::Cpu& cpu,
+             const core::Config& config) {
+  return {.config = config, .workspace_bytes = family.routine(convolution, cpu, config)->workspace_bytes()};
+}
+
+Choice build(const cuda::Family& family, const core::Convolution& convolution, const core::Gpu& gpu,
+             const core::Config& config) {
+  cuda::Recipe recipe = family.recipe(convolution, gpu, config);
+  return {config, recipe.tensor_cores, recipe.workspace_bytes(), {}, std::move(recipe)};
+}
+
+bool agrees(const core::Config& candidate, const core::Config& forced) {
+  return std::ranges::includes(candidate.knobs, forced.knobs);
+}
+
+// The first candidate that agrees with the forced knobs and fits the limit. If there is none, the verdict says why.
+template <class Build>
+std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, std::uint64_t limit, const Build& build) {
+  std::optional<core::Index> least_workspace;
+  for (const core::Config& config : verdict.candidates.configs) {
+    if (!agrees(config, forced)) continue;
+    Choice choice = build(config);
+    if (static_cast<std::uint64_t>(choice.workspace_bytes) <= limit) return choice;
+    least_workspace = std::min(choice.workspace_bytes, least_workspace.value_or(choice.workspace_bytes));
+  }
+  verdict.reason = least_workspace
+                       ? fmt::format("it needs {} bytes of workspace, and the limit is {}", *least_workspace, limit)
+                       : fmt::format("none of its candidates has those knobs; the first is {}",
+                                     to_text(verdict.candidates.configs[0]));
+  return std::nullopt;
+}
+
+[[noreturn]] void explain_failure(const core::Problem& problem, const core::Config& forced,
+                                  const std::vector<Verdict>& verdicts) {
+  if (forced.family.empty()) core::fail(core::Failure::internal, "no family serves {}", to_text(problem));
+  std::string families;
+  for (const Verdict& verdict : verdicts) {
+    if (verdict.family == forced.family) {
+      core::refuse("config is {}, which cannot serve {}: {}", core::quote(to_text(forced)), to_text(problem),
+                   verdict.reason);
+    }
+    families += " " + verdict.family;
+  }
+  core::refuse("config is {}: on this device, its family must be one of{}", core::quote(to_text(forced)), families);
+}
+
+template <class Processor>
+Choice choose_on(const core::Problem& problem, const Processor& processor, const core::Config& forced,
+                 std::uint64_t workspace_limit) {
+  const core::Convolution convolution = lower(problem);
+  std::optional<Choice> choice;
+  std::vector<Verdict> verdicts;
+  for (const auto* family : families_of(processor)) {
+    Verdict& verdict =
+        verdicts.emplace_back(Verdict{family->candidates(convolution, processor), std::string(family->name), {}});
+    if (verdict.candidates.configs.empty()) {
+      verdict.reason = verdict.candidates.rejection;
+    } else if (!forced.family.empty() && forced.family != family->name) {
+      verdict.reason = fmt::format("it could serve, but {} was forced", forced.family);
+    } else if (choice) {
+      verdict.reason = fmt::format("it could serve, but {} is preferred", choice->config.family);
+    } else {
+      choice = first_fit(verdict, forced, workspace_limit,
+                         [&](const core::Config& config) { return build(*family, convolution, processor, config); });
+    }
+  }
+  if (!choice) explain_failure(problem, forced, verdicts);
+  choice->verdicts = std::move(verdicts);
+  return std::move(*choice);
+}
+
+}  // namespace
+
+Choice choose(const core::Problem& problem, const Device& device, const Constraints& constraints) {
+  validate(problem);
+  const core::Config forced = constraints.config.empty() ? core::Config{} : core::parse_config(constraints.config);
+  const auto written = written_tensor(problem.pass);
+  if (written && view_of(problem, *written).elements() == 0) return {.config = {std::string(kEmptyFamily), {}}};
+  return std::visit(
+      [&](const auto& processor) { return choose_on(problem, processor, forced, constraints.workspace_limit); },
+      device);
+}
+
+}  // namespace haloconv::plan
