@@ -3,3 +3,4 @@ file(GLOB_RECURSE internal_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp cuda/*
 add_library(haloconv_internal STATIC ${internal_sources})
 target_include_directories(haloconv_internal PUBLIC . ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(haloconv_internal PUBLIC haloconv_fmt Threads::Threads ${CMAKE_DL_LIBS})
+include(${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)

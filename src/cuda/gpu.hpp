@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "core/device.hpp"
@@ -11,6 +12,11 @@ namespace haloconv::cuda {
 
 // The visible GPUs, by ordinal. Starts the driver; fails as unavailable, with the cause, if it cannot.
 const std::vector<core::Gpu>& gpus();
+
+// A GPU is usable if the driver runs, and NVRTC can compile for it or the cache holds kernels for it.
+// The first throws Unavailable; the second gives the cause and the remedy, or nothing. Neither makes a context.
+void require_usable(int ordinal);
+std::string why_unusable(int ordinal);
 
 class DeviceMemory {
  public:

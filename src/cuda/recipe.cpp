@@ -16,7 +16,7 @@ Kernel& Kernel::with(const std::string& member, core::Index value) {
 
 std::string Kernel::entry() const {
   std::string symbol = "haloconv_" + name;
-  for (auto at = symbol.find("::"); at != std::string::npos; at = symbol.find("::")) symbol.replace(at, 2, "_");
+  for (auto at = symbol.find("::"); at != std::string::npos; at = symbol.find("::")) symbol.erase(at, 1)[at] = '_';
   return symbol;
 }
 
@@ -28,6 +28,33 @@ std::string Kernel::source() const {
       "}}\n"
       "HALOCONV_ENTRY({}, haloconv::kernels::{}<haloconv::kernels::Spec>)\n",
       header, spec, entry(), name);
+}
+
+kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffers) {
+  // Only the packing launches write it, and a call that brings its own packed filter skips them.
+  void* packed_filter = const_cast<void*>(buffers.packed_filter);
+  if (packed_filter == nullptr && recipe.packed_filter_bytes > 0) {
+    packed_filter = static_cast<std::byte*>(buffers.workspace) + recipe.packed_filter_offset();
+  }
+  return {.image = buffers.image,
+          .other = buffers.other,
+          .bias = buffers.bias,
+          .output = buffers.output,
+          .scratch = buffers.workspace,
+          .packed_filter = packed_filter,
+          .alpha = buffers.alpha,
+          .beta = buffers.beta};
+}
+
+const void* base_of(const TensorMap& map, const kernels::Operands& operands) {
+  const void* buffer = nullptr;
+  switch (map.buffer) {
+    case Buffer::image: buffer = operands.image; break;
+    case Buffer::other: buffer = operands.other; break;
+    case Buffer::output: buffer = operands.output; break;
+    case Buffer::workspace: buffer = operands.scratch; break;
+  }
+  return static_cast<const std::byte*>(buffer) + map.offset_bytes;
 }
 
 }  // namespace haloconv::cuda

@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "common/types.h"
+#include "core/convolution.hpp"
 #include "core/integers.hpp"
 
 namespace haloconv::cuda {
@@ -74,5 +76,11 @@ struct Recipe {
     return packed_filter_bytes > 0 ? packed_filter_offset() + packed_filter_bytes : scratch_bytes;
   }
 };
+
+// What each kernel of one call receives, but for the tensor maps, which are left zero.
+kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffers);
+
+// Where a map's tensor starts. Buffer::workspace is the scratch.
+const void* base_of(const TensorMap& map, const kernels::Operands& operands);
 
 }  // namespace haloconv::cuda

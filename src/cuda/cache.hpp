@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cuda/nvrtc.hpp"
+
+namespace haloconv::cuda {
+
+// HALOCONV_CACHE_DIR, else haloconv/ under XDG_CACHE_HOME or ~/.cache. Empty if there is no home at all.
+std::string cache_folder();
+
+// Compiled kernels on disk: one checksummed file each, written under a temporary name and renamed. There are no
+// locks, so any number of processes and machines may share it. Nothing here throws over the state of the disk.
+class KernelCache {
+ public:
+  explicit KernelCache(const std::string& root = cache_folder());
+
+  struct Key {
+    int arch = 0;
+    std::string digest;  // Of the source text and the options.
+  };
+
+  // A damaged entry is a miss.
+  std::optional<std::string> load(const Key& key, int nvrtc_version) const;
+  // For a machine with no NVRTC: from the newest compiler whose binaries that driver loads (0 for any driver).
+  std::optional<std::string> load_any(const Key& key, int driver_version) const;
+  // False if it could not be written.
+  bool store(const Key& key, int nvrtc_version, std::string_view cubin) const;
+
+  // The entries that a target can load.
+  int count(const Target& target = {}) const;
+  // Tries a write. Empty if it worked.
+  std::string why_unwritable() const;
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace haloconv::cuda

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "core/device.hpp"
+#include "cuda/driver_api.hpp"
+
+namespace haloconv::cuda {
+
+struct Driver {
+#define HALOCONV_MEMBER(name, suffix, parameters) api::Result(*name) parameters = nullptr;  // NOLINT(*-parentheses)
+  HALOCONV_DRIVER_FUNCTIONS(HALOCONV_MEMBER)
+#undef HALOCONV_MEMBER
+
+  int version = 0;              // The newest CUDA that it runs: 13000 for 13.0.
+  std::vector<core::Gpu> gpus;  // Those that CUDA_VISIBLE_DEVICES leaves, by ordinal. Never empty.
+};
+
+// Opens and starts the driver on the first call. Throws Unavailable if there is no driver or no GPU, and in a
+// child that was forked after the start.
+const Driver& driver();
+// Whether driver() has succeeded in this very process. Destructors ask this first.
+bool driver_is_running();
+
+// Throws Unavailable if the ordinal names no GPU.
+const core::Gpu& gpu_at(int ordinal);
+int device_attribute(int ordinal, int attribute);
+
+// `action` completes "could not ...".
+[[noreturn]] void fail_in_driver(api::Result result, std::string_view action);
+inline void check(api::Result result, std::string_view action) {
+  if (result != api::kSuccess) fail_in_driver(result, action);
+}
+
+// Makes a device's primary context current, unless it already is, and restores the caller's afterwards.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int ordinal);
+  ~DeviceScope();
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+  // Changes when the program resets the device, which unloads every kernel.
+  unsigned long long context_id() const { return context_id_; }
+
+ private:
+  const Driver& driver_;
+  unsigned long long context_id_ = 0;
+  bool pushed_ = false;
+};
+
+// While it lives, this thread may allocate and load without breaking a graph capture that is under way.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCapture() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  const Driver& driver_ = driver();
+  int mode_ = api::kCaptureRelaxed;
+};
+
+// A handle and the driver's function that destroys it.
+using Owned = std::unique_ptr<void, api::Result (*)(void*)>;
+
+}  // namespace haloconv::cuda

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/convolution.hpp"
+#include "cuda/recipe.hpp"
+
+namespace haloconv::cuda {
+
+// A recipe, loaded on a GPU. Immutable and thread-safe. It may be made while a stream is being captured.
+class Program {
+ public:
+  // Compiles what the cache lacks and loads every kernel. Kernels are shared between programs and stay loaded.
+  Program(int ordinal, const Recipe& recipe);
+  ~Program();
+  Program(Program&&) noexcept;
+  Program& operator=(Program&&) noexcept;
+
+  // Both only queue work: they never allocate, load or wait.
+  void pack_filter(const void* filter, void* packed, void* stream) const;
+  void run(const core::Buffers& buffers, void* stream) const;
+
+ private:
+  struct Step;
+  void launch(std::size_t first, std::size_t end, const core::Buffers& buffers, void* stream) const;
+
+  int ordinal_;
+  unsigned long long context_id_ = 0;
+  Recipe recipe_;
+  std::vector<Step> steps_;  // The packing, then the launches.
+};
+
+bool is_capturing(void* stream);
+
+// Waits for the stream, and for nothing else.
+void copy_to_host(int ordinal, void* to, const void* from, std::size_t bytes, void* stream);
+
+}  // namespace haloconv::cuda
