@@ -1,0 +1,10 @@
+add_library(haloconv SHARED haloconv.cpp structs.cpp)
+add_library(haloconv::haloconv ALIAS haloconv)
+target_compile_definitions(haloconv PRIVATE HALOCONV_VERSION="${PROJECT_VERSION}")
+target_include_directories(haloconv PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(haloconv PRIVATE haloconv_internal)
+# Worker threads outlive dlclose, so the library must stay mapped.
+target_link_options(haloconv PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+set_target_properties(haloconv PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                          LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,129 @@
+#include "haloconv/haloconv.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <new>
+
+#include "api/structs.hpp"
+#include "core/error.hpp"
+#include "core/problem_text.hpp"
+#include "core/rank.hpp"
+#include "cuda/compiler.hpp"
+
+namespace api = haloconv::api;
+namespace core = haloconv::core;
+
+struct haloconv_plan {
+  haloconv::plan::Plan plan;
+  std::string description;
+};
+
+namespace {
+
+static_assert(HALOCONV_DEVICE_AUTO == haloconv::plan::kAutoDevice && HALOCONV_DEVICE_CPU == haloconv::plan::kCpuDevice);
+static_assert(HALOCONV_INVALID_ARGUMENT == static_cast<int>(core::Failure::invalid_argument) &&
+              HALOCONV_INTERNAL_ERROR == static_cast<int>(core::Failure::internal));
+
+// Of fixed size, so that running out of memory can be reported too.
+thread_local char last_error[4096];
+
+haloconv_status record(haloconv_status status, const char* message) noexcept {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+  return status;
+}
+
+template <class Body>
+haloconv_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return HALOCONV_OK;
+  } catch (const core::Error& error) {
+    return record(static_cast<haloconv_status>(error.failure()), error.what());
+  } catch (const std::bad_alloc&) {
+    return record(HALOCONV_OUT_OF_MEMORY, "the host is out of memory");
+  } catch (const std::exception& error) {
+    return record(HALOCONV_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return record(HALOCONV_INTERNAL_ERROR, "an unknown exception was thrown");
+  }
+}
+
+const haloconv::plan::Plan& plan_in(const haloconv_plan* handle) {
+  if (handle == nullptr) core::refuse("plan is null: it must come from haloconv_plan_create");
+  return handle->plan;
+}
+
+// No character of a problem's or a config's text needs escaping.
+std::string describe(const haloconv::plan::Plan& plan) {
+  const auto& choice = plan.choice();
+  return fmt::format(
+      R"({{"problem": "{}", "family": "{}", "config": "{}", "tensor_cores": {}, "workspace_bytes": {}}})",
+      to_text(plan.problem()), choice.config.family, to_text(choice.config), choice.tensor_cores,
+      choice.workspace_bytes);
+}
+
+}  // namespace
+
+const char* haloconv_version() { return HALOCONV_VERSION; }
+
+const char* haloconv_last_error() { return last_error; }
+
+haloconv_status haloconv_problem_parse(const char* text, haloconv_problem* problem) {
+  return guarded([&] {
+    if (text == nullptr) core::refuse("text is null: it must be a line of key=value words");
+    api::write(core::parse_problem(text), problem);
+  });
+}
+
+haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv_tensor tensor, int64_t* sizes,
+                                       int64_t* strides) {
+  return guarded([&] {
+    core::Problem layer = api::read(problem);
+    // This pass writes no strided tensor, so a caller can ask for the output's sizes before it picks its strides.
+    layer.pass = core::Pass::bias_gradient;
+    validate(layer);
+    const core::View view = view_of(layer, api::read(tensor));
+    if (sizes != nullptr) std::ranges::copy(core::in_rank(view.sizes, layer.rank), sizes);
+    if (strides != nullptr) std::ranges::copy(core::in_rank(view.strides, layer.rank), strides);
+  });
+}
+
+haloconv_status haloconv_plan_create(const haloconv_problem* problem, const haloconv_options* options,
+                                     haloconv_plan** plan) {
+  return guarded([&] {
+    if (plan == nullptr) core::refuse("plan is null: it must point to the variable that receives the plan");
+    *plan = nullptr;
+    std::unique_ptr<haloconv_plan> handle(new haloconv_plan{{api::read(problem), api::read(options)}, {}});
+    handle->description = describe(handle->plan);
+    *plan = handle.release();
+  });
+}
+
+void haloconv_plan_destroy(haloconv_plan* plan) { delete plan; }
+
+int32_t haloconv_plan_device(const haloconv_plan* plan) {
+  return plan == nullptr ? HALOCONV_DEVICE_AUTO : plan->plan.device();
+}
+
+uint64_t haloconv_plan_workspace_bytes(const haloconv_plan* plan) {
+  return plan == nullptr ? 0 : plan->plan.choice().workspace_bytes;
+}
+
+const char* haloconv_plan_describe(const haloconv_plan* plan) {
+  return plan == nullptr ? "{}" : plan->description.c_str();
+}
+
+haloconv_status haloconv_plan_run(const haloconv_plan* plan, const haloconv_arguments* arguments) {
+  return guarded([&] { plan_in(plan).run(api::read(arguments)); });
+}
+
+uint64_t haloconv_plan_packed_filter_bytes(const haloconv_plan* plan) {
+  return plan == nullptr ? 0 : plan->plan.packed_filter_bytes();
+}
+
+haloconv_status haloconv_plan_pack_filter(const haloconv_plan* plan, const void* w, void* packed, uint64_t packed_bytes,
+                                          void* stream) {
+  return guarded([&] { plan_in(plan).pack_filter(w, packed, packed_bytes, stream); });
+}
+
+uint64_t haloconv_compile_count() { return haloconv::cuda::compile_count(); }

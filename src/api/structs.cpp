@@ -1,0 +1,149 @@
+#include "api/structs.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/error.hpp"
+#include "core/rank.hpp"
+
+namespace haloconv::api {
+namespace {
+
+// Where each struct ended in the first release. Later fields are appended, and zero keeps the old behaviour.
+constexpr std::size_t oldest_size(const haloconv_problem* /*type*/) {
+  return offsetof(haloconv_problem, y_strides) + sizeof(haloconv_problem::y_strides);
+}
+constexpr std::size_t oldest_size(const haloconv_options* /*type*/) {
+  return offsetof(haloconv_options, config) + sizeof(void*);
+}
+constexpr std::size_t oldest_size(const haloconv_arguments* /*type*/) {
+  return offsetof(haloconv_arguments, packed_filter) + sizeof(void*);
+}
+
+template <class Struct>
+std::size_t checked_size(std::string_view name, const Struct* given) {
+  constexpr std::size_t kLargestSize = 4096;
+  if (given == nullptr) core::refuse("{0} is null: it must point to a haloconv_{0}", name);
+  if (given->struct_size < oldest_size(given) || given->struct_size > kLargestSize) {
+    core::refuse("{0}->struct_size is {1}: it must be sizeof(haloconv_{0}), which is {2} in this release", name,
+                 given->struct_size, sizeof(Struct));
+  }
+  return given->struct_size;
+}
+
+// An older caller's missing fields read as zero. A newer caller is served unless it uses a field that we lack.
+template <class Struct>
+Struct in_this_release(std::string_view name, const Struct* given) {
+  const std::size_t size = checked_size(name, given);
+  const std::size_t known = std::min(size, sizeof(Struct));
+  const auto* bytes = reinterpret_cast<const char*>(given);
+  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
+    core::refuse("{}->struct_size is {}: haloconv {} knows the first {} bytes, and newer fields must be zero", name,
+                 size, HALOCONV_VERSION, known);
+  }
+  Struct copy{};
+  std::memcpy(&copy, given, known);
+  return copy;
+}
+
+template <class Enum>
+Enum enumerator(std::string_view name, std::int32_t value, Enum last) {
+  if (value < 0 || value > static_cast<int>(last)) {
+    core::refuse("{} is {}: it must be from 0 to {}", name, value, static_cast<int>(last));
+  }
+  return static_cast<Enum>(value);
+}
+
+// Calls `visit` on each array of the C struct with its counterpart.
+template <class Plain, class Problem, class Visit>
+void for_each_axes(Plain& plain, Problem& problem, const Visit& visit) {
+  visit(plain.input, problem.input);
+  visit(plain.filter, problem.filter);
+  visit(plain.stride, problem.stride);
+  visit(plain.dilation, problem.dilation);
+  visit(plain.pad, problem.pad);
+  visit(plain.pad_end, problem.pad_end);
+  visit(plain.output_pad, problem.output_pad);
+}
+
+template <class Plain, class Problem, class Visit>
+void for_each_strides(Plain& plain, Problem& problem, const Visit& visit) {
+  if (problem.layout != core::Layout::strided) return;
+  visit(plain.x_strides, problem.x_strides);
+  visit(plain.w_strides, problem.w_strides);
+  visit(plain.y_strides, problem.y_strides);
+}
+
+}  // namespace
+
+core::Problem read(const haloconv_problem* given) {
+  const haloconv_problem plain = in_this_release("problem", given);
+  if (plain.rank < 1 || plain.rank > 3) core::refuse("rank is {}: there must be 1, 2 or 3 spatial axes", plain.rank);
+  core::Problem problem{.pass = enumerator("pass", plain.pass, core::Pass::bias_gradient),
+                        .dtype = enumerator("dtype", plain.dtype, core::DType::f64),
+                        .layout = enumerator("layout", plain.layout, core::Layout::strided),
+                        .math = enumerator("math", plain.math, core::Math::fast),
+                        .rank = plain.rank,
+                        .transposed = enumerator("transposed", plain.transposed, true),
+                        .bias = enumerator("bias", plain.bias, true),
+                        .align = plain.align,
+                        .n = plain.n,
+                        .c = plain.c,
+                        .k = plain.k,
+                        .groups = plain.groups};
+  const auto rank = static_cast<std::size_t>(plain.rank);
+  for_each_axes(plain, problem, [&](const std::int64_t* from, core::Axes& to) { core::set_axes(to, {from, rank}); });
+  for_each_strides(plain, problem, [&](const std::int64_t* from, core::Strides& to) {
+    to = core::to_strides({from, rank + 2});
+  });
+  return problem;
+}
+
+core::Arguments read(const haloconv_arguments* given) {
+  const haloconv_arguments plain = in_this_release("arguments", given);
+  return {.x = plain.x,
+          .w = plain.w,
+          .y = plain.y,
+          .bias = plain.bias,
+          .output = plain.output,
+          .alpha = plain.alpha,
+          .beta = plain.beta,
+          .workspace = plain.workspace,
+          .workspace_bytes = plain.workspace_bytes,
+          .stream = plain.stream,
+          .packed_filter = plain.packed_filter};
+}
+
+plan::Options read(const haloconv_options* given) {
+  if (given == nullptr) return {};
+  const haloconv_options plain = in_this_release("options", given);
+  return {plain.device, plain.threads, {plain.workspace_limit, plain.config == nullptr ? "" : plain.config}};
+}
+
+core::Tensor read(haloconv_tensor tensor) { return enumerator("tensor", tensor, core::Tensor::y); }
+
+void write(const core::Problem& problem, haloconv_problem* destination) {
+  haloconv_problem plain = HALOCONV_PROBLEM_INIT;
+  plain.struct_size = checked_size("problem", destination);
+  plain.pass = static_cast<std::int32_t>(problem.pass);
+  plain.dtype = static_cast<std::int32_t>(problem.dtype);
+  plain.layout = static_cast<std::int32_t>(problem.layout);
+  plain.math = static_cast<std::int32_t>(problem.math);
+  plain.rank = problem.rank;
+  plain.transposed = problem.transposed ? 1 : 0;
+  plain.bias = problem.bias ? 1 : 0;
+  plain.align = problem.align;
+  plain.n = problem.n;
+  plain.c = problem.c;
+  plain.k = problem.k;
+  plain.groups = problem.groups;
+  const auto copy = [&](std::int64_t* to, const auto& from) {
+    std::ranges::copy(core::in_rank(from, problem.rank), to);
+  };
+  for_each_axes(plain, problem, copy);
+  for_each_strides(plain, problem, copy);
+  std::memset(destination, 0, plain.struct_size);
+  std::memcpy(destination, &plain, std::min(plain.struct_size, sizeof plain));
+}
+
+}  // namespace haloconv::api
