@@ -9,6 +9,8 @@
 #include "cpu/family.hpp"
 #include "cuda/program.hpp"
 #include "plan/devices.hpp"
+#include "plan/log.hpp"
+#include "plan/numerics.hpp"
 #include "plan/operands.hpp"
 
 namespace haloconv::plan {
@@ -40,6 +42,7 @@ struct Plan::State {
     packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.packed_filter_bytes;
     operands = Operands(problem, device != kCpuDevice, choice.workspace_bytes, packed_filter_bytes);
     require_memory(operands);
+    start_watching();
     if (device != kCpuDevice && choice.config.family != kEmptyFamily) program.emplace(device, choice.recipe);
   }
 
@@ -48,6 +51,22 @@ struct Plan::State {
     if (needed <= present) return;
     core::fail(core::Failure::out_of_memory, "the problem needs {} of memory, but {} has {}: {}",
                core::readable_bytes(needed), device_text(device), core::readable_bytes(present), to_text(problem));
+  }
+
+  void start_watching() {
+    const int log_level = level_in_environment("HALOCONV_LOG");
+    if (log_level >= 1) logged_command = replay_command(problem, device, choice);
+    if (log_level >= 2) log_reasons(problem, device, choice);
+    if (level_in_environment("HALOCONV_CHECK_NUMERICS") >= 1) {
+      numerics.emplace(problem, operands, device, replay_command(problem, device, choice));
+    }
+  }
+
+  void launch(const core::Arguments& arguments) const {
+    core::Buffers buffers = lower(problem, arguments);
+    if (!operands.uses_packed_filter(arguments)) buffers.packed_filter = nullptr;
+    if (routine) routine->run(buffers);
+    if (program) program->run(buffers, arguments.stream);
   }
 
   core::Problem problem;
@@ -59,6 +78,8 @@ struct Plan::State {
   // With an empty output there is neither.
   std::unique_ptr<cpu::Routine> routine;
   std::optional<cuda::Program> program;
+  std::string logged_command;  // Empty unless calls are logged.
+  std::optional<NumericsCheck> numerics;
 };
 
 Plan::Plan(const core::Problem& problem, const Options& options) : state_(std::make_unique<State>(problem, options)) {}
@@ -72,6 +93,7 @@ core::Index Plan::packed_filter_bytes() const { return state_->packed_filter_byt
 void Plan::pack_filter(const void* w, void* packed, std::uint64_t packed_bytes, void* stream) const {
   if (state_->packed_filter_bytes == 0) return;
   state_->operands.check_packing(w, packed, packed_bytes);
+  if (state_->numerics) state_->numerics->before_packing(w, stream);
   if (state_->routine) state_->routine->pack_filter(w, packed);
   if (state_->program) state_->program->pack_filter(w, packed, stream);
 }
@@ -79,10 +101,9 @@ void Plan::pack_filter(const void* w, void* packed, std::uint64_t packed_bytes, 
 void Plan::run(const core::Arguments& arguments) const {
   const State& state = *state_;
   state.operands.check_run(arguments);
-  core::Buffers buffers = lower(state.problem, arguments);
-  if (!state.operands.uses_packed_filter(arguments)) buffers.packed_filter = nullptr;
-  if (state.routine) state.routine->run(buffers);
-  if (state.program) state.program->run(buffers, arguments.stream);
+  if (!state.logged_command.empty()) log_call(state.logged_command, arguments);
+  if (!state.numerics) return state.launch(arguments);
+  state.numerics->around_run(arguments, [&] { state.launch(arguments); });
 }
 
 }  // namespace haloconv::plan

@@ -1,0 +1,53 @@
+#include "plan/log.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/problem_text.hpp"
+#include "core/text.hpp"
+#include "plan/devices.hpp"
+
+namespace haloconv::plan {
+
+int level_in_environment(const char* variable) {
+  const char* const given = std::getenv(variable);
+  const std::string value = core::lower_case(core::trim(given == nullptr ? "" : given));
+  if (value.empty() || value == "no" || value == "off" || value == "false") return 0;
+  return value[0] >= '0' && value[0] <= '9' ? value[0] - '0' : 1;
+}
+
+// Neither a problem's text nor a config's can hold a quote.
+std::string replay_command(const core::Problem& problem, int device, const Choice& choice) {
+  const std::string config = to_text(choice.config);
+  return fmt::format("haloconv check '{}' --device {}{}  # kernel={} tensor_cores={}", to_text(problem),
+                     device_text(device), config == kEmptyFamily ? "" : fmt::format(" --config '{}'", config),
+                     choice.config.family, choice.tensor_cores ? "yes" : "no");
+}
+
+// One write a line keeps the lines of several threads whole.
+void log_call(const std::string& command, const core::Arguments& arguments) {
+  if (arguments.alpha == 1 && arguments.beta == 0) {
+    std::fprintf(stderr, "%s\n", command.c_str());
+  } else {
+    std::fprintf(stderr, "%s alpha=%g beta=%g\n", command.c_str(), arguments.alpha, arguments.beta);
+  }
+}
+
+void log_reasons(const core::Problem& problem, int device, const Choice& choice) {
+  std::string text = fmt::format("# plan for {} on {}\n", to_text(problem), device_text(device));
+  for (const Verdict& verdict : choice.verdicts) {
+    std::string reason =
+        verdict.family == choice.config.family
+            ? fmt::format("chosen as {}, with {} bytes of workspace", to_text(choice.config), choice.workspace_bytes)
+            : verdict.reason;
+    std::ranges::replace(reason, '\n', ' ');
+    text += fmt::format("#   {}: {}\n", verdict.family, reason);
+  }
+  if (choice.verdicts.empty()) text += "#   the output is empty, so nothing runs\n";
+  std::fputs(text.c_str(), stderr);
+}
+
+}  // namespace haloconv::plan
