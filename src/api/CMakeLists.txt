@@ -8,3 +8,4 @@ target_link_libraries(haloconv PRIVATE haloconv_internal)
 target_link_options(haloconv PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(haloconv PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                           LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+include(${PROJECT_SOURCE_DIR}/cmake/install.cmake)
