@@ -115,6 +115,10 @@ HALOCONV_API haloconv_status haloconv_problem_parse(const char* text, haloconv_p
 /* Writes rank + 2 sizes and strides. Either array may be NULL. */
 HALOCONV_API haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv_tensor tensor,
                                                     int64_t* sizes, int64_t* strides);
+/* What haloconv_plan_describe would say of the problem's plan, found without compiling anything.
+ * `options` may be NULL. The text is valid until this thread's next call of this function. */
+HALOCONV_API haloconv_status haloconv_problem_describe(const haloconv_problem* problem, const haloconv_options* options,
+                                                       const char** description);
 
 /* Chooses kernels, and compiles those that the cache lacks. `options` may be NULL. */
 HALOCONV_API haloconv_status haloconv_plan_create(const haloconv_problem* problem, const haloconv_options* options,

@@ -9,6 +9,7 @@
 #include "core/problem_text.hpp"
 #include "core/rank.hpp"
 #include "cuda/compiler.hpp"
+#include "plan/devices.hpp"
 
 namespace api = haloconv::api;
 namespace core = haloconv::core;
@@ -54,12 +55,10 @@ const haloconv::plan::Plan& plan_in(const haloconv_plan* handle) {
 }
 
 // No character of a problem's or a config's text needs escaping.
-std::string describe(const haloconv::plan::Plan& plan) {
-  const auto& choice = plan.choice();
+std::string describe(const core::Problem& problem, const haloconv::plan::Choice& choice) {
   return fmt::format(
       R"({{"problem": "{}", "family": "{}", "config": "{}", "tensor_cores": {}, "workspace_bytes": {}}})",
-      to_text(plan.problem()), choice.config.family, to_text(choice.config), choice.tensor_cores,
-      choice.workspace_bytes);
+      to_text(problem), choice.config.family, to_text(choice.config), choice.tensor_cores, choice.workspace_bytes);
 }
 
 }  // namespace
@@ -88,13 +87,27 @@ haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv
   });
 }
 
+haloconv_status haloconv_problem_describe(const haloconv_problem* problem, const haloconv_options* options,
+                                          const char** description) {
+  return guarded([&] {
+    namespace plan = haloconv::plan;
+    if (description == nullptr) core::refuse("description is null: it must point to the variable that receives it");
+    const core::Problem given = api::read(problem);
+    const plan::Options wanted = api::read(options);
+    const plan::Device device = plan::describe_device(plan::resolve_device(wanted.device), wanted.threads);
+    thread_local std::string text;
+    text = describe(given, plan::choose(given, device, wanted.constraints));
+    *description = text.c_str();
+  });
+}
+
 haloconv_status haloconv_plan_create(const haloconv_problem* problem, const haloconv_options* options,
                                      haloconv_plan** plan) {
   return guarded([&] {
     if (plan == nullptr) core::refuse("plan is null: it must point to the variable that receives the plan");
     *plan = nullptr;
     std::unique_ptr<haloconv_plan> handle(new haloconv_plan{{api::read(problem), api::read(options)}, {}});
-    handle->description = describe(handle->plan);
+    handle->description = describe(handle->plan.problem(), handle->plan.choice());
     *plan = handle.release();
   });
 }
