@@ -1,0 +1,172 @@
+#include "checking/check.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <vector>
+
+#include "checking/parallel.hpp"
+#include "checking/sample.hpp"
+#include "checking/tolerance.hpp"
+#include "cpu/reference.hpp"
+
+namespace haloconv::checking {
+namespace {
+
+using core::DType;
+using core::Index;
+
+Index affordable_samples(const core::Convolution& conv) {
+  constexpr double kBudget = 1 << 27;  // In products.
+  constexpr double kCostOfElement = 64, kCostOfTap = 4;
+  constexpr Index kLeast = 64;
+  const bool visits_taps = conv.pass == core::Pass::forward || conv.pass == core::Pass::data_gradient;
+  const double taps = visits_taps ? core::product(conv.filter()) : 0;
+  return std::max(kLeast, static_cast<Index>(kBudget / (terms_per_output(conv) + kCostOfTap * taps + kCostOfElement)));
+}
+
+// In fixed batches, which the compiler vectorises: an output can be tens of GiB.
+template <class Bits>
+Index count_with_bits_set(const void* data, Index begin, Index end, Bits mask) {
+  constexpr int kBatch = 256;
+  const Bits* elements = static_cast<const Bits*>(data);
+  Index count = 0;
+  for (; begin + kBatch <= end; begin += kBatch) {
+    Bits in_batch = 0;
+    for (int i = 0; i < kBatch; ++i) in_batch += (elements[begin + i] & mask) == mask;
+    count += in_batch;
+  }
+  for (; begin < end; ++begin) count += (elements[begin] & mask) == mask;
+  return count;
+}
+
+Index count_not_finite(DType type, const void* data, Index elements) {
+  std::atomic<Index> total = 0;
+  for_each_range(elements, 1 << 20, [&](Index begin, Index end) {
+    switch (type) {
+      case DType::f16: total += count_with_bits_set<std::uint16_t>(data, begin, end, 0x7c00); break;
+      case DType::bf16: total += count_with_bits_set<std::uint16_t>(data, begin, end, 0x7f80); break;
+      case DType::f64: total += count_with_bits_set<std::uint64_t>(data, begin, end, 0x7ffULL << 52); break;
+      default: total += count_with_bits_set<std::uint32_t>(data, begin, end, 0x7f800000);
+    }
+  });
+  return total;
+}
+
+struct Scan {
+  std::vector<double> sampled;
+  Index finite = 0;
+  Index first_not_finite = -1;
+};
+
+Scan scan_output(const Memory& output, DType type, const std::vector<Sample>& samples) {
+  const Index size = core::size_of(type), span = output.size() / size;
+  const Index chunk_elements = std::min(span, (Index{32} << 20) / size);
+  std::vector<std::byte> chunk(chunk_elements * size);
+  Scan scan;
+  for (Index first = 0; first < span; first += chunk_elements) {
+    const Index count = std::min(chunk_elements, span - first);
+    output.download(chunk.data(), count * size, first * size);
+    const Index not_finite = count_not_finite(type, chunk.data(), count);
+    scan.finite += count - not_finite;
+    for (Index i = 0; not_finite > 0 && scan.first_not_finite < 0; ++i) {
+      if (!std::isfinite(core::load_element(type, chunk.data(), i))) scan.first_not_finite = first + i;
+    }
+    for (auto i = scan.sampled.size(); i < samples.size() && samples[i].offset < first + count; ++i) {
+      scan.sampled.push_back(core::load_element(type, chunk.data(), samples[i].offset - first));
+    }
+  }
+  return scan;
+}
+
+// As an index into the tensor in PyTorch's axis order.
+std::string index_text(const core::Problem& problem, const Position& position) {
+  if (problem.pass == core::Pass::bias_gradient) return fmt::format("[{}]", position[0]);
+  std::string text = fmt::format("[{}, {}", position[0], position[1]);
+  for (int axis = 5 - problem.rank; axis < 5; ++axis) text += fmt::format(", {}", position[axis]);
+  return text + "]";
+}
+
+// The gaps of a strided output start as NaN and must stay so.
+std::string coverage_failure(const core::Problem& problem, const Workload& workload, const Scan& scan) {
+  const core::View view = output_view(problem);
+  if (!workload.output().guards_are_intact()) return "memory beside the output was overwritten";
+  if (!workload.workspace().guards_are_intact()) return "memory beside the workspace was overwritten";
+  if (scan.finite > view.elements()) return "gaps between the output's elements were overwritten";
+  if (scan.finite == view.elements()) return {};
+  std::string text =
+      fmt::format("{} of {} elements are unwritten or not finite", view.elements() - scan.finite, view.elements());
+  if (view.span() == view.elements()) {
+    text += ", the first at " + index_text(problem, position_at(view, scan.first_not_finite));
+  }
+  return text;
+}
+
+double rounded(DType type, double value) {
+  alignas(double) std::array<std::byte, sizeof(double)> element{};
+  core::store_element(type, element.data(), 0, value);
+  return core::load_element(type, element.data(), 0);
+}
+
+std::vector<double> reference_at(const core::Problem& problem, const Workload& workload,
+                                 const std::vector<Sample>& samples) {
+  const core::Convolution convolution = core::lower(problem);
+  const core::Buffers buffers = core::lower(problem, workload.on_host());
+  std::vector<double> expected(samples.size());
+  for_each_range(std::ssize(samples), 1 + std::ssize(samples) / 1024, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) expected[i] = cpu::reference_element(convolution, buffers, samples[i].position);
+  });
+  return expected;
+}
+
+Report compare(const Subject& subject, Values values, const std::vector<Sample>& samples,
+               const std::vector<double>& actual, const std::vector<double>& expected) {
+  const core::Problem& problem = subject.problem;
+  const bool exact = values == Values::exact;
+  const Tolerance tolerance = exact ? Tolerance{} : tolerance_for(core::lower(problem), subject.tensor_cores);
+  Report report{.elements = output_view(problem).elements(), .compared = std::ssize(samples)};
+  double error_squares = 0, expected_squares = 0;
+  Index wrong = 0;
+  std::string first_wrong;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    const double wanted = exact ? rounded(problem.dtype, expected[i]) : expected[i];
+    const double error = std::abs(actual[i] - wanted), allowed = tolerance.at(wanted);
+    error_squares += error * error;
+    expected_squares += wanted * wanted;
+    if (!exact) report.tolerance_used = std::max(report.tolerance_used, error / allowed);
+    if (error <= allowed || wrong++ > 0) continue;
+    first_wrong = fmt::format("{} is {:.9g}, and should be {:.9g}", index_text(problem, samples[i].position), actual[i], wanted);
+    if (!exact) first_wrong += fmt::format(" within {:.2g}", allowed);
+  }
+  report.relative_error = std::sqrt(expected_squares > 0 ? error_squares / expected_squares : error_squares);
+  if (wrong > 0) report.failure = fmt::format("{} of {} compared elements differ: {}", wrong, samples.size(), first_wrong);
+  return report;
+}
+
+}  // namespace
+
+Report check(const Subject& subject, const Options& options) {
+  const core::Problem& problem = subject.problem;
+  const Workload workload(problem, subject.device, subject.workspace_bytes, options.values, options.seed);
+  subject.run(workload.on_device());
+
+  const Index count = options.samples > 0 ? options.samples : affordable_samples(core::lower(problem));
+  const std::vector<Sample> samples = sample_of(output_view(problem), count, options.seed);
+  const std::vector<double> expected = reference_at(problem, workload, samples);
+  const Scan scan = scan_output(workload.output(), problem.dtype, samples);
+
+  Report report = compare(subject, options.values, samples, scan.sampled, expected);
+  if (std::string failure = coverage_failure(problem, workload, scan); !failure.empty()) {
+    report.failure = std::move(failure);
+  }
+  return report;
+}
+
+Report check(const plan::Plan& plan, const Options& options) {
+  const auto run = [&](const core::Arguments& arguments) { plan.run(arguments); };
+  return check({plan.problem(), plan.device(), plan.choice().workspace_bytes, plan.choice().tensor_cores, run}, options);
+}
+
+}  // namespace haloconv::checking

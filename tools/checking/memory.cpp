@@ -1,0 +1,90 @@
+#include "checking/memory.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <fstream>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "plan/plan.hpp"
+
+namespace haloconv::checking {
+namespace {
+
+using core::Index;
+
+constexpr Index kGuardBytes = 4096;
+constexpr unsigned char kUnwritten = 0xff;
+
+// In a container, exceeding the group's limit kills the process instead of failing the allocation.
+Index host_memory_bytes() {
+  Index bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (Index limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Memory::Memory(int device, Index bytes, int align) : start_(kGuardBytes + (align < 16 ? align : 0)), bytes_(bytes) {
+  const Index total = core::round_up(start_ + bytes + kGuardBytes, kGuardBytes);
+  if (device != plan::kCpuDevice) {
+    gpu_.emplace(device, total).fill(kUnwritten);
+    return;
+  }
+  host_.reset(static_cast<std::byte*>(std::aligned_alloc(kGuardBytes, total)));
+  if (!host_) core::fail(core::Failure::out_of_memory, "{} of host memory are needed, and not free", core::readable_bytes(total));
+  std::memset(host_.get(), kUnwritten, total);
+}
+
+void* Memory::data() const { return (gpu_ ? static_cast<std::byte*>(gpu_->data()) : host_.get()) + start_; }
+
+void Memory::upload(const void* from, Index bytes, Index offset) {
+  if (bytes == 0) return;
+  if (gpu_) {
+    gpu_->upload(from, bytes, start_ + offset);
+  } else {
+    std::memcpy(host_.get() + start_ + offset, from, bytes);
+  }
+}
+
+void Memory::download(void* to, Index bytes, Index offset) const {
+  if (bytes == 0) return;
+  if (gpu_) {
+    gpu_->download(to, bytes, start_ + offset);
+  } else {
+    std::memcpy(to, host_.get() + start_ + offset, bytes);
+  }
+}
+
+bool Memory::guards_are_intact() const {
+  std::array<unsigned char, 2 * kGuardBytes> guards{};
+  download(guards.data(), kGuardBytes, -kGuardBytes);
+  download(guards.data() + kGuardBytes, kGuardBytes, bytes_);
+  return std::all_of(guards.begin(), guards.end(), [](unsigned char byte) { return byte == kUnwritten; });
+}
+
+core::View output_view(const core::Problem& problem) {
+  const auto tensor = core::written_tensor(problem.pass);
+  return tensor ? core::view_of(problem, *tensor) : core::View{{problem.k, 1, 1, 1, 1}, {1, 0, 0, 0, 0}};
+}
+
+void require_fit(const core::Problem& problem, Index workspace_bytes, int device) {
+  auto elements = static_cast<double>(output_view(problem).span());
+  for (const core::Tensor tensor : {core::Tensor::x, core::Tensor::w, core::Tensor::y}) {
+    if (core::reads(problem.pass, tensor)) elements += core::view_of(problem, tensor).span();
+  }
+  const double needed = elements * core::size_of(problem.dtype) + workspace_bytes;
+  const bool on_cpu = device == plan::kCpuDevice;
+  const Index available = on_cpu ? host_memory_bytes() : cuda::gpus().at(device).memory_bytes;
+  if (needed > available) {
+    core::refuse("the problem needs {} of memory, and {} has {}", core::readable_bytes(needed),
+                 on_cpu ? "this machine" : "the GPU", core::readable_bytes(available));
+  }
+}
+
+}  // namespace haloconv::checking

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "checking/memory.hpp"
+
+namespace haloconv::checking {
+
+// Well-mixed bits: the SplitMix64 output for a counter.
+constexpr std::uint64_t scramble(std::uint64_t counter) {
+  std::uint64_t bits = (counter + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+// Turns 64 random bits into an element.
+using Distribution = std::function<double(std::uint64_t bits)>;
+
+// Random elements on the host that take a few MiB however many they are: one block, mapped again and again.
+// The block is a prime number of pages, so that an offset which wraps at 32 bits, or slips by a row, reads other values.
+class Pattern {
+ public:
+  // Patterns of different `lane` (0, 1, 2...) have different periods, so their products do not repeat with them.
+  Pattern(core::DType dtype, core::Index elements, const Distribution& distribution, std::uint64_t seed, int lane);
+
+  const void* data() const { return mapping_.get(); }
+  core::Index bytes() const { return bytes_; }
+  void copy_to(Memory& memory) const;
+
+ private:
+  struct Unmap {
+    std::size_t bytes;
+    void operator()(std::byte* start) const;
+  };
+
+  void map_block_repeatedly();
+
+  core::Index bytes_, period_;
+  std::unique_ptr<std::byte, Unmap> mapping_;
+};
+
+}  // namespace haloconv::checking
