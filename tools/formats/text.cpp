@@ -1,0 +1,131 @@
+#include "formats/text.hpp"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "formats/limits.hpp"
+
+namespace haloconv::formats {
+namespace {
+
+using namespace std::string_view_literals;
+
+// Nothing if the bytes are not valid in that encoding.
+std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (converter == reinterpret_cast<iconv_t>(-1)) {
+    core::fail(core::Failure::unavailable, "this system cannot decode {}: save the file as UTF-8", encoding);
+  }
+  std::string result;
+  std::array<char, 4096> buffer{};
+  char* in = bytes.data();
+  std::size_t in_left = bytes.size();
+  for (bool progress = true; in_left > 0 && progress;) {
+    char* out = buffer.data();
+    std::size_t out_left = buffer.size();
+    const std::size_t before = in_left;
+    iconv(converter, &in, &in_left, &out, &out_left);
+    result.append(buffer.data(), out);
+    progress = in_left < before;
+  }
+  iconv_close(converter);
+  return in_left == 0 ? std::optional(std::move(result)) : std::nullopt;
+}
+
+// Without a mark, UTF-16 shows as a zero beside each ASCII character.
+const char* utf16_flavour(std::string_view bytes) {
+  if (bytes.starts_with("\xff\xfe")) return "UTF-16LE";
+  if (bytes.starts_with("\xfe\xff")) return "UTF-16BE";
+  if (bytes.size() < 4) return nullptr;
+  const auto zeros_at = [&](int i) { return bytes[i] == 0 && bytes[i + 2] == 0 && bytes[1 - i] != 0 && bytes[3 - i] != 0; };
+  return zeros_at(1) ? "UTF-16LE" : zeros_at(0) ? "UTF-16BE" : nullptr;
+}
+
+[[noreturn]] void refuse_binary(std::string_view bytes) {
+  if (bytes.starts_with("PK") || bytes.starts_with("\xd0\xcf")) {
+    core::refuse("it is a spreadsheet or an archive: save it as CSV");
+  }
+  if (bytes.starts_with("\x1f\x8b")) core::refuse("it is compressed with gzip: unpack it");
+  core::refuse("it is not text in UTF-8, UTF-16 or Windows-1252: it starts with {}", core::quote(bytes.substr(0, 12)));
+}
+
+void simplify_blanks(std::string& text) {
+  // Line ends; no-break and thin spaces; the byte-order mark and the zero-width space; DOS's end of file.
+  constexpr std::pair<std::string_view, std::string_view> kChanges[] = {
+      {"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"},  {"\u00a0", " "}, {"\u202f", " "},
+      {"\u2009", " "},  {"\ufeff", ""}, {"\u200b", ""}, {"\x1a", ""}};
+  std::size_t kept = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    std::pair<std::string_view, std::string_view> change(rest.substr(0, 1), rest.substr(0, 1));
+    if (rest[0] < ' ' || rest[0] > '~') {
+      const auto* found = std::find_if(std::begin(kChanges), std::end(kChanges),
+                                       [&](const auto& each) { return rest.starts_with(each.first); });
+      if (found != std::end(kChanges)) change = *found;
+    }
+    if (!change.second.empty()) text[kept++] = change.second[0];
+    rest.remove_prefix(change.first.size());
+  }
+  text.resize(kept);
+}
+
+}  // namespace
+
+std::string decode_text(std::string bytes) {
+  const std::string start = bytes.substr(0, 16);
+  std::optional<std::string> text;
+  if (const char* flavour = utf16_flavour(bytes)) {
+    text = to_utf8(bytes, flavour);
+  } else if (std::all_of(bytes.begin(), bytes.end(), [](unsigned char byte) { return byte < 0x80; })) {
+    text = std::move(bytes);
+  } else {
+    text = to_utf8(bytes, "UTF-8");
+    if (!text) text = to_utf8(bytes, "CP1252");
+  }
+  if (!text || contains(*text, "\0"sv)) refuse_binary(start);
+  simplify_blanks(*text);
+  return std::move(*text);
+}
+
+bool Lines::next() {
+  if (rest_.empty()) return false;
+  ++number_;
+  line_ = rest_.substr(0, rest_.find('\n'));
+  rest_.remove_prefix(std::min(line_.size() + 1, rest_.size()));
+  if (std::ssize(line_) > kMostLineBytes) {
+    core::refuse("the line has {} bytes: the limit is {}", line_.size(), core::readable_bytes(kMostLineBytes));
+  }
+  return true;
+}
+
+bool Lines::next_with_content() {
+  while (next()) {
+    const std::string_view content = core::trim(line_);
+    if (!content.empty() && content[0] != '#') return true;
+  }
+  return false;
+}
+
+std::vector<std::string> words_of(std::string_view line) {
+  std::vector<std::string> words;
+  bool quoted = false, in_word = false;
+  for (const char character : line) {
+    if (!quoted && (character == ' ' || character == '\t')) {
+      in_word = false;
+      continue;
+    }
+    if (!in_word && character == '#') break;
+    if (!in_word) words.emplace_back();
+    in_word = true;
+    if (character == '"') {
+      quoted = !quoted;
+    } else {
+      words.back() += character;
+    }
+  }
+  if (quoted) core::refuse("the quotation mark in {} is never closed", core::quote(words.back()));
+  return words;
+}
+
+}  // namespace haloconv::formats
