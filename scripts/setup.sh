@@ -1,0 +1,116 @@
+# shellcheck shell=bash
+# Shared by the scripts beside it. Nothing here uses the network unless something is missing.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+say() { printf '\n== %s\n' "$*"; }
+have() { command -v "$1" >/dev/null; }
+
+# PACKAGE:PROOF, where the proof that it is installed is a header, or any one of some commands.
+build_packages=(
+  "g++:g++"
+  "cmake:cmake"
+  "ninja-build:ninja make"
+  "libfmt-dev:<fmt/core.h>"
+  "libcli11-dev:<CLI/CLI.hpp>"
+  "nlohmann-json3-dev:<nlohmann/json.hpp>"
+  "zlib1g-dev:<zlib.h>"
+)
+test_packages=(
+  "libgtest-dev:<gtest/gtest.h>"
+  "libgmock-dev:<gmock/gmock.h>"
+  "python3:python3"
+)
+
+is_installed() {
+  local command
+  if [[ $1 == '<'* ]]; then
+    printf '#if !__has_include(%s)\n#error\n#endif\n' "$1" | "${CXX:-g++}" -E -x c++ - &>/dev/null
+    return
+  fi
+  for command in $1; do have "$command" && return; done
+  return 1
+}
+
+apt_install() {
+  local as_root=()
+  [[ $EUID == 0 ]] || as_root=(sudo)
+  if ! have apt-get || ! have "${as_root[0]:-env}"; then
+    echo "Install these packages (by their Debian names), then run this again: $*" >&2
+    return 3
+  fi
+  say "Installing $*"
+  # One unreachable source need not stop the others from serving.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
+require_packages() {
+  local entry missing=()
+  for entry; do is_installed "${entry#*:}" || missing+=("${entry%%:*}"); done
+  [[ ${#missing[@]} == 0 ]] || apt_install "${missing[@]}"
+}
+
+# Prints the requirements that python3 has in no version. A version that is there is never replaced.
+absent_requirements() {
+  python3 - "$@" <<'PYTHON'
+import importlib.metadata, sys
+for requirement in sys.argv[1:]:
+    try:
+        importlib.metadata.distribution(requirement.split("==")[0])
+    except importlib.metadata.PackageNotFoundError:
+        print(requirement)
+PYTHON
+}
+
+enter_environment() { export VIRTUAL_ENV=$1 PATH=$1/bin:$PATH; }
+
+# Leaves a python3 with the given requirements first on the path: the active virtual environment, else the system's
+# if it has them all, else .venv. The library looks for NVRTC in $VIRTUAL_ENV.
+require_python() {
+  local absent
+  require_packages python3:python3 || return
+  if [[ -z ${VIRTUAL_ENV:-} ]]; then
+    [[ -n $(absent_requirements "$@") ]] || return 0
+    if [[ ! -x .venv/bin/pip ]]; then
+      python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv || return
+      python3 -m venv .venv || return
+    fi
+  fi
+  local environment=${VIRTUAL_ENV:-$PWD/.venv}
+  mapfile -t absent < <(enter_environment "$environment" && absent_requirements "$@")
+  if [[ ${#absent[@]} != 0 ]]; then
+    say "Installing ${absent[*]} in $environment"
+    "$environment/bin/python3" -m pip install --quiet "${absent[@]}" || return
+  fi
+  enter_environment "$environment"
+}
+
+require_test_python() {
+  local requirements
+  mapfile -t requirements <tests/requirements.txt
+  require_python "${requirements[@]}"
+}
+
+is_configured() { [[ -f build/build.ninja || -f build/Makefile ]]; }
+
+configure() {
+  local first_time=()
+  if [[ ! -f build/CMakeCache.txt ]]; then
+    if have ninja; then first_time+=(-G Ninja); fi
+    if have ccache; then first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  fi
+  cmake -S . -B build --log-level=WARNING "${first_time[@]}" "$@"
+}
+
+configure_with_tests() {
+  require_packages "${build_packages[@]}" "${test_packages[@]}"
+  configure -DHALOCONV_BUILD_TESTS=ON
+}
+
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+build() {
+  say "Building in build/"
+  cmake --build build --parallel "$jobs"
+}
