@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "cuda/recipe.hpp"
+#include "instructions.h"
+
+namespace haloconv::emulator {
+
+// Up to 16 bytes of a transfer by the copy engine.
+struct Piece {
+  u32 shared = 0;
+  u32 bytes = 0;  // How many lie inside the tensor. A load fills the rest of the 16 with zeros.
+  std::byte* global = nullptr;
+};
+
+// A tensor map with its base address.
+class TiledMap {
+ public:
+  // Faults on whatever cuTensorMapEncodeTiled refuses.
+  TiledMap(const cuda::TensorMap& map, const void* base);
+
+  // The box at `coordinates`, in the order of shared memory. Faults on what the copy engine refuses.
+  std::vector<Piece> box(const int* coordinates, u32 shared) const;
+
+ private:
+  cuda::TensorMap map_;
+  std::byte* base_;
+  std::array<int, 5> counts_{};  // Elements of a box along each axis.
+};
+
+}  // namespace haloconv::emulator

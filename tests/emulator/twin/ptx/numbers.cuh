@@ -1,0 +1,46 @@
+#pragma once
+
+#include "ptx/threads.cuh"
+
+namespace haloconv::kernels::ptx {
+
+inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
+inline float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline u32 multiply_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
+inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  const u64 bytes = u64(high) << 32 | low;
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i) result |= u32(bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
+inline float widen(f16 value) { return emulator::widen_f16(value.bits); }
+inline float widen(bf16 value) { return float_of(u32(value.bits) << 16); }
+inline float widen(tf32 value) { return value.value; }
+inline float widen(f32 value) { return value; }
+inline double widen(f64 value) { return value; }
+
+inline f16 narrow(float value, f16) { return {emulator::narrow_to(emulator::Element::f16, value)}; }
+inline bf16 narrow(float value, bf16) { return {emulator::narrow_to(emulator::Element::bf16, value)}; }
+inline tf32 narrow(float value, tf32) { return {value}; }
+inline f32 narrow(float value, f32) { return value; }
+inline f64 narrow(double value, f64) { return value; }
+
+inline u32 narrow_pair(float low, float high, f16) {
+  return narrow(low, f16{}).bits | u32(narrow(high, f16{}).bits) << 16;
+}
+inline u32 narrow_pair(float low, float high, bf16) {
+  return narrow(low, bf16{}).bits | u32(narrow(high, bf16{}).bits) << 16;
+}
+
+using emulator::round_to_tf32;
+
+namespace detail {
+constexpr emulator::Element element_of(f16) { return emulator::Element::f16; }
+constexpr emulator::Element element_of(bf16) { return emulator::Element::bf16; }
+constexpr emulator::Element element_of(tf32) { return emulator::Element::tf32; }
+}  // namespace detail
+
+}  // namespace haloconv::kernels::ptx
