@@ -5,3 +5,4 @@ target_include_directories(haloconv_internal PUBLIC . ${PROJECT_SOURCE_DIR}/kern
 target_link_libraries(haloconv_internal PUBLIC haloconv_fmt Threads::Threads ${CMAKE_DL_LIBS})
 include(${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
 add_subdirectory(api)
+include(cpu/vector/flags.cmake)
