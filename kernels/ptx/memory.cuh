@@ -31,8 +31,9 @@ using Whole = typename Access<sizeof(T)>::Type;
 
 }  // namespace detail
 
+// By value: copying from a reference into shared memory compiles to a load for each byte.
 template <class To, class From>
-HALOCONV_DEVICE To bit_cast(const From& from) {
+HALOCONV_DEVICE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof to);
