@@ -1,0 +1,107 @@
+"""The C interface of include/haloconv/haloconv.h, through ctypes."""
+
+import ctypes
+import functools
+import os
+import struct
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import NoReturn
+
+
+class Error(RuntimeError):
+    """The base of this package's errors."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The caller broke a rule. No output was touched."""
+
+
+class UnavailableError(Error):
+    """The machine lacks something: the library, a GPU, a driver or NVRTC."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The problem does not fit in the device's memory."""
+
+
+class Problem(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((name, c_int32) for name in ("pass_", "dtype", "layout", "math", "rank", "transposed", "bias", "align")),
+        *((name, c_int64) for name in ("n", "c", "k", "groups")),
+        *((name, c_int64 * 3) for name in ("input", "filter", "stride", "dilation", "pad", "pad_end", "output_pad")),
+        *((name, c_int64 * 5) for name in ("x_strides", "w_strides", "y_strides")),
+    )
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("device", c_int32),
+        ("threads", c_int32),
+        ("workspace_limit", c_uint64),
+        ("config", c_char_p),
+    )
+
+
+# haloconv_arguments is filled on every call, and packing bytes is several times quicker than a ctypes structure.
+# struct_size, x, w, y, bias, output, alpha, beta, workspace, workspace_bytes, stream, packed_filter
+ARGUMENTS = struct.Struct("NPPPPPddPQPP")
+
+# The names of each enumeration, by value.
+PASSES = "fdwb"
+DTYPES = ("f16", "bf16", "tf32", "f32", "f64")
+LAYOUTS = ("first", "last", "strided")
+MATHS = ("strict", "fast")
+TENSORS = "xwy"
+CPU = -1
+
+_ERRORS: dict[int, type[Error]] = {1: InvalidArgumentError, 2: UnavailableError, 3: OutOfMemoryError}
+
+_FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
+    "version": (c_char_p, []),
+    "last_error": (c_char_p, []),
+    "problem_shape": (c_int, [POINTER(Problem), c_int, POINTER(c_int64), POINTER(c_int64)]),
+    "problem_describe": (c_int, [POINTER(Problem), POINTER(Options), POINTER(c_char_p)]),
+    "plan_create": (c_int, [POINTER(Problem), POINTER(Options), POINTER(c_void_p)]),
+    "plan_destroy": (None, [c_void_p]),
+    "plan_describe": (c_char_p, [c_void_p]),
+    "plan_run": (c_int, [c_void_p, c_char_p]),
+    "compile_count": (c_uint64, []),
+}
+
+
+def library_path() -> Path:
+    """HALOCONV_LIBRARY if it is set; else the copy in this package; else, in a checkout, the one in build/."""
+    if chosen := os.environ.get("HALOCONV_LIBRARY"):
+        return Path(chosen).absolute()
+    package = Path(__file__).resolve().parent
+    places = (package / "libhaloconv.so", package.parent.parent / "build" / "libhaloconv.so")
+    for place in places:
+        if place.is_file():
+            return place
+    raise UnavailableError(f"found neither {places[0]} nor {places[1]}: build the library, or set HALOCONV_LIBRARY")
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """Open the library, which does not start CUDA. Its functions release the GIL."""
+    path = library_path()
+    try:
+        opened = ctypes.CDLL(str(path))
+        for name, (result, arguments) in _FUNCTIONS.items():
+            function = getattr(opened, f"haloconv_{name}")
+            function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
+        raise UnavailableError(f"cannot use the library {path}: {error}") from None
+    return opened
+
+
+def raise_error(status: int) -> NoReturn:
+    raise _ERRORS.get(status, Error)(library().haloconv_last_error().decode(errors="replace"))
+
+
+def check(status: int) -> None:
+    if status:
+        raise_error(status)

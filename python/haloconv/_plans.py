@@ -1,0 +1,88 @@
+"""Plans, a bounded cache of them, and the threads that make them ahead of need."""
+
+import ctypes
+import functools
+import json
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from . import _abi
+from ._problem import Problem
+
+CACHE_ENTRIES = 4096
+
+
+class Device(NamedTuple):
+    ordinal: int  # Of a GPU, or _abi.CPU.
+    threads: int = 0  # On the CPU; 0 means every core.
+
+    def options(self) -> _abi.Options:
+        return _abi.Options(ctypes.sizeof(_abi.Options), self.ordinal, self.threads, 2**64 - 1, None)
+
+
+class Kernel(NamedTuple):
+    family: str
+    config: str
+    tensor_cores: bool
+    workspace_bytes: int
+
+
+def _kernel(description: bytes) -> Kernel:
+    fields = json.loads(description)
+    return Kernel(*(fields[name] for name in Kernel._fields))
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def kernel_for(problem: Problem, device: Device) -> Kernel:
+    """What a plan would run, without compiling it."""
+    description = ctypes.c_char_p()
+    _abi.check(_abi.library().haloconv_problem_describe(problem.to_struct(), device.options(), description))
+    return _kernel(description.value or b"")
+
+
+class Plan:
+    """A loaded kernel. Any thread may run it."""
+
+    def __init__(self, problem: Problem, device: Device) -> None:
+        library = _abi.library()
+        self._handle = ctypes.c_void_p()
+        self._run, self._destroy = library.haloconv_plan_run, library.haloconv_plan_destroy
+        _abi.check(library.haloconv_plan_create(problem.to_struct(), device.options(), self._handle))
+        self.kernel = _kernel(library.haloconv_plan_describe(self._handle))
+        self.workspace_bytes = self.kernel.workspace_bytes
+
+    def __del__(self) -> None:
+        if self._handle:
+            self._destroy(self._handle)
+
+    def run(self, x: int, w: int, y: int, bias: int, output: int, workspace: int, stream: int) -> None:
+        """Takes addresses. Those that the pass does not read may be 0."""
+        size = _abi.ARGUMENTS.size
+        arguments = _abi.ARGUMENTS.pack(size, x, w, y, bias, output, 1, 0, workspace, self.workspace_bytes, stream, 0)
+        if status := self._run(self._handle, arguments):
+            _abi.raise_error(status)
+
+
+# Two threads may make the same plan at once. That is cheap, since the library compiles each kernel once.
+@functools.lru_cache(CACHE_ENTRIES)
+def plan_for(problem: Problem, device: Device) -> Plan:
+    return Plan(problem, device)
+
+
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 32), thread_name_prefix="haloconv")
+
+
+def plan_ahead(problem: Problem, device: Device) -> Future[Plan]:
+    """Start on a plan in the background, so that plan_for finds it."""
+    return _compilers().submit(plan_for, problem, device)
+
+
+def compile_count() -> int:
+    return int(_abi.library().haloconv_compile_count())
+
+
+# Threads do not survive a fork.
+os.register_at_fork(after_in_child=_compilers.cache_clear)

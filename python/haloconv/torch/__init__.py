@@ -1,0 +1,8 @@
+"""haloconv for PyTorch: after `enable()`, an unmodified model uses the library for its convolutions."""
+
+from ._compare import Comparison, compare
+from ._prepare import prepare
+from ._report import report, reset_stats, stats
+from ._switch import disable, enable
+
+__all__ = ["Comparison", "compare", "disable", "enable", "prepare", "report", "reset_stats", "stats"]
