@@ -4,10 +4,10 @@
 
 namespace haloconv::cpu {
 
-extern const Family kScalarFamily;
+extern const Family kTiledFamily, kScalarFamily;
 
 std::span<const Family* const> families() {
-  static constexpr std::array kFamilies{&kScalarFamily};
+  static constexpr std::array kFamilies{&kTiledFamily, &kScalarFamily};
   return kFamilies;
 }
 
