@@ -25,7 +25,7 @@ inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr int kCaptureGlobal = 0, kCaptureThreadLocal = 1, kCaptureRelaxed = 2;
 inline constexpr int kProgrammaticSerialization = 6;
 
-inline constexpr int kMapUint8 = 0, kMapUint16 = 1, kMapUint32 = 2, kMapUint64 = 4;
+inline constexpr int kMapUint8 = 0, kMapUint16 = 1, kMapUint32 = 2, kMapUint64 = 4, kMapTf32 = 11;
 inline constexpr int kSwizzleNone = 0, kSwizzle32 = 1, kSwizzle64 = 2, kSwizzle128 = 3;
 inline constexpr int kInterleaveNone = 0, kPromote128 = 2, kFillZeros = 0;
 

@@ -70,7 +70,7 @@ void encode(const Driver& cu, const TensorMap& map, const void* base, kernels::T
   const int bytes = map.element_bytes, swizzle = map.swizzle_bytes;
   const int type = bytes == 1   ? api::kMapUint8
                    : bytes == 2 ? api::kMapUint16
-                   : bytes == 4 ? api::kMapUint32
+                   : bytes == 4 ? (map.rounds_to_tf32 ? api::kMapTf32 : api::kMapUint32)
                                 : api::kMapUint64;
   const int pattern = swizzle == 0    ? api::kSwizzleNone
                       : swizzle == 32 ? api::kSwizzle32

@@ -41,6 +41,7 @@ struct TensorMap {
   std::array<int, 5> box{};
   std::array<int, 5> steps{1, 1, 1, 1, 1};  // A box holds ceil(box / step) elements of an axis.
   int swizzle_bytes = 0;                    // 0, 32, 64 or 128.
+  bool rounds_to_tf32 = false;              // Loads round each f32 to nearest.
 };
 
 struct Launch {

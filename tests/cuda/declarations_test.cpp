@@ -79,6 +79,7 @@ TEST(Declarations, LayoutsAndConstantsAgreeWithTheToolkit) {
       {kMapUint8, CU_TENSOR_MAP_DATA_TYPE_UINT8},
       {kMapUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16},
       {kMapUint32, CU_TENSOR_MAP_DATA_TYPE_UINT32},
+      {kMapTf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32},
       {kMapUint64, CU_TENSOR_MAP_DATA_TYPE_UINT64},
       {kSwizzleNone, CU_TENSOR_MAP_SWIZZLE_NONE},
       {kSwizzle32, CU_TENSOR_MAP_SWIZZLE_32B},

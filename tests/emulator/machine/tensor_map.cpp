@@ -63,6 +63,7 @@ std::vector<Piece> TiledMap::box(const int* coordinates, u32 shared) const {
       pieces.push_back({swizzled(shared, map_.swizzle_bytes), bytes, bytes > 0 ? base_ + row_offset + byte : nullptr});
     }
   }
+  for (Piece& piece : pieces) piece.rounds_to_tf32 = map_.rounds_to_tf32;
   return pieces;
 }
 

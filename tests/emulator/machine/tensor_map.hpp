@@ -14,6 +14,7 @@ struct Piece {
   u32 shared = 0;
   u32 bytes = 0;  // How many lie inside the tensor. A load fills the rest of the 16 with zeros.
   std::byte* global = nullptr;
+  bool rounds_to_tf32 = false;
 };
 
 // A tensor map with its base address.

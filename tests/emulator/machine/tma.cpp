@@ -51,6 +51,12 @@ void finish_load(MemoryBarrier& barrier) {
     std::byte* to = block().shared.release(piece.shared, kChunk);
     std::memset(to, 0, kChunk);
     if (piece.bytes > 0) std::memcpy(to, piece.global, piece.bytes);
+    for (u32 at = 0; piece.rounds_to_tf32 && at < piece.bytes; at += 4) {
+      float value = 0;
+      std::memcpy(&value, to + at, 4);
+      const u32 rounded = round_to_tf32(value);
+      std::memcpy(to + at, &rounded, 4);
+    }
     barrier.bytes -= kChunk;
   }
   barrier.loads.pop_front();
