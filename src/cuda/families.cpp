@@ -7,10 +7,12 @@ namespace haloconv::cuda {
 // Each is defined in the file of its name under families/.
 extern const Family kBias;
 extern const Family kGeneral;
+extern const Family kGrouped;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
       &kBias,
+      &kGrouped,
       &kGeneral,
   };
   return kInOrder;

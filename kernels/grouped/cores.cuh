@@ -1,0 +1,146 @@
+#pragma once
+
+#include "grouped/tile.cuh"
+#include "ptx/mma.cuh"
+
+// The arithmetic of one warp, for one chunk of output channels and one strip of kCells cells.
+// A slot is one offset into the image's tile; a fragment holds kSlots of them for a strip.
+namespace haloconv::kernels::grouped {
+
+// Treats the filter as block-diagonal matrices of 8x8 channels. Even at one channel a group, that is about twice the
+// rate of the ordinary cores, and it needs no conversions.
+template <class T>
+struct TensorCores {
+  static constexpr int kCells = 16, kSlots = 2, kSums = 4, kTapBytes = 128;
+  static constexpr bool kMultipliesByZeros = true;
+  using Sums = float[kSums];
+  using Fragment = Words4;
+  using Factor = Words2;
+
+  // The first chunk of the image that an output chunk depends on.
+  HALOCONV_DEVICE static int first_chunk(const Params& p, int chunk) {
+    return lesser(divide(chunk * 8, p.fan_out) * p.fan_in.value / 8, p.image.chunks - p.rounds);
+  }
+  HALOCONV_DEVICE static int round_offset(const Params& p, const Role& role, int round) {
+    return (first_chunk(p, role.chunk) + round) * p.image.chunk_bytes;
+  }
+  HALOCONV_DEVICE static int channel_of(int lane, int sum) { return lane % 4 * 2 + sum % 2; }
+  HALOCONV_DEVICE static void multiply(Sums& sums, const Fragment& fragment, const Factor& factor) {
+    ptx::mma(sums, fragment, factor.at[0], factor.at[1], T{});
+  }
+
+  // Convolving: the factor is the weights of a fragment's slots, and the sums are cells by channels.
+  struct Convolving {
+    HALOCONV_DEVICE static int loaded_cell(int lane) { return lane % 16; }
+    HALOCONV_DEVICE static int loaded_slot(int lane) { return lane / 16; }
+    HALOCONV_DEVICE static Fragment load(u32 address) { return ptx::load_matrices<false>(address); }
+    HALOCONV_DEVICE static int cell_of(int lane, int sum) { return lane / 4 + sum / 2 * 8; }
+
+    // `out` counts within the block, and `in` within the group.
+    HALOCONV_DEVICE static int weight_offset(const Params& p, int taps, u32 out, int in) {
+      const u32 channel = divide(out, p.fan_out) * p.fan_in.value + in;
+      const int round = channel / 8 - first_chunk(p, out / 8);
+      return (out / 8 * p.rounds + round) * taps * kTapBytes + out % 8 * 16 + channel % 8 * 2;
+    }
+    HALOCONV_DEVICE static void store_weight(u32 to, T weight) { ptx::store_shared(to, weight); }
+    HALOCONV_DEVICE static void load_weight(Factor& factor, int slot, u32 tap, int lane) {
+      factor.at[slot] = ptx::load_shared<u32>(tap + lane * 4);
+    }
+    HALOCONV_DEVICE static void stage(u32 address, const Sums& sums, int first) {
+      ptx::store_shared(address, ptx::narrow_pair(sums[first], sums[first + 1], T{}));
+    }
+    static constexpr int kStagedTogether = 2;
+  };
+
+  // Correlating: the factor is a strip of the gradient, and the sums are slots and input channels by channels.
+  struct Correlating {
+    HALOCONV_DEVICE static int loaded_cell(int lane) { return lane % 8 + lane / 16 * 8; }
+    HALOCONV_DEVICE static int loaded_slot(int lane) { return lane / 8 % 2; }
+    HALOCONV_DEVICE static Fragment load(u32 address) { return ptx::load_matrices<true>(address); }
+
+    template <int Strips>
+    HALOCONV_DEVICE static void load_gradient(Factor (&factors)[Strips], u32 first_strip, int lane) {
+#pragma unroll
+      for (int strip = 0; strip < Strips; strip += 2) {
+        const bool both = strip + 1 < Strips;
+        const Words4 m = load(first_strip + (strip * kCells + (both ? lane : lane % 16)) * kChunkBytes);
+        factors[strip] = {{m.at[0], m.at[1]}};
+        if (both) factors[strip + 1] = {{m.at[2], m.at[3]}};
+      }
+    }
+    HALOCONV_DEVICE static int slot_of(int sum) { return sum / 2; }
+    // Within the group of `out`; out of range for the products of different groups.
+    HALOCONV_DEVICE static int input_of(const Params& p, const Role& role, int round, int out) {
+      return (first_chunk(p, role.chunk) + round) * 8 + role.lane / 4 - divide(out, p.fan_out) * p.fan_in.value;
+    }
+    HALOCONV_DEVICE static float total(float sum) { return sum; }
+    HALOCONV_DEVICE static bool holds_total(int) { return true; }
+  };
+};
+
+// A lane has one output channel of one cell, and goes through the channels of its group.
+template <class T>
+struct OrdinaryCores {
+  using Sum = Accumulator<T>;
+  static constexpr int kChannels = kChunk<T>, kCells = 32 / kChannels, kSlots = 1, kSums = 1;
+  static constexpr int kTapBytes = kChannels * sizeof(Sum);
+  static constexpr bool kMultipliesByZeros = false;
+  using Sums = Sum[kSums];
+  using Fragment = Sum;
+  using Factor = Sum;
+
+  HALOCONV_DEVICE static int round_offset(const Params& p, const Role& role, int round) {
+    const int out = lesser(role.chunk * kChannels + role.lane % kChannels, p.cells.block_channels - 1);
+    const int channel = divide(out, p.fan_out) * p.fan_in.value + round;
+    return channel / kChannels * p.image.chunk_bytes + channel % kChannels * int(sizeof(T));
+  }
+  HALOCONV_DEVICE static int channel_of(int lane, int) { return lane % kChannels; }
+  HALOCONV_DEVICE static void multiply(Sums& sums, Fragment fragment, Factor factor) {
+    sums[0] = ptx::fma(fragment, factor, sums[0]);
+  }
+
+  struct Loading {
+    HALOCONV_DEVICE static int loaded_cell(int lane) { return lane / kChannels; }
+    HALOCONV_DEVICE static int loaded_slot(int) { return 0; }
+    HALOCONV_DEVICE static Fragment load(u32 address) { return ptx::widen(ptx::load_shared<T>(address)); }
+  };
+
+  struct Convolving : Loading {
+    HALOCONV_DEVICE static int cell_of(int lane, int) { return lane / kChannels; }
+
+    HALOCONV_DEVICE static int weight_offset(const Params& p, int taps, u32 out, int in) {
+      return (out / kChannels * p.rounds + in) * taps * kTapBytes + out % kChannels * sizeof(Sum);
+    }
+    HALOCONV_DEVICE static void store_weight(u32 to, T weight) { ptx::store_shared(to, ptx::widen(weight)); }
+    HALOCONV_DEVICE static void load_weight(Factor& factor, int, u32 tap, int lane) {
+      factor = ptx::load_shared<Sum>(tap + lane % kChannels * sizeof(Sum));
+    }
+    HALOCONV_DEVICE static void stage(u32 address, const Sums& sums, int) {
+      ptx::store_shared(address, ptx::narrow(sums[0], T{}));
+    }
+    static constexpr int kStagedTogether = 1;
+  };
+
+  struct Correlating : Loading {
+    template <int Strips>
+    HALOCONV_DEVICE static void load_gradient(Factor (&factors)[Strips], u32 first_strip, int lane) {
+#pragma unroll
+      for (int strip = 0; strip < Strips; ++strip) {
+        factors[strip] = Loading::load(first_strip + (strip * 32 + lane) * sizeof(T));
+      }
+    }
+    HALOCONV_DEVICE static int slot_of(int) { return 0; }
+    HALOCONV_DEVICE static int input_of(const Params&, const Role&, int round, int) { return round; }
+    HALOCONV_DEVICE static Sum total(Sum sum) {
+#pragma unroll
+      for (int mask = kChannels; mask < 32; mask *= 2) sum += ptx::shuffle_xor(sum, mask);
+      return sum;
+    }
+    HALOCONV_DEVICE static bool holds_total(int lane) { return lane < kChannels; }
+  };
+};
+
+template <class Spec>
+using CoresOf = If<Spec::kTensorCores != 0, TensorCores<typename Spec::T>, OrdinaryCores<typename Spec::T>>;
+
+}  // namespace haloconv::kernels::grouped

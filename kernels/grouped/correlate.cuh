@@ -1,0 +1,146 @@
+#pragma once
+
+#include "grouped/cores.cuh"
+#include "grouped/movers.cuh"
+
+namespace haloconv::kernels::grouped {
+
+// The weight gradient. A warp keeps the gradient of its last kLags cells in registers, and multiplies each fragment
+// of x by them all. If the sums do not fit in registers, blocks share the slots among them as `parts`.
+// Each warp's sums are a partial for general::SumPartials, as [tap][output channel][input channel].
+// Spec: T, kTensorCores, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags, kFragments, and the movers' arguments.
+template <class Spec>
+struct Correlate {
+  using T = typename Spec::T;
+  using Sum = Accumulator<T>;
+  using Params = grouped::Params;
+  using Cores = CoresOf<Spec>;
+  using Lanes = typename Cores::Correlating;
+  static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kMinBlocks;
+  static constexpr int kStages = Spec::kStages, kStrips = Spec::kStrips, kLags = Spec::kLags;
+  static constexpr int kFragments = Spec::kFragments;
+  using ImageReader = Mover<const T, kThreads, Spec::kPlanes, Spec::kImageBytes, Spec::kImagePixels, Spec::kImageSlots>;
+  using CellReader = Mover<const T, kThreads, 1, Spec::kCellBytes, Spec::kCellPixels, Spec::kCellSlots>;
+  static constexpr bool kCopiesAsync = ImageReader::kCopiesAsync || CellReader::kCopiesAsync;
+
+  const Operands& operands;
+  const Params& p;
+  const Role role;
+  int strip_offsets[kStrips], slot_offsets[kFragments];
+  typename Cores::Sums sums[kFragments][kLags] = {};
+
+  struct Slot {
+    int column, row, plane, round;
+  };
+  // The last part may have slots past the last round.
+  HALOCONV_DEVICE Slot slot_at(int fragment, int index) const {
+    int number = (role.part * kFragments + fragment) * Cores::kSlots + index;
+    const int column = take_digit(number, p.taps[kColumn]), row = take_digit(number, p.taps[kRow]);
+    return {column, row, number % Spec::kPlanes, number / Spec::kPlanes};
+  }
+
+  HALOCONV_DEVICE Correlate(const Operands& arguments, const Params& params)
+      : operands(arguments), p(params), role(params) {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      strip_offsets[strip] = cell_offset(p, first_cell() + strip * Cores::kCells + Lanes::loaded_cell(role.lane));
+    }
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f) {
+      const Slot slot = slot_at(f, Lanes::loaded_slot(role.lane));
+      slot_offsets[f] = Cores::round_offset(p, role, lesser(slot.round, p.rounds - 1)) +
+                        tap_offset(p, slot.plane, slot.row, slot.column);
+    }
+  }
+
+  HALOCONV_DEVICE int first_cell() const { return role.cell_warp * kStrips * Cores::kCells; }
+
+  using Gradients = typename Cores::Factor[kLags][kStrips];
+
+  HALOCONV_DEVICE void multiply(u32 buffer, const Gradients& gradients) {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const u32 cells = buffer + strip_offsets[strip];
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        const auto fragment = Lanes::load(cells + slot_offsets[f]);
+#pragma unroll
+        for (int lag = 0; lag < kLags; ++lag) Cores::multiply(sums[f][lag], fragment, gradients[lag][strip]);
+      }
+    }
+  }
+
+  HALOCONV_DEVICE void march(const Unit& unit) {
+    ImageReader image_reader(Tile(p.image, role, unit), static_cast<const T*>(operands.image));
+    CellReader cell_reader(Tile(p.cells, role, unit), static_cast<const T*>(operands.other));
+    Ring filling_image(p.image), filling_cells(p.cells), reading_image(p.image), reading_cells(p.cells);
+    const int steps = unit.length + kLags - 1;
+    const auto start_read = [&](int step) {
+      if (step < steps) image_reader.start_read(filling_image.next());
+      if (step < unit.length) cell_reader.start_read(filling_cells.next());
+      if constexpr (kCopiesAsync) ptx::commit_copies();
+    };
+    ptx::sync_block();
+#pragma unroll 1
+    for (int step = 0; step < kStages - 1; ++step) start_read(step);
+
+    Gradients gradients = {};
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const u32 image_buffer = reading_image.next(), cell_buffer = reading_cells.next();
+      image_reader.finish_read(image_buffer);
+      if (step < unit.length) cell_reader.finish_read(cell_buffer);
+      if constexpr (kCopiesAsync) ptx::wait_for_copies<kStages - 2>();
+      ptx::sync_block();
+      start_read(step + kStages - 1);
+      if (!role.computes) continue;
+
+#pragma unroll
+      for (int i = kLags * kStrips - 1; i >= 0; --i) {
+        const int lag = i / kStrips, strip = i % kStrips;
+        gradients[lag][strip] = lag > 0 ? gradients[greater(lag - 1, 0)][strip] : typename Cores::Factor{};
+      }
+      if (step < unit.length) {
+        Lanes::load_gradient(gradients[0], cell_buffer + role.chunk * p.cells.chunk_bytes + first_cell() * kChunkBytes,
+                             role.lane);
+      }
+      multiply(image_buffer, gradients);
+    }
+    ptx::sync_block();
+  }
+
+  HALOCONV_DEVICE void store_partial() const {
+    const int plane_taps = p.taps[kRow].value * p.taps[kColumn].value;
+    const int tap_elements = p.cells.channels * p.fan_in.value, plane_elements = plane_taps * tap_elements;
+    Sum* partial = static_cast<Sum*>(operands.scratch) +
+                   i64(role.worker * p.cell_warps + role.cell_warp) * p.taps[kMarch].value * plane_elements;
+#pragma unroll
+    for (int i = 0; i < kFragments * Cores::kSums; ++i) {
+      const int f = i / Cores::kSums, sum = i % Cores::kSums;
+      const Slot slot = slot_at(f, Lanes::slot_of(sum));
+      const int out = role.chunk * kChunk<T> + Cores::channel_of(role.lane, sum);
+      const int in = Lanes::input_of(p, role, slot.round, out);
+      const bool wanted = Lanes::holds_total(role.lane) && slot.round < p.rounds && out < role.channels(p.cells) &&
+                          within(in, p.fan_in.value);
+      const int element = (slot.row * p.taps[kColumn].value + slot.column) * tap_elements +
+                          (role.first_channel(p.cells) + out) * p.fan_in.value + in;
+#pragma unroll
+      for (int lag = 0; lag < kLags; ++lag) {
+        const int plane = lag * Spec::kPlanes + slot.plane;
+        const Sum total = Lanes::total(sums[f][lag][sum]);
+        if (wanted && plane < p.taps[kMarch].value)
+          ptx::store_global(partial + plane * plane_elements + element, total);
+      }
+    }
+  }
+
+  HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    Correlate block(operands, p);
+#pragma unroll 1
+    for (int unit = block.role.worker; unit < p.units; unit += p.workers) block.march(Unit(p, unit));
+    ptx::release_next_grid();
+    if (block.role.computes) block.store_partial();
+  }
+};
+
+}  // namespace haloconv::kernels::grouped

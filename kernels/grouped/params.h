@@ -1,0 +1,54 @@
+#pragma once
+
+#include "common/divisor.h"
+
+// A block takes some whole groups and a tile of rows and columns, and marches along a third axis, one cell a step.
+// A cell is one position of the smaller tensor, with the positions of the larger that its stride covers.
+// In shared memory a tile is [chunk][plane][row][column], where a chunk is 16 bytes of adjacent channels.
+namespace haloconv::kernels::grouped {
+
+constexpr int kChunkBytes = 16;
+constexpr int kMarch = 0, kRow = 1, kColumn = 2;
+
+// How a block sees one tensor.
+struct Window {
+  i64 outer_stride, channel_stride, strides[3];
+  int sizes[3];
+  int cell_steps[3], origins[3];  // A cell starts at position cell * step + origin.
+  int plane_step;                 // Between the planes of one step.
+  i64 step_stride;
+  int channels, block_channels, chunks;
+  int rows, pixels;  // Of a plane of the tile. Pixels past the last row are zeros.
+  Divisor columns;
+  Divisor vectors;  // Accesses to a plane of one channel, when they run along pixels.
+  Divisor pieces;   // Accesses to a pixel, when they run along channels.
+  int blocks;       // Of one chunk by one such access along pixels, in a step.
+  int pixel_step;   // Pixels that the threads cover at once with accesses along channels.
+  int chunk_bytes, buffer_bytes;
+  u32 table, buffers, buffers_end;  // In shared memory.
+};
+
+struct Params {
+  Window image;
+  Window cells;  // The output, or the gradient of y in a weight gradient.
+
+  // A unit of work is one tile over one segment of the march. A dilated march is `phases` interleaved dense ones.
+  Divisor parts, channel_blocks;
+  int workers, units;
+  Divisor column_tiles, row_tiles, segments, phases;
+  int tile_rows, tile_cells, segment_cells, march_cells;
+  Divisor tile_columns;
+
+  int cell_warps;           // Warps that share a chunk of `cells`.
+  Divisor fan_in, fan_out;  // Channels of a group, in `image` and in `cells`.
+  int rounds;               // Chunks or channels of `image` that a warp goes through.
+  int lead;                 // Columns in front of the first tap, which align the tile.
+  int dilations[3];
+
+  // Of the filter as the kernel sees it, which in a data gradient is flipped and transposed.
+  int filter_origin, group_stride, out_stride, in_stride, tap_strides[3];
+  Divisor taps[3];
+  u32 weights;  // In shared memory.
+};
+
+}  // namespace haloconv::kernels::grouped

@@ -1,0 +1,106 @@
+#pragma once
+
+#include "common/divisor.cuh"
+#include "grouped/params.h"
+
+namespace haloconv::kernels::grouped {
+
+template <class T>
+constexpr int kChunk = kChunkBytes / int(sizeof(T));
+
+// What a thread does for the whole launch.
+struct Role {
+  int part, channel_block, worker;
+  int lane, chunk, cell_warp;
+  bool computes;  // False in warps that are left over, and only move data.
+
+  HALOCONV_DEVICE explicit Role(const Params& p) {
+    worker = ptx::block_index();
+    part = take_digit(worker, p.parts);
+    channel_block = take_digit(worker, p.channel_blocks);
+    lane = ptx::thread_index() & 31;
+    const int warp = ptx::shuffle(ptx::thread_index() / 32, 0);  // Tells the compiler that it is uniform.
+    chunk = warp / p.cell_warps;
+    cell_warp = warp % p.cell_warps;
+    computes = chunk < p.cells.chunks;
+  }
+
+  HALOCONV_DEVICE int first_channel(const Window& window) const { return channel_block * window.block_channels; }
+  HALOCONV_DEVICE int channels(const Window& window) const {
+    return lesser(window.block_channels, window.channels - first_channel(window));
+  }
+};
+
+struct Unit {
+  int outer, phase, first_cell[3], length;
+
+  HALOCONV_DEVICE Unit(const Params& p, int number) {
+    first_cell[kColumn] = take_digit(number, p.column_tiles) * p.tile_columns.value;
+    first_cell[kRow] = take_digit(number, p.row_tiles) * p.tile_rows;
+    first_cell[kMarch] = take_digit(number, p.segments) * p.segment_cells;
+    phase = take_digit(number, p.phases);
+    outer = number;
+    length = lesser(p.segment_cells, p.march_cells - first_cell[kMarch]);
+  }
+};
+
+// The part of a tensor that a unit covers.
+struct Tile {
+  static constexpr int kOutside = -1;
+  const Window& window;
+  int top, left, first_plane, channels;
+  i64 origin;  // Of plane 0.
+
+  HALOCONV_DEVICE Tile(const Window& w, const Role& role, const Unit& unit)
+      : window(w),
+        top(unit.first_cell[kRow] * w.cell_steps[kRow] + w.origins[kRow]),
+        left(unit.first_cell[kColumn] * w.cell_steps[kColumn] + w.origins[kColumn]),
+        first_plane(unit.first_cell[kMarch] * w.cell_steps[kMarch] + unit.phase + w.origins[kMarch]),
+        channels(role.channels(w)),
+        origin(unit.outer * w.outer_stride + role.first_channel(w) * w.channel_stride + top * w.strides[kRow] +
+               left * w.strides[kColumn]) {}
+
+  // From the start of a plane.
+  HALOCONV_DEVICE int offset_of(int pixel) const {
+    int row = pixel;
+    const int column = take_digit(row, window.columns);
+    const bool inside =
+        row < window.rows && within(top + row, window.sizes[kRow]) && within(left + column, window.sizes[kColumn]);
+    return inside ? row * int(window.strides[kRow]) + column * int(window.strides[kColumn]) : kOutside;
+  }
+  HALOCONV_DEVICE int plane(int step, int index) const {
+    return first_plane + step * window.cell_steps[kMarch] + index * window.plane_step;
+  }
+  HALOCONV_DEVICE bool has(int plane) const { return within(plane, window.sizes[kMarch]); }
+  HALOCONV_DEVICE i64 start_of(int plane) const { return origin + plane * window.strides[kMarch]; }
+};
+
+// Goes round a window's buffers.
+struct Ring {
+  const Window& window;
+  u32 address;
+
+  HALOCONV_DEVICE explicit Ring(const Window& w) : window(w), address(ptx::shared_base() + w.buffers) {}
+  HALOCONV_DEVICE u32 next() {
+    const u32 current = address;
+    address += window.buffer_bytes;
+    if (address == ptx::shared_base() + window.buffers_end) address = ptx::shared_base() + window.buffers;
+    return current;
+  }
+};
+
+// From the start of a chunk of the image's tile to a cell's first tap. Cells past the tile's end repeat the first.
+HALOCONV_DEVICE int cell_offset(const Params& p, int cell) {
+  int row = cell < p.tile_cells ? cell : 0;
+  const int column = take_digit(row, p.tile_columns);
+  const Window& w = p.image;
+  return (row * w.cell_steps[kRow] * w.columns.value + column * w.cell_steps[kColumn] + p.lead) * kChunkBytes;
+}
+
+// From there to another tap.
+HALOCONV_DEVICE int tap_offset(const Params& p, int plane, int row, int column) {
+  const Window& w = p.image;
+  return (plane * w.pixels + row * p.dilations[kRow] * w.columns.value + column * p.dilations[kColumn]) * kChunkBytes;
+}
+
+}  // namespace haloconv::kernels::grouped

@@ -1,0 +1,212 @@
+#include "cuda/families/grouped/block.hpp"
+
+#include <numeric>
+
+#include "cuda/families/ordinary_cores.hpp"
+
+namespace haloconv::cuda::grouped {
+namespace {
+
+using core::ceil_div;
+using core::round_up;
+using kernels::divisor_of;
+using kernels::grouped::kChunkBytes;
+using kernels::grouped::Window;
+
+constexpr Index kMostSlots = 8;
+constexpr Index kMostUnrolled = 3000;  // Multiply instructions in a step: bounds the time to compile.
+
+// One of the two tensors under a tile.
+struct Side {
+  Extent outer;
+  std::array<Extent, 3> axes;
+  std::array<Index, 3> cell_steps, origins;
+  Index fan, channel_stride;
+  Index planes, rows, columns;
+  Index least_pixels = 0;  // Where warps touch more than the tile.
+  bool read = true;
+};
+
+Side image_side(const Geometry& g, const Tiling& t) {
+  return {g.outer.image,
+          {g.march.image, g.row.image, g.column.image},
+          {g.march.step * g.march.dilation, g.row.step, g.column.step},
+          {-g.march.pad, -g.row.pad, -g.column.pad},
+          g.fan_in,
+          g.image_channel_stride,
+          g.planes(),
+          g.row.footprint(t.rows),
+          g.column.footprint(t.columns)};
+}
+
+Side cell_side(const Geometry& g, const Tiling& t) {
+  const Index cells = g.row.spread == 1 ? capacity(g, t) : round_up(capacity(g, t), t.columns);
+  return {g.outer.cells,
+          {g.march.cells, g.row.cells, g.column.cells},
+          {g.march.spread * g.march.dilation, g.row.spread, g.column.spread},
+          {0, 0, 0},
+          g.fan_out,
+          g.cell_channel_stride,
+          g.march.spread,
+          t.rows * g.row.spread,
+          t.columns * g.column.spread,
+          cells * g.row.spread * g.column.spread,
+          g.correlates};
+}
+
+Access access_to(const Side& s, const Geometry& g, const core::Gpu& gpu, const Tiling& t) {
+  const Index size = g.element_bytes(), rows = std::gcd(s.outer.stride, std::gcd(s.axes[0].stride, s.axes[1].stride));
+  if (s.channel_stride == 1 && (gpu.arch >= 80 || !s.read)) {
+    const Index channels = std::gcd(t.groups, g.groups) * s.fan;
+    const Index elements = std::gcd(std::gcd(g.chunk(), channels), std::gcd(rows, s.axes[2].stride));
+    const Index bytes = std::min(elements * size, g.align);
+    if (bytes >= 4) return {bytes, 1, 1};
+  }
+  const bool even =
+      std::gcd(std::gcd(rows, s.channel_stride), std::gcd(s.axes[2].size, t.columns * s.cell_steps[2])) % 2 == 0;
+  return {0, size == 2 && g.align >= 4 && s.axes[2].stride == 1 && even ? 2 : 1, 1};
+}
+
+bool offsets_fit(const Side& s, const Access& access, const Geometry& g, const Tiling& t) {
+  const auto span = [](Index count, Index stride) {
+    return static_cast<double>(count - 1) * static_cast<double>(stride);
+  };
+  const double plane = span(s.rows, s.axes[1].stride) + span(s.columns, s.axes[2].stride);
+  const double step = plane + span(round_up(t.groups * s.fan, g.chunk()) - g.chunk() + 1, s.channel_stride) +
+                      span(s.planes, s.axes[0].stride);
+  return plane < 0x1p31 && (access.bytes != 0 || step < 0x1p32) && s.rows * s.columns * s.planes < 1 << 14;
+}
+
+// Also sets the access's slots, and takes room from `shared_bytes`.
+Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling& t, Index stages, Index& shared_bytes) {
+  const Index threads = 32 * t.warps, chunks = ceil_div(t.groups * s.fan, g.chunk());
+  const Index pixels = std::max(s.rows * s.columns, s.least_pixels);
+  const Index vectors = (s.read ? pixels : s.rows * s.columns) / access.pixels;
+  const Index pieces = access.bytes != 0 ? chunks * kChunkBytes / access.bytes : 1;
+  Window w{};
+  w.outer_stride = s.outer.stride;
+  w.channel_stride = s.channel_stride;
+  for (int a = 0; a < 3; ++a) {
+    w.strides[a] = s.axes[a].stride;
+    w.sizes[a] = s.axes[a].size;
+    w.cell_steps[a] = s.cell_steps[a];
+    w.origins[a] = s.origins[a];
+  }
+  w.plane_step = g.march.dilation;
+  w.step_stride = s.cell_steps[0] * s.axes[0].stride;
+  w.channels = g.groups * s.fan;
+  w.block_channels = t.groups * s.fan;
+  w.chunks = chunks;
+  w.rows = s.rows;
+  w.pixels = pixels;
+  w.columns = divisor_of(s.columns);
+  w.vectors = divisor_of(vectors);
+  w.pieces = divisor_of(pieces);
+  w.blocks = chunks * s.planes * vectors;
+  w.pixel_step = threads / pieces;
+  if (access.bytes == 0 && s.read) access.slots = ceil_div(w.blocks, threads);
+
+  // The chunks of adjacent pixels start in different banks.
+  const Index skew = chunks == 2 ? 4 : chunks == 4 ? 2 : 1;
+  w.chunk_bytes = (s.planes * pixels + core::floor_mod(skew - s.planes * pixels, 8)) * kChunkBytes;
+  w.buffer_bytes = chunks * w.chunk_bytes;
+  w.table = shared_bytes;
+  w.buffers = round_up(w.table + (access.bytes != 0 ? 4 * (pixels + w.pixel_step) : 8 * w.blocks), 128);
+  w.buffers_end = w.buffers + (s.read ? stages : 2) * w.buffer_bytes;
+  shared_bytes = w.buffers_end;
+  return w;
+}
+
+// The most chunks of the image that one chunk of cells depends on.
+Index chunks_spanned(const Geometry& g, const Tiling& t) {
+  Index most = 1;
+  for (Index first = 0; first < t.groups * g.fan_out; first += 8) {
+    const Index end_group = std::min(t.groups, (first + 7) / g.fan_out + 1);
+    most = std::max(most, ceil_div(end_group * g.fan_in, 8) - first / g.fan_out * g.fan_in / 8);
+  }
+  return most;
+}
+
+// An estimate from what ptxas needs to avoid spills.
+Index registers(const Geometry& g, const Block& b) {
+  const Tiling& t = b.tiling;
+  const Index words = sum_bytes(g.dtype) / 4, sum = g.tensor_cores ? 4 : words, factor = g.tensor_cores ? 2 : words;
+  const auto in_flight = [&](const Access& a) { return a.bytes != 0 ? 0 : a.slots * (g.element_bytes() == 2 ? 8 : 4); };
+  if (g.correlates) {
+    return 34 + b.fragments * (g.lags() * sum + 1) + t.strips * (g.lags() * factor + 1) + in_flight(b.image) +
+           in_flight(b.cells);
+  }
+  const Index held = t.hold == 0 ? 12 : g.outputs() == 1 ? b.fragments * g.lags() * factor : g.taps() * words * 3 / 2;
+  return 30 + t.strips * (g.lags() * g.outputs() * sum + 1) + held + in_flight(b.image);
+}
+
+void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling& t) {
+  p.parts = divisor_of(t.parts);
+  p.channel_blocks = divisor_of(ceil_div(g.groups, t.groups));
+  p.column_tiles = divisor_of(ceil_div(g.column.cell_count(), t.columns));
+  p.row_tiles = divisor_of(ceil_div(g.row.cell_count(), t.rows));
+  p.phases = divisor_of(g.march.dilation);
+  p.tile_rows = t.rows;
+  p.tile_cells = t.rows * t.columns;
+  p.tile_columns = divisor_of(t.columns);
+  p.march_cells = g.march_cells();
+  p.cell_warps = t.warps / p.cells.chunks;
+  p.fan_in = divisor_of(g.fan_in);
+  p.fan_out = divisor_of(g.fan_out);
+  p.rounds = g.tensor_cores ? chunks_spanned(g, t) : g.fan_in;
+  p.filter_origin = g.filter_origin;
+  p.group_stride = g.group_stride;
+  p.in_stride = g.in_stride;
+  p.out_stride = g.out_stride;
+  const std::array axes{&g.march, &g.row, &g.column};
+  for (int a = 0; a < 3; ++a) {
+    p.dilations[a] = axes[a]->dilation;
+    p.tap_strides[a] = axes[a]->tap_stride;
+    p.taps[a] = divisor_of(axes[a]->taps);
+  }
+}
+
+}  // namespace
+
+Index capacity(const Geometry& g, const Tiling& t) {
+  return t.warps / ceil_div(t.groups * g.fan_out, g.chunk()) * t.strips * g.strip_cells();
+}
+
+std::optional<Block> block_for(const Geometry& g, const core::Gpu& gpu, const Tiling& t) {
+  Block b{.tiling = t};
+  kernels::grouped::Params& p = b.params;
+  Side image = image_side(g, t);
+  const Side cells = cell_side(g, t);
+  b.image = access_to(image, g, gpu, t);
+  b.cells = access_to(cells, g, gpu, t);
+  p.lead = core::floor_mod(image.origins[2], b.image.pixels);
+  image.origins[2] -= p.lead;
+  image.columns = round_up(image.columns + p.lead, b.image.pixels);
+  if (!offsets_fit(image, b.image, g, t) || !offsets_fit(cells, b.cells, g, t)) return std::nullopt;
+
+  b.stages = b.image.bytes != 0 && (b.cells.bytes != 0 || !g.correlates) ? 3 : 2;
+  p.image = window_of(image, b.image, g, t, b.stages, b.shared_bytes);
+  p.cells = window_of(cells, b.cells, g, t, b.stages, b.shared_bytes);
+  if (p.image.pixel_step == 0 || std::max(b.image.slots, b.cells.slots) > kMostSlots) return std::nullopt;
+  set_constants(p, g, t);
+  if (t.hold != 0 && p.rounds > 1) return std::nullopt;
+  if (!g.correlates) {
+    p.weights = b.shared_bytes;
+    b.shared_bytes += p.cells.chunks * p.rounds * g.taps() * (g.tensor_cores ? 128 : g.chunk() * sum_bytes(g.dtype));
+  }
+
+  const Index slots = g.slots() * (g.correlates ? p.rounds : 1);
+  b.fragments = ceil_div(ceil_div(slots, g.tensor_cores ? 2 : 1), t.parts);
+  const Index needed = registers(g, b), budget = needed <= 128 ? 128 : needed <= 168 ? 168 : 256;
+  const Index unrolled = b.fragments * g.lags() * g.outputs() * t.strips;
+  if (needed > 240 || unrolled > kMostUnrolled || b.shared_bytes > gpu.shared_bytes) return std::nullopt;
+  b.blocks_by_registers = 65536 / (budget * b.threads());
+  b.resident = std::min(b.blocks_by_registers, (gpu.shared_bytes + 1024) / (b.shared_bytes + 1024));
+  b.siblings = t.parts * p.channel_blocks.value;
+  const double tiles = 1.0 * p.column_tiles.value * p.row_tiles.value * p.phases.value * g.outer.cells.size;
+  if (tiles * b.siblings > 0x1p30) return std::nullopt;
+  b.tiles = static_cast<Index>(tiles);
+  return b;
+}
+
+}  // namespace haloconv::cuda::grouped

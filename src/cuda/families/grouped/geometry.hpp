@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "core/convolution.hpp"
+#include "core/device.hpp"
+
+// A problem in the terms of kernels/grouped/params.h: `image` is read with a halo, and `cells` is the other tensor.
+namespace haloconv::cuda::grouped {
+
+using core::Index;
+
+struct Extent {
+  Index size = 1, stride = 0;
+};
+
+// Cell u reads the image at u * step + j * dilation - pad for j below reach(), and covers `spread` positions of
+// `cells` from u * spread on.
+struct Axis {
+  Extent image, cells;
+  Index taps = 1, tap_stride = 0;
+  Index step = 1, spread = 1, shift = 0, dilation = 1, pad = 0;
+
+  Index reach() const { return (taps + spread - 2 - shift) / spread + 1; }
+  Index cell_count() const { return core::ceil_div(cells.size, spread); }
+  // Positions of the image under `count` cells.
+  Index footprint(Index count) const { return (count - 1) * step + (reach() - 1) * dilation + 1; }
+};
+
+struct Geometry {
+  core::DType dtype = core::DType::f32;
+  bool correlates = false, tensor_cores = false;
+  Index align = 16, groups = 1;
+  Index fan_in = 1, fan_out = 1;
+  Index image_channel_stride = 0, cell_channel_stride = 0;
+  Index filter_origin = 0, group_stride = 0, in_stride = 0, out_stride = 0;
+  Axis outer, march, row, column;
+
+  Index element_bytes() const { return core::size_of(dtype); }
+  Index chunk() const { return 16 / element_bytes(); }
+  Index strip_cells() const { return tensor_cores ? 16 : 32 / chunk(); }
+  Index planes() const { return std::min(march.step, march.reach()); }
+  Index lags() const { return core::ceil_div(march.reach(), planes()); }
+  Index slots() const { return planes() * row.reach() * column.reach(); }
+  Index outputs() const { return march.spread * row.spread * column.spread; }
+  Index taps() const { return march.taps * row.taps * column.taps; }
+  Index march_cells() const { return core::ceil_div(march.cell_count(), march.dilation); }
+};
+
+// Whether every size, and every offset into the filter, suits the kernels' 32-bit arithmetic.
+bool fits_32_bits(const core::Convolution& convolution);
+
+// A volume marches along its depth. Pictures march along their height, with samples for rows, or else along the batch.
+// Nothing if the problem cannot be arranged so.
+std::optional<Geometry> geometry_of(const core::Convolution& convolution, const core::Gpu& gpu, bool along_batch);
+
+}  // namespace haloconv::cuda::grouped
