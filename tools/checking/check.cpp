@@ -132,16 +132,20 @@ Report compare(const Subject& subject, Values values, const std::vector<Sample>&
   std::string first_wrong;
   for (std::size_t i = 0; i < samples.size(); ++i) {
     const double wanted = exact ? rounded(problem.dtype, expected[i]) : expected[i];
-    const double error = std::abs(actual[i] - wanted), allowed = tolerance.at(wanted);
+    const double error = std::abs(actual[i] - wanted);
+    const double rounding = tolerance.for_rounding(wanted), summing = tolerance.for_summing(wanted);
+    const double allowed = rounding + summing;
     error_squares += error * error;
     expected_squares += wanted * wanted;
-    if (!exact) report.tolerance_used = std::max(report.tolerance_used, error / allowed);
+    if (!exact) report.tolerance_used = std::max(report.tolerance_used, (error - rounding) / summing);
     if (error <= allowed || wrong++ > 0) continue;
-    first_wrong = fmt::format("{} is {:.9g}, and should be {:.9g}", index_text(problem, samples[i].position), actual[i], wanted);
+    first_wrong =
+        fmt::format("{} is {:.9g}, and should be {:.9g}", index_text(problem, samples[i].position), actual[i], wanted);
     if (!exact) first_wrong += fmt::format(" within {:.2g}", allowed);
   }
   report.relative_error = std::sqrt(expected_squares > 0 ? error_squares / expected_squares : error_squares);
-  if (wrong > 0) report.failure = fmt::format("{} of {} compared elements differ: {}", wrong, samples.size(), first_wrong);
+  if (wrong > 0)
+    report.failure = fmt::format("{} of {} compared elements differ: {}", wrong, samples.size(), first_wrong);
   return report;
 }
 
@@ -166,7 +170,8 @@ Report check(const Subject& subject, const Options& options) {
 
 Report check(const plan::Plan& plan, const Options& options) {
   const auto run = [&](const core::Arguments& arguments) { plan.run(arguments); };
-  return check({plan.problem(), plan.device(), plan.choice().workspace_bytes, plan.choice().tensor_cores, run}, options);
+  return check({plan.problem(), plan.device(), plan.choice().workspace_bytes, plan.choice().tensor_cores, run},
+               options);
 }
 
 }  // namespace haloconv::checking

@@ -18,7 +18,7 @@ struct Options {
 struct Report {
   core::Index elements = 0, compared = 0;
   double relative_error = 0;  // The norm of the differences over the norm of the reference.
-  double tolerance_used = 0;  // The largest error of an element over its tolerance. 0 with exact values.
+  double tolerance_used = 0;  // At worst, of what is allowed beyond the final rounding. 0 with exact values.
   std::string failure;        // What is wrong, and where.
 
   bool passed() const { return failure.empty(); }

@@ -1,7 +1,5 @@
 #include "checking/memory.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -9,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "plan/devices.hpp"
 #include "plan/plan.hpp"
 
 namespace haloconv::checking {
@@ -20,25 +19,29 @@ constexpr Index kGuardBytes = 4096;
 constexpr unsigned char kUnwritten = 0xff;
 
 // In a container, exceeding the group's limit kills the process instead of failing the allocation.
-Index host_memory_bytes() {
-  Index bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+double usable_bytes(int device) {
+  double bytes = plan::memory_bytes(plan::describe_device(device));
+  if (device != plan::kCpuDevice) return bytes;
   for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (Index limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+    if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
   }
   return bytes;
 }
 
 }  // namespace
 
-Memory::Memory(int device, Index bytes, int align) : start_(kGuardBytes + (align < 16 ? align : 0)), bytes_(bytes) {
-  const Index total = core::round_up(start_ + bytes + kGuardBytes, kGuardBytes);
+Memory::Memory(int device, Index bytes, int align) : bytes_(bytes) {
+  const Index boundary = std::max<Index>(align, kGuardBytes);
+  const Index total = boundary + bytes + 3 * kGuardBytes;
   if (device != plan::kCpuDevice) {
     gpu_.emplace(device, total).fill(kUnwritten);
-    return;
+  } else {
+    host_.reset(static_cast<std::byte*>(std::malloc(total)));
+    if (!host_) core::fail(core::Failure::out_of_memory, "{} of host memory are not free", core::readable_bytes(total));
+    std::memset(host_.get(), kUnwritten, total);
   }
-  host_.reset(static_cast<std::byte*>(std::aligned_alloc(kGuardBytes, total)));
-  if (!host_) core::fail(core::Failure::out_of_memory, "{} of host memory are needed, and not free", core::readable_bytes(total));
-  std::memset(host_.get(), kUnwritten, total);
+  const auto base = reinterpret_cast<Index>(data());
+  start_ = core::round_up(base + kGuardBytes, boundary) - base + (align < 16 ? align : 0);
 }
 
 void* Memory::data() const { return (gpu_ ? static_cast<std::byte*>(gpu_->data()) : host_.get()) + start_; }
@@ -79,11 +82,9 @@ void require_fit(const core::Problem& problem, Index workspace_bytes, int device
     if (core::reads(problem.pass, tensor)) elements += core::view_of(problem, tensor).span();
   }
   const double needed = elements * core::size_of(problem.dtype) + workspace_bytes;
-  const bool on_cpu = device == plan::kCpuDevice;
-  const Index available = on_cpu ? host_memory_bytes() : cuda::gpus().at(device).memory_bytes;
-  if (needed > available) {
-    core::refuse("the problem needs {} of memory, and {} has {}", core::readable_bytes(needed),
-                 on_cpu ? "this machine" : "the GPU", core::readable_bytes(available));
+  if (const double available = usable_bytes(device); needed > available) {
+    core::refuse("the problem needs {} of memory, but {} has {}", core::readable_bytes(needed),
+                 plan::device_text(device), core::readable_bytes(available));
   }
 }
 

@@ -27,7 +27,7 @@ class Memory {
     void operator()(std::byte* block) const { std::free(block); }
   };
 
-  core::Index start_, bytes_;
+  core::Index start_ = 0, bytes_;
   std::unique_ptr<std::byte, Free> host_;
   std::optional<cuda::DeviceMemory> gpu_;
 };

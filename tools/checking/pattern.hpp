@@ -20,7 +20,8 @@ constexpr std::uint64_t scramble(std::uint64_t counter) {
 using Distribution = std::function<double(std::uint64_t bits)>;
 
 // Random elements on the host that take a few MiB however many they are: one block, mapped again and again.
-// The block is a prime number of pages, so that an offset which wraps at 32 bits, or slips by a row, reads other values.
+// The block is a prime number of pages, so that an offset which wraps at 32 bits, or slips by a row, reads other
+// values.
 class Pattern {
  public:
   // Patterns of different `lane` (0, 1, 2...) have different periods, so their products do not repeat with them.

@@ -40,7 +40,7 @@ Tolerance tolerance_for(const core::Convolution& convolution, bool tensor_cores)
 
   const double typical_output = multiplies ? 1 : std::pow(terms, 0.25);
   const double final_rounding = roundoff(type == DType::tf32 ? DType::f32 : type);
-  return {final_rounding + within_sum, within_sum * typical_output};
+  return {final_rounding, within_sum, typical_output};
 }
 
 }  // namespace haloconv::checking

@@ -8,9 +8,12 @@ namespace haloconv::checking {
 
 // How far a correct output may lie from the float64 result.
 struct Tolerance {
-  double relative = 0, absolute = 0;
+  double final_rounding = 0;  // Relative, and a strict bound.
+  double within_sum = 0;      // Relative to the result plus a typical output.
+  double typical_output = 0;
 
-  double at(double expected) const { return relative * std::abs(expected) + absolute; }
+  double for_rounding(double expected) const { return final_rounding * std::abs(expected); }
+  double for_summing(double expected) const { return within_sum * (std::abs(expected) + typical_output); }
 };
 
 // For the inputs of Values::real.

@@ -34,7 +34,9 @@ Distribution distribution_of(const core::Problem& problem, Tensor tensor, Values
   if (values == Values::real) return bell(std::pow(terms, -0.25));
   // A zero in the filter would hide that tap from every output, so only images are thinned.
   if (tensor == Tensor::w) return small_integers(1);
-  const double largest_exact = problem.dtype == core::DType::bf16 ? 0x1p8 : problem.dtype == core::DType::f16 ? 0x1p11 : 0x1p20;
+  const double largest_exact = problem.dtype == core::DType::bf16  ? 0x1p8
+                               : problem.dtype == core::DType::f16 ? 0x1p11
+                                                                   : 0x1p20;
   // A product has a deviation of 2.5. Sums stay exact to four deviations.
   const double density = std::pow(largest_exact / (4 * 2.5), 2) / terms;
   return small_integers(problem.pass == Pass::weight_gradient ? std::sqrt(density) : density);

@@ -4,6 +4,7 @@
 #include <exception>
 #include <new>
 
+#include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "core/error.hpp"
 
@@ -11,16 +12,9 @@ namespace haloconv::cli {
 namespace {
 
 // Each adds a subcommand whose callback does the work, and throws core::Error or sets the exit status.
-void add_commands([[maybe_unused]] CLI::App& app, [[maybe_unused]] int& exit_status) {
-}
-
-ExitStatus status_of(core::Failure failure) {
-  switch (failure) {
-    case core::Failure::invalid_argument: return kBadInput;
-    case core::Failure::unavailable:
-    case core::Failure::out_of_memory: return kMachineLacks;
-    default: return kFailed;
-  }
+void add_commands(CLI::App& app, int& exit_status) {
+  add_problem_commands(app, exit_status);
+  // Subcommands that have a folder of their own.
 }
 
 int complain(const char* message, ExitStatus status) {

@@ -28,7 +28,8 @@ std::string read_fields(std::string_view rest, Fields& fields) {
     }
     const std::string key(rest.substr(0, key_length(rest)));
     if (key.empty()) {
-      core::refuse("{} starts with no key of benchdnn: g, mb, ic, oc, n, or one of i o k s p d and one of d h w", core::quote(rest));
+      core::refuse("{} starts with no key of benchdnn: g, mb, ic, oc, n, or one of i o k s p d and one of d h w",
+                   core::quote(rest));
     }
     rest.remove_prefix(key.size());
     const std::string_view digits = rest.substr(0, rest.find_first_not_of(kDigits));
@@ -83,7 +84,8 @@ std::optional<Axis> read_axis(const Fields& fields, char axis) {
 // Depth alone means a cube, and height alone a square.
 std::vector<Axis> read_axes(const Fields& fields) {
   const auto d = read_axis(fields, 'd'), h = read_axis(fields, 'h'), w = read_axis(fields, 'w');
-  if (d && h.has_value() != w.has_value()) core::refuse("{} is missing: give depth alone, or all three axes", h ? "iw" : "ih");
+  if (d && h.has_value() != w.has_value())
+    core::refuse("{} is missing: give depth alone, or all three axes", h ? "iw" : "ih");
   if (d) return {*d, h.value_or(*d), w.value_or(*d)};
   if (h) return {*h, w.value_or(*h)};
   if (!w) core::refuse("there is no spatial axis: give id, ih or iw");
@@ -100,8 +102,12 @@ void read_descriptor(std::string_view text, const BenchdnnOptions& options, cons
                   {"layout", options.channels_last ? "last" : "first"}};
   if (!options.passes.empty()) common.push_back({"passes", options.passes});
   const std::vector<Axis> axes = read_axes(fields);
-  for (const auto& [key, member] : {std::pair{"input", &Axis::input}, {"filter", &Axis::filter}, {"stride", &Axis::stride},
-                                    {"dilation", &Axis::dilation}, {"pad", &Axis::pad}, {"pad_end", &Axis::pad_end}}) {
+  for (const auto& [key, member] : {std::pair{"input", &Axis::input},
+                                    {"filter", &Axis::filter},
+                                    {"stride", &Axis::stride},
+                                    {"dilation", &Axis::dilation},
+                                    {"pad", &Axis::pad},
+                                    {"pad_end", &Axis::pad_end}}) {
     std::vector<Index> values;
     values.reserve(axes.size());
     for (const Axis& axis : axes) values.push_back(axis.*member);
@@ -143,8 +149,8 @@ void read_option(std::string_view option, std::string_view value, BenchdnnOption
   } else if (option == "--dir") {
     read_directions(value, options);
   } else if (option == "--stag") {
-    options.channels_last = value == "axb" || value == "acb" || value == "acdb" || value == "acdeb" ||
-                            value == "nwc" || value == "nhwc" || value == "ndhwc";
+    options.channels_last = value == "axb" || value == "acb" || value == "acdb" || value == "acdeb" || value == "nwc" ||
+                            value == "nhwc" || value == "ndhwc";
   } else if (option == "--mb") {
     options.batches.clear();
     for (const auto each : core::split(value, ',')) options.batches.push_back(core::parse_integer(option, each));

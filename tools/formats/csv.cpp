@@ -35,7 +35,8 @@ std::optional<Row> split_row(std::string_view text, char separator) {
 
 std::string key_of(std::string_view title) {
   std::string key = core::lower_case(title);
-  std::replace_if(key.begin(), key.end(), [](char each) { return each == ' ' || each == '-'; }, '_');
+  std::replace_if(
+      key.begin(), key.end(), [](char each) { return each == ' ' || each == '-'; }, '_');
   return key;
 }
 
@@ -54,7 +55,9 @@ std::optional<Header> header_in(std::string_view line) {
   if (line.starts_with('#')) line.remove_prefix(1);  // As numpy.savetxt writes it.
   for (const char separator : {',', ';', '\t', '|'}) {
     const Row keys = keys_of(split_row(line, separator).value_or(Row{}));
-    const auto is_required = [](const std::string& key) { return key == "c" || key == "k" || key == "input" || key == "filter"; };
+    const auto is_required = [](const std::string& key) {
+      return key == "c" || key == "k" || key == "input" || key == "filter";
+    };
     if (std::count_if(keys.begin(), keys.end(), is_required) >= 2) return Header{separator, keys};
   }
   return std::nullopt;
@@ -82,7 +85,8 @@ std::string without_digit_groups(const std::string& key, std::string_view cell) 
     return std::string(cell);
   }
   if (cell.substr(mark) == ".000" || cell.substr(mark) == ",000") {
-    core::refuse("{} is {}, which may be {} or {}000: write it with digits alone", key, core::quote(cell), groups[0], groups[0]);
+    core::refuse("{} is {}, which may be {} or {}000: write it with digits alone", key, core::quote(cell), groups[0],
+                 groups[0]);
   }
   std::string digits(cell);
   std::erase(digits, cell[mark]);

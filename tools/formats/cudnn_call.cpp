@@ -22,7 +22,8 @@ void check_ranks(const CudnnCall& call) {
   if (axes < 3 || axes > 5) core::refuse("x has {} axes: it must have 3, 4 or 5", axes);
   const auto require = [&](std::string_view what, const Numbers& numbers, std::size_t count) {
     if (numbers.size() != count) {
-      core::refuse("{} is {}: with x of {}, it must have {} entries", what, core::quote(join_sizes(numbers)), join_sizes(call.x.sizes), count);
+      core::refuse("{} is {}: with x of {}, it must have {} entries", what, core::quote(join_sizes(numbers)),
+                   join_sizes(call.x.sizes), count);
     }
   };
   require("the shape of w", call.w.sizes, axes);
@@ -40,7 +41,8 @@ void check_ranks(const CudnnCall& call) {
 Index groups_of(const CudnnCall& call) {
   const Index c = call.x.sizes[1], per_group = call.w.sizes[1];
   if (per_group < 1 || c % per_group != 0 || (call.groups != 1 && call.groups != c / per_group)) {
-    core::refuse("w is {} and groupCount is {}: they must cover the {} channels of x", join_sizes(call.w.sizes), call.groups, c);
+    core::refuse("w is {} and groupCount is {}: they must cover the {} channels of x", join_sizes(call.w.sizes),
+                 call.groups, c);
   }
   return c / per_group;
 }

@@ -52,9 +52,11 @@ class Record {
 
   CudnnCall::Numbers numbers(const std::string& key) const {
     const std::string_view list = text(key);
-    if (!list.starts_with('[') || !list.ends_with(']')) core::refuse("{} is {}: it must be a list", key, core::quote(list));
+    if (!list.starts_with('[') || !list.ends_with(']'))
+      core::refuse("{} is {}: it must be a list", key, core::quote(list));
     CudnnCall::Numbers result;
-    for (const auto each : core::split(list.substr(1, list.size() - 2), ',')) result.push_back(core::parse_integer(key, each));
+    for (const auto each : core::split(list.substr(1, list.size() - 2), ','))
+      result.push_back(core::parse_integer(key, each));
     return result;
   }
 

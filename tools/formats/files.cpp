@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 
@@ -45,6 +46,12 @@ fs::path destination(const std::string& path) {
   std::error_code error;
   const fs::path resolved = fs::canonical(path, error);
   return error ? fs::path(path) : resolved;
+}
+
+// /dev/stdout may lead to a regular file, but one that the shell holds open.
+bool is_stream(const std::string& path, const struct stat& status) {
+  return !S_ISREG(status.st_mode) || path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
+         path.starts_with("/proc/");
 }
 
 fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
@@ -109,7 +116,7 @@ void require_writable(const std::string& path) {
   if (!exists && errno != ENOENT) cannot_write(path, errno);
   if (exists && S_ISDIR(old.st_mode)) cannot_write(path, EISDIR);
   if (exists && access(path.c_str(), W_OK) != 0) cannot_write(path, errno);
-  if (exists && !S_ISREG(old.st_mode)) return;
+  if (exists && is_stream(path, old)) return;
   if (access(folder_of(destination(path)).c_str(), W_OK) != 0) cannot_write(path, errno);
 }
 
@@ -117,8 +124,9 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
   require_writable(path);
   struct stat old {};
   const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) {
-    const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  if (exists && is_stream(path, old)) {
+    std::fflush(stdout);
+    const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
     if (file < 0) cannot_write(path, errno);
     if (const int cause = finish(file, write_parts(file, parts))) cannot_write(path, cause);
     return;

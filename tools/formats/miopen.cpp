@@ -16,19 +16,46 @@ struct Flag {
   std::string_view usual;
 };
 
-constexpr Flag kFlags[] = {
-    {"batchsize", 'n', "100"}, {"in_channels", 'c', "3"}, {"out_channels", 'k', "32"},
-    {"in_d", '!', "32"}, {"in_h", 'H', "32"}, {"in_w", 'W', "32"},
-    {"fil_d", '@', "3"}, {"fil_h", 'y', "3"}, {"fil_w", 'x', "3"},
-    {"conv_stride_d", '#', "1"}, {"conv_stride_h", 'u', "1"}, {"conv_stride_w", 'v', "1"},
-    {"pad_d", '$', "0"}, {"pad_h", 'p', "0"}, {"pad_w", 'q', "0"},
-    {"dilation_d", '^', "1"}, {"dilation_h", 'l', "1"}, {"dilation_w", 'j', "1"},
-    {"trans_output_pad_d", '%', "0"}, {"trans_output_pad_h", 'Y', "0"}, {"trans_output_pad_w", 'X', "0"},
-    {"spatial_dim", '_', "2"}, {"group_count", 'g', "1"}, {"forw", 'F', "0"},
-    {"mode", 'm', "conv"}, {"pad_mode", 'z', "default"}, {"bias", 'b', "0"}, {"in_layout", 'I', "NCHW"},
-    // These do not change the problem.
-    {"out_layout", 'O'}, {"fil_layout", 'f'}, {"time", 't'}, {"iter", 'i'}, {"verify", 'V'}, {"search", 's'},
-    {"solution", 'S'}, {"wall", 'w'}, {"printconv", 'P'}, {"verification_cache", 'C'}, {"dump_output", 'o'}};
+constexpr Flag kFlags[] = {{"batchsize", 'n', "100"},
+                           {"in_channels", 'c', "3"},
+                           {"out_channels", 'k', "32"},
+                           {"in_d", '!', "32"},
+                           {"in_h", 'H', "32"},
+                           {"in_w", 'W', "32"},
+                           {"fil_d", '@', "3"},
+                           {"fil_h", 'y', "3"},
+                           {"fil_w", 'x', "3"},
+                           {"conv_stride_d", '#', "1"},
+                           {"conv_stride_h", 'u', "1"},
+                           {"conv_stride_w", 'v', "1"},
+                           {"pad_d", '$', "0"},
+                           {"pad_h", 'p', "0"},
+                           {"pad_w", 'q', "0"},
+                           {"dilation_d", '^', "1"},
+                           {"dilation_h", 'l', "1"},
+                           {"dilation_w", 'j', "1"},
+                           {"trans_output_pad_d", '%', "0"},
+                           {"trans_output_pad_h", 'Y', "0"},
+                           {"trans_output_pad_w", 'X', "0"},
+                           {"spatial_dim", '_', "2"},
+                           {"group_count", 'g', "1"},
+                           {"forw", 'F', "0"},
+                           {"mode", 'm', "conv"},
+                           {"pad_mode", 'z', "default"},
+                           {"bias", 'b', "0"},
+                           {"in_layout", 'I', "NCHW"},
+                           // These do not change the problem.
+                           {"out_layout", 'O'},
+                           {"fil_layout", 'f'},
+                           {"time", 't'},
+                           {"iter", 'i'},
+                           {"verify", 'V'},
+                           {"search", 's'},
+                           {"solution", 'S'},
+                           {"wall", 'w'},
+                           {"printconv", 'P'},
+                           {"verification_cache", 'C'},
+                           {"dump_output", 'o'}};
 
 using Values = std::map<std::string_view, std::string, std::less<>>;
 

@@ -113,7 +113,8 @@ NpyArray parse_header(std::string_view text) {
   });
   if (keys.size() != 3) core::refuse("the header must have descr, fortran_order and shape");
   constexpr std::size_t kMostAxes = 64;  // NumPy's own limit.
-  if (array.shape.size() > kMostAxes) core::refuse("the shape has {} axes: the limit is {}", array.shape.size(), kMostAxes);
+  if (array.shape.size() > kMostAxes)
+    core::refuse("the shape has {} axes: the limit is {}", array.shape.size(), kMostAxes);
   return array;
 }
 
@@ -126,11 +127,13 @@ std::string read_header(std::istream& stream) {
   std::string magic;
   read_bytes(stream, kMagic.size(), magic);
   if (magic.empty()) core::refuse("it is empty, and not a .npy file");
-  if (magic.starts_with("PK")) core::refuse("it is an archive such as .npz, not a .npy file: save one array with numpy.save");
+  if (magic.starts_with("PK"))
+    core::refuse("it is an archive such as .npz, not a .npy file: save one array with numpy.save");
   if (!kMagic.starts_with(magic)) core::refuse("it is not a .npy file: it starts with {}", core::quote(magic));
   const std::string version = read(2);
   const int major = static_cast<unsigned char>(version[0]), minor = static_cast<unsigned char>(version[1]);
-  if (major < 1 || major > 3 || minor != 0) core::refuse("its .npy version is {}.{}: it must be 1.0, 2.0 or 3.0", major, minor);
+  if (major < 1 || major > 3 || minor != 0)
+    core::refuse("its .npy version is {}.{}: it must be 1.0, 2.0 or 3.0", major, minor);
   const int length_bytes = major == 1 ? 2 : 4;
   const auto length = static_cast<Index>(unsigned_from(read(length_bytes).data(), length_bytes, false));
   if (length > kMostNpyHeaderBytes) {

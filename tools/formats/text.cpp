@@ -39,7 +39,9 @@ const char* utf16_flavour(std::string_view bytes) {
   if (bytes.starts_with("\xff\xfe")) return "UTF-16LE";
   if (bytes.starts_with("\xfe\xff")) return "UTF-16BE";
   if (bytes.size() < 4) return nullptr;
-  const auto zeros_at = [&](int i) { return bytes[i] == 0 && bytes[i + 2] == 0 && bytes[1 - i] != 0 && bytes[3 - i] != 0; };
+  const auto zeros_at = [&](int i) {
+    return bytes[i] == 0 && bytes[i + 2] == 0 && bytes[1 - i] != 0 && bytes[3 - i] != 0;
+  };
   return zeros_at(1) ? "UTF-16LE" : zeros_at(0) ? "UTF-16BE" : nullptr;
 }
 
@@ -54,7 +56,7 @@ const char* utf16_flavour(std::string_view bytes) {
 void simplify_blanks(std::string& text) {
   // Line ends; no-break and thin spaces; the byte-order mark and the zero-width space; DOS's end of file.
   constexpr std::pair<std::string_view, std::string_view> kChanges[] = {
-      {"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"},  {"\u00a0", " "}, {"\u202f", " "},
+      {"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"},   {"\u00a0", " "}, {"\u202f", " "},
       {"\u2009", " "},  {"\ufeff", ""}, {"\u200b", ""}, {"\x1a", ""}};
   std::size_t kept = 0;
   for (std::string_view rest = text; !rest.empty();) {

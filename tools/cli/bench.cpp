@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <chrono>
+
+#include "checking/workload.hpp"
+#include "cli/measurement.hpp"
+#include "core/text.hpp"
+#include "formats/files.hpp"
+#include "plan/devices.hpp"
+
+namespace haloconv::cli {
+namespace {
+
+// The median, in microseconds, after one run to warm up. A run of seconds needs neither.
+double time_on_cpu(const std::function<void()>& work) {
+  const auto time_once = [&] {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  };
+  if (const double first = time_once(); first > 2e6) return first;
+  std::vector<double> times;
+  for (double total = 0; times.size() < 3 || (times.size() < 15 && total < 3e5); total += times.back()) {
+    times.push_back(time_once());
+  }
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof) {
+  Measurement row{.subject = each, .choice = plan.choice(), .floor_us = roof.floor_us(each.problem)};
+  if (plan.choice().config.family == plan::kEmptyFamily) return row;
+  const checking::Workload workload(each.problem, plan.device(), plan.choice().workspace_bytes, checking::Values::real,
+                                    1);
+  core::Arguments arguments = workload.on_device();
+  const auto run_on = [&](void* stream) {
+    arguments.stream = stream;
+    plan.run(arguments);
+  };
+  row.us = plan.device() == plan::kCpuDevice ? time_on_cpu([&] { run_on(nullptr); })
+                                             : cuda::time_on_gpu(plan.device(), run_on);
+  return row;
+}
+
+Record record_of(const Measurement& row, int device) {
+  Record record = row.subject.record();
+  append(record, cli::record_of(row.choice));
+  append(record, {{"device", plan::device_text(device)},
+                  {"us", row.us},
+                  {"tflops", row.flops_per_second() / 1e12},
+                  {"floor_us", row.floor_us},
+                  {"over_floor", or_null(row.over_floor())},
+                  {"cudnn_us", or_null(row.peer_us)},
+                  {"speedup", or_null(row.speedup())}});
+  return record;
+}
+
+// A GPU's rows give the distance from the floor, and the CPU's its inverse: the share of the peak.
+class Table {
+ public:
+  Table(int device, bool with_peer) : on_cpu_(device == plan::kCpuDevice), with_peer_(with_peer) {}
+
+  void print_header(const std::string& device, const Roof& roof) const {
+    if (on_cpu_) {
+      fmt::print("Timing on {}. Its measured peak is {:.1f} GFLOP/s in f32.\n", device,
+                 roof.flops_per_second(core::DType::f32) / 1e9);
+    } else {
+      fmt::print("Timing on {}. The floor is at {:.0f} TFLOP/s in f16 and {:.2f} TB/s.\n", device,
+                 roof.flops_per_second(core::DType::f16) / 1e12, roof.bytes_per_second().value_or(0) / 1e12);
+    }
+    fmt::print(kRow, "pass", "family", "us", on_cpu_ ? "GFLOP/s" : "TFLOP/s", distance_title(),
+               peer_cells("cuDNN us", "speed-up"), "workspace", "layer");
+  }
+
+  void print(const Measurement& row) const {
+    fmt::print(kRow, letter(row.subject.problem.pass), row.choice.config.family, fmt::format("{:.1f}", row.us),
+               fmt::format("{:.1f}", row.flops_per_second() / (on_cpu_ ? 1e9 : 1e12)), distance(row.over_floor()),
+               peer_cells(row.peer_us ? fmt::format("{:.1f}", *row.peer_us) : "-", ratio(row.speedup())),
+               core::readable_bytes(row.choice.workspace_bytes), row.subject.label());
+  }
+
+  void print(const std::vector<Summary>& summaries) const {
+    constexpr std::string_view kLine = "{:>6} {:>8}{}  {}\n";
+    const auto speedup_cell = [&](const std::string& text) { return with_peer_ ? fmt::format(" {:>8}", text) : ""; };
+    fmt::print("\nGeometric means:\n");
+    fmt::print(kLine, "passes", distance_title(), speedup_cell("speed-up"), "class");
+    for (const Summary& each : summaries) {
+      fmt::print(kLine, each.rows, distance(each.over_floor), speedup_cell(ratio(each.speedup)),
+                 printable(each.category));
+    }
+  }
+
+ private:
+  static constexpr std::string_view kRow = "{:<4} {:<16} {:>11} {:>8} {:>8}{} {:>10}  {}\n";
+
+  static std::string ratio(std::optional<double> value) { return value ? fmt::format("{:.2f}", *value) : "-"; }
+  std::string_view distance_title() const { return on_cpu_ ? "of peak" : "x floor"; }
+  std::string distance(std::optional<double> over_floor) const {
+    return on_cpu_ && over_floor ? fmt::format("{:.1f}%", 100 / *over_floor) : ratio(over_floor);
+  }
+  std::string peer_cells(const std::string& time, const std::string& speedup) const {
+    return with_peer_ ? fmt::format(" {:>11} {:>8}", time, speedup) : "";
+  }
+
+  bool on_cpu_, with_peer_;
+};
+
+}  // namespace
+
+int run(const BenchOptions& options) {
+  const std::vector<Case> cases = read_cases(options);
+  for (const std::string& path : {options.csv, options.html}) {
+    if (!path.empty()) formats::require_writable(path);
+  }
+  const int device = device_of(options);
+  const std::string device_name = describe(plan::describe_device(device, options.threads));
+  const Roof roof(device, options.threads);
+  const Table table(device, /*with_peer=*/false);
+
+  if (!options.json) table.print_header(device_name, roof);
+  JsonList json(options.json);
+  std::vector<Measurement> rows;
+  std::vector<Record> records;
+  const ExitStatus status =
+      for_each_plan(cases, device, options.threads, json, [&](const Case& each, const plan::Plan& plan) {
+        rows.push_back(measure(each, plan, roof));
+        json.add(records.emplace_back(record_of(rows.back(), device)));
+        if (!options.json) table.print(rows.back());
+      });
+  if (rows.empty()) return status;
+  if (!options.json && rows.size() > 1) table.print(summarise(rows));
+  if (!options.csv.empty()) formats::write_file(options.csv, {to_csv(records)});
+  if (!options.html.empty()) formats::write_file(options.html, {bench_page(rows, roof, device_name)});
+  return status;
+}
+
+}  // namespace haloconv::cli

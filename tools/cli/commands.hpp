@@ -1,0 +1,12 @@
+#pragma once
+
+namespace CLI {
+class App;
+}
+
+namespace haloconv::cli {
+
+// conv, check, bench, explain and precompile.
+void add_problem_commands(CLI::App& app, int& exit_status);
+
+}  // namespace haloconv::cli
