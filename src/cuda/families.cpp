@@ -8,11 +8,15 @@ namespace haloconv::cuda {
 extern const Family kBias;
 extern const Family kGeneral;
 extern const Family kGrouped;
+extern const Family kHalo;
+extern const Family kHaloWgrad;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
       &kBias,
       &kGrouped,
+      &kHalo,
+      &kHaloWgrad,
       &kGeneral,
   };
   return kInOrder;

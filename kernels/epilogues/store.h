@@ -1,0 +1,21 @@
+#pragma once
+
+namespace haloconv::kernels {
+
+// How a tile's sums reach global memory. At most one of the vectors is above 1.
+struct Stores {
+  int channel_vector, pixel_vector;  // Elements in one store.
+  int ragged;                        // Whether a slice can pass the last channel.
+  int partial;                       // Whether this is one share of a split reduction, kept in f32.
+};
+
+// Of its 64 x N product a thread holds columns 8 * i + 2 * quad + {0, 1}, with quad = lane % 4. The packed filter
+// puts the channels in such an order that these values, counted in turn, come as runs of `vector` adjacent channels.
+constexpr int channel_of_value(int value, int quad, int vector) {
+  return value / vector * 4 * vector + quad * vector + value % vector;
+}
+constexpr int channel_of_column(int column, int vector) {
+  return channel_of_value(column / 8 * 2 + column % 2, column % 8 / 2, vector);
+}
+
+}  // namespace haloconv::kernels

@@ -1,0 +1,134 @@
+#pragma once
+
+#include "epilogues/store.cuh"
+#include "halo/crew.cuh"
+#include "halo/ring.cuh"
+#include "halo/schedule.cuh"
+#include "halo/tile.cuh"
+#include "loaders/loader.cuh"
+
+namespace haloconv::kernels::halo {
+
+// The forward pass and the data gradient. A loader brings each patch of the input, with its border, into shared
+// memory once; every tap then multiplies it from another start address. Spec: T, shape().
+template <class Spec>
+struct Convolve {
+  using T = typename Spec::T;
+  using Params = ConvolveParams;
+  static constexpr int kThreads = Spec::shape().crew.threads(), kMinBlocks = 1;
+
+  HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    constexpr Crew crew = Spec::shape().crew;
+    const u32 filters_at = ptx::shared_base() + Patches::kBytes;
+    const u32 barriers = filters_at + (kStreamed ? Filters::kBytes : p.slice_bytes);
+    const Patches patches(ptx::shared_base(), barriers);
+    const Filters filters(filters_at, barriers + Patches::kBarrierBytes);
+    if (ptx::thread_index() == 0) {
+      patches.init(Loader::kArrivals, 4 * crew.multipliers);
+      filters.init(1, 4 * crew.multipliers);
+    }
+    ptx::sync_block();
+    ptx::release_next_grid();
+
+    take_roles<Spec>([&](int group) { multiply(operands, p, patches, filters, group); },
+                     [&](int thread) {
+                       if (thread < crew.teams * crew.team_threads) {
+                         load_patches(operands, p, patches, thread);
+                       } else if (kStreamed && thread == 128 * crew.loaders - 32) {
+                         stream_filter(operands, p, filters);
+                       }
+                     });
+  }
+
+ private:
+  struct Input {
+    HALOCONV_DEVICE static constexpr Feed feed() { return Spec::shape().input; }
+  };
+  static constexpr bool kStreamed = Spec::shape().filter_stages > 0;
+  static constexpr int kTaps = Spec::shape().taps(), kTapBytes = Spec::shape().tap_bytes();
+  static constexpr int kTeamThreads = Spec::shape().crew.team_threads;
+  using Loader = loaders::Loader<T, Input, kTeamThreads>;
+  using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes()>;
+  using Filters = Ring<kStreamed ? Spec::shape().filter_stages : 1, kTapBytes>;
+  using Work = Schedule<Spec>;
+  using Step = typename Work::Step;
+
+  HALOCONV_DEVICE static void load_patches(const Operands& operands, const Params& p, Patches patches, int thread) {
+    const Source source{operands.image, operands.maps[0], p.input};
+    Turns<Spec::shape().crew.teams> turns(thread / kTeamThreads);
+    Work::for_each_step(p, [&](const Step& step) {
+      Work::for_each_patch(p, step, [&](const Corner& corner, int) {
+        if (turns.next_is_mine()) Loader::load(source, corner, patches.data(), patches, thread % kTeamThreads);
+        patches.advance();
+      });
+    });
+  }
+
+  HALOCONV_DEVICE static void load_filter(const Operands& operands, i64 offset, int bytes, const Filters& filters) {
+    filters.wait_for_room();
+    ptx::arrive_expecting(filters.full(), bytes);
+    ptx::load_bytes(filters.data(), static_cast<const char*>(operands.packed_filter) + offset, bytes, filters.full());
+  }
+
+  HALOCONV_DEVICE static void stream_filter(const Operands& operands, const Params& p, Filters filters) {
+    ptx::wait_for_previous_grid();
+    Work::for_each_step(p, [&](const Step& step) {
+      Work::for_each_patch(p, step, [&](const Corner&, int number) {
+#pragma unroll 1
+        for (int tap = 0; tap < kTaps; ++tap, filters.advance()) {
+          load_filter(operands, i64(step.slice) * p.slice_bytes + (number * kTaps + tap) * kTapBytes, kTapBytes,
+                      filters);
+        }
+      });
+    });
+  }
+
+  HALOCONV_DEVICE static void multiply(const Operands& operands, const Params& p, Patches patches, Filters filters,
+                                       int group) {
+    ptx::wait_for_previous_grid();
+    if constexpr (!kStreamed) {
+      // The grid is a multiple of the slices, so all of a block's items have this one.
+      int item = ptx::block_index();
+      const int slice = take_digit(item, p.slices);
+      if (ptx::thread_index() == 0) load_filter(operands, i64(slice) * p.slice_bytes, p.slice_bytes, filters);
+      filters.wait_for_data();
+    }
+    Tile<Spec> tile(group);
+    Work::for_each_step(p, [&](const Step& step) {
+      Work::for_each_patch(p, step, [&](const Corner&, int number) { add_patch(tile, patches, filters, number); });
+      if (step.stores) epilogues::Store<T, Tile<Spec>>::run(tile, operands, p.output, Work::output_corner(p, step));
+      tile.rotate();
+    });
+  }
+
+  HALOCONV_DEVICE static void add_patch(Tile<Spec>& tile, Patches& patches, Filters& filters, int number) {
+    patches.wait_for_data();
+    const Descriptor pixels = tile.pixels(patches.data());
+    tile.pin();
+    if constexpr (kStreamed) {
+#pragma unroll
+      for (int tap = 0; tap < kTaps; ++tap, filters.advance()) {
+        filters.wait_for_data();
+        ptx::wgmma_fence();
+        tile.multiply(pixels, filters.data(), tap);
+        ptx::wgmma_commit();
+        if (tap == 0) continue;
+        ptx::wgmma_wait<1>();
+        filters.release(1);
+      }
+    } else {
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int tap = 0; tap < kTaps; ++tap)
+        tile.multiply(pixels, filters.data() + (number * kTaps + tap) * kTapBytes, tap);
+      ptx::wgmma_commit();
+    }
+    ptx::wgmma_wait<0>();
+    tile.pin();
+    if constexpr (kStreamed) filters.release(1);
+    patches.release();
+    patches.advance();
+  }
+};
+
+}  // namespace haloconv::kernels::halo

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "epilogues/store.h"
+#include "halo/axis.h"
+#include "halo/crew.h"
+#include "loaders/patch.h"
+
+namespace haloconv::kernels::halo {
+
+// A position in a tile.
+struct Place {
+  int plane, row, column;
+};
+
+// The compile-time constants of halo/convolve.cuh.
+struct ConvolveShape {
+  Axis depth, height, width;  // Depth is always outer.
+  // A block is the 64 pixels of one product: 8 rows of 8, or 1 row of 64. `interleave` blocks take the pixels of a
+  // row in turn, which leaves each thread with neighbours that it can store together in a channels-first tensor.
+  int block_rows, interleave;
+  int slice;  // Output channels of a tile.
+  // Depth taps that one product covers, side by side in its columns. The sums of as many planes are then open at once.
+  int fold;
+  int stages;
+  int filter_stages;  // 0 if the slice's whole filter stays in shared memory.
+  Feed input;
+  Stores output;
+  Crew crew;
+
+  constexpr int blocks() const { return depth.tile * height.tile * width.tile / 64; }
+  constexpr int columns() const { return fold * slice; }
+  constexpr int taps() const { return height.taps * width.taps; }
+  constexpr int tap_bytes() const { return columns() * input.patch.pixel_bytes; }
+  constexpr int stage_bytes() const { return (input.patch.bytes() + 1023) / 1024 * 1024; }
+  constexpr int barrier_bytes() const { return 16 * (stages + (filter_stages > 0 ? filter_stages : 1)); }
+
+  constexpr Place block(int number) const {
+    const int block_columns = 64 / block_rows, across = width.tile / block_columns, down = height.tile / block_rows;
+    const int in_row = number % across;
+    return {number / across / down, number / across % down * block_rows,
+            in_row / interleave * interleave * block_columns + in_row % interleave};
+  }
+};
+
+struct ConvolveParams {
+  Image input, output;
+  Walk depth, height, width;  // The depth's `tiles` are segments.
+  int depth_tiles, segment;   // A segment is that many tiles, one behind the other.
+  int items;
+  Divisor slices, splits;  // Slices of all groups; shares of the input channels.
+  Divisor slices_per_group;
+  int inputs_per_group, outputs_per_group;
+  int chunks, chunks_per_split;
+  int samples;
+  int slice_bytes;  // Of the packed filter.
+};
+
+// Ends a split reduction, whose shares are dense copies of the output in f32, one behind the other.
+struct SumSplitsParams {
+  static constexpr int kThreads = 256;
+  int count, splits;
+  Divisor sizes[5];  // The fastest axis first.
+  i64 strides[5];
+  int channel_axis;
+};
+
+}  // namespace haloconv::kernels::halo

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "halo/axis.h"
+#include "halo/crew.h"
+#include "loaders/patch.h"
+
+namespace haloconv::kernels::halo {
+
+// The compile-time constants of halo/correlate.cuh. A block sums one brick of the weight gradient: the channels of its
+// two patches, by the taps that they cover. A product has 64 rows of y's channels and many columns of x's.
+struct CorrelateShape {
+  int depth_taps;  // Above 1, planes of x stay in the ring for that many steps.
+  Axis height, width;
+  // If y's patch has under 64 channels, a product's rows can hold it at several row shifts. The tiles then walk the
+  // rows of x, and y's patch has the border.
+  int row_shifts;
+  int stages;
+  Feed x, y;
+  Crew crew;
+
+  constexpr int row_groups() const { return (height.taps + row_shifts - 1) / row_shifts; }
+  // A product's columns are the taps of a filter row, or with one tap the chunks of x.
+  constexpr int x_parts() const { return width.taps == 1 ? 1 : x.patch.chunks; }
+  constexpr int products() const { return depth_taps * row_groups() * y.patch.chunks * x_parts(); }
+  constexpr int x_channels() const { return x.patch.chunks * x.patch.pixel_bytes / 2; }
+  constexpr int y_channels() const { return y.patch.chunks * y.patch.pixel_bytes / 2; }
+  constexpr int columns() const { return width.taps * x_channels() / x_parts(); }
+  constexpr int taps() const { return depth_taps * height.taps * width.taps; }
+  constexpr int brick() const { return y_channels() * taps() * x_channels(); }
+  constexpr int x_bytes() const { return (x.patch.bytes() + 1023) / 1024 * 1024; }
+  constexpr int stage_bytes() const { return x_bytes() + (y.patch.bytes() + 1023) / 1024 * 1024; }
+};
+
+// Numbers the bricks: outer taps fastest, then channels, then groups.
+struct Bricks {
+  int first;      // Of this launch.
+  Divisor count;  // Of this launch.
+  Divisor depth_taps, row_taps, column_taps, x_blocks, y_blocks;
+  int x_per_group, y_per_group;
+};
+
+struct CorrelateParams {
+  Image x, y;
+  Bricks bricks;
+  Walk depth, height, width;  // The depth's `tiles` are segments.
+  int depth_stride, segment;
+  int items, workers;
+  int chain_items;  // Items after which the sums move to memory.
+};
+
+struct SumBricksParams {
+  static constexpr int kThreads = 512;
+  static constexpr int kPadding = 4;  // Floats after each tap in shared memory, against bank conflicts.
+  Bricks bricks;
+  int workers, teams;
+  Divisor x_channels, y_channels;          // Of a brick.
+  Divisor taps, row_taps, column_taps;     // Of a brick.
+  Divisor stem_channels;                   // With the stem loader, x's channels count taps by channels.
+  int x_count;                             // Channels of a group, counted in that way.
+  int taps_fastest;                        // In the gradient's memory.
+  i64 y_stride, x_stride, tap_strides[3];  // Of the gradient, in elements.
+};
+
+}  // namespace haloconv::kernels::halo

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "common/entry.cuh"
+#include "halo/crew.h"
+
+namespace haloconv::kernels::halo {
+
+// Calls multiply(warpgroup) or load(thread among the loaders), with the registers that the role needs.
+template <class Spec, class Multiply, class Load>
+HALOCONV_DEVICE void take_roles(Multiply multiply, Load load) {
+  constexpr Crew crew = Spec::shape().crew;
+  // The shuffle tells the compiler that a whole warp agrees, so descriptors stay in uniform registers.
+  const int group = ptx::shuffle(ptx::thread_index() / 128, 0);
+  if (group < crew.multipliers) {
+    if constexpr (crew.rebalances) ptx::grow_registers<crew.multiplier_registers>();
+    multiply(group);
+  } else {
+    if constexpr (crew.rebalances) ptx::shrink_registers<crew.loader_registers>();
+    load(ptx::thread_index() - 128 * crew.multipliers);
+  }
+}
+
+// Counts stages, and says which of them are this team's.
+template <int Teams>
+class Turns {
+ public:
+  HALOCONV_DEVICE explicit Turns(int team) : until_mine_(team) {}
+
+  HALOCONV_DEVICE bool next_is_mine() {
+    if constexpr (Teams == 1) return true;
+    const bool mine = until_mine_ == 0;
+    until_mine_ = mine ? Teams - 1 : until_mine_ - 1;
+    return mine;
+  }
+
+ private:
+  int until_mine_;
+};
+
+}  // namespace haloconv::kernels::halo

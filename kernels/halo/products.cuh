@@ -1,0 +1,129 @@
+#pragma once
+
+#include "halo/correlate.h"
+#include "halo/descriptor.cuh"
+#include "ptx/wgmma.cuh"
+
+namespace haloconv::kernels::halo {
+
+// One warpgroup's share of a brick of the weight gradient. Pixels are the reduction, so both operands are MN-major,
+// and descriptors whose chunks overlap put shifted copies of a patch side by side.
+template <class Spec>
+class Products {
+  using T = typename Spec::T;
+  static constexpr int kCount = Spec::shape().products() / Spec::shape().crew.multipliers;
+  static constexpr int kColumns = Spec::shape().columns();
+  static constexpr int kXChunk = Spec::shape().x.patch.pixel_bytes / 2, kYChunk = Spec::shape().y.patch.pixel_bytes / 2;
+  static constexpr int kParts = Spec::shape().x.patch.parts, kRowTaps = Spec::shape().width.taps;
+
+  struct Product {
+    int x_part, y_chunk, row_group, depth_tap;
+  };
+
+ public:
+  HALOCONV_DEVICE explicit Products(int group) : first_(group * kCount) {}
+
+  // The ring's current stage has the plane of y, and that of x for the last depth tap.
+  template <class Ring>
+  HALOCONV_DEVICE void add(const Ring& ring) {
+    constexpr CorrelateShape shape = Spec::shape();
+    pin();
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Product product = numbered(i);
+      const int rows = product.row_group * shape.row_shifts * shape.height.dilation;
+      const int x_offset = shape.x.patch.offset(product.x_part, 0, shape.row_shifts > 1 ? 0 : rows, 0);
+      const int y_offset = shape.y.patch.offset(product.y_chunk, 0, shape.row_shifts > 1 ? rows : 0, 0);
+      multiply<0, 0>(sums_[i], ring.data(shape.depth_taps - 1 - product.depth_tap) + x_offset,
+                     ring.data() + shape.x_bytes() + y_offset);
+    }
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<0>();
+    pin();
+  }
+
+  // Moves the sums to `brick`, which is [y channel][tap][x channel], adding them to what is there if `again`.
+  HALOCONV_DEVICE void flush(float* brick, bool again) {
+    constexpr CorrelateShape shape = Spec::shape();
+    using Pair = Vector<float, 2>;
+    const int lane = ptx::thread_index() % 32;
+#pragma unroll
+    for (int i = 0; i < 2 * kCount; ++i) {
+      const Product product = numbered(i / 2);
+      const int row = ptx::thread_index() / 32 % 4 * 16 + i % 2 * 8 + lane / 4;
+      const int shift = product.row_group * shape.row_shifts + row / kYChunk;
+      const bool wanted = row / kYChunk < shape.row_shifts && shift < shape.height.taps;
+      const int r = shape.row_shifts > 1 ? shape.height.taps - 1 - shift : shift;
+      const int first_tap = (product.depth_tap * shape.height.taps + r) * kRowTaps;
+      const int y_channel = product.y_chunk * kYChunk + row % kYChunk;
+      float* to =
+          brick + (y_channel * shape.taps() + first_tap) * shape.x_channels() + product.x_part * kXChunk + lane % 4 * 2;
+      float* sums = sums_[i / 2] + i % 2 * 2;
+      if (wanted && again) {
+#pragma unroll
+        for (int column = 0; column < kColumns; column += 8) {
+          const Pair before = ptx::load_global<Pair>(to + brick_offset(column));
+          sums[column / 2] += before.at[0];
+          sums[column / 2 + 1] += before.at[1];
+        }
+      }
+#pragma unroll
+      for (int column = 0; column < kColumns; column += 8) {
+        if (wanted) ptx::store_global(to + brick_offset(column), Pair{{sums[column / 2], sums[column / 2 + 1]}});
+        sums[column / 2] = sums[column / 2 + 1] = 0;
+      }
+    }
+  }
+
+ private:
+  HALOCONV_DEVICE Product numbered(int i) const {
+    constexpr CorrelateShape shape = Spec::shape();
+    constexpr u32 kXParts = shape.x_parts(), kYChunks = shape.y.patch.chunks, kRowGroups = shape.row_groups();
+    const u32 number = first_ + i;
+    return {int(number % kXParts), int(number / kXParts % kYChunks), int(number / (kXParts * kYChunks) % kRowGroups),
+            int(number / (kXParts * kYChunks * kRowGroups))};
+  }
+
+  // Under a stride, each part of x's patch serves every kParts-th tap, and the columns come part by part.
+  HALOCONV_DEVICE static constexpr int taps_of(int part) { return (kRowTaps - part + kParts - 1) / kParts; }
+
+  HALOCONV_DEVICE static constexpr int brick_offset(int column) {
+    if (kRowTaps == 1) return column;
+    int tap = column / kXChunk, part = 0;
+    while (tap >= taps_of(part)) tap -= taps_of(part++);
+    return (tap * kParts + part) * Spec::shape().x_channels() + column % kXChunk;
+  }
+
+  template <int Part, int FirstColumn>
+  HALOCONV_DEVICE static void multiply(float* sums, u32 x_at, u32 y_at) {
+    constexpr CorrelateShape shape = Spec::shape();
+    constexpr Patch x = shape.x.patch, y = shape.y.patch;
+    constexpr int kWidth = kRowTaps == 1 ? kColumns : taps_of(Part) * kXChunk;
+    // A product takes two runs of eight pixels: one above the other, or in a single row one after the other.
+    constexpr int kRows = shape.height.tile == 1 ? 1 : 2, kRowPitch = shape.height.pitch();
+    const Descriptor xs(x_at, kRowTaps == 1 ? x.chunk_bytes() : shape.width.dilation * x.pixel_bytes,
+                        kRows == 2 ? kRowPitch * x.row_bytes : 8 * x.pixel_bytes, x.pixel_bytes);
+    const Descriptor ys(y_at, shape.row_shifts > 1 ? shape.height.dilation * y.row_bytes : 0,
+                        kRows == 2 ? y.row_bytes : 8 * y.pixel_bytes, y.pixel_bytes);
+#pragma unroll
+    for (int row = 0; row < shape.height.tile; row += kRows) {
+#pragma unroll
+      for (int column = 0; column < shape.width.tile; column += 16 / kRows) {
+        ptx::wgmma<T, kWidth, true, true>(sums + FirstColumn / 2, ys.at(y.offset(0, 0, row, column)),
+                                          xs.at(x.offset(0, 0, row * kRowPitch, column * kParts + Part)));
+      }
+    }
+    if constexpr (FirstColumn + kWidth < kColumns) multiply<Part + 1, FirstColumn + kWidth>(sums, x_at, y_at);
+  }
+
+  HALOCONV_DEVICE void pin() {
+#pragma unroll
+    for (auto& sums : sums_) ptx::pin(sums);
+  }
+
+  int first_;
+  float sums_[kCount][kColumns / 2] = {};
+};
+
+}  // namespace haloconv::kernels::halo

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "common/entry.cuh"
+#include "ptx/tma.cuh"
+
+namespace haloconv::kernels::halo {
+
+// One thread's place in a ring of shared-memory stages, each with a `full` and an `empty` barrier.
+template <int Stages, int StageBytes>
+class Ring {
+ public:
+  static constexpr int kBytes = Stages * StageBytes, kBarrierBytes = 16 * Stages;
+
+  HALOCONV_DEVICE Ring(u32 data, u32 barriers) : data_(data), barriers_(barriers) {}
+
+  // By one thread, before the block synchronises.
+  HALOCONV_DEVICE void init(int writer_arrivals, int reader_warps) const {
+#pragma unroll 1
+    for (int stage = 0; stage < Stages; ++stage) {
+      ptx::init_barrier(barriers_ + 16 * stage, writer_arrivals);
+      ptx::init_barrier(barriers_ + 16 * stage + 8, reader_warps);
+    }
+    ptx::fence_async_proxy();
+  }
+
+  HALOCONV_DEVICE u32 data(int back = 0) const { return data_ + stage(back) * StageBytes; }
+  HALOCONV_DEVICE u32 full() const { return barriers_ + 16 * stage_; }
+  HALOCONV_DEVICE void wait_for_room() const { ptx::wait(full() + 8, parity_ ^ 1); }
+  HALOCONV_DEVICE void wait_for_data() const { ptx::wait(full(), parity_); }
+
+  // By a whole warp that has finished reading the stage `back` before the current one.
+  HALOCONV_DEVICE void release(int back = 0) const {
+    ptx::sync_warp();
+    if (ptx::thread_index() % 32 == 0) ptx::arrive(barriers_ + 16 * stage(back) + 8);
+  }
+
+  HALOCONV_DEVICE void advance() {
+    if (++stage_ < Stages) return;
+    stage_ = 0;
+    parity_ ^= 1;
+  }
+
+ private:
+  HALOCONV_DEVICE int stage(int back) const {
+    return back > 0 && stage_ < back ? stage_ - back + Stages : stage_ - back;
+  }
+
+  u32 data_, barriers_;
+  int stage_ = 0, parity_ = 0;
+};
+
+}  // namespace haloconv::kernels::halo

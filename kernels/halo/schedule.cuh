@@ -1,0 +1,101 @@
+#pragma once
+
+#include "common/divisor.cuh"
+#include "halo/convolve.h"
+
+namespace haloconv::kernels::halo {
+
+// The order of a block's work in the forward pass and the data gradient. Loaders and multipliers each walk it.
+template <class Spec>
+struct Schedule {
+  // A step adds its patches to the open sums, which completes those of one tile.
+  struct Step {
+    int slice, split, group, sample;
+    int plane, row, column;  // Counted in tiles.
+    bool stores;             // False while the first planes of a segment only open its sums.
+  };
+
+  template <class Visit>
+  HALOCONV_DEVICE static void for_each_step(const ConvolveParams& p, Visit visit) {
+    constexpr int kFold = Spec::shape().fold;
+#pragma unroll 1
+    for (int item = ptx::block_index(); item < p.items; item += ptx::block_count()) {
+      // Items that share input come together, so that they find it in L2.
+      Step step;
+      int rest = item;
+      step.slice = take_digit(rest, p.slices);
+      step.split = Spec::shape().output.partial ? take_digit(rest, p.splits) : 0;
+      step.column = take_digit(rest, p.width.tiles);
+      const int first = take_digit(rest, p.depth.tiles) * p.segment;
+      step.row = take_digit(rest, p.height.tiles);
+      step.sample = rest;
+      step.group = divide(step.slice, p.slices_per_group);
+      const int end = lesser(first + p.segment, p.depth_tiles);
+#pragma unroll 1
+      for (step.plane = first - (kFold - 1); step.plane < end; ++step.plane) {
+        step.stores = kFold == 1 || step.plane >= first;
+        visit(step);
+      }
+    }
+  }
+
+  // Calls visit(corner, number), where `number` counts the patches' filters within the slice.
+  template <class Visit>
+  HALOCONV_DEVICE static void for_each_patch(const ConvolveParams& p, const Step& step, Visit visit) {
+    constexpr ConvolveShape shape = Spec::shape();
+    constexpr int kChunkChannels = shape.input.patch.pixel_bytes / sizeof(typename Spec::T);
+    const int channel = step.group * p.inputs_per_group;
+    const int first_chunk = step.split * p.chunks_per_split;
+    const int end_chunk = shape.output.partial ? lesser(first_chunk + p.chunks_per_split, p.chunks) : p.chunks;
+    // The same as the walks say, but where a count must be 1 the compiler now knows it.
+    const int depth_taps = shape.fold == 1 ? p.depth.taps : 1;
+    const int row_taps = shape.height.outer ? p.height.taps : 1, column_taps = shape.width.outer ? p.width.taps : 1;
+    for_each_tap(shape.depth, p.depth, depth_taps, step.plane, p.input.planes, 0, [&](int plane, int t) {
+      for_each_tap(shape.height, p.height, row_taps, step.row, p.input.rows, t, [&](int row, int tr) {
+        for_each_tap(shape.width, p.width, column_taps, step.column, p.input.columns, tr, [&](int column, int trs) {
+#pragma unroll 1
+          for (int chunk = first_chunk; chunk < end_chunk; ++chunk) {
+            visit(
+                Corner{step.sample, channel + chunk * kChunkChannels, channel + p.inputs_per_group, plane, row, column},
+                trs * p.chunks + chunk);
+          }
+        });
+      });
+    });
+  }
+
+  HALOCONV_DEVICE static Corner output_corner(const ConvolveParams& p, const Step& step) {
+    constexpr ConvolveShape shape = Spec::shape();
+    const int channel = step.group * p.outputs_per_group;
+    return {step.split * p.samples + step.sample,
+            channel + (step.slice - step.group * p.slices_per_group.value) * shape.slice,
+            channel + p.outputs_per_group,
+            first_output(shape.depth, step.plane),
+            first_output(shape.height, step.row),
+            first_output(shape.width, step.column)};
+  }
+
+ private:
+  HALOCONV_DEVICE static int first_output(const Axis& axis, int tile) {
+    return axis.outer ? tile / axis.up * axis.tile * axis.up + tile % axis.up : tile * axis.tile * axis.up;
+  }
+
+  // Calls visit(first input, taps so far) for each patch along one axis, but not for those of padding alone.
+  template <class Visit>
+  HALOCONV_DEVICE static void for_each_tap(const Axis& axis, const Walk& walk, int taps, int tile, int size, int before,
+                                           Visit visit) {
+    const int first = (axis.outer ? first_output(axis, tile) : tile * axis.tile) * axis.stride - walk.pad;
+#pragma unroll 1
+    for (int tap = 0; tap < taps; ++tap) {
+      int input = first + tap * walk.dilation;
+      if (axis.outer) {
+        if (input % axis.up != 0) continue;
+        input /= axis.up;
+        if (input >= size || input + (axis.tile - 1) * axis.stride < 0) continue;
+      }
+      visit(input, before * taps + tap);
+    }
+  }
+};
+
+}  // namespace haloconv::kernels::halo

@@ -1,0 +1,99 @@
+#pragma once
+
+#include "halo/convolve.h"
+#include "halo/descriptor.cuh"
+#include "ptx/wgmma.cuh"
+
+namespace haloconv::kernels::halo {
+
+// The open sums of one warpgroup: its blocks of pixels, in every phase, by `fold` planes of `slice` channels.
+template <class Spec>
+class Tile {
+  using T = typename Spec::T;
+  static constexpr int kBlocks = Spec::shape().blocks() / Spec::shape().crew.multipliers;
+  static constexpr int kRowPhases = Spec::shape().height.phases(), kColumnPhases = Spec::shape().width.phases();
+  static constexpr int kPhases = kRowPhases * kColumnPhases;
+  static constexpr int kInterleave = Spec::shape().interleave;
+  static constexpr int kColumns = Spec::shape().columns();
+
+ public:
+  HALOCONV_DEVICE explicit Tile(int group) : first_(Spec::shape().block(group * kBlocks)) {}
+
+  // Where this warpgroup's pixels start in the patch at `address`.
+  HALOCONV_DEVICE Descriptor pixels(u32 address) const {
+    constexpr ConvolveShape shape = Spec::shape();
+    constexpr Patch patch = shape.input.patch;
+    constexpr int kEightPixels = shape.block_rows == 8 ? shape.height.pitch() * patch.row_bytes : 8 * patch.pixel_bytes;
+    return {address + input_offset(first_, 0, 0), 16, kEightPixels, patch.pixel_bytes};
+  }
+
+  // Starts the products of one tap, whose filter is [16 bytes of channels][column] at `filter`.
+  HALOCONV_DEVICE void multiply(const Descriptor& pixels, u32 filter, int tap) {
+    constexpr ConvolveShape shape = Spec::shape();
+    const int r = tap / shape.width.taps, s = tap % shape.width.taps;
+    const int phase = shape.height.phase(r) * kColumnPhases + shape.width.phase(s);
+    const Descriptor weights(filter, kColumns * 16, 128, 0);
+#pragma unroll
+    for (int bytes = 0; bytes < shape.input.patch.pixel_bytes; bytes += 32) {
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        const int offset = input_offset(shape.block(block), shape.height.offset(r), shape.width.offset(s));
+        ptx::wgmma<T, kColumns>(sums_[block * kPhases + phase], pixels.at(offset + bytes),
+                                weights.at(bytes * kColumns));
+      }
+    }
+  }
+
+  HALOCONV_DEVICE void pin() {
+#pragma unroll
+    for (auto& sums : sums_) ptx::pin(sums);
+  }
+
+  // Drops the oldest plane, which is complete, and opens a new one.
+  HALOCONV_DEVICE void rotate() {
+    constexpr int kPlane = Spec::shape().slice / 2;
+#pragma unroll
+    for (auto& sums : sums_) {
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) sums[i] = i + kPlane < kColumns / 2 ? sums[i + kPlane] : 0.f;
+    }
+  }
+
+  // The oldest plane, as an epilogue sees it. A thread has two rows of each product, eight apart.
+  static constexpr int kLines = kBlocks / kInterleave * 2 * kRowPhases;
+  static constexpr int kRun = kInterleave * kColumnPhases;
+  static constexpr int kValues = Spec::shape().slice / 4;
+  HALOCONV_DEVICE static constexpr Stores stores() { return Spec::shape().output; }
+
+  HALOCONV_DEVICE Place line(int number) const {
+    constexpr ConvolveShape shape = Spec::shape();
+    const Place block = shape.block(block_of(number));
+    const int eight = ptx::thread_index() / 32 % 4 * 2 + half_of(number), lane = ptx::thread_index() % 32;
+    const int row = first_.row + block.row + (shape.block_rows == 8 ? eight : 0);
+    const int column =
+        first_.column + block.column + ((shape.block_rows == 8 ? 0 : 8 * eight) + lane / 4) * kInterleave;
+    return {(first_.plane + block.plane) * shape.depth.up, row * shape.height.up + number % kRowPhases,
+            column * shape.width.up};
+  }
+
+  HALOCONV_DEVICE float& sum(int line, int column, int value) {
+    const int block = block_of(line) + column / kColumnPhases;
+    const int phase = line % kRowPhases * kColumnPhases + column % kColumnPhases;
+    return sums_[block * kPhases + phase][value / 2 * 4 + half_of(line) * 2 + value % 2];
+  }
+
+ private:
+  HALOCONV_DEVICE static constexpr int block_of(int line) { return line / kRowPhases / 2 * kInterleave; }
+  HALOCONV_DEVICE static constexpr int half_of(int line) { return line / kRowPhases % 2; }
+
+  HALOCONV_DEVICE static int input_offset(const Place& place, int rows, int columns) {
+    constexpr ConvolveShape shape = Spec::shape();
+    return shape.input.patch.offset(0, place.plane, place.row * shape.height.pitch() + rows,
+                                    place.column * shape.width.pitch() + columns);
+  }
+
+  Place first_;
+  float sums_[kBlocks * kPhases][kColumns / 2] = {};
+};
+
+}  // namespace haloconv::kernels::halo

@@ -1,0 +1,225 @@
+#include "cuda/families/halo/convolve_design.hpp"
+
+#include <limits>
+
+#include "cuda/families/halo/common.hpp"
+
+namespace haloconv::cuda::halo {
+namespace {
+
+using core::Index;
+using kernels::divisor_of;
+using kernels::halo::Axis;
+using kernels::halo::ConvolveParams;
+using kernels::halo::ConvolveShape;
+using kernels::halo::Walk;
+
+constexpr int kLargestPatchPixels = 4096, kMostUnrolledProducts = 512, kMostSums = 192;
+constexpr Index kLargestSplitScratch = Index{32} << 20;
+
+Axis axis_of(const Layer::Axis& axis, int tile, bool outer) {
+  if (outer) return {tile, 1, 1, 1, axis.stride, axis.up, 0};
+  return {
+      tile, 0, axis.taps, axis.dilation, axis.stride, axis.up, static_cast<int>(core::floor_mod(axis.pad, axis.up))};
+}
+
+Walk walk_of(const Layer::Axis& axis, const Axis& tiled, int outputs) {
+  const int tiles = ceil_div(outputs, tiled.tile * axis.up);
+  if (tiled.outer) return {divisor_of(tiles * axis.up), axis.taps, axis.dilation, axis.pad};
+  return {divisor_of(tiles), 1, 1, static_cast<int>(core::floor_div(axis.pad, axis.up))};
+}
+
+// Vector stores run along the channels if they are adjacent, and else along a row.
+void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_group) {
+  const int widest = 16 / output.element_bytes();
+  shape.interleave = 1;
+  shape.output.channel_vector = output.channel_vector(std::min(widest, shape.slice / 4 & -(shape.slice / 4)));
+  shape.output.pixel_vector = 1;
+  shape.output.ragged = output.channels % shape.slice != 0;
+  if (output.channels_adjacent() || (shape.width.outer && shape.width.up > 1)) return;
+  const int phases = shape.width.phases(), vector = output.pixel_vector(8 / output.element_bytes());
+  const int most = std::min(blocks_per_group, shape.width.tile / (64 / shape.block_rows));
+  while (shape.interleave * phases < vector && 2 * shape.interleave <= most) shape.interleave *= 2;
+  shape.output.pixel_vector =
+      output.pixel_vector(std::min(vector, shape.interleave * phases & -(shape.interleave * phases)));
+}
+
+// Gives the rings what shared memory is left. False if that is too little.
+bool plan_stages(ConvolveDesign& design, const core::Gpu& gpu) {
+  constexpr int kBarrierRoom = 512, kFilterRingBytes = 48 << 10, kMostStages = 8;
+  ConvolveShape& shape = design.shape;
+  const int room = static_cast<int>(gpu.shared_bytes) - kBarrierRoom;
+  int filter_bytes = design.params.slice_bytes;
+  if (design.knobs.streamed) {
+    // With one tap a patch, the two rings drain at the same rate.
+    const int least = std::clamp(ceil_div(kFilterRingBytes, shape.tap_bytes()), 3, 12);
+    const int patches = shape.taps() > 4 ? 2 + (4 * shape.stage_bytes() <= room / 2)
+                                         : room / (shape.stage_bytes() + shape.taps() * shape.tap_bytes());
+    shape.filter_stages =
+        std::clamp((room - std::clamp(patches, 2, kMostStages) * shape.stage_bytes()) / shape.tap_bytes(), least, 16);
+    filter_bytes = shape.filter_stages * shape.tap_bytes();
+  }
+  shape.stages = std::min((room - filter_bytes) / shape.stage_bytes(), kMostStages);
+  design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.barrier_bytes();
+  return shape.stages >= 2;
+}
+
+// Cuts the depth into segments, so that the last wave of items is as full as the extra planes of each cut allow.
+bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
+  ConvolveParams& p = design.params;
+  const int slices = p.slices.value, fold = design.shape.fold;
+  const int most_blocks =
+      design.knobs.streamed ? gpu.multiprocessors : std::max(gpu.multiprocessors / slices, 1) * slices;
+  const double columns = 1.0 * slices * p.splits.value * p.width.tiles.value * p.height.tiles.value * p.samples;
+  p.depth_tiles = p.depth.tiles.value;
+  if (columns * p.depth_tiles > 1 << 30) return false;
+  p.segment = std::min(design.shape.depth.up, 2);
+  int least = std::numeric_limits<int>::max();
+  for (int cuts = 1; fold > 1 && cuts <= std::min(p.depth_tiles, gpu.multiprocessors); cuts += 1 + cuts / 16) {
+    const int length = ceil_div(p.depth_tiles, cuts);
+    const int steps =
+        ceil_div(static_cast<int>(columns) * ceil_div(p.depth_tiles, length), most_blocks) * (length + fold - 1);
+    if (steps < least) least = steps, p.segment = length;
+  }
+  p.depth.tiles = divisor_of(ceil_div(p.depth_tiles, p.segment));
+  p.items = static_cast<int>(columns) * p.depth.tiles.value;
+  design.blocks = std::min(p.items, most_blocks);
+  return true;
+}
+
+bool can_fold(const Layer::Axis& depth) {
+  return depth.taps > 1 && depth.stride == 1 && depth.up == 1 && depth.dilation == 1;
+}
+
+}  // namespace
+
+Layer::Layer(const core::Convolution& c)
+    : input{c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())},
+      output{c.y, c.dtype, c.align, static_cast<int>(c.k_per_group())},
+      groups(static_cast<int>(c.groups)),
+      axes{},
+      first_tap(0),
+      group_stride(c.k_per_group() * c.w.strides[0]),
+      input_stride(c.w.strides[1]),
+      output_stride(c.w.strides[0]) {
+  const bool backward = c.pass == core::Pass::data_gradient;
+  if (backward) {
+    std::swap(input, output);
+    std::swap(input_stride, output_stride);
+  }
+  for (int i = 0; i < 3; ++i) {
+    const int taps = static_cast<int>(c.filter()[i]), dilation = static_cast<int>(c.dilation[i]);
+    const int stride = static_cast<int>(c.stride[i]), pad = static_cast<int>(c.pad[i]);
+    const Index tap_stride = c.w.strides[2 + i];
+    axes[i] = backward ? Axis{taps, dilation, 1, stride, (taps - 1) * dilation - pad, -tap_stride}
+                       : Axis{taps, dilation, stride, 1, pad, tap_stride};
+    if (backward) first_tap += (taps - 1) * tap_stride;
+  }
+}
+
+ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
+  const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
+  return {knob("planes"),   knob("rows"),  knob("columns"),     knob("slice"),   knob("chunk"), knob("folded"),
+          knob("streamed"), knob("outer"), knob("multipliers"), knob("loaders"), knob("splits")};
+}
+
+core::Config ConvolveKnobs::config() const {
+  return {"halo",
+          {{"planes", planes},
+           {"rows", rows},
+           {"columns", columns},
+           {"slice", slice},
+           {"chunk", chunk_bytes},
+           {"folded", folded},
+           {"streamed", streamed},
+           {"outer", outer},
+           {"multipliers", multipliers},
+           {"loaders", loaders},
+           {"splits", splits}}};
+}
+
+std::array<int, 5> partial_order(const Layer& layer) {
+  return layer.output.channels_adjacent() ? std::array{1, 4, 3, 2, 0} : std::array{4, 3, 2, 1, 0};
+}
+
+Tensor partial_output(const Layer& layer) {
+  Tensor partial{layer.output.view, core::DType::f32, 16, layer.output.channels};
+  Index stride = 1;
+  for (const int axis : partial_order(layer)) {
+    partial.view.strides[axis] = stride;
+    stride *= partial.view.sizes[axis];
+  }
+  return partial;
+}
+
+std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gpu& gpu, const ConvolveKnobs& knobs) {
+  auto [depth, height, width] = layer.axes;
+  const int element_bytes = layer.input.element_bytes();
+  if (knobs.folded && (!can_fold(depth) || knobs.planes > 1)) return std::nullopt;
+  ConvolveDesign design{knobs};
+  ConvolveShape& shape = design.shape;
+  ConvolveParams& p = design.params;
+
+  Stem stem;
+  if (width.up == 1 && knobs.outer < 2 && stem_pixel_bytes(layer.input, width.taps) == knobs.chunk_bytes) {
+    stem = {width.taps, width.dilation};
+    width.taps = 1;
+  }
+  shape.fold = knobs.folded ? depth.taps : 1;
+  depth.pad -= shape.fold - 1;
+  depth.taps /= shape.fold;
+  shape.depth = axis_of(depth, knobs.planes, true);
+  shape.height = axis_of(height, knobs.rows, knobs.outer >= 1);
+  shape.width = axis_of(width, knobs.columns, knobs.outer >= 2);
+  shape.block_rows = knobs.rows >= 8 ? 8 : 1;
+  shape.slice = knobs.slice;
+  const int blocks_per_group = shape.blocks() / knobs.multipliers;
+  const double sums = 0.5 * blocks_per_group * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice;
+  const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_group * knobs.chunk_bytes / 32;
+  if (sums > kMostSums || shape.columns() > 256 || products > kMostUnrolledProducts) return std::nullopt;
+  if (1.0 * knobs.planes * shape.height.span() * shape.width.span() > kLargestPatchPixels) return std::nullopt;
+
+  shape.output.partial = knobs.splits > 1;
+  const Tensor output = shape.output.partial ? partial_output(layer) : layer.output;
+  if (shape.output.partial && output.view.elements() > kLargestSplitScratch / 4 / knobs.splits) return std::nullopt;
+  plan_stores(output, shape, blocks_per_group);
+
+  p.depth = walk_of(depth, shape.depth, output.size(0));
+  p.height = walk_of(height, shape.height, output.size(1));
+  p.width = walk_of(width, shape.width, output.size(2));
+  shape.input = plan_feed(layer.input, {.patch = {knobs.chunk_bytes, 1, shape.width.pitch() * shape.interleave,
+                                                  knobs.planes, shape.height.span(), shape.width.span(), depth.stride,
+                                                  shape.height.load_step(), shape.width.load_step()},
+                                        .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
+                                        .stem = stem});
+  if (uses_tma(shape.input) != (knobs.loaders == 0)) return std::nullopt;
+  constexpr int kEpilogueRegisters = 48;
+  const auto crew = plan_crew({knobs.multipliers, static_cast<int>(sums) + kEpilogueRegisters - (sums > 160 ? 8 : 0),
+                               knobs.loaders, knobs.streamed != 0});
+  if (!crew) return std::nullopt;
+  shape.crew = *crew;
+  fit_batch(shape.input, element_bytes, shape.crew);
+
+  p.input = layer.input.image();
+  p.output = output.image();
+  p.samples = static_cast<int>(output.view.sizes[0]);
+  p.inputs_per_group = layer.input.channels;
+  p.outputs_per_group = output.channels;
+  p.chunks = stem.taps > 0 ? 1 : ceil_div(p.inputs_per_group * element_bytes, knobs.chunk_bytes);
+  p.chunks_per_split = ceil_div(p.chunks, knobs.splits);
+  if (ceil_div(p.chunks, p.chunks_per_split) != knobs.splits) return std::nullopt;
+  p.splits = divisor_of(knobs.splits);
+  p.slices_per_group = divisor_of(ceil_div(p.outputs_per_group, shape.slice));
+  p.slices = divisor_of(Index{layer.groups} * p.slices_per_group.value);
+  const double slice_bytes =
+      1.0 * p.depth.taps * p.height.taps * p.width.taps * p.chunks * shape.taps() * shape.tap_bytes();
+  if (slice_bytes > (knobs.streamed ? 1 << 30 : gpu.shared_bytes) || slice_bytes * p.slices.value > 16e9)
+    return std::nullopt;
+  p.slice_bytes = static_cast<int>(slice_bytes);
+
+  if (!plan_stages(design, gpu) || !plan_items(design, gpu)) return std::nullopt;
+  design.cycles = estimate_cycles(layer, design);
+  return design;
+}
+
+}  // namespace haloconv::cuda::halo

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/config.hpp"
+#include "core/convolution.hpp"
+#include "core/device.hpp"
+#include "cuda/families/halo/feed.hpp"
+#include "halo/convolve.h"
+
+namespace haloconv::cuda::halo {
+
+// A forward pass or a data gradient, in the one form of kernels::halo::Axis.
+struct Layer {
+  struct Axis {
+    int taps, dilation, stride, up, pad;
+    core::Index tap_stride;  // In the filter; negative if it is flipped.
+  };
+
+  Tensor input, output;
+  int groups;
+  std::array<Axis, 3> axes;
+  core::Index first_tap, group_stride, input_stride, output_stride;  // In the filter.
+
+  explicit Layer(const core::Convolution& convolution);
+};
+
+struct ConvolveKnobs {
+  int planes, rows, columns;  // Of a tile.
+  int slice, chunk_bytes;
+  int folded, streamed;
+  int outer;  // 0: patches cover the taps of rows and columns; 1: of columns only; 2: of neither.
+  int multipliers, loaders, splits;
+
+  static ConvolveKnobs from(const core::Config& config);
+  core::Config config() const;
+};
+
+struct ConvolveDesign {
+  ConvolveKnobs knobs;
+  kernels::halo::ConvolveShape shape;
+  kernels::halo::ConvolveParams params;
+  int blocks, shared_bytes;
+  double cycles;  // An estimate.
+};
+
+// Nothing if the knobs do not fit the layer or the card.
+std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gpu& gpu, const ConvolveKnobs& knobs);
+std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu);
+double estimate_cycles(const Layer& layer, const ConvolveDesign& design);
+
+// The shares of a split reduction are dense and f32, with their axes in this order, the fastest first.
+std::array<int, 5> partial_order(const Layer& layer);
+Tensor partial_output(const Layer& layer);
+
+}  // namespace haloconv::cuda::halo

@@ -1,0 +1,81 @@
+// The halo_wgrad family: the weight gradient on Hopper's tensor cores.
+
+#include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/correlate_design.hpp"
+#include "cuda/families/halo/reshape.hpp"
+#include "cuda/family.hpp"
+
+namespace haloconv::cuda {
+namespace halo {
+namespace {
+
+using kernels::divisor_of;
+using kernels::halo::CorrelateParams;
+
+Launch correlate(const Correlation& layer, const CorrelateDesign& design, const CorrelateParams& p) {
+  const auto& shape = design.shape;
+  Launch launch{.kernel = with_shape(halo_kernel(layer.x.dtype, "correlate.cuh", "Correlate"), "CorrelateShape", shape),
+                .grid = {p.bricks.count.value * p.workers, 1, 1},
+                .threads = shape.crew.threads(),
+                .shared_bytes = design.shared_bytes};
+  launch.set_params(p);
+  if (uses_tma(shape.x)) launch.maps.push_back(tensor_map(layer.x, shape.x.patch, Buffer::image));
+  if (uses_tma(shape.y)) launch.maps.push_back(tensor_map(layer.y, shape.y.patch, Buffer::other));
+  return launch;
+}
+
+Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const CorrelateParams& round) {
+  using Params = kernels::halo::SumBricksParams;
+  const auto& shape = design.shape;
+  const core::Strides& strides = layer.convolution.w.strides;
+  const int row_floats = shape.taps() * shape.x_channels();
+  const Params p{.bricks = round.bricks,
+                 .workers = round.workers,
+                 .teams = std::clamp(4 * Params::kThreads / row_floats, 1, std::min(ceil_div(round.workers, 4), 16)),
+                 .x_channels = divisor_of(shape.x_channels()),
+                 .y_channels = divisor_of(shape.y_channels()),
+                 .taps = divisor_of(shape.taps()),
+                 .row_taps = divisor_of(shape.height.taps),
+                 .column_taps = divisor_of(shape.width.taps),
+                 .stem_channels = divisor_of(layer.x.channels),
+                 .x_count = layer.x.channels * std::max(shape.x.access.stem_taps, 1),
+                 .taps_fastest = strides[1] != 1,
+                 .y_stride = strides[0],
+                 .x_stride = strides[1],
+                 .tap_strides = {strides[2], strides[3], strides[4]}};
+  Launch launch{.kernel = halo_kernel(layer.x.dtype, "sum_bricks.cuh", "SumBricks"),
+                .grid = {round.bricks.count.value * shape.y_channels(), 1, 1},
+                .threads = Params::kThreads,
+                .shared_bytes = 4 * p.teams * shape.taps() * (shape.x_channels() + Params::kPadding),
+                .starts_early = true};
+  launch.set_params(p);
+  return launch;
+}
+
+core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
+  if (convolution.pass != core::Pass::weight_gradient) return core::reject("it serves the weight gradient");
+  if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
+  if (convolution.dtype == core::DType::tf32) return core::reject("wgmma transposes only 16-bit operands");
+  return best_of(correlate_designs(Correlation(reshaped(convolution)), gpu));
+}
+
+Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
+  const Correlation layer(reshaped(convolution));
+  const CorrelateDesign design = design_correlate(layer, gpu, CorrelateKnobs::from(config)).value();
+  CorrelateParams p = design.params;
+  const int per_round = p.bricks.count.value;
+  Recipe recipe{.scratch_bytes = core::Index{4} * design.shape.brick() * per_round * p.workers, .tensor_cores = true};
+  for (; p.bricks.first < design.bricks; p.bricks.first += per_round) {
+    p.bricks.count = divisor_of(std::min(per_round, design.bricks - p.bricks.first));
+    recipe.launches.push_back(correlate(layer, design, p));
+    recipe.launches.push_back(sum_bricks(layer, design, p));
+  }
+  return recipe;
+}
+
+}  // namespace
+}  // namespace halo
+
+extern const Family kHaloWgrad{"halo_wgrad", halo::candidates, halo::recipe};
+
+}  // namespace haloconv::cuda

@@ -1,0 +1,154 @@
+#include "cuda/families/halo/correlate_design.hpp"
+
+#include <limits>
+
+#include "cuda/families/halo/common.hpp"
+
+namespace haloconv::cuda::halo {
+namespace {
+
+using kernels::divisor_of;
+using kernels::halo::Axis;
+using kernels::halo::CorrelateParams;
+using kernels::halo::CorrelateShape;
+using kernels::halo::Walk;
+
+constexpr int kLargestPatchPixels = 4096, kMostInnerTaps = 16, kMostSums = 208, kMostStages = 8;
+// Pixels that one accumulator sums before it moves to memory.
+constexpr int kLongestChain = 1 << 15;
+
+struct LayerAxis {
+  int taps, dilation, stride, pad;
+
+  LayerAxis(const core::Convolution& c, int axis)
+      : taps(static_cast<int>(c.filter()[axis])),
+        dilation(static_cast<int>(c.dilation[axis])),
+        stride(static_cast<int>(c.stride[axis])),
+        pad(static_cast<int>(c.pad[axis])) {}
+
+  Axis tiled(int tile, bool outer) const { return {tile, outer, outer ? 1 : taps, outer ? 1 : dilation, stride, 1, 0}; }
+  Walk walk(int tiles, bool outer) const { return {divisor_of(tiles), outer ? taps : 1, dilation, pad}; }
+};
+
+// Cuts the depth into segments, so that the workers' shares are as even as the extra planes of each cut allow.
+bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::Gpu& gpu) {
+  CorrelateParams& p = design.params;
+  const int planes = layer.y.size(0), pixels = design.knobs.rows * design.knobs.columns;
+  const double columns = 1.0 * p.width.tiles.value * p.height.tiles.value * layer.y.view.sizes[0];
+  if (columns * planes > 1 << 30) return false;
+  p.bricks.count = divisor_of(ceil_div(design.bricks, ceil_div(design.bricks, gpu.multiprocessors)));
+  const int workers = gpu.multiprocessors / p.bricks.count.value;
+  p.segment = 1;
+  int least = std::numeric_limits<int>::max();
+  const int fewest = ceil_div(planes, kLongestChain / pixels), most = std::min(planes, fewest + workers);
+  for (int cuts = fewest; design.shape.depth_taps > 1 && cuts <= most; cuts += 1 + cuts / 16) {
+    const int length = ceil_div(planes, cuts);
+    const int steps = ceil_div(static_cast<int>(columns) * ceil_div(planes, length), workers) * (length + 1);
+    if (steps < least) least = steps, p.segment = length;
+  }
+  p.depth.tiles = divisor_of(ceil_div(planes, p.segment));
+  p.items = static_cast<int>(columns) * p.depth.tiles.value;
+  p.workers = std::min(workers, p.items);
+  p.chain_items = std::max(kLongestChain / pixels / p.segment, 1);
+  return true;
+}
+
+}  // namespace
+
+Correlation::Correlation(const core::Convolution& c)
+    : convolution(c),
+      x{c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())},
+      y{c.y, c.dtype, c.align, static_cast<int>(c.k_per_group())} {}
+
+CorrelateKnobs CorrelateKnobs::from(const core::Config& config) {
+  const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
+  return {knob("rows"),  knob("columns"), knob("inputs"),      knob("outputs"),
+          knob("chunk"), knob("outer"),   knob("multipliers"), knob("loaders")};
+}
+
+core::Config CorrelateKnobs::config() const {
+  return {"halo_wgrad",
+          {{"rows", rows},
+           {"columns", columns},
+           {"inputs", x_channels},
+           {"outputs", y_channels},
+           {"chunk", x_chunk},
+           {"outer", outer},
+           {"multipliers", multipliers},
+           {"loaders", loaders}}};
+}
+
+std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
+                                                const CorrelateKnobs& knobs) {
+  const LayerAxis depth(layer.convolution, 0), height(layer.convolution, 1);
+  LayerAxis width(layer.convolution, 2);
+  CorrelateDesign design{knobs};
+  CorrelateShape& shape = design.shape;
+  CorrelateParams& p = design.params;
+
+  Stem stem;
+  if (knobs.outer < 3 && knobs.x_chunk == knobs.x_channels &&
+      stem_pixel_bytes(layer.x, width.taps) == 2 * knobs.x_chunk) {
+    stem = {width.taps, width.dilation};
+    width.taps = 1;
+  }
+  shape.depth_taps = knobs.outer == 0 ? depth.taps : 1;
+  shape.height = height.tiled(knobs.rows, knobs.outer >= 2);
+  shape.width = width.tiled(knobs.columns, knobs.outer >= 3);
+  if (shape.depth_taps > 1 && (depth.stride > 1 || depth.dilation > 1)) return std::nullopt;
+  if (shape.width.pitch() > 1 && width.dilation > 1) return std::nullopt;
+  if (std::max({shape.depth_taps, shape.height.taps, shape.width.taps}) > kMostInnerTaps) return std::nullopt;
+  if (1.0 * shape.height.span() * shape.width.span() > kLargestPatchPixels) return std::nullopt;
+
+  const int y_chunk = std::min(knobs.y_channels, 64);
+  const bool shifts_y = shape.height.taps > 1 && height.stride == 1 && y_chunk < 64;
+  shape.row_shifts = shifts_y ? 64 / y_chunk : 1;
+  shape.x = plan_feed(layer.x, {.patch = {2 * knobs.x_chunk, knobs.x_channels / knobs.x_chunk, shape.width.pitch(), 1,
+                                          shifts_y ? knobs.rows : shape.height.span(), shape.width.span(), 1,
+                                          shape.height.load_step(), shape.width.load_step()},
+                                .first_column = shape.width.outer ? std::nullopt : std::optional(-width.pad),
+                                .stem = stem});
+  shape.y =
+      plan_feed(layer.y, {.patch = {2 * y_chunk, knobs.y_channels / y_chunk, 1, 1,
+                                    shifts_y ? shape.height.span() : knobs.rows, knobs.columns, 1, 1, 1},
+                          .spare_rows = (shape.row_groups() * shape.row_shifts - shape.height.taps) * height.dilation,
+                          .first_column = 0});
+  if ((uses_tma(shape.x) && uses_tma(shape.y)) != (knobs.loaders == 0)) return std::nullopt;
+
+  const int sums = shape.products() / knobs.multipliers * shape.columns() / 2;
+  const int widest_product =
+      shape.width.taps == 1 ? shape.columns() : ceil_div(shape.width.taps, shape.x.patch.parts) * knobs.x_chunk;
+  if (shape.products() % knobs.multipliers != 0 || sums > kMostSums || widest_product > 256) return std::nullopt;
+  constexpr int kOtherRegisters = 16;
+  const auto crew = plan_crew({knobs.multipliers, sums + kOtherRegisters, knobs.loaders, false});
+  if (!crew) return std::nullopt;
+  shape.crew = *crew;
+  fit_batch(shape.x, 2, shape.crew);
+  fit_batch(shape.y, 2, shape.crew);
+  shape.stages = std::min(static_cast<int>(gpu.shared_bytes) / (shape.stage_bytes() + 16), kMostStages);
+  if (shape.stages <= shape.depth_taps) return std::nullopt;
+  design.shared_bytes = shape.stages * (shape.stage_bytes() + 16);
+
+  p.x = layer.x.image();
+  p.y = layer.y.image();
+  p.depth = depth.walk(1, knobs.outer >= 1);
+  p.height = height.walk(ceil_div(shifts_y ? layer.x.size(1) : layer.y.size(1), knobs.rows), shape.height.outer);
+  p.width = width.walk(ceil_div(layer.y.size(2), knobs.columns), shape.width.outer);
+  p.depth_stride = depth.stride;
+  p.bricks = {.depth_taps = divisor_of(p.depth.taps),
+              .row_taps = divisor_of(p.height.taps),
+              .column_taps = divisor_of(p.width.taps),
+              .x_blocks = divisor_of(stem.taps > 0 ? 1 : ceil_div(layer.x.channels, knobs.x_channels)),
+              .y_blocks = divisor_of(ceil_div(layer.y.channels, knobs.y_channels)),
+              .x_per_group = layer.x.channels,
+              .y_per_group = layer.y.channels};
+  const double bricks = 1.0 * p.depth.taps * p.height.taps * p.width.taps * p.bricks.x_blocks.value *
+                        p.bricks.y_blocks.value * layer.convolution.groups;
+  if (bricks > 1 << 16) return std::nullopt;
+  design.bricks = static_cast<int>(bricks);
+  if (!plan_items(layer, design, gpu)) return std::nullopt;
+  design.cycles = estimate_cycles(layer, design);
+  return design;
+}
+
+}  // namespace haloconv::cuda::halo

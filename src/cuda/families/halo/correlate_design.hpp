@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/config.hpp"
+#include "core/convolution.hpp"
+#include "core/device.hpp"
+#include "cuda/families/halo/feed.hpp"
+#include "halo/correlate.h"
+
+namespace haloconv::cuda::halo {
+
+// A weight gradient.
+struct Correlation {
+  core::Convolution convolution;
+  Tensor x, y;
+
+  explicit Correlation(const core::Convolution& convolution);
+};
+
+struct CorrelateKnobs {
+  int rows, columns;           // Of a tile.
+  int x_channels, y_channels;  // Of a brick.
+  int x_chunk;                 // Channels.
+  int outer;                   // 0: a brick has all taps; 1: those of a plane; 2: of a row; 3: one.
+  int multipliers, loaders;
+
+  static CorrelateKnobs from(const core::Config& config);
+  core::Config config() const;
+};
+
+struct CorrelateDesign {
+  CorrelateKnobs knobs;
+  kernels::halo::CorrelateShape shape;
+  kernels::halo::CorrelateParams params;  // Of the first round.
+  int bricks;                             // Taken in rounds of params.bricks.count, which bounds the scratch.
+  int shared_bytes;
+  double cycles;  // An estimate.
+};
+
+// Nothing if the knobs do not fit the layer or the card.
+std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
+                                                const CorrelateKnobs& knobs);
+std::vector<CorrelateDesign> correlate_designs(const Correlation& layer, const core::Gpu& gpu);
+double estimate_cycles(const Correlation& layer, const CorrelateDesign& design);
+
+}  // namespace haloconv::cuda::halo

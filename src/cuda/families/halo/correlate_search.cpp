@@ -1,0 +1,112 @@
+// Lists the designs worth comparing for a weight gradient, and estimates their time.
+
+#include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/correlate_design.hpp"
+
+namespace haloconv::cuda::halo {
+namespace {
+
+struct TileSize {
+  int rows, columns;
+};
+
+// Heights of 14 and 28 fit the many images whose sides are seven times a power of two.
+constexpr TileSize kTileSizes[] = {{16, 16}, {8, 32}, {4, 64}, {32, 8}, {14, 16}, {28, 8}, {4, 56},  {8, 16},  {4, 32},
+                                   {2, 64},  {16, 8}, {2, 56}, {8, 8},  {4, 16},  {2, 32}, {1, 256}, {1, 128}, {1, 64}};
+
+std::vector<TileSize> tile_sizes(const Correlation& layer) {
+  const auto covered = [&](const TileSize& tile) {
+    return 1.0 * round_up(layer.y.size(1), tile.rows) * round_up(layer.y.size(2), tile.columns);
+  };
+  double least = 1e300;
+  for (const TileSize& tile : kTileSizes) least = std::min(least, covered(tile));
+  std::vector<TileSize> tiles;
+  for (const TileSize& tile : kTileSizes) {
+    if (covered(tile) <= 1.2 * least) tiles.push_back(tile);
+  }
+  return tiles;
+}
+
+struct Channels {
+  int count, chunk;
+};
+
+std::vector<Channels> x_channel_counts(const Correlation& layer, int outer) {
+  const int stem = stem_pixel_bytes(layer.x, layer.convolution.filter()[2]) / 2;
+  if (stem > 0 && outer < 3) return {{stem, stem}};
+  const int channels = layer.x.channels;
+  std::vector<Channels> counts;
+  for (const Channels option :
+       {Channels{16, 16}, {32, 32}, {48, 16}, {64, 64}, {80, 16}, {96, 32}, {128, 64}, {256, 64}}) {
+    const bool in_odd_chunks = option.count > option.chunk && option.chunk < 64;
+    if (in_odd_chunks && round_up(channels, 16) != option.count) continue;
+    if (round_up(channels, option.count) <= 1.35 * round_up(channels, 16)) counts.push_back(option);
+  }
+  return counts;
+}
+
+std::vector<int> y_channel_counts(int channels) {
+  if (channels <= 32) return {channels <= 16 ? 16 : 32};
+  if (channels <= 64) return {32, 64};
+  return channels <= 128 ? std::vector{32, 64, 128} : std::vector{64, 128, 256};
+}
+
+void add_crews(const Correlation& layer, const core::Gpu& gpu, CorrelateKnobs knobs,
+               std::vector<CorrelateDesign>& designs) {
+  // One warpgroup alone leaves the tensor cores idle between stages, so it comes last.
+  for (const int multipliers : {3, 2, 4, 5, 1}) {
+    const std::size_t before = designs.size();
+    knobs.multipliers = multipliers;
+    for (knobs.loaders = 0; knobs.loaders <= 2; ++knobs.loaders) {
+      const auto design = design_correlate(layer, gpu, knobs);
+      if (design) designs.push_back(*design);
+      if (design && knobs.loaders == 0) break;
+    }
+    if (designs.size() > before) return;
+  }
+}
+
+}  // namespace
+
+std::vector<CorrelateDesign> correlate_designs(const Correlation& layer, const core::Gpu& gpu) {
+  std::vector<CorrelateDesign> designs;
+  const std::vector<TileSize> tiles = tile_sizes(layer);
+  const core::Convolution& c = layer.convolution;
+  for (int outer = 0; outer <= 3; ++outer) {
+    const bool differs = outer == 0 || c.filter()[outer - 1] > 1;
+    if (!designs.empty() && (!differs || (outer == 3 && c.dilation[2] <= 2))) continue;
+    for (const Channels& x : x_channel_counts(layer, outer)) {
+      for (const int y_channels : y_channel_counts(layer.y.channels)) {
+        for (const TileSize& tile : tiles) {
+          add_crews(layer, gpu, {tile.rows, tile.columns, x.count, y_channels, x.chunk, outer}, designs);
+        }
+      }
+    }
+  }
+  return designs;
+}
+
+double estimate_cycles(const Correlation& layer, const CorrelateDesign& design) {
+  const auto& shape = design.shape;
+  const auto& p = design.params;
+  const LoadCost x = load_cost(layer.x, shape.x, shape.crew), y = load_cost(layer.y, shape.y, shape.crew);
+  const int blocks = p.bricks.count.value * p.workers;
+  const double l2_rate = std::min(kL2RatePerBlock, kL2Rate / blocks);
+  const double products = shape.products() * design.knobs.rows * design.knobs.columns / 16.0;
+
+  const double tensor = products * shape.columns() / 2;
+  const double shared =
+      products * (16 * shape.x.patch.parts + shape.columns() / 4.0) + x.shared_cycles + y.shared_cycles;
+  const double loading = (x.team_cycles + y.team_cycles) / shape.crew.teams;
+  const double latency = 1500 / (shape.stages - shape.depth_taps + 0.25);
+  const double step = overlapped({std::max(tensor, shared), (x.bytes + y.bytes) / l2_rate, loading, latency}) +
+                      (shape.crew.multipliers > 1 ? 40 : 150);
+
+  const double steps = ceil_div(p.items, p.workers) * (p.segment + 0.4 * (shape.depth_taps - 1));
+  const double tensor_bytes = 2.0 * (layer.x.view.elements() + layer.y.view.elements());
+  const double finish = 5000 + 4.0 * shape.brick() * (blocks / kMemoryRate + blocks / kL2Rate);
+  const int rounds = ceil_div(design.bricks, p.bricks.count.value);
+  return rounds * (overlapped({steps * step, tensor_bytes / rounds / kMemoryRate}) + finish);
+}
+
+}  // namespace haloconv::cuda::halo

@@ -1,0 +1,193 @@
+#include "cuda/families/halo/feed.hpp"
+
+#include <algorithm>
+
+#include "cuda/families/halo/common.hpp"
+
+namespace haloconv::cuda::halo {
+namespace {
+
+using core::Index;
+using kernels::Access;
+using kernels::Feed;
+using kernels::Patch;
+
+constexpr int kLargestBox = 256, kLargestBoxStep = 8;
+constexpr int kRegistersPerWarpgroupThread = 512;  // The register file, over 128.
+
+// The largest power of two, up to `most`, that divides the length of a run along `axis` and the start of every run.
+int vector_along(const Tensor& tensor, int axis, Index length, int most) {
+  if (tensor.view.strides[axis] != 1) return 1;
+  Index bits = length | most | tensor.align / tensor.element_bytes();
+  for (int other = 0; other < 5; ++other) bits |= other == axis ? 0 : tensor.view.strides[other];
+  return static_cast<int>(bits & -bits);
+}
+
+// Boxes that a part of the patch takes; 0 if TMA cannot read it.
+int tma_boxes(const Tensor& tensor, const Patch& patch) {
+  const int piece = 16 / tensor.element_bytes();
+  if (vector_along(tensor, 1, 0, piece) < piece) return 0;
+  for (const int axis : {0, 2, 3, 4}) {
+    const Index stride = tensor.view.strides[axis];
+    if (tensor.view.sizes[axis] > 1 && (stride == 0 || stride >= Index{1} << 37)) return 0;
+  }
+  // The copy engine stops at the tensor's last channel, not at the group's.
+  const int patch_channels = patch.chunks * patch.pixel_bytes / tensor.element_bytes();
+  if (tensor.channels != tensor.view.sizes[1] && tensor.channels % patch_channels != 0) return 0;
+
+  const int column_step = patch.parts * patch.column_step;
+  if (std::max({patch.plane_step, patch.row_step, column_step}) > kLargestBoxStep) return 0;
+  if (std::max(patch.planes * patch.plane_step, patch.rows * patch.row_step) > kLargestBox) return 0;
+  const int columns = ceil_div(patch.span, patch.parts);
+  if (columns * column_step <= kLargestBox) return 1;
+  return patch.planes * patch.rows == 1 ? ceil_div(columns, kLargestBox / column_step / 8 * 8) : 0;
+}
+
+Access gather_access(const Tensor& tensor, const PatchRequest& request) {
+  const Patch& patch = request.patch;
+  const bool pairs = tensor.element_bytes() == 2 && patch.column_step == 1 && request.first_column &&
+                     !tensor.channels_adjacent() && tensor.pixel_vector(2) == 2;
+  return {.loader = kernels::kGatherLoader,
+          .channel_vector = tensor.channel_vector(16 / tensor.element_bytes()),
+          .pixel_vector = pairs ? 2 : 1,
+          .lead = pairs ? *request.first_column & 1 : 0,
+          .channels_fastest = tensor.channels_adjacent(),
+          .ragged = tensor.channels % (patch.chunks * patch.pixel_bytes / tensor.element_bytes()) != 0};
+}
+
+// The work of a loader that goes through registers.
+struct Tasks {
+  int count, loads, registers;
+};
+
+Tasks tasks_of(const Feed& feed, int element_bytes) {
+  const auto& [patch, access] = feed;
+  if (access.loader == kernels::kStemLoader) {
+    const int values = access.stem_taps * access.stem_channels;
+    return {patch.planes * patch.rows * patch.span, values, values};
+  }
+  const int runs = ceil_div(patch.span + access.lead, access.pixel_vector);
+  const int loads = 16 / element_bytes / access.channel_vector;
+  return {patch.chunks * patch.pixel_bytes / 16 * patch.planes * patch.rows * runs, loads, std::max(loads, 4)};
+}
+
+}  // namespace
+
+int Tensor::channel_vector(int most) const { return vector_along(*this, 1, channels, most); }
+int Tensor::pixel_vector(int most) const { return vector_along(*this, 4, view.sizes[4], most); }
+
+kernels::Image Tensor::image() const {
+  const auto bytes = [&](int axis) { return static_cast<kernels::u32>(view.strides[axis] * element_bytes()); };
+  return {view.strides[0] * element_bytes(), bytes(1), bytes(2), bytes(3), bytes(4), size(0), size(1), size(2)};
+}
+
+int stem_pixel_bytes(const Tensor& tensor, Index row_taps) {
+  const Index bytes = row_taps * tensor.channels * tensor.element_bytes();
+  if (row_taps == 1 || tensor.channels * tensor.element_bytes() > 12 || bytes > 128) return 0;
+  return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
+}
+
+Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
+  Feed feed{request.patch, {}};
+  Patch& patch = feed.patch;
+  const int boxes = request.stem.taps > 0 ? 0 : tma_boxes(tensor, patch);
+  if (request.stem.taps > 0) {
+    feed.access = {.loader = kernels::kStemLoader,
+                   .stem_taps = request.stem.taps,
+                   .stem_channels = tensor.channels,
+                   .stem_dilation = request.stem.dilation};
+  } else if (boxes == 0) {
+    feed.access = gather_access(tensor, request);
+  }
+  // Every box starts where the swizzle pattern does, which is each eight pixels.
+  const int columns = ceil_div(patch.span, patch.parts);
+  patch.boxes = std::max(boxes, 1);
+  patch.row_bytes = (boxes > 1 ? round_up(columns, 8 * boxes) : columns) * patch.pixel_bytes;
+  patch.part_bytes =
+      round_up((patch.planes * patch.rows + request.spare_rows) * patch.row_bytes, 8 * patch.pixel_bytes);
+  return feed;
+}
+
+void fit_batch(Feed& feed, int element_bytes, const kernels::halo::Crew& crew) {
+  if (uses_tma(feed)) return;
+  constexpr int kScheduleRegisters = 40, kAddressRegisters = 3;
+  const Tasks tasks = tasks_of(feed, element_bytes);
+  const int most =
+      std::clamp((crew.loader_registers - kScheduleRegisters) / (tasks.registers + kAddressRegisters), 1, 12);
+  const int rounds = ceil_div(tasks.count, crew.team_threads);
+  feed.access.batch = ceil_div(rounds, ceil_div(rounds, most));
+}
+
+TensorMap tensor_map(const Tensor& tensor, const Patch& patch, Buffer buffer) {
+  const auto& [sizes, strides] = tensor.view;
+  const auto stride_bytes = [&](int axis) {
+    return std::max<Index>(tensor.view.strides[axis] * tensor.element_bytes(), 16);
+  };
+  const int column_step = patch.parts * patch.column_step;
+  return {.buffer = buffer,
+          .element_bytes = tensor.element_bytes(),
+          .sizes = {sizes[1], sizes[4], sizes[3], sizes[2], sizes[0]},
+          .stride_bytes = {stride_bytes(4), stride_bytes(3), stride_bytes(2), stride_bytes(0)},
+          .box = {patch.pixel_bytes / tensor.element_bytes(),
+                  patch.row_bytes / patch.pixel_bytes / patch.boxes * column_step, patch.rows * patch.row_step,
+                  patch.planes * patch.plane_step, 1},
+          .steps = {1, column_step, patch.row_step, patch.plane_step, 1},
+          .swizzle_bytes = patch.pixel_bytes,
+          .rounds_to_tf32 = tensor.dtype == core::DType::tf32};
+}
+
+std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request) {
+  const bool tma = request.loaders == 0;
+  const int loaders = std::max(request.loaders, 1), groups = request.multipliers + loaders;
+  const int at_launch = std::min(kRegistersPerWarpgroupThread / groups / 8 * 8, 248);
+  kernels::halo::Crew crew{request.multipliers, loaders, loaders, 128, at_launch, at_launch, 0};
+  if (tma) {
+    crew.team_threads = 1;
+  } else if (request.streams_filter) {
+    crew.teams = 1;
+    crew.team_threads = 128 * loaders - 32;
+  }
+  const int needed = round_up(request.multiplier_registers, 8), pool = at_launch * groups;
+  if (needed <= at_launch) return crew;
+
+  crew.rebalances = 1;
+  if (tma) {
+    crew.loader_registers = pool - needed * request.multipliers >= 40 ? 40 : 32;
+    crew.multiplier_registers = std::min((pool - crew.loader_registers) / request.multipliers / 8 * 8, 248);
+    return crew.multiplier_registers >= needed ? std::optional(crew) : std::nullopt;
+  }
+  crew.multiplier_registers = needed;
+  crew.loader_registers = (pool - needed * request.multipliers) / loaders / 8 * 8;
+  return crew.loader_registers >= 64 && needed <= 248 ? std::optional(crew) : std::nullopt;
+}
+
+LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew) {
+  const auto& [patch, access] = feed;
+  const int element_bytes = tensor.element_bytes();
+  const double lines = patch.planes * patch.rows, pixels = lines * patch.span;
+  const double written = pixels * patch.chunks * patch.pixel_bytes;
+  const int channels = std::min(patch.chunks * patch.pixel_bytes / element_bytes, tensor.channels);
+  if (uses_tma(feed)) {
+    return {pixels * std::max(channels * element_bytes, 32), written / 128, pixels * patch.chunks * 2};
+  }
+
+  constexpr double kLatency = 900, kCyclesPerInstruction = 2.5;
+  const Tasks tasks = tasks_of(feed, element_bytes);
+  const double warp_loads = tasks.count / 32.0 * tasks.loads;
+  LoadCost cost;
+  if (tensor.channels_adjacent()) {
+    cost.bytes = pixels * std::max(channels, access.stem_channels * patch.column_step) * element_bytes;
+    cost.shared_cycles = warp_loads * (access.loader == kernels::kStemLoader ? 3 : 4.5);
+  } else {
+    const double row_bytes = patch.span * patch.column_step * element_bytes;
+    cost.bytes = lines * channels * (row_bytes + 48);
+    cost.shared_cycles = warp_loads * (1 + 32.0 * access.pixel_vector / patch.span * (0.7 + row_bytes / 128));
+  }
+  cost.shared_cycles += written / 128;
+  const int rounds = ceil_div(tasks.count, crew.team_threads);
+  cost.team_cycles =
+      ceil_div(rounds, access.batch) * kLatency + rounds * (35 + 4 * tasks.loads) * kCyclesPerInstruction;
+  return cost;
+}
+
+}  // namespace haloconv::cuda::halo

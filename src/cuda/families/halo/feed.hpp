@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+
+#include "core/problem.hpp"
+#include "cuda/recipe.hpp"
+#include "halo/axis.h"
+#include "halo/crew.h"
+#include "loaders/patch.h"
+
+// The host's side of the loaders: which one reads a tensor, how, and at what cost.
+namespace haloconv::cuda::halo {
+
+struct Tensor {
+  core::View view;
+  core::DType dtype;
+  int align;     // Bytes.
+  int channels;  // Of a group.
+
+  int element_bytes() const { return static_cast<int>(core::size_of(dtype)); }
+  int size(int spatial_axis) const { return static_cast<int>(view.sizes[2 + spatial_axis]); }
+  bool channels_adjacent() const { return view.strides[1] == 1; }
+  // The most elements, up to `most`, that one aligned access can take along the channels, or along a row.
+  int channel_vector(int most) const;
+  int pixel_vector(int most) const;
+  kernels::Image image() const;
+};
+
+// A filter row that the stem loader turns into channels.
+struct Stem {
+  int taps = 0, dilation = 1;
+};
+
+// The size of a stem's pixel, or 0 if the layer is no stem.
+int stem_pixel_bytes(const Tensor& tensor, core::Index row_taps);
+
+struct PatchRequest {
+  kernels::Patch patch;  // Up to its steps; the layout in bytes is worked out.
+  int spare_rows = 0;    // Read by products whose results are dropped.
+  // The column where a patch starts, if every patch starts a whole number of pairs from there.
+  std::optional<int> first_column;
+  Stem stem;
+};
+
+// Access::batch is left to fit_batch.
+kernels::Feed plan_feed(const Tensor& tensor, const PatchRequest& request);
+void fit_batch(kernels::Feed& feed, int element_bytes, const kernels::halo::Crew& crew);
+TensorMap tensor_map(const Tensor& tensor, const kernels::Patch& patch, Buffer buffer);
+
+inline bool uses_tma(const kernels::Feed& feed) { return feed.access.loader == kernels::kTmaLoader; }
+
+struct CrewRequest {
+  int multipliers, multiplier_registers;
+  int loaders;  // Warpgroups that load through registers; 0 if TMA does all.
+  bool streams_filter;
+};
+
+// Nothing if the registers do not suffice.
+std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request);
+
+// Of one patch.
+struct LoadCost {
+  double bytes = 0;          // From L2.
+  double shared_cycles = 0;  // Of the data path that L1 and wgmma share.
+  double team_cycles = 0;    // That it takes its team, or the copy engine.
+};
+LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::halo::Crew& crew);
+
+}  // namespace haloconv::cuda::halo
