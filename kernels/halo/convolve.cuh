@@ -32,11 +32,8 @@ struct Convolve {
 
     take_roles<Spec>([&](int group) { multiply(operands, p, patches, filters, group); },
                      [&](int thread) {
-                       if (thread < crew.teams * crew.team_threads) {
-                         load_patches(operands, p, patches, thread);
-                       } else if (kStreamed && thread == 128 * crew.loaders - 32) {
-                         stream_filter(operands, p, filters);
-                       }
+                       if (thread == 128 * crew.loaders - 32) load_filter(operands, p, filters);
+ if (thread < crew.teams * crew.team_threads) load_patches(operands, p, patches, thread);
                      });
   }
 
@@ -64,35 +61,34 @@ struct Convolve {
     });
   }
 
-  HALOCONV_DEVICE static void load_filter(const Operands& operands, i64 offset, int bytes, const Filters& filters) {
-    filters.wait_for_room();
-    ptx::arrive_expecting(filters.full(), bytes);
-    ptx::load_bytes(filters.data(), static_cast<const char*>(operands.packed_filter) + offset, bytes, filters.full());
-  }
-
-  HALOCONV_DEVICE static void stream_filter(const Operands& operands, const Params& p, Filters filters) {
+  HALOCONV_DEVICE static void load_filter(const Operands& operands, const Params& p, Filters filters) {
+    const auto load = [&](int slice, int offset, int bytes) {
+      const char* from = static_cast<const char*>(operands.packed_filter) + i64(slice) * p.slice_bytes + offset;
+      ptx::arrive_expecting(filters.full(), bytes);
+      ptx::load_bytes(filters.data(), from, bytes, filters.full());
+    };
     ptx::wait_for_previous_grid();
-    Work::for_each_step(p, [&](const Step& step) {
-      Work::for_each_patch(p, step, [&](const Corner&, int number) {
+    if constexpr (kStreamed) {
+      Work::for_each_step(p, [&](const Step& step) {
+        Work::for_each_patch(p, step, [&](const Corner&, int number) {
 #pragma unroll 1
-        for (int tap = 0; tap < kTaps; ++tap, filters.advance()) {
-          load_filter(operands, i64(step.slice) * p.slice_bytes + (number * kTaps + tap) * kTapBytes, kTapBytes,
-                      filters);
-        }
+          for (int tap = 0; tap < kTaps; ++tap, filters.advance()) {
+            filters.wait_for_room();
+            load(step.slice, (number * kTaps + tap) * kTapBytes, kTapBytes);
+          }
+        });
       });
-    });
+    } else {
+      // The grid is a multiple of the slices, so all of a block's items have this one.
+      int item = ptx::block_index();
+      load(take_digit(item, p.slices), 0, p.slice_bytes);
+    }
   }
 
   HALOCONV_DEVICE static void multiply(const Operands& operands, const Params& p, Patches patches, Filters filters,
                                        int group) {
     ptx::wait_for_previous_grid();
-    if constexpr (!kStreamed) {
-      // The grid is a multiple of the slices, so all of a block's items have this one.
-      int item = ptx::block_index();
-      const int slice = take_digit(item, p.slices);
-      if (ptx::thread_index() == 0) load_filter(operands, i64(slice) * p.slice_bytes, p.slice_bytes, filters);
-      filters.wait_for_data();
-    }
+    if constexpr (!kStreamed) filters.wait_for_data();
     Tile<Spec> tile(group);
     Work::for_each_step(p, [&](const Step& step) {
       Work::for_each_patch(p, step, [&](const Corner&, int number) { add_patch(tile, patches, filters, number); });

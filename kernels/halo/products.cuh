@@ -47,11 +47,11 @@ class Products {
   HALOCONV_DEVICE void flush(float* brick, bool again) {
     constexpr CorrelateShape shape = Spec::shape();
     using Pair = Vector<float, 2>;
-    const int lane = ptx::thread_index() % 32;
+    const int thread = ptx::here(ptx::thread_index()), lane = thread % 32;
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
       const Product product = numbered(i / 2);
-      const int row = ptx::thread_index() / 32 % 4 * 16 + i % 2 * 8 + lane / 4;
+      const int row = thread / 32 % 4 * 16 + i % 2 * 8 + lane / 4;
       const int shift = product.row_group * shape.row_shifts + row / kYChunk;
       const bool wanted = row / kYChunk < shape.row_shifts && shift < shape.height.taps;
       const int r = shape.row_shifts > 1 ? shape.height.taps - 1 - shift : shift;

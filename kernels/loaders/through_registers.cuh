@@ -25,12 +25,13 @@ struct ThroughRegisters {
 #pragma unroll 1
     for (int first = 0; first < Tasks::kCount; first += Batch * Threads) {
       typename Tasks::Held held[Batch];
+ const int mine = ptx::here(first + thread);
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) Tasks::fetch(held[i], sample, source.image, at, first + i * Threads + thread);
+      for (int i = 0; i < Batch; ++i) Tasks::fetch(held[i], sample, source.image, at, mine + i * Threads);
       if (first == 0) ring.wait_for_room();
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
-        const int task = first + i * Threads + thread;
+        const int task = mine + i * Threads;
         if (task < Tasks::kCount) Tasks::store(held[i], to, task);
       }
     }

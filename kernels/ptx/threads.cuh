@@ -44,6 +44,12 @@ HALOCONV_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(~0u, value, mask);
 }
 
+// The same value, but what depends on it is not computed ahead of a loop, where it would hold registers throughout.
+HALOCONV_DEVICE int here(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Lets a following launch that `starts_early` begin. It gives no ordering.
 HALOCONV_DEVICE void release_next_grid() {
 #if __CUDA_ARCH__ >= 900

@@ -119,7 +119,7 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   const int widest_product =
       shape.width.taps == 1 ? shape.columns() : ceil_div(shape.width.taps, shape.x.patch.parts) * knobs.x_chunk;
   if (shape.products() % knobs.multipliers != 0 || sums > kMostSums || widest_product > 256) return std::nullopt;
-  constexpr int kOtherRegisters = 16;
+  constexpr int kOtherRegisters = 24;
   const auto crew = plan_crew({knobs.multipliers, sums + kOtherRegisters, knobs.loaders, false});
   if (!crew) return std::nullopt;
   shape.crew = *crew;

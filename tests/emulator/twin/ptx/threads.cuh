@@ -19,6 +19,8 @@ using emulator::release_next_grid;
 using emulator::sync_block;
 using emulator::sync_named;
 using emulator::sync_warp;
+
+inline int here(int value) { return value; }
 using emulator::thread_index;
 using emulator::wait_for_previous_grid;
 
