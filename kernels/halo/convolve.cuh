@@ -33,7 +33,7 @@ struct Convolve {
     take_roles<Spec>([&](int group) { multiply(operands, p, patches, filters, group); },
                      [&](int thread) {
                        if (thread == 128 * crew.loaders - 32) load_filter(operands, p, filters);
- if (thread < crew.teams * crew.team_threads) load_patches(operands, p, patches, thread);
+                       if (thread < crew.teams * crew.team_threads) load_patches(operands, p, patches, thread);
                      });
   }
 

@@ -18,8 +18,8 @@ struct Patch {
   constexpr int chunk_bytes() const { return parts * part_bytes; }
   constexpr int bytes() const { return chunks * chunk_bytes(); }
   constexpr int offset(int chunk, int plane, int row, int column) const {
-    return chunk * chunk_bytes() + column % parts * part_bytes + (plane * rows + row) * row_bytes +
-           column / parts * pixel_bytes;
+    return chunk * chunk_bytes() + u32(column) % parts * part_bytes + (plane * rows + row) * row_bytes +
+           u32(column) / parts * pixel_bytes;
   }
   constexpr u32 swizzled(u32 address) const { return address ^ (address >> 3 & (pixel_bytes - 16)); }
 };
@@ -33,6 +33,7 @@ struct Access {
   int lead;                          // The patch's first column, modulo pixel_vector.
   int channels_fastest;              // Whether neighbouring threads take neighbouring channels, or pixels.
   int ragged;                        // Whether a chunk can pass the last channel.
+  int pieces;                        // Of 16 bytes of channels, in one task.
   int batch;                         // Tasks that a thread keeps in flight.
   // The stem loader makes `stem_taps` columns of `stem_channels` channels into the channels of one pixel.
   int stem_taps, stem_channels, stem_dilation;
@@ -49,7 +50,7 @@ struct Image {
   u32 channel_bytes, plane_bytes, row_bytes, column_bytes;
   int planes, rows, columns;
 
-  constexpr bool holds(int plane, int row) const { return u32(plane) < u32(planes) && u32(row) < u32(rows); }
+  constexpr bool holds(int plane, int row) const { return (u32(plane) < u32(planes)) & (u32(row) < u32(rows)); }
   constexpr u64 offset(u32 channel, u32 plane, u32 row, u32 column) const {
     return u64(channel) * channel_bytes + u64(plane) * plane_bytes + u64(row) * row_bytes + u64(column) * column_bytes;
   }

@@ -12,7 +12,6 @@ struct StemTasks {
   static constexpr int kValues = Fed::feed().access.stem_taps * kChannels;
   static constexpr u32 kSpan = Fed::feed().patch.span, kRows = Fed::feed().patch.rows;
   static constexpr int kCount = Fed::feed().patch.planes * kRows * kSpan;
-  using Bits = If<sizeof(T) == 2, u16, u32>;
 
   struct Held {
     u32 values[kValues];
@@ -30,10 +29,10 @@ struct StemTasks {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
       const int column = first + i / kChannels * feed.access.stem_dilation;
-      held.values[i] = 0;
-      if (within(column, columns)) {
-        held.values[i] = ptx::load_input<Bits>(line + image.offset(i % kChannels, 0, 0, column));
-      }
+      const char* pixel = line + u64(u32(column)) * image.column_bytes;
+      held.values[i] =
+          ptx::load_input_if<sizeof(T)>(within(column, columns), pixel + u64(image.channel_bytes) * (i % kChannels))
+              .at[0];
     }
   }
 

@@ -25,7 +25,7 @@ struct ThroughRegisters {
 #pragma unroll 1
     for (int first = 0; first < Tasks::kCount; first += Batch * Threads) {
       typename Tasks::Held held[Batch];
- const int mine = ptx::here(first + thread);
+      const int mine = ptx::here(first + thread);
 #pragma unroll
       for (int i = 0; i < Batch; ++i) Tasks::fetch(held[i], sample, source.image, at, mine + i * Threads);
       if (first == 0) ring.wait_for_room();

@@ -45,6 +45,26 @@ template <class T>
 HALOCONV_DEVICE T load_input(const void* from) {
   return bit_cast<T>(__ldg(static_cast<const detail::Whole<T>*>(from)));
 }
+// The same, widened to whole words, or zeros if `wanted` is false. Under a branch, the compiler would repeat the
+// arithmetic of each address.
+template <int Bytes>
+HALOCONV_DEVICE Vector<u32, (Bytes + 3) / 4> load_input_if(bool wanted, const void* from) {
+  Vector<u32, (Bytes + 3) / 4> v{};
+#define HALOCONV_LOAD(form, ...) \
+  asm volatile("{.reg .pred on; setp.ne.b32 on, " form ";}" : __VA_ARGS__ : "r"(int(wanted)), "l"(from))
+  if constexpr (Bytes == 2) {
+    HALOCONV_LOAD("%1, 0; @on ld.global.nc.u16 %0, [%2]", "+r"(v.at[0]));
+  } else if constexpr (Bytes == 4) {
+    HALOCONV_LOAD("%1, 0; @on ld.global.nc.b32 %0, [%2]", "+r"(v.at[0]));
+  } else if constexpr (Bytes == 8) {
+    HALOCONV_LOAD("%2, 0; @on ld.global.nc.v2.b32 {%0,%1}, [%3]", "+r"(v.at[0]), "+r"(v.at[1]));
+  } else {
+    HALOCONV_LOAD("%4, 0; @on ld.global.nc.v4.b32 {%0,%1,%2,%3}, [%5]", "+r"(v.at[0]), "+r"(v.at[1]), "+r"(v.at[2]),
+                  "+r"(v.at[3]));
+  }
+#undef HALOCONV_LOAD
+  return v;
+}
 template <class T>
 HALOCONV_DEVICE T load_global(const void* from) {
   return bit_cast<T>(__ldcg(static_cast<const detail::Whole<T>*>(from)));

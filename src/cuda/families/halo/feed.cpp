@@ -52,7 +52,8 @@ Access gather_access(const Tensor& tensor, const PatchRequest& request) {
           .pixel_vector = pairs ? 2 : 1,
           .lead = pairs ? *request.first_column & 1 : 0,
           .channels_fastest = tensor.channels_adjacent(),
-          .ragged = tensor.channels % (patch.chunks * patch.pixel_bytes / tensor.element_bytes()) != 0};
+          .ragged = tensor.channels % (patch.chunks * patch.pixel_bytes / tensor.element_bytes()) != 0,
+          .pieces = tensor.channels_adjacent() ? 1 : 2};
 }
 
 // The work of a loader that goes through registers.
@@ -67,8 +68,9 @@ Tasks tasks_of(const Feed& feed, int element_bytes) {
     return {patch.planes * patch.rows * patch.span, values, values};
   }
   const int runs = ceil_div(patch.span + access.lead, access.pixel_vector);
-  const int loads = 16 / element_bytes / access.channel_vector;
-  return {patch.chunks * patch.pixel_bytes / 16 * patch.planes * patch.rows * runs, loads, std::max(loads, 4)};
+  const int loads = access.pieces * 16 / element_bytes / access.channel_vector;
+  return {patch.chunks * patch.pixel_bytes / 16 / access.pieces * patch.planes * patch.rows * runs, loads,
+          std::max(loads, 4)};
 }
 
 }  // namespace
@@ -186,7 +188,7 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::
   cost.shared_cycles += written / 128;
   const int rounds = ceil_div(tasks.count, crew.team_threads);
   cost.team_cycles =
-      ceil_div(rounds, access.batch) * kLatency + rounds * (35 + 4 * tasks.loads) * kCyclesPerInstruction;
+      ceil_div(rounds, access.batch) * kLatency + rounds * (45 + 4 * tasks.loads) * kCyclesPerInstruction;
   return cost;
 }
 

@@ -30,6 +30,12 @@ template <class T>
 T load_input(const void* from) {
   return detail::read<T>(emulator::read_global(from, sizeof(T), true));
 }
+template <int Bytes>
+Vector<u32, (Bytes + 3) / 4> load_input_if(bool wanted, const void* from) {
+  Vector<u32, (Bytes + 3) / 4> words{};
+  if (wanted) __builtin_memcpy(&words, emulator::read_global(from, Bytes, true), Bytes);
+  return words;
+}
 template <class T>
 T load_global(const void* from) {
   return detail::read<T>(emulator::read_global(from, sizeof(T), false));
