@@ -6,6 +6,7 @@ namespace haloconv::cuda {
 
 // Each is defined in the file of its name under families/.
 extern const Family kBias;
+extern const Family kGemm;
 extern const Family kGeneral;
 extern const Family kGrouped;
 extern const Family kHalo;
@@ -17,6 +18,7 @@ std::span<const Family* const> families() {
       &kGrouped,
       &kHalo,
       &kHaloWgrad,
+      &kGemm,
       &kGeneral,
   };
   return kInOrder;

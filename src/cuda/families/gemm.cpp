@@ -1,0 +1,135 @@
+// Dense layers on the ordinary cores: f32, f64, and every type on cards without tensor cores.
+
+#include <algorithm>
+#include <utility>
+
+#include "cuda/families/gemm/products.hpp"
+
+namespace haloconv::cuda {
+namespace gemm {
+namespace {
+
+using core::ceil_div;
+using core::Convolution;
+using core::Index;
+using kernels::gemm::Params;
+
+constexpr Index kMostScratch = Index{48} << 20;
+constexpr Index kLeastSplitTerms = 256, kMostSplitTerms = 1 << 16;  // The latter bounds the rounding error.
+
+struct Tile {
+  Index row_warps, column_warps, lane_rows, lane_columns;
+
+  Index rows() const { return 8 * lane_rows * row_warps; }
+  Index columns() const { return 4 * lane_columns * column_warps; }
+  Index threads() const { return 32 * row_warps * column_warps; }
+};
+
+constexpr std::array kTiles{Tile{4, 2, 8, 8}, Tile{2, 4, 8, 8}, Tile{2, 2, 16, 8}, Tile{1, 4, 16, 8},
+                            Tile{3, 2, 8, 8}, Tile{2, 2, 8, 8}, Tile{4, 1, 8, 8},  Tile{2, 4, 8, 4},
+                            Tile{2, 2, 8, 4}, Tile{4, 1, 4, 4}, Tile{2, 2, 4, 4}};
+
+bool has_wide_offsets(const Convolution& c) { return std::max({c.x.span(), c.w.span(), c.y.span()}) > Index{1} << 32; }
+bool copies_async(const Convolution& c, const core::Gpu& gpu) { return gpu.arch >= 80 && core::size_of(c.dtype) >= 4; }
+Index depth_for(const Convolution& c, const core::Gpu& gpu, const Tile& t) {
+  return copies_async(c, gpu) && t.lane_rows <= 8 && c.dtype != core::DType::f64 ? 16 : 8;
+}
+
+// Loads of one thread for kTermsAtOnce terms.
+Index slots_of(Index width, const Tile& t) { return ceil_div(width * kernels::gemm::kTermsAtOnce, t.threads()); }
+
+// By an estimate of the registers that ptxas needs; 0 if a thread cannot have so many.
+Index resident_blocks(const Convolution& c, const core::Gpu& gpu, const Tile& t) {
+  const Index words = sum_bytes(c.dtype) / 4, rows = slots_of(t.rows(), t), slots = rows + slots_of(t.columns(), t);
+  const Index needed = 24 + words * (t.lane_rows * t.lane_columns + t.lane_rows + t.lane_columns) + rows +
+                       slots * ((has_wide_offsets(c) ? 2 : 1) + (copies_async(c, gpu) ? 0 : words));
+  return needed > 240 ? 0 : 65536 / (t.threads() * (needed <= 128 ? 128 : needed <= 168 ? 168 : 256));
+}
+
+Index tiles_of(const Params& p, const Tile& t) {
+  return ceil_div(p.rows.count, t.rows()) * ceil_div(p.columns.count, t.columns()) * p.groups.value;
+}
+
+// Whole waves of blocks, and enough of them to keep the sums short.
+Index splits_for(const Convolution& c, const Params& p, const Tile& t, Index room) {
+  const Index tiles = tiles_of(p, t), waves = ceil_div(ceil_div(p.terms.count, kMostSplitTerms) * tiles, room);
+  const Index most = std::min(p.terms.count / kLeastSplitTerms, kMostScratch / (c.w.elements() * sum_bytes(c.dtype)));
+  return std::max<Index>(1, std::min((tiles > room / 4 ? waves + 3 : waves) * room / tiles, most));
+}
+
+// Instructions that the busiest multiprocessor issues, counted dearer where it has too few warps to hide latencies.
+double cost(const std::vector<Params>& products, const core::Gpu& gpu, const Tile& t, Index splits) {
+  const double term = t.lane_rows * t.lane_columns + 0.5 * (t.lane_rows + t.lane_columns) + 3 +
+                      0.8 * slots_of(t.rows(), t) + 0.5 * slots_of(t.columns(), t);
+  const double ends = 400 + 12.0 * t.lane_rows * t.lane_columns;
+  double total = 0;
+  for (const Params& p : products) {
+    const Index warps = ceil_div(tiles_of(p, t) * splits, gpu.multiprocessors) * t.threads() / 32;
+    total += (warps + 2.0) * (ceil_div(p.terms.count, splits) * term + ends);
+  }
+  return total;
+}
+
+core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
+  if (c.pass == core::Pass::bias_gradient) return core::reject("it does not serve the bias gradient");
+  if (c.batch() == 0) return core::reject("the batch is empty");
+  if (c.groups > 1 && c.c_per_group() * c.k_per_group() < 16) return core::reject("its groups are too small to tile");
+  const std::vector<Params> products = products_of(c);
+  if (products.empty()) return core::reject("it has too many pixels or phases, or too wide a padded filter");
+
+  std::vector<std::pair<double, core::Config>> ranked;
+  for (const Tile& t : kTiles) {
+    const Index room = resident_blocks(c, gpu, t) * gpu.multiprocessors;
+    if (room == 0 || tiles_of(products[0], t) > Index{1} << 30) continue;
+    const auto offer = [&](Index splits) {
+      const core::Config config{"gemm",
+                                {{"row_warps", t.row_warps},
+                                 {"column_warps", t.column_warps},
+                                 {"lane_rows", t.lane_rows},
+                                 {"lane_columns", t.lane_columns},
+                                 {"splits", splits}}};
+      ranked.emplace_back(cost(products, gpu, t, splits), config);
+    };
+    const Index splits = c.pass == core::Pass::weight_gradient ? splits_for(c, products[0], t, room) : 1;
+    offer(splits);
+    if (splits > 1 && &t == &kTiles.back()) offer(1);  // For a caller with no workspace.
+  }
+  if (ranked.empty()) return core::reject("it has over 2^30 tiles");
+  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  core::Candidates result;
+  for (auto& entry : ranked) result.configs.push_back(std::move(entry.second));
+  return result;
+}
+
+Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& config) {
+  const Tile t{config["row_warps"], config["column_warps"], config["lane_rows"], config["lane_columns"]};
+  const Index depth = depth_for(c, gpu, t), wide = has_wide_offsets(c) ? 1 : 0;
+  Launch launch{kernel_on(c.dtype, "gemm/multiply.cuh", "gemm::Multiply")};
+  launch.kernel.with("kRowWarps", t.row_warps).with("kColumnWarps", t.column_warps);
+  launch.kernel.with("kLaneRows", t.lane_rows).with("kLaneColumns", t.lane_columns).with("kDepth", depth);
+  launch.kernel.with("kMinBlocks", resident_blocks(c, gpu, t)).with("kWideOffsets", wide);
+  launch.kernel.with("kCopiesAsync", copies_async(c, gpu) ? 1 : 0);
+  launch.threads = t.threads();
+  launch.shared_bytes = 2 * (depth * (t.rows() + t.columns() + 8) * sum_bytes(c.dtype) + t.threads() * (16 << wide));
+
+  Recipe recipe;
+  for (Params p : products_of(c)) {
+    p.row_tiles = kernels::divisor_of(ceil_div(p.rows.count, t.rows()));
+    p.column_tiles = kernels::divisor_of(ceil_div(p.columns.count, t.columns()));
+    p.split_terms = core::round_up(ceil_div(p.terms.count, config["splits"]), depth);
+    const Index splits = config["splits"] > 1 ? ceil_div(p.terms.count, p.split_terms) : 1;
+    const AxisOrder order = splits > 1 ? write_partials(p, c) : AxisOrder{};
+    launch.grid = {tiles_of(p, t) * splits, 1, 1};
+    launch.set_params(p);
+    recipe.launches.push_back(launch);
+    if (splits > 1) add_sum_of_partials(recipe, c.dtype, c.w, order, splits);
+  }
+  return recipe;
+}
+
+}  // namespace
+}  // namespace gemm
+
+extern const Family kGemm{"gemm", gemm::candidates, gemm::recipe};
+
+}  // namespace haloconv::cuda

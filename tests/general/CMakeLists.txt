@@ -1,0 +1,1 @@
+haloconv_test_suite(general haloconv_test_support)
