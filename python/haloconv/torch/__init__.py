@@ -3,6 +3,7 @@
 from ._compare import Comparison, compare
 from ._prepare import prepare
 from ._report import report, reset_stats, stats
+from ._split import SplitAlongDepth
 from ._switch import disable, enable
 
-__all__ = ["Comparison", "compare", "disable", "enable", "prepare", "report", "reset_stats", "stats"]
+__all__ = ["Comparison", "SplitAlongDepth", "compare", "disable", "enable", "prepare", "report", "reset_stats", "stats"]

@@ -78,14 +78,19 @@ def architecture(ordinal: int) -> int:
 def backend_settings(x: Tensor) -> tuple[object, ...]:
     """Every global setting that a Layer depends on."""
     if x.is_cuda:
-        return torch._C._get_cudnn_enabled(), torch._C._get_fp32_precision_getter("cuda", "conv")
+        return torch._C._get_cudnn_enabled(), tf32_allowed()
     return torch._C._get_mkldnn_enabled(), torch.get_num_threads()
+
+
+def tf32_allowed() -> bool:
+    # torch.backends.cudnn.allow_tf32 raises once a program has used the newer fp32_precision settings.
+    return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
 
 
 def _rounds_to_tf32(x: Tensor, backend: str) -> bool:
     # The setting is cuDNN's: PyTorch's other kernels, such as its depthwise ones, keep full precision.
     through_cudnn = backend in ("Cudnn", "CudnnTranspose")
-    return x.dtype == torch.float32 and through_cudnn and torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
+    return x.dtype == torch.float32 and through_cudnn and tf32_allowed()
 
 
 def _result_layout(x: Tensor, w: Tensor, backend: "torch._C.ConvBackend") -> str:

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._plans import CACHE_ENTRIES, plan_ahead
-from ._layer import Geometry, backend_settings
+from .._plans import CACHE_ENTRIES
+from ._layer import Geometry, backend_settings, tf32_allowed
 from ._routes import Route, Settings
 
 Observer = Callable[[Tensor, Tensor, Tensor | None, Geometry], None]
@@ -35,12 +35,14 @@ class Override:
         self.settings = settings
         self._library = torch.library.Library("aten", "IMPL")
         for key in ("CUDA", "CPU") if settings.cpu else ("CUDA",):
-            for name, make in (("convolution", _forward_kernel), ("convolution_backward", _backward_kernel)):
-                kernel = make(torch.library.get_kernel(f"aten::{name}", key).call_boxed, settings)
-                _hide_from_dynamo(kernel)
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                    self._library.impl(name, kernel, key, with_keyset=True)
+            original = torch.library.get_kernel("aten::convolution_backward", key).call_boxed
+            forward, backward = _forward_kernel(settings), _backward_kernel(original, settings)
+            _hide_from_dynamo(forward)
+            _hide_from_dynamo(backward)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                self._library.impl("convolution", forward, key)
+                self._library.impl("convolution_backward", backward, key, with_keyset=True)
 
     def remove(self) -> None:
         self._library._destroy()
@@ -76,6 +78,13 @@ def _signature(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), tensor.data_ptr() & 15
 
 
+def _context(
+    x: Tensor, settings: Settings, stride: Any, pad: Any, dilation: Any, transposed: bool, output_pad: Any, groups: int
+) -> tuple[object, ...]:
+    # The lists may differ in length, so something else stands between each two.
+    return (*stride, settings, *pad, None, *dilation, backend_settings(x), *output_pad, transposed, groups)
+
+
 def _remember(key: tuple[object, ...], route: Route) -> Route:
     route.load()
     _routes[key] = route
@@ -84,28 +93,31 @@ def _remember(key: tuple[object, ...], route: Route) -> Route:
     return route
 
 
-def _forward_kernel(original: Callable[..., Tensor], settings: Settings) -> Callable[..., Tensor]:
-    def convolution(keys: object, x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+def _pytorch_forward(x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...]) -> Tensor:
+    """What the original kernel does. A boxed call of that would take 5 us longer, and hold the GIL."""
+    flags = torch._C
+    deterministic = flags._get_cudnn_deterministic() or flags._get_deterministic_algorithms()
+    modes = flags._get_cudnn_benchmark(), deterministic, flags._get_cudnn_enabled(), tf32_allowed()
+    return torch._convolution(x, w, bias, *geometry + modes)
+
+
+def _forward_kernel(settings: Settings) -> Callable[..., Tensor]:
+    def convolution(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
         if _thread.observer:
             _thread.observer(x, w, bias, Geometry(*geometry))
-            return original(keys, x, w, bias, *geometry)
-        stride, padding, dilation, transposed, output_padding, groups = geometry
-        key = (
-            *(_signature(x), _signature(w), bias is not None and _signature(bias), backend_settings(x), settings),
-            *(tuple(stride), tuple(padding), tuple(dilation), transposed, tuple(output_padding), groups),
-        )
+            return _pytorch_forward(x, w, bias, geometry)
+        key = _signature(x), _signature(w), bias is not None and _signature(bias), _context(x, settings, *geometry)
         route = _routes.get(key)
         is_new = route is None
         if route is None:
             route = Route({"x": x, "w": w}, bias, Geometry(*geometry), "f", settings)
-        if not route.gradients_foreseen and x.is_cuda and (passes := wanted_gradients(x, w, bias)):
-            for problem in route.gradient_problems(passes):
-                plan_ahead(problem, route.layer.device)
+        if not route.gradients_foreseen and (passes := wanted_gradients(x, w, bias)):
+            route.start_on_gradients(passes)
         if is_new:
             _remember(key, route)
 
         if route.passed_on:
-            y = original(keys, x, w, bias, *geometry)  # An invalid call ends here, with PyTorch's own error.
+            y = _pytorch_forward(x, w, bias, geometry)  # An invalid call ends here, with PyTorch's own error.
             if not settings.fallback:
                 raise route.refusal()
             route.passed_on["f"].calls += 1
@@ -127,15 +139,12 @@ def _backward_kernel(original: Callable[..., Any], settings: Settings) -> Callab
     def convolution_backward(
         keys: object, y: Tensor, x: Tensor, w: Tensor, bias_sizes: list[int] | None, *rest: Any
     ) -> tuple[Tensor | None, ...]:
-        stride, padding, dilation, transposed, output_padding, groups, mask = rest
-        key = (
-            *(_signature(y), _signature(x), _signature(w), backend_settings(x), settings, tuple(mask)),
-            *(tuple(stride), tuple(padding), tuple(dilation), transposed, tuple(output_padding), groups),
-        )
+        geometry, mask = rest[:-1], rest[-1]
+        key = _signature(y), _signature(x), _signature(w), tuple(mask), _context(x, settings, *geometry)
         route = _routes.get(key)
         if route is None:
             passes = "".join(pass_ for pass_, wanted in zip("dwb", mask, strict=True) if wanted)
-            route = _remember(key, Route({"x": x, "w": w, "y": y}, None, Geometry(*rest[:-1]), passes, settings))
+            route = _remember(key, Route({"x": x, "w": w, "y": y}, None, Geometry(*geometry), passes, settings))
 
         # PyTorch takes the layout of its results from x and w, so it gets them as they came.
         inputs = x, w
@@ -145,8 +154,7 @@ def _backward_kernel(original: Callable[..., Any], settings: Settings) -> Callab
             y = route.layer.dense_copy("y", y) if "y" in route.copied else y
         gradients: dict[str, Tensor] = {}
         if route.passed_on:
-            left = [pass_ in route.passed_on for pass_ in "dwb"]
-            theirs = original(keys, y, *inputs, bias_sizes, *rest[:-1], left)
+            theirs = original(keys, y, *inputs, bias_sizes, *geometry, route.left_mask)
             if not settings.fallback:
                 raise route.refusal()
             for pass_, tally in route.passed_on.items():

@@ -56,7 +56,8 @@ class Step:
 class Route:
     """Each pass that a call asks for is in `problems`, and after `load` in `steps`; or else in `passed_on`."""
 
-    layer: Layer  # Set if there are problems.
+    layer: Layer  # Set if the call is valid.
+    left_mask: list[bool]  # After `load`: the output mask of the gradients that are passed on.
 
     def __init__(
         self, tensors: Mapping[str, Tensor], bias: Tensor | None, geometry: Geometry, passes: str, settings: Settings
@@ -102,6 +103,13 @@ class Route:
                 self.steps[pass_] = Step(self.layer, problem)
             except _abi.Error as error:
                 self._give_up(pass_, error)
+        self.left_mask = [pass_ in self.passed_on for pass_ in "dwb"]
+
+    def start_on_gradients(self, passes: str) -> None:
+        if self.layer.device.ordinal != _abi.CPU:
+            for problem in self.gradient_problems(passes):
+                plan_ahead(problem, self.layer.device)
+        self.gradients_foreseen = True
 
     def gradient_problems(self, passes: str) -> Iterable[Problem]:
         """What a backward call will most likely ask of the library after this forward one."""

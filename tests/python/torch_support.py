@@ -1,0 +1,73 @@
+"""What the tests of haloconv.torch share."""
+
+import contextlib
+import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import haloconv.torch
+from haloconv.torch._reference import poisoned_allocations
+
+ROOT = Path(__file__).resolve().parents[2]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@contextlib.contextmanager
+def everything_handled(passes=None):
+    """The library must run each call inside, and at least one. Memory that it fails to write reads as NaN."""
+    before = haloconv.torch.stats()
+    with haloconv.torch.enable(fallback=False, cpu=True), poisoned_allocations():
+        yield
+    handled = haloconv.torch.stats()["handled"] - before["handled"]
+    assert handled > 0 if passes is None else handled == passes
+
+
+def integers(*shape, dtype=torch.float, device="cpu"):
+    """Of -1, 0 and 1, so that sums are exact in any order."""
+    return torch.randint(-1, 2, shape).to(device, dtype)
+
+
+def with_integer_parameters(model):
+    for parameter in model.parameters():
+        parameter.data = torch.empty_like(parameter).copy_(integers(*parameter.shape))
+    return model
+
+
+def small_network(device="cpu"):
+    """Exact on integers. It has eleven passes: three forward, two for data, three for weights and three for biases."""
+    layers = [nn.Conv3d(2, 4, 3, padding=1), nn.ReLU(), nn.Conv3d(4, 4, 2, 2, groups=2), nn.ConvTranspose3d(4, 2, 2, 2)]
+    return with_integer_parameters(nn.Sequential(*layers)).to(device), integers(2, 2, 4, 4, 6, device=device)
+
+
+def results_of(model, x, run=None):
+    """The output, and every parameter's gradient for the sum of the output."""
+    y = (run or model)(x)
+    model.zero_grad()
+    y.sum().backward()
+    return [y.detach(), *(parameter.grad.clone() for parameter in model.parameters())]
+
+
+def true_results(model, x):
+    """By PyTorch, in float64 on the CPU. Call it with the library off."""
+    return results_of(copy.deepcopy(model).to("cpu", torch.double), x.to("cpu", torch.double))
+
+
+def assert_exact(results, expected):
+    for result, value in zip(results, expected, strict=True):
+        torch.testing.assert_close(result.cpu(), value.to("cpu", result.dtype), rtol=0, atol=0)
+
+
+def python(*arguments, status=0, cwd=None, **variables):
+    """Run another interpreter that imports this checkout's package and these tests."""
+    paths = os.pathsep.join(map(str, (ROOT / "python", ROOT / "tests" / "python")))
+    environment = {**os.environ, "PYTHONPATH": paths, "OMP_NUM_THREADS": "1", **variables}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
