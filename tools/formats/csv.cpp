@@ -75,6 +75,19 @@ std::string_view without_zero_decimals(std::string_view cell) {
   return decimals == "0" || decimals == "00" ? cell.substr(0, mark) : cell;
 }
 
+// "1.2800e+02" is 128. "1.31E+05" is left to be refused: a narrow column has rounded its last digits away.
+std::string without_exponent(const std::string& cell) {
+  const auto mark = cell.find("e+");
+  if (mark == std::string::npos || cell.size() != mark + 4 || !is_digits(cell.substr(mark + 2))) return cell;
+  std::string digits = cell.substr(0, mark);
+  if (digits.size() > 1 && !contains(".,", digits.substr(1, 1))) return cell;
+  if (digits.size() > 1) digits.erase(1, 1);
+  const std::size_t length = std::stoi(cell.substr(mark + 2)) + 1;
+  const bool is_whole =
+      is_digits(digits) && digits.size() >= length && digits.find_first_not_of('0', length) == std::string::npos;
+  return is_whole ? digits.substr(0, length) : cell;
+}
+
 // "1,024", "1.024" and "1 024" are 1024, since a count has no fraction.
 std::string without_digit_groups(const std::string& key, std::string_view cell) {
   const auto mark = cell.find_first_of(",. '");
@@ -99,7 +112,7 @@ std::string plain_value(const std::string& key, const std::string& cell) {
     const bool guarded = cell.size() > 1 && cell[0] == '\'' && contains("=+-@", cell.substr(1, 1));
     return cell.substr(guarded ? 1 : 0);
   }
-  const std::string value = core::lower_case(cell);
+  const std::string value = without_exponent(core::lower_case(cell));
   if (key == "transposed" || key == "bias") {
     if (value == "yes" || value == "no") return value == "yes" ? "1" : "0";
   }
@@ -129,6 +142,12 @@ bool is_row_named_with_hash(std::string_view line, const Header& header) {
          std::count(line.begin(), line.end(), header.separator) + 1 >= std::ssize(header.keys);
 }
 
+// Other unknown titles are errors, or a misspelt "stride" would silently be 1.
+bool is_for_notes(std::string_view key) {
+  if (key.ends_with('s')) key.remove_suffix(1);
+  return key == "note" || key == "comment" || key == "remark" || key == "description";
+}
+
 // A column with no title must be empty, unless it is the first: data frames put their row numbers there.
 Settings settings_of(const Row& keys, const Row& row) {
   const auto last_key = std::find_if(keys.rbegin(), keys.rend(), [](const std::string& key) { return !key.empty(); });
@@ -137,7 +156,7 @@ Settings settings_of(const Row& keys, const Row& row) {
   }
   Settings settings;
   for (std::size_t i = 0; i < row.size(); ++i) {
-    if (row[i].empty()) continue;
+    if (row[i].empty() || (i < keys.size() && is_for_notes(keys[i]))) continue;
     if (i < keys.size() && !keys[i].empty()) {
       settings.push_back({keys[i], plain_value(keys[i], row[i])});
     } else if (i > 0) {

@@ -46,14 +46,26 @@ const char* utf16_flavour(std::string_view bytes) {
 }
 
 [[noreturn]] void refuse_binary(std::string_view bytes) {
+  constexpr std::size_t kShown = 12;
   if (bytes.starts_with("PK") || bytes.starts_with("\xd0\xcf")) {
     core::refuse("it is a spreadsheet or an archive: save it as CSV");
   }
   if (bytes.starts_with("\x1f\x8b")) core::refuse("it is compressed with gzip: unpack it");
-  core::refuse("it is not text in UTF-8, UTF-16 or Windows-1252: it starts with {}", core::quote(bytes.substr(0, 12)));
+  if (const auto zero = bytes.find('\0'); zero != std::string_view::npos && zero > kShown) {
+    core::refuse("it is not text: line {} has a zero byte", std::count(bytes.begin(), bytes.begin() + zero, '\n') + 1);
+  }
+  core::refuse("it is not text in UTF-8, UTF-16 or Windows-1252: it starts with {}",
+               core::quote(bytes.substr(0, kShown)));
 }
 
-void simplify_blanks(std::string& text) {
+// The length of the terminal colour code that `text` starts with, or 0. Captured logs have them.
+std::size_t colour_code_length(std::string_view text) {
+  if (!text.starts_with("\x1b[")) return 0;
+  const auto end = text.find_first_not_of("0123456789;", 2);
+  return end != std::string_view::npos && text[end] == 'm' ? end + 1 : 0;
+}
+
+void simplify(std::string& text) {
   // Line ends; no-break and thin spaces; the byte-order mark and the zero-width space; DOS's end of file.
   constexpr std::pair<std::string_view, std::string_view> kChanges[] = {
       {"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"},   {"\u00a0", " "}, {"\u202f", " "},
@@ -65,6 +77,7 @@ void simplify_blanks(std::string& text) {
       const auto* found = std::find_if(std::begin(kChanges), std::end(kChanges),
                                        [&](const auto& each) { return rest.starts_with(each.first); });
       if (found != std::end(kChanges)) change = *found;
+      if (const auto length = colour_code_length(rest)) change = {rest.substr(0, length), ""};
     }
     if (!change.second.empty()) text[kept++] = change.second[0];
     rest.remove_prefix(change.first.size());
@@ -75,18 +88,17 @@ void simplify_blanks(std::string& text) {
 }  // namespace
 
 std::string decode_text(std::string bytes) {
-  const std::string start = bytes.substr(0, 16);
   std::optional<std::string> text;
   if (const char* flavour = utf16_flavour(bytes)) {
     text = to_utf8(bytes, flavour);
-  } else if (std::all_of(bytes.begin(), bytes.end(), [](unsigned char byte) { return byte < 0x80; })) {
+  } else if (std::all_of(bytes.begin(), bytes.end(), [](signed char byte) { return byte > 0; })) {
     text = std::move(bytes);
   } else {
     text = to_utf8(bytes, "UTF-8");
     if (!text) text = to_utf8(bytes, "CP1252");
   }
-  if (!text || contains(*text, "\0"sv)) refuse_binary(start);
-  simplify_blanks(*text);
+  if (!text || contains(*text, "\0"sv)) refuse_binary(bytes);
+  simplify(*text);
   return std::move(*text);
 }
 

@@ -9,8 +9,8 @@
 
 namespace haloconv::formats {
 
-// From UTF-8, UTF-16 or Windows-1252 to UTF-8, with no byte-order mark, plain spaces, and \n ending each line.
-// Refuses a binary file.
+// From UTF-8, UTF-16 or Windows-1252 to UTF-8, with plain spaces, \n ending each line, and no byte-order mark or colour
+// codes. Refuses a binary file.
 std::string decode_text(std::string bytes);
 
 // A cursor over the lines of a text, whose position goes into error messages.
