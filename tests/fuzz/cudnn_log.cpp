@@ -1,0 +1,3 @@
+#include "layers.hpp"
+
+void haloconv::fuzz::try_input(std::string_view input) { try_reader(input, formats::read_cudnn_log); }
