@@ -68,11 +68,11 @@ struct TensorCores {
         if (both) factors[strip + 1] = {{m.at[2], m.at[3]}};
       }
     }
-    HALOCONV_DEVICE static int slot_of(int sum) { return sum / 2; }
-    // Within the group of `out`; out of range for the products of different groups.
-    HALOCONV_DEVICE static int input_of(const Params& p, const Role& role, int round, int out) {
-      return (first_chunk(p, role.chunk) + round) * 8 + role.lane / 4 - divide(out, p.fan_out) * p.fan_in.value;
+    // This lane's input channel in round 0, within the group of `out`. Products of different groups are out of range.
+    HALOCONV_DEVICE static int first_input(const Params& p, const Role& role, int out) {
+      return first_chunk(p, role.chunk) * 8 + role.lane / 4 - divide(out, p.fan_out) * p.fan_in.value;
     }
+    static constexpr int kRoundChannels = 8;
     HALOCONV_DEVICE static float total(float sum) { return sum; }
     HALOCONV_DEVICE static bool holds_total(int) { return true; }
   };
@@ -129,8 +129,8 @@ struct OrdinaryCores {
         factors[strip] = Loading::load(first_strip + (strip * 32 + lane) * sizeof(T));
       }
     }
-    HALOCONV_DEVICE static int slot_of(int) { return 0; }
-    HALOCONV_DEVICE static int input_of(const Params&, const Role&, int round, int) { return round; }
+    HALOCONV_DEVICE static int first_input(const Params&, const Role&, int) { return 0; }
+    static constexpr int kRoundChannels = 1;
     HALOCONV_DEVICE static Sum total(Sum sum) {
 #pragma unroll
       for (int mask = kChannels; mask < 32; mask *= 2) sum += ptx::shuffle_xor(sum, mask);

@@ -30,13 +30,13 @@ struct Correlate {
   typename Cores::Sums sums[kFragments][kLags] = {};
 
   struct Slot {
-    int column, row, plane, round;
+    int tap, plane, round;  // The tap counts within the plane.
   };
   // The last part may have slots past the last round.
   HALOCONV_DEVICE Slot slot_at(int fragment, int index) const {
     int number = (role.part * kFragments + fragment) * Cores::kSlots + index;
-    const int column = take_digit(number, p.taps[kColumn]), row = take_digit(number, p.taps[kRow]);
-    return {column, row, number % Spec::kPlanes, number / Spec::kPlanes};
+    const int tap = take_digit(number, p.plane_taps);
+    return {tap, int(u32(number) % Spec::kPlanes), int(u32(number) / Spec::kPlanes)};
   }
 
   HALOCONV_DEVICE Correlate(const Operands& arguments, const Params& params)
@@ -48,8 +48,10 @@ struct Correlate {
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
       const Slot slot = slot_at(f, Lanes::loaded_slot(role.lane));
-      slot_offsets[f] = Cores::round_offset(p, role, lesser(slot.round, p.rounds - 1)) +
-                        tap_offset(p, slot.plane, slot.row, slot.column);
+      int row = slot.tap;
+      const int column = take_digit(row, p.column_taps);
+      slot_offsets[f] =
+          Cores::round_offset(p, role, lesser(slot.round, p.rounds - 1)) + tap_offset(p, slot.plane, row, column);
     }
   }
 
@@ -110,26 +112,30 @@ struct Correlate {
   }
 
   HALOCONV_DEVICE void store_partial() const {
-    const int plane_taps = p.taps[kRow].value * p.taps[kColumn].value;
-    const int tap_elements = p.cells.channels * p.fan_in.value, plane_elements = plane_taps * tap_elements;
+    constexpr int kChannels = Cores::kSums / Cores::kSlots;  // Of a lane.
+    const int tap_elements = p.cells.channels * p.fan_in.value, plane_elements = p.plane_taps.value * tap_elements;
     Sum* partial = static_cast<Sum*>(operands.scratch) +
-                   i64(role.worker * p.cell_warps + role.cell_warp) * p.taps[kMarch].value * plane_elements;
+                   i64(role.worker * p.cell_warps + role.cell_warp) * p.march_taps * plane_elements;
+    int first_inputs[kChannels], inputs[kChannels], elements[kChannels];
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      const int out = role.chunk * kChunk<T> + Cores::channel_of(role.lane, c);
+      first_inputs[c] = Lanes::first_input(p, role, out);
+      inputs[c] = Lanes::holds_total(role.lane) && out < role.channels(p.cells) ? p.fan_in.value : 0;
+      elements[c] = (role.first_channel(p.cells) + out) * p.fan_in.value;
+    }
 #pragma unroll
     for (int i = 0; i < kFragments * Cores::kSums; ++i) {
-      const int f = i / Cores::kSums, sum = i % Cores::kSums;
-      const Slot slot = slot_at(f, Lanes::slot_of(sum));
-      const int out = role.chunk * kChunk<T> + Cores::channel_of(role.lane, sum);
-      const int in = Lanes::input_of(p, role, slot.round, out);
-      const bool wanted = Lanes::holds_total(role.lane) && slot.round < p.rounds && out < role.channels(p.cells) &&
-                          within(in, p.fan_in.value);
-      const int element = (slot.row * p.taps[kColumn].value + slot.column) * tap_elements +
-                          (role.first_channel(p.cells) + out) * p.fan_in.value + in;
+      const int f = i / Cores::kSums, sum = i % Cores::kSums, c = sum % kChannels;
+      const Slot slot = slot_at(f, sum / kChannels);
+      const int in = first_inputs[c] + slot.round * Lanes::kRoundChannels;
+      const u32 element = slot.plane * plane_elements + slot.tap * tap_elements + elements[c] + in;
+      const int planes = slot.round < p.rounds && within(in, inputs[c]) ? p.march_taps - slot.plane : 0;
 #pragma unroll
       for (int lag = 0; lag < kLags; ++lag) {
-        const int plane = lag * Spec::kPlanes + slot.plane;
         const Sum total = Lanes::total(sums[f][lag][sum]);
-        if (wanted && plane < p.taps[kMarch].value)
-          ptx::store_global(partial + plane * plane_elements + element, total);
+        Sum* to = partial + (element + lag * Spec::kPlanes * plane_elements);
+        if (lag * Spec::kPlanes < planes) ptx::store_global(to, total);
       }
     }
   }

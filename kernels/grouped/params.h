@@ -47,7 +47,8 @@ struct Params {
 
   // Of the filter as the kernel sees it, which in a data gradient is flipped and transposed.
   int filter_origin, group_stride, out_stride, in_stride, tap_strides[3];
-  Divisor taps[3];
+  int march_taps;
+  Divisor plane_taps, column_taps;
   u32 weights;  // In shared memory.
 };
 

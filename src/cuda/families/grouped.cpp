@@ -121,7 +121,12 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   const std::vector<Option> options = options_for(c, gpu);
   if (options.empty()) return core::reject("no tile suits this filter, stride and dilation");
   core::Candidates result;
-  for (std::size_t i = 0; i < std::min(options.size(), kOffered); ++i) result.configs.push_back(config_of(options[i]));
+  bool offered[2] = {};  // The estimates are least sure between the two directions of the march.
+  for (const Option& option : options) {
+    bool& direction = offered[option.along_batch ? 1 : 0];
+    if (result.configs.size() < kOffered || !direction) result.configs.push_back(config_of(option));
+    direction = true;
+  }
   return result;
 }
 

@@ -162,8 +162,10 @@ void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling&
   for (int a = 0; a < 3; ++a) {
     p.dilations[a] = axes[a]->dilation;
     p.tap_strides[a] = axes[a]->tap_stride;
-    p.taps[a] = divisor_of(axes[a]->taps);
   }
+  p.march_taps = g.march.taps;
+  p.plane_taps = divisor_of(g.row.taps * g.column.taps);
+  p.column_taps = divisor_of(g.column.taps);
 }
 
 }  // namespace
