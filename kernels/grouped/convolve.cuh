@@ -8,14 +8,16 @@ namespace haloconv::kernels::grouped {
 
 // The forward pass and the data gradient. Each fragment of a plane is read once from shared memory and multiplied by
 // every tap along the march, into the sums of kLags cells. Finished cells leave through shared memory.
-// Spec: T, kTensorCores, kWarps, kMinBlocks, kStages, kStrips (of a warp), kHoldsWeights (in registers; needs one
-// round), the movers' arguments, and those of Stencil.
+// Spec: T, kTensorCores, kFold, kWarps, kMinBlocks, kStages, kStrips (of a warp), kHoldsWeights (in registers; needs
+// one round), the movers' arguments, and those of Stencil.
 template <class Spec>
 struct Convolve {
   using T = typename Spec::T;
   using Sum = Accumulator<T>;
   using Params = grouped::Params;
   using Shape = Stencil<Spec>;
+  using Folding = Fold<Spec::kFold>;
+  using Tile = grouped::Tile<Folding>;
   using Cores = CoresOf<Spec>;
   using Lanes = typename Cores::Convolving;
   using Factor = typename Cores::Factor;
@@ -40,7 +42,7 @@ struct Convolve {
       : operands(arguments), p(params), role(params), blend(arguments) {
 #pragma unroll
     for (int i = 0; i < Lanes::kStagedTogether; ++i) {
-      biases[i] = channel(i) < role.channels(p.cells) ? blend.bias(role.first_channel(p.cells) + channel(i)) : 0;
+      biases[i] = channel(i) < role.channels(p.cells) ? bias(i) : 0;
     }
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
@@ -53,6 +55,9 @@ struct Convolve {
   HALOCONV_DEVICE int first_cell(int strip) const { return (role.cell_warp * kStrips + strip) * Cores::kCells; }
   HALOCONV_DEVICE int cell(int strip, int sum) const { return first_cell(strip) + Lanes::cell_of(role.lane, sum); }
   HALOCONV_DEVICE int channel(int sum) const { return role.chunk * kChunk<T> + Cores::channel_of(role.lane, sum); }
+  HALOCONV_DEVICE Sum bias(int sum) const {
+    return blend.bias(Folding::channel(role.first_channel(p.cells) + channel(sum)));
+  }
 
   HALOCONV_DEVICE static constexpr bool joins(int fragment, int lag, int output) {
     return Shape::tap(fragment * Cores::kSlots, lag, output) >= 0 ||
@@ -144,7 +149,7 @@ struct Convolve {
     const int plane = tile.plane(step, Shape::output(r.output).plane);
     const int offset = tile.offset_of(cell(0, 0) * Spec::kColumnSpread + pixel_distance(r));
     if (offset < 0 || !tile.has(plane) || channel(r.sum) >= tile.channels) return nullptr;
-    return static_cast<const T*>(operands.output) + tile.start_of(plane) + channel(r.sum) * p.cells.channel_stride +
+    return static_cast<const T*>(operands.output) + tile.start_of(plane) + Folding::offset(p.cells, channel(r.sum)) +
            offset;
   }
 
@@ -173,7 +178,7 @@ struct Convolve {
       if (old == nullptr || suspect == suspect) continue;
       const int first = role.first_channel(p.cells);
       Sum value = direct_sum<Spec>(operands, p, image, step, cell(r.strip, r.sum), r.output, first, channel(r.sum));
-      value = ptx::fma(blend.alpha, value, blend.bias(first + channel(r.sum)));
+      value = ptx::fma(blend.alpha, value, bias(r.sum));
       if (blend.beta != 0) value = ptx::fma(blend.beta, ptx::widen(ptx::load_global<T>(old)), value);
       ptx::store_shared(staged(r, buffer), ptx::narrow(value, T{}));
     }

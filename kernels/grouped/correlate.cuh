@@ -7,13 +7,17 @@ namespace haloconv::kernels::grouped {
 
 // The weight gradient. A warp keeps the gradient of its last kLags cells in registers, and multiplies each fragment
 // of x by them all. If the sums do not fit in registers, blocks share the slots among them as `parts`.
-// Each warp's sums are a partial for general::SumPartials, as [tap][output channel][input channel].
-// Spec: T, kTensorCores, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags, kFragments, and the movers' arguments.
+// Each warp's sums are a partial for general::SumPartials, as [tap][output channel][input channel];
+// when pixels are folded, they are one for each pixel of the fold.
+// Spec: T, kTensorCores, kFold, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags, kFragments, and the movers'
+// arguments.
 template <class Spec>
 struct Correlate {
   using T = typename Spec::T;
   using Sum = Accumulator<T>;
   using Params = grouped::Params;
+  using Folding = Fold<Spec::kFold>;
+  using Tile = grouped::Tile<Folding>;
   using Cores = CoresOf<Spec>;
   using Lanes = typename Cores::Correlating;
   static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kMinBlocks;
@@ -111,30 +115,38 @@ struct Correlate {
     ptx::sync_block();
   }
 
+  // Within a plane of the filter in memory; negative if there is none.
+  HALOCONV_DEVICE int unfolded_tap(int tap, int out, int in) const {
+    if constexpr (Spec::kFold == 1) return tap;
+    const int column = Folding::template tap<1>(p, take_digit(tap, p.column_taps), out, in);
+    return column < 0 ? -1 : tap * p.unfolded.taps + column;
+  }
+
   HALOCONV_DEVICE void store_partial() const {
     constexpr int kChannels = Cores::kSums / Cores::kSlots;  // Of a lane.
-    const int tap_elements = p.cells.channels * p.fan_in.value, plane_elements = p.plane_taps.value * tap_elements;
-    Sum* partial = static_cast<Sum*>(operands.scratch) +
-                   i64(role.worker * p.cell_warps + role.cell_warp) * p.march_taps * plane_elements;
-    int first_inputs[kChannels], inputs[kChannels], elements[kChannels];
+    const int fan_in = Folding::channel(p.fan_in.value), tap_elements = Folding::channel(p.cells.channels) * fan_in;
+    const int plane_elements = divide(p.plane_taps.value, p.column_taps) * p.unfolded.taps * tap_elements;
+    const int elements = p.march_taps * plane_elements;
+    int outs[kChannels], first_inputs[kChannels], inputs[kChannels], starts[kChannels];
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
-      const int out = role.chunk * kChunk<T> + Cores::channel_of(role.lane, c);
+      const int out = outs[c] = role.chunk * kChunk<T> + Cores::channel_of(role.lane, c);
+      const int partial = (role.worker * p.cell_warps + role.cell_warp) * Spec::kFold + Folding::pixel(out);
       first_inputs[c] = Lanes::first_input(p, role, out);
       inputs[c] = Lanes::holds_total(role.lane) && out < role.channels(p.cells) ? p.fan_in.value : 0;
-      elements[c] = (role.first_channel(p.cells) + out) * p.fan_in.value;
+      starts[c] = partial * elements + Folding::channel(role.first_channel(p.cells) + out) * fan_in;
     }
 #pragma unroll
     for (int i = 0; i < kFragments * Cores::kSums; ++i) {
       const int f = i / Cores::kSums, sum = i % Cores::kSums, c = sum % kChannels;
       const Slot slot = slot_at(f, sum / kChannels);
-      const int in = first_inputs[c] + slot.round * Lanes::kRoundChannels;
-      const u32 element = slot.plane * plane_elements + slot.tap * tap_elements + elements[c] + in;
-      const int planes = slot.round < p.rounds && within(in, inputs[c]) ? p.march_taps - slot.plane : 0;
+      const int in = first_inputs[c] + slot.round * Lanes::kRoundChannels, tap = unfolded_tap(slot.tap, outs[c], in);
+      const u32 element = starts[c] + slot.plane * plane_elements + tap * tap_elements + Folding::channel(in);
+      const int planes = slot.round < p.rounds && within(in, inputs[c]) && tap >= 0 ? p.march_taps - slot.plane : 0;
 #pragma unroll
       for (int lag = 0; lag < kLags; ++lag) {
         const Sum total = Lanes::total(sums[f][lag][sum]);
-        Sum* to = partial + (element + lag * Spec::kPlanes * plane_elements);
+        Sum* to = static_cast<Sum*>(operands.scratch) + (element + lag * Spec::kPlanes * plane_elements);
         if (lag * Spec::kPlanes < planes) ptx::store_global(to, total);
       }
     }

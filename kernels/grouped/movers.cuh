@@ -15,7 +15,8 @@ struct Cursor {
   T* at;
   int plane;
 
-  HALOCONV_DEVICE Cursor(const Tile& tile, T* tensor)
+  template <class Fold>
+  HALOCONV_DEVICE Cursor(const Tile<Fold>& tile, T* tensor)
       : window(tile.window), at(tensor + tile.start_of(tile.first_plane)), plane(tile.first_plane) {}
   HALOCONV_DEVICE bool has(int index) const { return within(plane + index * window.plane_step, window.sizes[kMarch]); }
   HALOCONV_DEVICE void advance() {
@@ -31,16 +32,19 @@ class AlongChannels {
   static constexpr bool kCopiesAsync = true;
 
   // A thread keeps to one piece of every `pixel_step`th pixel.
-  HALOCONV_DEVICE AlongChannels(const Tile& tile, T* tensor) : w_(tile.window), cursor_(tile, tensor) {
+  template <class Fold>
+  HALOCONV_DEVICE AlongChannels(const Tile<Fold>& tile, T* tensor) : w_(tile.window), cursor_(tile, tensor) {
 #pragma unroll 1
     for (int pixel = ptx::thread_index(); pixel < w_.pixels; pixel += Threads) {
       ptx::store_shared(table() + 4 * pixel, tile.offset_of(pixel));
     }
-    first_pixel_ = ptx::thread_index();
-    const u32 byte = take_digit(first_pixel_, w_.pieces) * Bytes;
-    if (first_pixel_ >= w_.pixel_step) first_pixel_ = w_.pixels;
+    int chunk = ptx::thread_index();
+    const int piece = take_digit(chunk, w_.pieces);
+    first_pixel_ = take_digit(chunk, w_.pixel_step);
+    const u32 byte = chunk * kChunkBytes + piece * Bytes;
+    if (chunk >= (Fold::kPixels > 1 ? w_.chunks : 1)) first_pixel_ = w_.pixels;
     has_channel_ = int(byte / sizeof(T)) < tile.channels;
-    cursor_.at += byte / sizeof(T);
+    cursor_.at += Fold::offset(w_, byte / sizeof(T));
     shared_offset_ = byte / kChunkBytes * w_.chunk_bytes + byte % kChunkBytes + first_pixel_ * kChunkBytes;
   }
 
@@ -65,7 +69,7 @@ class AlongChannels {
     int offset = ptx::load_shared<int>(entry);
 #pragma unroll 1
     while (entry < table() + 4 * w_.pixels) {
-      entry += 4 * w_.pixel_step;
+      entry += 4 * w_.pixel_step.value;
       const int next = ptx::load_shared<int>(entry);  // Early, for its latency. The table has room past its end.
 #pragma unroll
       for (int index = 0; index < Planes; ++index) {
@@ -73,7 +77,7 @@ class AlongChannels {
              has_channel_ && cursor_.has(index) && offset >= 0);
       }
       offset = next;
-      shared += w_.pixel_step * kChunkBytes;
+      shared += w_.pixel_step.value * kChunkBytes;
     }
     cursor_.advance();
   }
@@ -91,7 +95,7 @@ class AlongPixels {
  public:
   static constexpr bool kCopiesAsync = false;
 
-  HALOCONV_DEVICE AlongPixels(const Tile& tile, T* tensor) : w_(tile.window), cursor_(tile, tensor) {
+  HALOCONV_DEVICE AlongPixels(const Tile<Fold<1>>& tile, T* tensor) : w_(tile.window), cursor_(tile, tensor) {
 #pragma unroll 1
     for (int number = ptx::thread_index(); number < w_.blocks; number += Threads) {
       int rest = number;

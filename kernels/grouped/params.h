@@ -21,11 +21,18 @@ struct Window {
   int rows, pixels;  // Of a plane of the tile. Pixels past the last row are zeros.
   Divisor columns;
   Divisor vectors;  // Accesses to a plane of one channel, when they run along pixels.
-  Divisor pieces;   // Accesses to a pixel, when they run along channels.
-  int blocks;       // Of one chunk by one such access along pixels, in a step.
-  int pixel_step;   // Pixels that the threads cover at once with accesses along channels.
+  int blocks;       // Of one chunk by one such access, in a step.
+  // When accesses run along channels, threads count through pieces of a pixel, then pixels, then further chunks.
+  Divisor pieces, pixel_step;
   int chunk_bytes, buffer_bytes;
   u32 table, buffers, buffers_end;  // In shared memory.
+};
+
+// The filter along the columns as it is in memory: see fold.cuh.
+struct Unfolded {
+  int taps;
+  int lead;  // From the start of a cell's first wide pixel to its first tap.
+  Divisor dilation;
 };
 
 struct Params {
@@ -47,6 +54,7 @@ struct Params {
 
   // Of the filter as the kernel sees it, which in a data gradient is flipped and transposed.
   int filter_origin, group_stride, out_stride, in_stride, tap_strides[3];
+  Unfolded unfolded;
   int march_taps;
   Divisor plane_taps, column_taps;
   u32 weights;  // In shared memory.

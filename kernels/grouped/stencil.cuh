@@ -48,20 +48,33 @@ struct Stencil {
   }
 };
 
-// The first tap of a pair of channels. `out` counts over the whole layer, and `in` within the group.
-template <class T>
-HALOCONV_DEVICE const T* filter_of(const Operands& operands, const Params& p, int out, int in) {
-  const int within_group = take_digit(out, p.fan_out);
-  return static_cast<const T*>(operands.other) +
-         (p.filter_origin + out * p.group_stride + within_group * p.out_stride + in * p.in_stride);
-}
+// The weights between two channels. `out` counts over the whole layer, and `in` within the group.
+template <class Spec>
+struct Weights {
+  using T = typename Spec::T;
+  using Folding = Fold<Spec::kFold>;
+  const Params& p;
+  const T* first;
+  int out, in;
 
-template <class Shape>
-HALOCONV_DEVICE int filter_offset(const Params& p, int tap) {
-  constexpr int kRows = Shape::Row::kTaps, kColumns = Shape::Column::kTaps;
-  return tap / (kRows * kColumns) * p.tap_strides[kMarch] + tap / kColumns % kRows * p.tap_strides[kRow] +
-         tap % kColumns * p.tap_strides[kColumn];
-}
+  HALOCONV_DEVICE Weights(const Operands& operands, const Params& params, int out_channel, int in_channel)
+      : p(params), out(out_channel), in(in_channel) {
+    int group = out;
+    const int within_group = Folding::channel(take_digit(group, p.fan_out));
+    first = static_cast<const T*>(operands.other) + (p.filter_origin + group * p.group_stride +
+                                                     within_group * p.out_stride + Folding::channel(in) * p.in_stride);
+  }
+
+  // Negative where a folded filter has no weight.
+  HALOCONV_DEVICE int column(int tap) const {
+    return Folding::template tap<Spec::kColumnSpread>(p, tap % Spec::kColumnTaps, out, in);
+  }
+  HALOCONV_DEVICE T load(int plane, int tap) const {
+    if (column(tap) < 0) return {};
+    return ptx::load_input<T>(first + (plane * p.tap_strides[kMarch] + tap / Spec::kColumnTaps * p.tap_strides[kRow] +
+                                       column(tap) * p.tap_strides[kColumn]));
+  }
+};
 
 // Puts the block's part of the filter into shared memory as [chunk][round][tap], in the form that the cores read.
 template <class Spec, int Threads>
@@ -82,12 +95,12 @@ HALOCONV_DEVICE void stage_weights(const Operands& operands, const Params& p, co
     const int plane = number % kPlanes;
     int out = number / kPlanes;
     const int in = take_digit(out, p.fan_in);
-    const T* from = filter_of<T>(operands, p, role.first_channel(p.cells) + out, in) + plane * p.tap_strides[kMarch];
+    const Weights<Spec> from(operands, p, role.first_channel(p.cells) + out, in);
     const u32 to =
         weights + Cores::Convolving::weight_offset(p, kTaps, out, in) + plane * kPlaneTaps * Cores::kTapBytes;
     T values[kPlaneTaps];
 #pragma unroll
-    for (int tap = 0; tap < kPlaneTaps; ++tap) values[tap] = ptx::load_input<T>(from + filter_offset<Shape>(p, tap));
+    for (int tap = 0; tap < kPlaneTaps; ++tap) values[tap] = from.load(plane, tap);
 #pragma unroll
     for (int tap = 0; tap < kPlaneTaps; ++tap)
       Cores::Convolving::store_weight(to + tap * Cores::kTapBytes, values[tap]);
@@ -97,11 +110,12 @@ HALOCONV_DEVICE void stage_weights(const Operands& operands, const Params& p, co
 
 // One output from its own taps alone, with the image in global memory. It stops at the first NaN.
 template <class Spec>
-HALOCONV_DEVICE float direct_sum(const Operands& operands, const Params& p, const Tile& image, int step, int cell,
-                                 int output, int first_channel, int channel) {
+HALOCONV_DEVICE float direct_sum(const Operands& operands, const Params& p, const Tile<Fold<Spec::kFold>>& image,
+                                 int step, int cell, int output, int first_channel, int channel) {
   using T = typename Spec::T;
   using Shape = Stencil<Spec>;
-  const i64 group_offset = divide(channel, p.fan_out) * p.fan_in.value * p.image.channel_stride;
+  constexpr int kPlaneTaps = Spec::kRowTaps * Spec::kColumnTaps;
+  const int first_input = divide(channel, p.fan_out) * p.fan_in.value;
   float sum = 0;
 #pragma unroll 1
   for (int pair = 0; pair < Shape::kLags * Shape::kSlots && sum == sum; ++pair) {
@@ -110,12 +124,13 @@ HALOCONV_DEVICE float direct_sum(const Operands& operands, const Params& p, cons
     const int plane = image.plane(step + lag, slot.plane);
     const int offset = image.offset_of((cell_offset(p, cell) + tap_offset(p, 0, slot.row, slot.column)) / kChunkBytes);
     if (tap < 0 || offset < 0 || !image.has(plane)) continue;
-    const T* pixel = static_cast<const T*>(operands.image) + image.start_of(plane) + offset + group_offset;
-    const T* weight = filter_of<T>(operands, p, first_channel + channel, 0) + filter_offset<Shape>(p, tap);
+    const T* pixel = static_cast<const T*>(operands.image) + image.start_of(plane) + offset;
 #pragma unroll 1
     for (int in = 0; in < p.fan_in.value; ++in) {
-      sum = ptx::fma(ptx::widen(ptx::load_input<T>(pixel + in * p.image.channel_stride)),
-                     ptx::widen(ptx::load_input<T>(weight + in * p.in_stride)), sum);
+      const Weights<Spec> weights(operands, p, first_channel + channel, in);
+      if (weights.column(tap) < 0) continue;
+      const T value = ptx::load_input<T>(pixel + Fold<Spec::kFold>::offset(p.image, first_input + in));
+      sum = ptx::fma(ptx::widen(value), ptx::widen(weights.load(tap / kPlaneTaps, tap % kPlaneTaps)), sum);
     }
   }
   return sum;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "common/divisor.cuh"
-#include "grouped/params.h"
+#include "grouped/fold.cuh"
 
 namespace haloconv::kernels::grouped {
 
@@ -45,6 +44,7 @@ struct Unit {
 };
 
 // The part of a tensor that a unit covers.
+template <class Fold>
 struct Tile {
   static constexpr int kOutside = -1;
   const Window& window;
@@ -57,7 +57,7 @@ struct Tile {
         left(unit.first_cell[kColumn] * w.cell_steps[kColumn] + w.origins[kColumn]),
         first_plane(unit.first_cell[kMarch] * w.cell_steps[kMarch] + unit.phase + w.origins[kMarch]),
         channels(role.channels(w)),
-        origin(unit.outer * w.outer_stride + role.first_channel(w) * w.channel_stride + top * w.strides[kRow] +
+        origin(unit.outer * w.outer_stride + Fold::offset(w, role.first_channel(w)) + top * w.strides[kRow] +
                left * w.strides[kColumn]) {}
 
   // From the start of a plane.

@@ -33,7 +33,14 @@ constexpr std::string_view kVolumes = "n=2 c=40 k=40 groups=40 input=6x11x18 fil
 
 TEST(Grouped, DepthwiseVolumesInBothLayouts) {
   expect_right(fmt::format("{} dtype=f16 layout=last", kVolumes));
-  expect_right(fmt::format("{} dtype=bf16 layout=first", kVolumes));
+  expect_right(fmt::format("{} dtype=bf16 layout=first", kVolumes), "grouped:fold=1");
+}
+
+TEST(Grouped, PixelsFoldIntoChannels) {
+  expect_right("n=2 c=3 k=3 groups=3 input=4x9x24 filter=3x3x5 pad=1x1x2 bias=1 dtype=f16", "grouped:fold=8");
+  expect_right("n=3 c=5 k=10 groups=5 input=9x24 filter=3 stride=2 pad=1 bias=1 dtype=bf16", "grouped:fold=4");
+  expect_right("n=2 c=9 k=9 groups=3 input=70 filter=3 dilation=3 pad=5 pad_end=1 dtype=f16 passes=dw",
+               "grouped:fold=2");
 }
 
 TEST(Grouped, OddChannelCountsAndWidths) {

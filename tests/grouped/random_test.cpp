@@ -17,9 +17,12 @@ std::string random_layer(std::mt19937_64& random) {
     for (int axis = 1; axis < rank; ++axis) text += "x" + std::to_string(draw());
     return text;
   };
-  const std::string input = axes([&] { return 7 + random() % (rank == 1 ? 3000 : rank == 2 ? 70 : 22); });
-  const std::string filter = axes([&] { return among({1, 2, 3, 3, 3, 4, 5, 7}); });
-  const std::string pad = axes([&] { return random() % 4; });
+  const int unit = among({1, 2, 8}), same = among({0, 0, 0, 3, 3, 5, 7});  // Sizes that stay whole let pixels fold.
+  const std::string input = axes([&] {
+    return (7 + random() % (rank == 1 ? 3000 : rank == 2 ? 70 : 22)) / unit * unit;
+  });
+  const std::string filter = axes([&] { return same != 0 ? same : among({1, 2, 3, 4, 5, 7}); });
+  const std::string pad = axes([&] { return same != 0 ? same / 2 : random() % 4; });
   const int fan_in = among({1, 1, 1, 1, 1, 2, 3, 4, 8, 16, 24, 32});
   const int fan_out = random() % 4 == 0 ? among({1, 2, 3, 5, 8}) : fan_in;
   const int groups = fan_in > 4 ? among({2, 3, 4}) : among({2, 7, 16, 32, 54});

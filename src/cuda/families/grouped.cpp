@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
-#include <tuple>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "cuda/families/grouped/cost.hpp"
@@ -15,7 +16,7 @@ namespace {
 using core::ceil_div;
 using core::Convolution;
 
-constexpr Index kMostFan = 32;
+constexpr Index kMostFan = 32, kMostFoldedFan = 16;
 constexpr std::size_t kOffered = 12;
 
 void add_once(std::vector<Index>& values, Index value) {
@@ -55,13 +56,14 @@ std::vector<Index> part_counts(const Geometry& g) {
 }
 
 struct Option {
-  bool along_batch;
+  Arrangement arrangement;
   Tiling tiling;
   Schedule schedule;
 };
 
 // Adds the best tile for each way to hold the sums and weights.
-void add_options(std::vector<Option>& options, const Geometry& g, const core::Gpu& gpu, bool along_batch, Tiling t) {
+void add_options(std::vector<Option>& options, const Geometry& g, const core::Gpu& gpu, Arrangement arrangement,
+                 Tiling t) {
   const Index room = capacity(g, t), row_cells = g.row.cell_count();
   const std::vector<Index> columns = column_counts(g, room);
   for (const Index parts : part_counts(g)) {
@@ -73,7 +75,7 @@ void add_options(std::vector<Option>& options, const Geometry& g, const core::Gp
         t.rows = ceil_div(row_cells, ceil_div(row_cells, room / count));
         const std::optional<Block> block = block_for(g, gpu, t);
         const std::optional<Schedule> schedule = block ? best_schedule(g, gpu, *block) : std::nullopt;
-        if (schedule && (!best || schedule->cycles < best->schedule.cycles)) best = {along_batch, t, *schedule};
+        if (schedule && (!best || schedule->cycles < best->schedule.cycles)) best = {arrangement, t, *schedule};
       }
       if (best) options.push_back(*best);
     }
@@ -82,13 +84,14 @@ void add_options(std::vector<Option>& options, const Geometry& g, const core::Gp
 
 std::vector<Option> options_for(const Convolution& c, const core::Gpu& gpu) {
   std::vector<Option> options;
-  for (const bool along_batch : {false, true}) {
-    const std::optional<Geometry> g = geometry_of(c, gpu, along_batch);
-    if (!g) continue;
+  for (int way = 0; way < 8; ++way) {
+    const Arrangement arrangement{way % 2 == 1, 8 >> (way / 2)};
+    const std::optional<Geometry> g = geometry_of(c, gpu, arrangement);
+    if (!g || (g->fold > 1 && std::max(g->fan_in, g->fan_out) > kMostFoldedFan)) continue;
     for (const Index warps : {8, 4}) {
       for (const Index groups : group_counts(*g, warps)) {
         for (const Index strips : {8, 4, 2, 1}) {
-          add_options(options, *g, gpu, along_batch, {warps, g->tensor_cores ? strips : 2 * strips, groups});
+          add_options(options, *g, gpu, arrangement, {warps, g->tensor_cores ? strips : 2 * strips, groups});
         }
       }
     }
@@ -100,7 +103,8 @@ std::vector<Option> options_for(const Convolution& c, const core::Gpu& gpu) {
 core::Config config_of(const Option& option) {
   const Tiling& t = option.tiling;
   return {"grouped",
-          {{"along_batch", option.along_batch ? 1 : 0},
+          {{"along_batch", option.arrangement.along_batch ? 1 : 0},
+           {"fold", option.arrangement.fold},
            {"warps", t.warps},
            {"strips", t.strips},
            {"groups", t.groups},
@@ -121,11 +125,10 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   const std::vector<Option> options = options_for(c, gpu);
   if (options.empty()) return core::reject("no tile suits this filter, stride and dilation");
   core::Candidates result;
-  bool offered[2] = {};  // The estimates are least sure between the two directions of the march.
+  std::set<std::pair<bool, Index>> offered;  // The estimates are least sure between arrangements.
   for (const Option& option : options) {
-    bool& direction = offered[option.along_batch ? 1 : 0];
-    if (result.configs.size() < kOffered || !direction) result.configs.push_back(config_of(option));
-    direction = true;
+    const bool is_new = offered.emplace(option.arrangement.along_batch, option.arrangement.fold).second;
+    if (is_new || result.configs.size() < kOffered) result.configs.push_back(config_of(option));
   }
   return result;
 }
@@ -133,7 +136,7 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
 Kernel kernel_for(const Geometry& g, const Block& b) {
   Kernel kernel = g.correlates ? kernel_on(g.dtype, "grouped/correlate.cuh", "grouped::Correlate")
                                : kernel_on(g.dtype, "grouped/convolve.cuh", "grouped::Convolve");
-  kernel.with("kTensorCores", g.tensor_cores ? 1 : 0).with("kWarps", b.tiling.warps);
+  kernel.with("kTensorCores", g.tensor_cores ? 1 : 0).with("kFold", g.fold).with("kWarps", b.tiling.warps);
   kernel.with("kMinBlocks", b.blocks_by_registers).with("kStages", b.stages);
   kernel.with("kStrips", b.tiling.strips).with("kPlanes", g.planes());
   kernel.with("kImageBytes", b.image.bytes).with("kImagePixels", b.image.pixels).with("kImageSlots", b.image.slots);
@@ -149,7 +152,7 @@ Kernel kernel_for(const Geometry& g, const Block& b) {
 }
 
 Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& config) {
-  const Geometry g = geometry_of(c, gpu, config["along_batch"] != 0).value();
+  const Geometry g = geometry_of(c, gpu, {config["along_batch"] != 0, config["fold"]}).value();
   const Tiling tiling{config["warps"],   config["strips"], config["groups"], config["rows"],
                       config["columns"], config["hold"],   config["parts"]};
   const Block block = block_for(g, gpu, tiling).value();
@@ -164,7 +167,7 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
   launch.shared_bytes = block.shared_bytes;
   launch.set_params(p);
   Recipe recipe{.launches = {launch}, .tensor_cores = g.tensor_cores};
-  if (g.correlates) add_sum_of_partials(recipe, c.dtype, c.w, {1, 0, 4, 3, 2}, p.workers * p.cell_warps);
+  if (g.correlates) add_sum_of_partials(recipe, c.dtype, c.w, {1, 0, 4, 3, 2}, p.workers * p.cell_warps * g.fold);
   return recipe;
 }
 

@@ -56,6 +56,7 @@ Side cell_side(const Geometry& g, const Tiling& t) {
 
 Access access_to(const Side& s, const Geometry& g, const core::Gpu& gpu, const Tiling& t) {
   const Index size = g.element_bytes(), rows = std::gcd(s.outer.stride, std::gcd(s.axes[0].stride, s.axes[1].stride));
+  if (g.fold > 1) return {g.fold * size, 1, 1};
   if (s.channel_stride == 1 && (gpu.arch >= 80 || !s.read)) {
     const Index channels = std::gcd(t.groups, g.groups) * s.fan;
     const Index elements = std::gcd(std::gcd(g.chunk(), channels), std::gcd(rows, s.axes[2].stride));
@@ -82,7 +83,7 @@ Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling&
   const Index threads = 32 * t.warps, chunks = ceil_div(t.groups * s.fan, g.chunk());
   const Index pixels = std::max(s.rows * s.columns, s.least_pixels);
   const Index vectors = (s.read ? pixels : s.rows * s.columns) / access.pixels;
-  const Index pieces = access.bytes != 0 ? chunks * kChunkBytes / access.bytes : 1;
+  const Index pieces = access.bytes != 0 ? chunks * kChunkBytes / access.bytes : 1, pixel_step = threads / pieces;
   Window w{};
   w.outer_stride = s.outer.stride;
   w.channel_stride = s.channel_stride;
@@ -101,9 +102,9 @@ Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling&
   w.pixels = pixels;
   w.columns = divisor_of(s.columns);
   w.vectors = divisor_of(vectors);
-  w.pieces = divisor_of(pieces);
+  w.pieces = divisor_of(g.fold > 1 ? pieces / chunks : pieces);
   w.blocks = chunks * s.planes * vectors;
-  w.pixel_step = threads / pieces;
+  w.pixel_step = divisor_of(std::max<Index>(pixel_step, 1));
   if (access.bytes == 0 && s.read) access.slots = ceil_div(w.blocks, threads);
 
   // The chunks of adjacent pixels start in different banks.
@@ -111,7 +112,7 @@ Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling&
   w.chunk_bytes = (s.planes * pixels + core::floor_mod(skew - s.planes * pixels, 8)) * kChunkBytes;
   w.buffer_bytes = chunks * w.chunk_bytes;
   w.table = shared_bytes;
-  w.buffers = round_up(w.table + (access.bytes != 0 ? 4 * (pixels + w.pixel_step) : 8 * w.blocks), 128);
+  w.buffers = round_up(w.table + (access.bytes != 0 ? 4 * (pixels + pixel_step) : 8 * w.blocks), 128);
   w.buffers_end = w.buffers + (s.read ? stages : 2) * w.buffer_bytes;
   shared_bytes = w.buffers_end;
   return w;
@@ -163,6 +164,7 @@ void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling&
     p.dilations[a] = axes[a]->dilation;
     p.tap_strides[a] = axes[a]->tap_stride;
   }
+  p.unfolded = g.unfolded;
   p.march_taps = g.march.taps;
   p.plane_taps = divisor_of(g.row.taps * g.column.taps);
   p.column_taps = divisor_of(g.column.taps);
@@ -189,7 +191,8 @@ std::optional<Block> block_for(const Geometry& g, const core::Gpu& gpu, const Ti
   b.stages = b.image.bytes != 0 && (b.cells.bytes != 0 || !g.correlates) ? 3 : 2;
   p.image = window_of(image, b.image, g, t, b.stages, b.shared_bytes);
   p.cells = window_of(cells, b.cells, g, t, b.stages, b.shared_bytes);
-  if (p.image.pixel_step == 0 || std::max(b.image.slots, b.cells.slots) > kMostSlots) return std::nullopt;
+  if (p.image.pieces.value * (g.fold > 1 ? p.image.chunks : 1) > b.threads()) return std::nullopt;
+  if (std::max(b.image.slots, b.cells.slots) > kMostSlots) return std::nullopt;
   set_constants(p, g, t);
   if (t.hold != 0 && p.rounds > 1) return std::nullopt;
   if (!g.correlates) {

@@ -23,6 +23,30 @@ bool is_pointwise(const Axis& axis) {
   return axis.taps == 1 && axis.step == 1 && axis.spread == 1 && axis.pad == 0 && axis.image.size == axis.cells.size;
 }
 
+bool folds(const core::View& view, Index pixels, const Convolution& c) {
+  const auto whole = [&](Index elements) { return elements % pixels == 0; };
+  return view.strides[4] == 1 && whole(view.sizes[4]) && whole(c.align / 2) &&
+         std::all_of(view.strides.begin(), view.strides.begin() + 4, whole);
+}
+
+void fold(Geometry& g, Index pixels) {
+  Axis& axis = g.column;
+  const Index cell = pixels * axis.spread, pad = axis.pad * axis.spread + axis.shift;
+  const Index wide_pad = -core::floor_div(-pad, cell), lead = wide_pad * cell - pad;
+  const Index last = (cell - 1) * axis.step + (axis.taps - 1) * axis.dilation + lead;
+  g.fold = pixels;
+  g.fan_in *= pixels;
+  g.fan_out *= pixels;
+  g.unfolded.lead = lead;
+  g.unfolded.dilation = kernels::divisor_of(axis.dilation);
+  axis.image = {axis.image.size / pixels, pixels};
+  axis.cells = {axis.cells.size / pixels, pixels};
+  axis.taps = (last / cell + 1) * axis.spread;
+  axis.shift = axis.spread - 1;
+  axis.dilation = 1;
+  axis.pad = wide_pad;
+}
+
 }  // namespace
 
 bool fits_32_bits(const Convolution& c) {
@@ -36,7 +60,8 @@ bool fits_32_bits(const Convolution& c) {
          kMostPositions;
 }
 
-std::optional<Geometry> geometry_of(const Convolution& c, const core::Gpu& gpu, bool along_batch) {
+std::optional<Geometry> geometry_of(const Convolution& c, const core::Gpu& gpu, const Arrangement& arrangement) {
+  const bool along_batch = arrangement.along_batch;
   const bool backward = c.pass == Pass::data_gradient;
   const core::View& image = backward ? c.y : c.x;
   const core::View& cells = backward ? c.x : c.y;
@@ -67,6 +92,12 @@ std::optional<Geometry> geometry_of(const Convolution& c, const core::Gpu& gpu, 
   for (const Axis& axis : {g.march, g.row, g.column}) {
     if (axis.dilation > 1 && axis.spread > 1) return std::nullopt;
   }
+  g.unfolded.taps = g.column.taps;
+  if (arrangement.fold == 1) return g;
+  if (!g.tensor_cores || gpu.arch < 80 || !folds(image, arrangement.fold, c) || !folds(cells, arrangement.fold, c)) {
+    return std::nullopt;
+  }
+  fold(g, arrangement.fold);
   return g;
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/convolution.hpp"
 #include "core/device.hpp"
+#include "grouped/params.h"
 
 // A problem in the terms of kernels/grouped/params.h: `image` is read with a halo, and `cells` is the other tensor.
 namespace haloconv::cuda::grouped {
@@ -37,6 +38,8 @@ struct Geometry {
   Index image_channel_stride = 0, cell_channel_stride = 0;
   Index filter_origin = 0, group_stride = 0, in_stride = 0, out_stride = 0;
   Axis outer, march, row, column;
+  Index fold = 1;  // See kernels/grouped/fold.cuh. The fans and `column` are folded already.
+  kernels::grouped::Unfolded unfolded{};
 
   Index element_bytes() const { return core::size_of(dtype); }
   Index chunk() const { return 16 / element_bytes(); }
@@ -46,14 +49,24 @@ struct Geometry {
   Index slots() const { return planes() * row.reach() * column.reach(); }
   Index outputs() const { return march.spread * row.spread * column.spread; }
   Index taps() const { return march.taps * row.taps * column.taps; }
+  Index filter_elements() const {
+    return groups * fan_in * fan_out / (fold * fold) * march.taps * row.taps * unfolded.taps;
+  }
   Index march_cells() const { return core::ceil_div(march.cell_count(), march.dilation); }
 };
 
 // Whether every size, and every offset into the filter, suits the kernels' 32-bit arithmetic.
 bool fits_32_bits(const core::Convolution& convolution);
 
-// A volume marches along its depth. Pictures march along their height, with samples for rows, or else along the batch.
+struct Arrangement {
+  // A volume marches along its depth. Pictures march along their height, with samples for rows, or else along the
+  // batch.
+  bool along_batch = false;
+  Index fold = 1;
+};
+
 // Nothing if the problem cannot be arranged so.
-std::optional<Geometry> geometry_of(const core::Convolution& convolution, const core::Gpu& gpu, bool along_batch);
+std::optional<Geometry> geometry_of(const core::Convolution& convolution, const core::Gpu& gpu,
+                                    const Arrangement& arrangement);
 
 }  // namespace haloconv::cuda::grouped
