@@ -38,3 +38,7 @@ foreach(part_list IN LISTS part_lists)
   cmake_path(GET part_list PARENT_PATH part)
   add_subdirectory(${part})
 endforeach()
+
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+endif()

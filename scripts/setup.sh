@@ -20,6 +20,7 @@ test_packages=(
   "libgtest-dev:<gtest/gtest.h>"
   "libgmock-dev:<gmock/gmock.h>"
   "python3:python3"
+  "ccache:ccache"
 )
 
 is_installed() {

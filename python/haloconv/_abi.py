@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import struct
+import sys
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import NoReturn
@@ -76,12 +77,12 @@ def library_path() -> Path:
     """HALOCONV_LIBRARY if it is set; else the copy in this package; else, in a checkout, the one in build/."""
     if chosen := os.environ.get("HALOCONV_LIBRARY"):
         return Path(chosen).absolute()
-    package = Path(__file__).resolve().parent
-    places = (package / "libhaloconv.so", package.parent.parent / "build" / "libhaloconv.so")
-    for place in places:
-        if place.is_file():
-            return place
-    raise UnavailableError(f"found neither {places[0]} nor {places[1]}: build the library, or set HALOCONV_LIBRARY")
+    # An editable install spreads the package over two folders.
+    folders = [*sys.modules["haloconv"].__path__, str(Path(__file__).resolve().parents[2] / "build")]
+    for folder in folders:
+        if (path := Path(folder, "libhaloconv.so")).is_file():
+            return path
+    raise UnavailableError(f"libhaloconv.so is not in {' or '.join(folders)}: build it, or set HALOCONV_LIBRARY")
 
 
 @functools.cache
