@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -23,13 +24,25 @@ struct Job {
   Index tasks;
   int slots;
   std::fenv_t rounding{};  // The caller's, so that a result does not depend on which thread computed it.
-  std::atomic<Index> next_task{0};
   std::atomic<int> helpers_inside{0};
   int slots_taken = 1;
   Job* next = nullptr;
 
+  struct alignas(64) Share {
+    std::atomic<Index> taken{0};
+  };
+  std::array<Share, 64> shares{};
+
+  // Each thread starts on a share of its own and then helps with the others. So its tasks are neighbours, which reuse
+  // its cache, and threads do not queue to fault in the same pages of a new output.
   void work(int slot) {
-    for (Index task = next_task++; task < tasks; task = next_task++) function(context, task, slot);
+    const Index count = std::min<Index>(slots, std::ssize(shares));
+    const auto start_of = [&](Index share) { return tasks / count * share + std::min(share, tasks % count); };
+    for (Index turn = 0; turn < count; ++turn) {
+      const Index share = (slot + turn) % count, first = start_of(share), size = start_of(share + 1) - first;
+      std::atomic<Index>& taken = shares[share].taken;
+      for (Index task = 0; taken < size && (task = taken++) < size;) function(context, first + task, slot);
+    }
   }
 };
 
@@ -131,8 +144,11 @@ void reserve_threads(int threads) {
 }
 
 void run_tasks(Index tasks, int threads, TaskFunction function, const void* context) {
+  if (threads <= 1 || tasks <= 1) {
+    for (Index task = 0; task < tasks; ++task) function(context, task, 0);
+    return;
+  }
   Job job{function, context, tasks, static_cast<int>(std::min<Index>(threads, tasks))};
-  if (job.slots <= 1) return job.work(0);
   std::fegetenv(&job.rounding);
   reserve_threads(job.slots);
   pool().run(job);
