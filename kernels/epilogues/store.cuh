@@ -8,88 +8,94 @@ namespace haloconv::kernels::epilogues {
 
 // Writes alpha * sum + bias + beta * output straight from the accumulators. `Tile` says what a thread holds:
 //   kLines lines of kRun adjacent output columns, each with kValues channels;
-//   line(i), where a line starts in the tile;  sum(line, column, value);  stores().
+//   line(thread, i), where a line starts in the tile;  sum(line, column, value);  stores().
 template <class Element, class Tile>
 struct Store {
-  using T = If<Tile::stores().partial != 0, f32, Element>;
-  static constexpr int kChannels = Tile::stores().channel_vector, kPixels = Tile::stores().pixel_vector;
-  static constexpr int kCount = kChannels * kPixels;
-
-  HALOCONV_DEVICE static void run(Tile& tile, const Operands& operands, const Image& image, const Corner& at) {
-    if constexpr (!Tile::stores().partial) {
-      const float alpha = float(operands.alpha), beta = float(operands.beta);
-      if (alpha != 1 || operands.bias != nullptr) scale_and_shift(tile, alpha, operands.bias, at);
-      if (beta != 0) {
-        for_each_vector(tile, operands.output, image, at, [&](char* address, auto sum) {
-          const auto old = ptx::load_global<Vector<T, kCount>>(address);
-#pragma unroll
-          for (int i = 0; i < kCount; ++i) sum(i) = ptx::fma(beta, ptx::widen(old.at[i]), sum(i));
-        });
-      }
+  HALOCONV_DEVICE static void run(const Tile& tile, const Operands& operands, const Image& image, const Corner& at) {
+    if (!kPartial && operands.beta != 0) {
+      write<true>(tile, operands, image, at);
+    } else {
+      write<false>(tile, operands, image, at);
     }
-    for_each_vector(tile, Tile::stores().partial ? operands.scratch : operands.output, image, at,
-                    [](char* address, auto sum) { ptx::store_global(address, narrowed(sum)); });
   }
 
  private:
-  HALOCONV_DEVICE static int channel(const Corner& at, int value) {
-    return at.channel + channel_of_value(value, ptx::thread_index() % 4, kChannels);
-  }
+  static constexpr bool kPartial = Tile::stores().partial, kRagged = Tile::stores().ragged;
+  static constexpr int kChannels = Tile::stores().channel_vector, kPixels = Tile::stores().pixel_vector;
+  static constexpr int kCount = kChannels * kPixels;
+  static constexpr int kVectorsInLine = Tile::kRun / kPixels, kPlaces = Tile::kLines * kVectorsInLine;
+  using T = If<kPartial, f32, Element>;
 
-  HALOCONV_DEVICE static void scale_and_shift(Tile& tile, float alpha, const void* biases, const Corner& at) {
+  template <bool AddsOld>
+  HALOCONV_DEVICE static void write(const Tile& tile, const Operands& operands, const Image& image, const Corner& at) {
+    const int thread = ptx::here(ptx::thread_index());
+    const int first_channel = at.channel + channel_of_value(0, u32(thread) % 4, kChannels);
+    char* sample = static_cast<char*>(kPartial ? operands.scratch : operands.output) + at.sample * image.sample_bytes;
+    char* addresses[kPlaces];
+    bool inside[kPlaces];
 #pragma unroll
-    for (int value = 0; value < Tile::kValues; ++value) {
-      float bias = 0;
-      if (biases != nullptr && (!Tile::stores().ragged || channel(at, value) < at.channel_end)) {
-        bias = ptx::widen(ptx::load_input<Element>(static_cast<const Element*>(biases) + channel(at, value)));
-      }
-#pragma unroll
-      for (int i = 0; i < Tile::kLines * Tile::kRun; ++i) {
-        float& sum = tile.sum(i / Tile::kRun, i % Tile::kRun, value);
-        sum = ptx::fma(alpha, sum, bias);
-      }
-    }
-  }
-
-  template <class Sum>
-  HALOCONV_DEVICE static auto narrowed(Sum sum) {
-    if constexpr (sizeof(T) == 2 && kCount > 1) {
-      Vector<u32, kCount / 2> pairs;
-#pragma unroll
-      for (int i = 0; i < kCount / 2; ++i) pairs.at[i] = ptx::narrow_pair(sum(2 * i), sum(2 * i + 1), T{});
-      return pairs;
-    } else {
-      Vector<T, kCount> elements;
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) elements.at[i] = ptx::narrow(sum(i), T{});
-      return elements;
-    }
-  }
-
-  // Calls visit(address, sum) for each vector inside the image, where sum(i) is the accumulator of its element i.
-  template <class Visit>
-  HALOCONV_DEVICE static void for_each_vector(Tile& tile, void* data, const Image& image, const Corner& at,
-                                              Visit visit) {
-    char* sample = static_cast<char*>(data) + at.sample * image.sample_bytes;
-    const u32 channel_bytes = kChannels > 1 ? sizeof(T) : image.channel_bytes;
-    const int first_channel = channel(at, 0);
-#pragma unroll
-    for (int line = 0; line < Tile::kLines; ++line) {
-      const auto start = tile.line(line);
+    for (int place = 0; place < kPlaces; ++place) {
+      const auto start = tile.line(thread, place / kVectorsInLine);
       const int plane = at.plane + start.plane, row = at.row + start.row;
+      const int column = at.column + start.column + place % kVectorsInLine * kPixels;
+      inside[place] = image.holds(plane, row) & (column < image.columns);
+      addresses[place] = sample + image.offset(first_channel, plane, row, column);
+    }
+
+    const float alpha = float(operands.alpha), beta = float(operands.beta);
+    const Element* biases = static_cast<const Element*>(operands.bias) + first_channel;
+    const u32 channel_bytes = kChannels > 1 ? sizeof(T) : ptx::here(image.channel_bytes);
 #pragma unroll
-      for (int pixel = 0; pixel < Tile::kRun; pixel += kPixels) {
-        const int column = at.column + start.column + pixel;
-        if (!image.holds(plane, row) || column >= image.columns) continue;
-        char* first = sample + image.offset(first_channel, plane, row, column);
+    for (int value = 0; value < Tile::kValues; value += kChannels) {
+      const int further = channel_of_value(value, 0, kChannels);
+      const bool exists = !kRagged || further < at.channel_end - first_channel;
+      float bias[kChannels];
 #pragma unroll
-        for (int value = 0; value < Tile::kValues; value += kChannels) {
-          const int further = channel_of_value(value, 0, kChannels);
-          if (Tile::stores().ragged && further >= at.channel_end - first_channel) continue;
-          visit(first + u64(channel_bytes) * further,
-                [&](int i) -> float& { return tile.sum(line, pixel + i % kPixels, value + i / kPixels); });
+      for (int i = 0; i < kChannels; ++i)
+        bias[i] = kPartial ? 0 : read(exists & (operands.bias != nullptr), biases + further + i);
+#pragma unroll
+      for (int place = 0; place < kPlaces; ++place) {
+        char* address = addresses[place] + u64(channel_bytes) * further;
+        float results[kCount];
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+          const float sum =
+              tile.sum(place / kVectorsInLine, place % kVectorsInLine * kPixels + i % kPixels, value + i / kPixels);
+          results[i] = kPartial ? sum : ptx::fma(alpha, sum, bias[i / kPixels]);
+        }
+        if constexpr (AddsOld) {
+          if (inside[place] & exists) add_old(results, beta, address);
+        }
+        ptx::store_global_if(inside[place] & exists, address, narrowed(results));
+      }
+    }
+  }
+
+  HALOCONV_DEVICE static float read(bool wanted, const Element* from) {
+    using Bits = If<sizeof(Element) == 2, u16, u32>;
+    return ptx::widen(ptx::bit_cast<Element>(Bits(ptx::load_input_if<sizeof(Element)>(wanted, from).at[0])));
+  }
+
+  HALOCONV_DEVICE static void add_old(float (&results)[kCount], float beta, const char* address) {
+    const auto old = ptx::load_global<Vector<T, kCount>>(address);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) results[i] = ptx::fma(beta, ptx::widen(old.at[i]), results[i]);
+  }
+
+  HALOCONV_DEVICE static auto narrowed(const float (&results)[kCount]) {
+    if constexpr (sizeof(T) == 2 && kCount == 1) {
+      return ptx::narrow(results[0], T{});
+    } else {
+      Vector<u32, kCount * sizeof(T) / 4> words;
+#pragma unroll
+      for (int i = 0; i < kCount * int(sizeof(T)) / 4; ++i) {
+        if constexpr (sizeof(T) == 2) {
+          words.at[i] = ptx::narrow_pair(results[2 * i], results[2 * i + 1], T{});
+        } else {
+          words.at[i] = ptx::bits_of(results[i]);
         }
       }
+      return words;
     }
   }
 };

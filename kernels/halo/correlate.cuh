@@ -92,11 +92,11 @@ struct Correlate {
   HALOCONV_DEVICE static void multiply(const Operands& operands, const Params& p, const Brick& brick, int worker,
                                        Stages ring, int group) {
     float* partial = static_cast<float*>(operands.scratch) + i64(ptx::block_index()) * Spec::shape().brick();
-    Products<Spec> products(group);
     int filling = kEarlierPlanes;
     // The tensor cores round their sums toward zero, so a long chain would drift.
 #pragma unroll 1
     for (int item = worker, chain = 0; item < p.items; ++chain) {
+      Products<Spec> products(group);
 #pragma unroll 1
       for (int i = 0; i < p.chain_items && item < p.items; ++i, item += p.workers) {
         for_each_step(p, brick, item, [&](const Corner&, const Corner&, bool multiplies) {

@@ -6,6 +6,10 @@
 
 namespace haloconv::kernels::halo {
 
+// In the scratch a brick is [window][y channel][tap][x channel of the window]. Within a window, channels come in the
+// order in which threads hold them: 0, 1, 8, 9, 2, 3, 10, 11 and so on.
+constexpr int kWindow = 16;
+
 // The compile-time constants of halo/correlate.cuh. A block sums one brick of the weight gradient: the channels of its
 // two patches, by the taps that they cover. A product has 64 rows of y's channels and many columns of x's.
 struct CorrelateShape {
@@ -27,6 +31,9 @@ struct CorrelateShape {
   constexpr int columns() const { return width.taps * x_channels() / x_parts(); }
   constexpr int taps() const { return depth_taps * height.taps * width.taps; }
   constexpr int brick() const { return y_channels() * taps() * x_channels(); }
+  constexpr int brick_offset(int y_channel, int tap, int x_channel) const {
+    return ((x_channel / kWindow * y_channels() + y_channel) * taps() + tap) * kWindow;
+  }
   constexpr int x_bytes() const { return (x.patch.bytes() + 1023) / 1024 * 1024; }
   constexpr int stage_bytes() const { return x_bytes() + (y.patch.bytes() + 1023) / 1024 * 1024; }
 };
@@ -50,10 +57,12 @@ struct CorrelateParams {
 
 struct SumBricksParams {
   static constexpr int kThreads = 512;
-  static constexpr int kPadding = 4;  // Floats after each tap in shared memory, against bank conflicts.
+  static constexpr int kLineFloats = kWindow + 1;  // In shared memory, where taps would else share their banks.
   Bricks bricks;
   int workers, teams;
-  Divisor x_channels, y_channels;          // Of a brick.
+  Divisor windows, row_blocks;             // Of a brick.
+  int rows, row_sets;                      // Channels of y that a block takes, and that it writes at once.
+  Divisor lines;                           // Rows by taps.
   Divisor taps, row_taps, column_taps;     // Of a brick.
   Divisor stem_channels;                   // With the stem loader, x's channels count taps by channels.
   int x_count;                             // Channels of a group, counted in that way.

@@ -6,7 +6,7 @@
 
 namespace haloconv::kernels::halo {
 
-// One warpgroup's share of a brick of the weight gradient. Pixels are the reduction, so both operands are MN-major,
+// One warpgroup's share of a brick of the weight gradient. Pixels are the reduction, so patches are MN-major operands,
 // and descriptors whose chunks overlap put shifted copies of a patch side by side.
 template <class Spec>
 class Products {
@@ -15,6 +15,8 @@ class Products {
   static constexpr int kColumns = Spec::shape().columns();
   static constexpr int kXChunk = Spec::shape().x.patch.pixel_bytes / 2, kYChunk = Spec::shape().y.patch.pixel_bytes / 2;
   static constexpr int kParts = Spec::shape().x.patch.parts, kRowTaps = Spec::shape().width.taps;
+
+  static constexpr bool kPlanarY = Spec::shape().y.access.loader == kPlanarLoader;
 
   struct Product {
     int x_part, y_chunk, row_group, depth_tap;
@@ -31,10 +33,10 @@ class Products {
     ptx::wgmma_fence();
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const Product product = numbered(i);
+      const Product product = numbered(first_ + i);
       const int rows = product.row_group * shape.row_shifts * shape.height.dilation;
       const int x_offset = shape.x.patch.offset(product.x_part, 0, shape.row_shifts > 1 ? 0 : rows, 0);
-      const int y_offset = shape.y.patch.offset(product.y_chunk, 0, shape.row_shifts > 1 ? rows : 0, 0);
+      const int y_offset = y_offset_of(product.y_chunk, shape.row_shifts > 1 ? rows : 0, 0);
       multiply<0, 0>(sums_[i], ring.data(shape.depth_taps - 1 - product.depth_tap) + x_offset,
                      ring.data() + shape.x_bytes() + y_offset);
     }
@@ -43,44 +45,38 @@ class Products {
     pin();
   }
 
-  // Moves the sums to `brick`, which is [y channel][tap][x channel], adding them to what is there if `again`.
+  // Moves the sums to `brick`, adding them to what is there if `again`.
   HALOCONV_DEVICE void flush(float* brick, bool again) {
     constexpr CorrelateShape shape = Spec::shape();
-    using Pair = Vector<float, 2>;
-    const int thread = ptx::here(ptx::thread_index()), lane = thread % 32;
+    using Four = Vector<float, 4>;
+    const u32 thread = ptx::here(ptx::thread_index());
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
-      const Product product = numbered(i / 2);
-      const int row = thread / 32 % 4 * 16 + i % 2 * 8 + lane / 4;
+      const Product product = numbered(ptx::here(first_) + i / 2);
+      const int row = thread / 32 % 4 * 16 + i % 2 * 8 + thread % 32 / 4;
       const int shift = product.row_group * shape.row_shifts + row / kYChunk;
       const bool wanted = row / kYChunk < shape.row_shifts && shift < shape.height.taps;
       const int r = shape.row_shifts > 1 ? shape.height.taps - 1 - shift : shift;
-      const int first_tap = (product.depth_tap * shape.height.taps + r) * kRowTaps;
-      const int y_channel = product.y_chunk * kYChunk + row % kYChunk;
-      float* to =
-          brick + (y_channel * shape.taps() + first_tap) * shape.x_channels() + product.x_part * kXChunk + lane % 4 * 2;
-      float* sums = sums_[i / 2] + i % 2 * 2;
-      if (wanted && again) {
+      float* to = brick + thread % 4 * 4 +
+                  shape.brick_offset(product.y_chunk * kYChunk + row % kYChunk,
+                                     (product.depth_tap * shape.height.taps + r) * kRowTaps, product.x_part * kXChunk);
 #pragma unroll
-        for (int column = 0; column < kColumns; column += 8) {
-          const Pair before = ptx::load_global<Pair>(to + brick_offset(column));
-          sums[column / 2] += before.at[0];
-          sums[column / 2 + 1] += before.at[1];
-        }
-      }
+      for (int column = 0; column < kColumns; column += kWindow) {
+        const Four before = wanted && again ? ptx::load_global<Four>(to + offset_of(column)) : Four{};
+        Words4 after;
 #pragma unroll
-      for (int column = 0; column < kColumns; column += 8) {
-        if (wanted) ptx::store_global(to + brick_offset(column), Pair{{sums[column / 2], sums[column / 2 + 1]}});
-        sums[column / 2] = sums[column / 2 + 1] = 0;
+        for (int j = 0; j < 4; ++j)
+          after.at[j] = ptx::bits_of(before.at[j] + sums_[i / 2][column / 2 + j / 2 * 4 + i % 2 * 2 + j % 2]);
+        ptx::store_global_if(wanted, to + offset_of(column), after);
       }
     }
   }
 
  private:
-  HALOCONV_DEVICE Product numbered(int i) const {
+  HALOCONV_DEVICE static Product numbered(u32 number) {
     constexpr CorrelateShape shape = Spec::shape();
     constexpr u32 kXParts = shape.x_parts(), kYChunks = shape.y.patch.chunks, kRowGroups = shape.row_groups();
-    const u32 number = first_ + i;
+
     return {int(number % kXParts), int(number / kXParts % kYChunks), int(number / (kXParts * kYChunks) % kRowGroups),
             int(number / (kXParts * kYChunks * kRowGroups))};
   }
@@ -88,11 +84,16 @@ class Products {
   // Under a stride, each part of x's patch serves every kParts-th tap, and the columns come part by part.
   HALOCONV_DEVICE static constexpr int taps_of(int part) { return (kRowTaps - part + kParts - 1) / kParts; }
 
-  HALOCONV_DEVICE static constexpr int brick_offset(int column) {
-    if (kRowTaps == 1) return column;
+  HALOCONV_DEVICE static constexpr int offset_of(int column) {
+    if (kRowTaps == 1) return Spec::shape().brick_offset(0, 0, column);
     int tap = column / kXChunk, part = 0;
     while (tap >= taps_of(part)) tap -= taps_of(part++);
-    return (tap * kParts + part) * Spec::shape().x_channels() + column % kXChunk;
+    return Spec::shape().brick_offset(0, tap * kParts + part, column % kXChunk);
+  }
+
+  HALOCONV_DEVICE static int y_offset_of(int chunk, int row, int column) {
+    constexpr Patch y = Spec::shape().y.patch;
+    return kPlanarY ? y.planar_offset(chunk, row, column) : y.offset(chunk, 0, row, column);
   }
 
   template <int Part, int FirstColumn>
@@ -100,18 +101,19 @@ class Products {
     constexpr CorrelateShape shape = Spec::shape();
     constexpr Patch x = shape.x.patch, y = shape.y.patch;
     constexpr int kWidth = kRowTaps == 1 ? kColumns : taps_of(Part) * kXChunk;
-    // A product takes two runs of eight pixels: one above the other, or in a single row one after the other.
-    constexpr int kRows = shape.height.tile == 1 ? 1 : 2, kRowPitch = shape.height.pitch();
+    // A product takes two runs of eight pixels: one after the other if a row has enough, else one above the other.
+    constexpr int kRows = shape.width.tile % 16 == 0 ? 1 : 2, kRowPitch = shape.height.pitch();
     const Descriptor xs(x_at, kRowTaps == 1 ? x.chunk_bytes() : shape.width.dilation * x.pixel_bytes,
                         kRows == 2 ? kRowPitch * x.row_bytes : 8 * x.pixel_bytes, x.pixel_bytes);
-    const Descriptor ys(y_at, shape.row_shifts > 1 ? shape.height.dilation * y.row_bytes : 0,
-                        kRows == 2 ? y.row_bytes : 8 * y.pixel_bytes, y.pixel_bytes);
+    const Descriptor ys = kPlanarY ? Descriptor(y_at, 16, 8 * y.box_width_bytes(), y.box_width_bytes())
+                                   : Descriptor(y_at, shape.row_shifts > 1 ? shape.height.dilation * y.row_bytes : 0,
+                                                kRows == 2 ? y.row_bytes : 8 * y.pixel_bytes, y.pixel_bytes);
 #pragma unroll
     for (int row = 0; row < shape.height.tile; row += kRows) {
 #pragma unroll
       for (int column = 0; column < shape.width.tile; column += 16 / kRows) {
-        ptx::wgmma<T, kWidth, true, true>(sums + FirstColumn / 2, ys.at(y.offset(0, 0, row, column)),
-                                          xs.at(x.offset(0, 0, row * kRowPitch, column * kParts + Part)));
+        ptx::wgmma<T, kWidth, !kPlanarY, true>(sums + FirstColumn / 2, ys.at(y_offset_of(0, row, column)),
+                                               xs.at(x.offset(0, 0, row * kRowPitch, column * kParts + Part)));
       }
     }
     if constexpr (FirstColumn + kWidth < kColumns) multiply<Part + 1, FirstColumn + kWidth>(sums, x_at, y_at);

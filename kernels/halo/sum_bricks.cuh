@@ -5,61 +5,80 @@
 
 namespace haloconv::kernels::halo {
 
-// Ends the weight gradient. A block adds the workers' sums for one channel of y in one brick, in a fixed order, and
-// turns them into the gradient's memory order on their way through shared memory. Spec: T.
+// Ends the weight gradient. A block adds the workers' sums for a few rows of one window of a brick, in a fixed order,
+// and turns them into the gradient's memory order on their way through shared memory. Spec: T.
 template <class Spec>
 struct SumBricks {
   using T = typename Spec::T;
   using Params = SumBricksParams;
-  using Four = Vector<float, 4>;
-  static constexpr int kThreads = Params::kThreads, kMinBlocks = 4;
+  static constexpr int kThreads = Params::kThreads, kMinBlocks = 2;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    int number = ptx::block_index();
-    const int row = take_digit(number, p.y_channels);
-    const Brick brick(p.bricks, number);
-    const int y_channel = brick.y_block * p.y_channels.value + row;
-    const int count = p.taps.value * p.x_channels.value;
     ptx::wait_for_previous_grid();
-    if (y_channel >= p.bricks.y_per_group) return;
-
-    // Teams of threads take the workers in turn. Each leaves [tap][x channel] in shared memory.
-    const int teams = p.teams, team_floats = p.taps.value * pitch(p);
-    const i64 worker_floats = i64(p.bricks.count.value) * p.y_channels.value * count;
-    const float* partials = static_cast<const float*>(operands.scratch) + i64(ptx::block_index()) * count;
-    for (int task = 4 * ptx::thread_index(); task < teams * count; task += 4 * kThreads) {
-      int tap = task;
-      const int channel = take_digit(tap, p.x_channels);
-      int team = tap;
-      tap = take_digit(team, p.taps);
-      Four sum{};
-#pragma unroll 4
-      for (int worker = team; worker < p.workers; worker += teams) {
-        const Four four = ptx::load_global<Four>(partials + worker * worker_floats + (task - team * count));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) sum.at[i] += four.at[i];
-      }
-      ptx::store_shared(ptx::shared_base() + 4 * (team * team_floats + tap * pitch(p) + channel), sum);
-    }
+    add_workers(static_cast<const float*>(operands.scratch), p);
     ptx::sync_block();
-
-    const Blend<T> blend(operands);
-    T* gradient = static_cast<T*>(operands.output) + (i64(brick.group) * p.bricks.y_per_group + y_channel) * p.y_stride;
-    for (int i = ptx::thread_index(); i < count; i += kThreads) {
-      int slow = i;
-      const int fast = take_digit(slow, p.taps_fastest ? p.taps : p.x_channels);
-      const int tap = p.taps_fastest ? fast : slow, channel = p.taps_fastest ? slow : fast;
-      if (brick.x_block * p.x_channels.value + channel >= p.x_count) continue;
-      float sum = 0;
-      for (int team = 0; team < teams; ++team) {
-        sum += ptx::load_shared<float>(ptx::shared_base() + 4 * (team * team_floats + tap * pitch(p) + channel));
-      }
-      blend.store(gradient + offset(p, brick, tap, brick.x_block * p.x_channels.value + channel), sum);
-    }
+    write(operands, p);
   }
 
  private:
-  HALOCONV_DEVICE static int pitch(const Params& p) { return p.x_channels.value + Params::kPadding; }
+  using Four = Vector<float, 4>;
+
+  // Shared memory is [team][row][tap][channel]; a line is one tap of one row.
+  HALOCONV_DEVICE static u32 shared(int line, int channel) {
+    return ptx::shared_base() + 4 * (line * Params::kLineFloats + channel);
+  }
+
+  // Teams of threads take the workers in turn.
+  HALOCONV_DEVICE static void add_workers(const float* scratch, const Params& p) {
+    const int lines = p.lines.value;
+    const i64 worker_floats = i64(ptx::block_count()) * lines * kWindow;
+    const float* partials = scratch + i64(ptx::block_index()) * lines * kWindow;
+#pragma unroll 1
+    for (int task = ptx::thread_index(); task < p.teams * lines * 4; task += kThreads) {
+      const int quad = task % 4;
+      int team = task / 4;
+      const float* mine = partials + take_digit(team, p.lines) * kWindow + 4 * quad;
+      Four sum{};
+#pragma unroll 8
+      for (int worker = team; worker < p.workers; worker += p.teams) {
+        const Four four = ptx::load_global<Four>(mine + worker * worker_floats);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sum.at[i] += four.at[i];
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) ptx::store_shared(shared(task / 4, i / 2 * 8 + 2 * quad + i % 2), sum.at[i]);
+    }
+  }
+
+  HALOCONV_DEVICE static void write(const Operands& operands, const Params& p) {
+    int number = ptx::block_index();
+    const int row_block = take_digit(number, p.row_blocks), window = take_digit(number, p.windows);
+    const Brick brick(p.bricks, number);
+    const int first_y = (brick.y_block * p.row_blocks.value + row_block) * p.rows;
+    const int first_x = (brick.x_block * p.windows.value + window) * kWindow;
+    const int rows = lesser(p.rows, p.bricks.y_per_group - first_y);
+    T* gradient = static_cast<T*>(operands.output) + (i64(brick.group) * p.bricks.y_per_group + first_y) * p.y_stride;
+    const Blend<T> blend(operands);
+#pragma unroll 1
+    for (int task = ptx::thread_index(); task < p.row_sets * p.taps.value * kWindow; task += kThreads) {
+      int rest = task;
+      int tap = p.taps_fastest ? take_digit(rest, p.taps) : 0;
+      const int channel = rest % kWindow;
+      rest /= kWindow;
+      if (!p.taps_fastest) tap = take_digit(rest, p.taps);
+      if (first_x + channel >= p.x_count) continue;
+      T* to = gradient + offset(p, brick, tap, first_x + channel);
+#pragma unroll 2
+      for (int row = rest; row < rows; row += p.row_sets) {
+        float sum = 0;
+#pragma unroll 1
+        for (int team = 0; team < p.teams; ++team) {
+          sum += ptx::load_shared<float>(shared(team * p.lines.value + row * p.taps.value + tap, channel));
+        }
+        blend.store(to + row * p.y_stride, sum);
+      }
+    }
+  }
 
   HALOCONV_DEVICE static i64 offset(const Params& p, const Brick& brick, int tap, int channel) {
     int stem_tap = channel;

@@ -65,10 +65,10 @@ class Tile {
   static constexpr int kValues = Spec::shape().slice / 4;
   HALOCONV_DEVICE static constexpr Stores stores() { return Spec::shape().output; }
 
-  HALOCONV_DEVICE Place line(int number) const {
+  HALOCONV_DEVICE Place line(int thread, int number) const {
     constexpr ConvolveShape shape = Spec::shape();
     const Place block = shape.block(block_of(number));
-    const int eight = ptx::thread_index() / 32 % 4 * 2 + half_of(number), lane = ptx::thread_index() % 32;
+    const int eight = u32(thread) / 32 % 4 * 2 + half_of(number), lane = u32(thread) % 32;
     const int row = first_.row + block.row + (shape.block_rows == 8 ? eight : 0);
     const int column =
         first_.column + block.column + ((shape.block_rows == 8 ? 0 : 8 * eight) + lane / 4) * kInterleave;
@@ -76,7 +76,7 @@ class Tile {
             column * shape.width.up};
   }
 
-  HALOCONV_DEVICE float& sum(int line, int column, int value) {
+  HALOCONV_DEVICE float sum(int line, int column, int value) const {
     const int block = block_of(line) + column / kColumnPhases;
     const int phase = line % kRowPhases * kColumnPhases + column % kColumnPhases;
     return sums_[block * kPhases + phase][value / 2 * 4 + half_of(line) * 2 + value % 2];

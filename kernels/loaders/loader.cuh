@@ -1,6 +1,7 @@
 #pragma once
 
 #include "loaders/gather.cuh"
+#include "loaders/planar.cuh"
 #include "loaders/stem.cuh"
 #include "loaders/tma.cuh"
 
@@ -11,6 +12,8 @@ namespace haloconv::kernels::loaders {
 //   kArrivals                                     how often one load arrives on the stage's `full` barrier
 template <class T, class Fed, int Threads, int Kind = Fed::feed().access.loader>
 struct Loader : Tma<T, Fed, Threads> {};
+template <class T, class Fed, int Threads>
+struct Loader<T, Fed, Threads, kPlanarLoader> : Planar<T, Fed, Threads> {};
 template <class T, class Fed, int Threads>
 struct Loader<T, Fed, Threads, kGatherLoader> : Gather<T, Fed, Threads> {};
 template <class T, class Fed, int Threads>

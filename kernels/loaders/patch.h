@@ -21,10 +21,17 @@ struct Patch {
     return chunk * chunk_bytes() + u32(column) % parts * part_bytes + (plane * rows + row) * row_bytes +
            u32(column) / parts * pixel_bytes;
   }
+  // A planar patch is [chunk][box][row][channel][column] instead, swizzled at the width of a box.
+  constexpr int box_width_bytes() const { return 2 * span / boxes; }
+  constexpr int planar_offset(int chunk, int row, int column) const {
+    return chunk * part_bytes + 2 * column / box_width_bytes() * (part_bytes / boxes) + row * (row_bytes / boxes) +
+           2 * column % box_width_bytes();
+  }
+
   constexpr u32 swizzled(u32 address) const { return address ^ (address >> 3 & (pixel_bytes - 16)); }
 };
 
-enum LoaderKind : int { kTmaLoader, kGatherLoader, kStemLoader };
+enum LoaderKind : int { kTmaLoader, kPlanarLoader, kGatherLoader, kStemLoader };
 
 // How a patch is read from global memory.
 struct Access {

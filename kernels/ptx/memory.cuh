@@ -75,6 +75,25 @@ HALOCONV_DEVICE void store_global(void* to, const T& value) {
   *static_cast<detail::Whole<T>*>(to) = bit_cast<detail::Whole<T>>(value);
 }
 
+// T is a 16-bit element or a Vector of words. A predicate instead of a branch, as in load_input_if.
+template <class T>
+HALOCONV_DEVICE void store_global_if(bool wanted, void* to, const T& v) {
+#define HALOCONV_STORE(form, ...)                                                                            \
+  asm volatile("{.reg .pred on; setp.ne.b32 on, %0, 0; @on st.global" form ";}" ::"r"(int(wanted)), "l"(to), \
+               __VA_ARGS__                                                                                   \
+               : "memory")
+  if constexpr (sizeof(T) == 2) {
+    HALOCONV_STORE(".b16 [%1], %2", "h"(v.bits));
+  } else if constexpr (sizeof(T) == 4) {
+    HALOCONV_STORE(".b32 [%1], %2", "r"(v.at[0]));
+  } else if constexpr (sizeof(T) == 8) {
+    HALOCONV_STORE(".v2.b32 [%1], {%2,%3}", "r"(v.at[0]), "r"(v.at[1]));
+  } else {
+    HALOCONV_STORE(".v4.b32 [%1], {%2,%3,%4,%5}", "r"(v.at[0]), "r"(v.at[1]), "r"(v.at[2]), "r"(v.at[3]));
+  }
+#undef HALOCONV_STORE
+}
+
 // The address of the launch's shared memory, a multiple of 1024.
 HALOCONV_DEVICE u32 shared_base() {
   extern __shared__ __align__(1024) unsigned char shared_memory[];

@@ -92,7 +92,7 @@ Launch convolve(const Layer& layer, const ConvolveDesign& design) {
       .shared_bytes = design.shared_bytes,
       .starts_early = true};
   launch.set_params(design.params);
-  if (uses_tma(design.shape.input)) launch.maps = {tensor_map(layer.input, design.shape.input.patch, Buffer::image)};
+  if (uses_tma(design.shape.input)) launch.maps = {tensor_map(layer.input, design.shape.input, Buffer::image)};
   return launch;
 }
 

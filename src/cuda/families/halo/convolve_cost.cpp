@@ -40,14 +40,15 @@ double estimate_cycles(const Layer& layer, const ConvolveDesign& design) {
   const double latency = patches * 1500 / (shape.stages - 0.5);
   const double epilogue = 250 + std::max(stores, output_bytes / 32);
   const double step = overlapped({std::max(tensor, shared), traffic, loading, latency, epilogue}) + patches * 30 +
-                      epilogue * (streamed ? 0.7 : 0.3);
+                      epilogue * (streamed ? 0.7 : 0.8 / shape.crew.multipliers);
 
   const double waves = ceil_div(p.items, design.blocks) * std::ceil(design.blocks / 132.0);
   const double steps = waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5));
   const double tensor_bytes =
       (layer.input.view.elements() + layer.output.view.elements()) * layer.input.element_bytes();
   const double start = 2000 + (streamed ? 0 : p.slice_bytes / l2_rate);
-  const double finish = shape.output.partial ? 3000 + 4.0 * layer.output.view.elements() * p.splits.value / kL2Rate : 0;
+  const double finish =
+      shape.output.partial ? 4000 + 12.0 * layer.output.view.elements() * p.splits.value / kL2Rate : 0;
   return start + overlapped({steps * step, tensor_bytes / kMemoryRate}) + finish;
 }
 

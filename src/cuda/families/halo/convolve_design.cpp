@@ -15,6 +15,8 @@ using kernels::halo::ConvolveShape;
 using kernels::halo::Walk;
 
 constexpr int kLargestPatchPixels = 4096, kMostUnrolledProducts = 512, kMostSums = 192;
+// Rotating the open planes takes registers too.
+constexpr int kMostFoldedSums = 160;
 constexpr Index kLargestSplitScratch = Index{32} << 20;
 
 Axis axis_of(const Layer::Axis& axis, int tile, bool outer) {
@@ -176,7 +178,8 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   const int blocks_per_group = shape.blocks() / knobs.multipliers;
   const double sums = 0.5 * blocks_per_group * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice;
   const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_group * knobs.chunk_bytes / 32;
-  if (sums > kMostSums || shape.columns() > 256 || products > kMostUnrolledProducts) return std::nullopt;
+  if (sums > (knobs.folded ? kMostFoldedSums : kMostSums) || shape.columns() > 256 || products > kMostUnrolledProducts)
+    return std::nullopt;
   if (1.0 * knobs.planes * shape.height.span() * shape.width.span() > kLargestPatchPixels) return std::nullopt;
 
   shape.output.partial = knobs.splits > 1;
@@ -193,9 +196,13 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
                                         .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
                                         .stem = stem});
   if (uses_tma(shape.input) != (knobs.loaders == 0)) return std::nullopt;
-  constexpr int kEpilogueRegisters = 48;
-  const auto crew = plan_crew({knobs.multipliers, static_cast<int>(sums) + kEpilogueRegisters - (sums > 160 ? 8 : 0),
-                               knobs.loaders, knobs.streamed != 0});
+  const auto crew = plan_crew({.multipliers = knobs.multipliers,
+                               .sums = static_cast<int>(sums),
+                               .widest_product_sums = shape.columns() / 2,
+                               .least_spare = 40,
+                               .ample_spare = 56,
+                               .loaders = knobs.loaders,
+                               .streams_filter = knobs.streamed != 0});
   if (!crew) return std::nullopt;
   shape.crew = *crew;
   fit_batch(shape.input, element_bytes, shape.crew);

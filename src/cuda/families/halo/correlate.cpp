@@ -19,8 +19,8 @@ Launch correlate(const Correlation& layer, const CorrelateDesign& design, const 
                 .threads = shape.crew.threads(),
                 .shared_bytes = design.shared_bytes};
   launch.set_params(p);
-  if (uses_tma(shape.x)) launch.maps.push_back(tensor_map(layer.x, shape.x.patch, Buffer::image));
-  if (uses_tma(shape.y)) launch.maps.push_back(tensor_map(layer.y, shape.y.patch, Buffer::other));
+  if (uses_tma(shape.x)) launch.maps.push_back(tensor_map(layer.x, shape.x, Buffer::image));
+  if (uses_tma(shape.y)) launch.maps.push_back(tensor_map(layer.y, shape.y, Buffer::other));
   return launch;
 }
 
@@ -28,12 +28,20 @@ Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const
   using Params = kernels::halo::SumBricksParams;
   const auto& shape = design.shape;
   const core::Strides& strides = layer.convolution.w.strides;
-  const int row_floats = shape.taps() * shape.x_channels();
+  constexpr int kWindow = kernels::halo::kWindow, kEnoughBlocks = 256, kMostLines = 512;
+  const int windows = shape.x_channels() / kWindow, all_rows = round.bricks.count.value * windows * shape.y_channels();
+  int rows = 1;
+  while (rows < shape.y_channels() && all_rows >= 2 * rows * kEnoughBlocks && 2 * rows * shape.taps() <= kMostLines)
+    rows *= 2;
+  const int lines = rows * shape.taps();
   const Params p{.bricks = round.bricks,
                  .workers = round.workers,
-                 .teams = std::clamp(4 * Params::kThreads / row_floats, 1, std::min(ceil_div(round.workers, 4), 16)),
-                 .x_channels = divisor_of(shape.x_channels()),
-                 .y_channels = divisor_of(shape.y_channels()),
+                 .teams = std::clamp(Params::kThreads / (4 * lines), 1, std::min(ceil_div(round.workers, 4), 16)),
+                 .windows = divisor_of(windows),
+                 .row_blocks = divisor_of(shape.y_channels() / rows),
+                 .rows = rows,
+                 .row_sets = std::clamp(Params::kThreads / (shape.taps() * kWindow), 1, rows),
+                 .lines = divisor_of(lines),
                  .taps = divisor_of(shape.taps()),
                  .row_taps = divisor_of(shape.height.taps),
                  .column_taps = divisor_of(shape.width.taps),
@@ -44,9 +52,9 @@ Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const
                  .x_stride = strides[1],
                  .tap_strides = {strides[2], strides[3], strides[4]}};
   Launch launch{.kernel = halo_kernel(layer.x.dtype, "sum_bricks.cuh", "SumBricks"),
-                .grid = {round.bricks.count.value * shape.y_channels(), 1, 1},
+                .grid = {all_rows / rows, 1, 1},
                 .threads = Params::kThreads,
-                .shared_bytes = 4 * p.teams * shape.taps() * (shape.x_channels() + Params::kPadding),
+                .shared_bytes = 4 * p.teams * lines * Params::kLineFloats,
                 .starts_early = true};
   launch.set_params(p);
   return launch;

@@ -112,15 +112,20 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
       plan_feed(layer.y, {.patch = {2 * y_chunk, knobs.y_channels / y_chunk, 1, 1,
                                     shifts_y ? shape.height.span() : knobs.rows, knobs.columns, 1, 1, 1},
                           .spare_rows = (shape.row_groups() * shape.row_shifts - shape.height.taps) * height.dilation,
-                          .first_column = 0});
+                          .first_column = 0,
+                          .may_be_planar = !shifts_y || height.dilation == 1});
   if ((uses_tma(shape.x) && uses_tma(shape.y)) != (knobs.loaders == 0)) return std::nullopt;
 
   const int sums = shape.products() / knobs.multipliers * shape.columns() / 2;
   const int widest_product =
       shape.width.taps == 1 ? shape.columns() : ceil_div(shape.width.taps, shape.x.patch.parts) * knobs.x_chunk;
   if (shape.products() % knobs.multipliers != 0 || sums > kMostSums || widest_product > 256) return std::nullopt;
-  constexpr int kOtherRegisters = 24;
-  const auto crew = plan_crew({knobs.multipliers, sums + kOtherRegisters, knobs.loaders, false});
+  const auto crew = plan_crew({.multipliers = knobs.multipliers,
+                               .sums = sums,
+                               .widest_product_sums = widest_product / 2,
+                               .least_spare = 32,
+                               .ample_spare = 40,
+                               .loaders = knobs.loaders});
   if (!crew) return std::nullopt;
   shape.crew = *crew;
   fit_batch(shape.x, 2, shape.crew);

@@ -97,7 +97,9 @@ double estimate_cycles(const Correlation& layer, const CorrelateDesign& design) 
   const double tensor = products * shape.columns() / 2;
   const double shared =
       products * (16 * shape.x.patch.parts + shape.columns() / 4.0) + x.shared_cycles + y.shared_cycles;
-  const double loading = (x.team_cycles + y.team_cycles) / shape.crew.teams;
+  const bool one_after_the_other = uses_tma(shape.x) == uses_tma(shape.y);
+  const double loading =
+      (one_after_the_other ? x.team_cycles + y.team_cycles : std::max(x.team_cycles, y.team_cycles)) / shape.crew.teams;
   const double latency = 1500 / (shape.stages - shape.depth_taps + 0.25);
   const double step = overlapped({std::max(tensor, shared), (x.bytes + y.bytes) / l2_rate, loading, latency}) +
                       (shape.crew.multipliers > 1 ? 40 : 150);

@@ -23,14 +23,19 @@ int vector_along(const Tensor& tensor, int axis, Index length, int most) {
   return static_cast<int>(bits & -bits);
 }
 
+// Whether a tensor map can describe the tensor with `inner_axis` innermost.
+bool is_mappable(const Tensor& tensor, int inner_axis) {
+  const int piece = 16 / tensor.element_bytes();
+  for (int axis = 0; axis < 5; ++axis) {
+    const Index stride = tensor.view.strides[axis];
+    if (tensor.view.sizes[axis] > 1 && (stride == 0 || stride >= Index{1} << 37)) return false;
+  }
+  return vector_along(tensor, inner_axis, 0, piece) == piece;
+}
+
 // Boxes that a part of the patch takes; 0 if TMA cannot read it.
 int tma_boxes(const Tensor& tensor, const Patch& patch) {
-  const int piece = 16 / tensor.element_bytes();
-  if (vector_along(tensor, 1, 0, piece) < piece) return 0;
-  for (const int axis : {0, 2, 3, 4}) {
-    const Index stride = tensor.view.strides[axis];
-    if (tensor.view.sizes[axis] > 1 && (stride == 0 || stride >= Index{1} << 37)) return 0;
-  }
+  if (!is_mappable(tensor, 1)) return 0;
   // The copy engine stops at the tensor's last channel, not at the group's.
   const int patch_channels = patch.chunks * patch.pixel_bytes / tensor.element_bytes();
   if (tensor.channels != tensor.view.sizes[1] && tensor.channels % patch_channels != 0) return 0;
@@ -92,6 +97,16 @@ int stem_pixel_bytes(const Tensor& tensor, Index row_taps) {
 Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
   Feed feed{request.patch, {}};
   Patch& patch = feed.patch;
+  const bool fits_swizzle = patch.span == 16 || patch.span == 32 || patch.span % 64 == 0;
+  if (request.may_be_planar && fits_swizzle && patch.rows <= kLargestBox && is_mappable(tensor, 4)) {
+    // A product reads 64 channels, so with fewer it runs on into the next rows.
+    const int spare_rows = std::max(request.spare_rows, 128 / patch.pixel_bytes - 1);
+    feed.access.loader = kernels::kPlanarLoader;
+    patch.boxes = ceil_div(patch.span, 64);
+    patch.row_bytes = patch.span * patch.pixel_bytes;
+    patch.part_bytes = (patch.rows + spare_rows) * patch.row_bytes;
+    return feed;
+  }
   const int boxes = request.stem.taps > 0 ? 0 : tma_boxes(tensor, patch);
   if (request.stem.taps > 0) {
     feed.access = {.loader = kernels::kStemLoader,
@@ -120,11 +135,19 @@ void fit_batch(Feed& feed, int element_bytes, const kernels::halo::Crew& crew) {
   feed.access.batch = ceil_div(rounds, ceil_div(rounds, most));
 }
 
-TensorMap tensor_map(const Tensor& tensor, const Patch& patch, Buffer buffer) {
+TensorMap tensor_map(const Tensor& tensor, const Feed& feed, Buffer buffer) {
+  const Patch& patch = feed.patch;
   const auto& [sizes, strides] = tensor.view;
   const auto stride_bytes = [&](int axis) {
     return std::max<Index>(tensor.view.strides[axis] * tensor.element_bytes(), 16);
   };
+  if (feed.access.loader == kernels::kPlanarLoader) {
+    return {.buffer = buffer,
+            .sizes = {sizes[4], sizes[1], sizes[3], sizes[2], sizes[0]},
+            .stride_bytes = {stride_bytes(1), stride_bytes(3), stride_bytes(2), stride_bytes(0)},
+            .box = {patch.span / patch.boxes, patch.pixel_bytes / 2, patch.rows, 1, 1},
+            .swizzle_bytes = patch.box_width_bytes()};
+  }
   const int column_step = patch.parts * patch.column_step;
   return {.buffer = buffer,
           .element_bytes = tensor.element_bytes(),
@@ -149,18 +172,24 @@ std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request) {
     crew.teams = 1;
     crew.team_threads = 128 * loaders - 32;
   }
-  const int needed = round_up(request.multiplier_registers, 8), pool = at_launch * groups;
-  if (needed <= at_launch) return crew;
+  // ptxas holds each product to the registers at launch, and serialises them if the sums alone exceed those by far.
+  constexpr int kRegistersBesideProduct = 26;
+  if (request.widest_product_sums + kRegistersBesideProduct > at_launch ||
+      (groups > 4 && request.sums + 24 > at_launch + 24 * tma))
+    return std::nullopt;
+  const int pool = at_launch * groups, ample = round_up(request.sums + request.ample_spare, 8);
+  if (ample <= at_launch) return crew;
 
-  crew.rebalances = 1;
-  if (tma) {
-    crew.loader_registers = pool - needed * request.multipliers >= 40 ? 40 : 32;
-    crew.multiplier_registers = std::min((pool - crew.loader_registers) / request.multipliers / 8 * 8, 248);
-    return crew.multiplier_registers >= needed ? std::optional(crew) : std::nullopt;
-  }
-  crew.multiplier_registers = needed;
-  crew.loader_registers = (pool - needed * request.multipliers) / loaders / 8 * 8;
-  return crew.loader_registers >= 64 && needed <= 248 ? std::optional(crew) : std::nullopt;
+  // Multipliers get what they can use, as long as the loaders keep what they need.
+  const int loader_needs = tma ? 40 : 80;
+  crew.multiplier_registers =
+      std::min({tma ? 248 : ample, (pool - loader_needs * loaders) / request.multipliers / 8 * 8, 248});
+  if (crew.multiplier_registers <= at_launch || (!tma && loaders == 1 && request.multipliers > 2))
+    crew.multiplier_registers = at_launch;
+  crew.rebalances = crew.multiplier_registers > at_launch;
+  if (crew.rebalances)
+    crew.loader_registers = (pool - crew.multiplier_registers * request.multipliers) / loaders / 8 * 8;
+  return crew.multiplier_registers >= request.sums + request.least_spare ? std::optional(crew) : std::nullopt;
 }
 
 LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew) {
@@ -169,6 +198,9 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::
   const double lines = patch.planes * patch.rows, pixels = lines * patch.span;
   const double written = pixels * patch.chunks * patch.pixel_bytes;
   const int channels = std::min(patch.chunks * patch.pixel_bytes / element_bytes, tensor.channels);
+  if (access.loader == kernels::kPlanarLoader) {
+    return {lines * channels * (patch.span * element_bytes + 16), written / 128, lines * channels * patch.boxes * 2};
+  }
   if (uses_tma(feed)) {
     return {pixels * std::max(channels * element_bytes, 32), written / 128, pixels * patch.chunks * 2};
   }

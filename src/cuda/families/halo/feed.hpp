@@ -40,18 +40,23 @@ struct PatchRequest {
   // The column where a patch starts, if every patch starts a whole number of pairs from there.
   std::optional<int> first_column;
   Stem stem;
+  bool may_be_planar = false;
 };
 
 // Access::batch is left to fit_batch.
 kernels::Feed plan_feed(const Tensor& tensor, const PatchRequest& request);
 void fit_batch(kernels::Feed& feed, int element_bytes, const kernels::halo::Crew& crew);
-TensorMap tensor_map(const Tensor& tensor, const kernels::Patch& patch, Buffer buffer);
+TensorMap tensor_map(const Tensor& tensor, const kernels::Feed& feed, Buffer buffer);
 
-inline bool uses_tma(const kernels::Feed& feed) { return feed.access.loader == kernels::kTmaLoader; }
+inline bool uses_tma(const kernels::Feed& feed) {
+  return feed.access.loader == kernels::kTmaLoader || feed.access.loader == kernels::kPlanarLoader;
+}
 
 struct CrewRequest {
-  int multipliers, multiplier_registers;
-  int loaders;  // Warpgroups that load through registers; 0 if TMA does all.
+  int multipliers;
+  int sums, widest_product_sums;  // Registers of a thread.
+  int least_spare, ample_spare;   // Registers that it needs beside them, and that it can use.
+  int loaders;                    // Warpgroups that load through registers; 0 if TMA does all.
   bool streams_filter;
 };
 

@@ -44,6 +44,10 @@ template <class T>
 void store_global(void* to, const T& value) {
   detail::write(emulator::write_global(to, sizeof(T)), value);
 }
+template <class T>
+void store_global_if(bool wanted, void* to, const T& value) {
+  if (wanted) store_global(to, value);
+}
 
 using emulator::shared_base;
 template <class T>
