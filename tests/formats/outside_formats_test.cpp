@@ -103,6 +103,7 @@ TEST(CudnnLog, RefusesWithTheCause) {
   expect_refusal(replaced(legacy, "[2,2]", "[2]"), "file:1: stride is '2'");
   expect_refusal(replaced(graph, "HALF", "INT8"), "file:1: the data type is 'CUDNN_DATA_INT8'");
   expect_refusal(replaced(graph, "[2,4,9]", "[2,4.5,9]"), "file:1: dim is '4.5'");
+  expect_refusal(replaced(graph, "[2,4,9]", "[2,4,9,1,1,1]"), "file:1: dim has 6 entries");
   expect_refusal(legacy + graph.substr(0, 200), "file:19: the graph's JSON is damaged or cut short");
   expect_refusal("i! apiLog: type=json; val=" + std::string(100'000, '['),
                  "file:1: the graph's JSON is nested more than 32");

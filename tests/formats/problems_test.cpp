@@ -123,6 +123,7 @@ TEST(Files, ThatAreNotTextAreNamedForWhatTheyAre) {
 
 TEST(Files, PastTheLimitsAreRefused) {
   expect_refusal(kLine + "\n" + std::string(kMostLineBytes + 1, 'x'), "file:2: the line has 1048577 bytes");
+  expect_refusal("ic1oc1iw1kw1n" + std::string(5000, 'x'), "file:1: the value of 'name' has 5000 bytes");
   const ScratchFolder folder;
   const std::string path = folder.write("huge", std::string(8192, '\n'));
   std::filesystem::resize_file(path, kMostTextBytes + 1);

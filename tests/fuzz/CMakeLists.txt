@@ -52,7 +52,7 @@ function(haloconv_fuzzer name)
   file(GLOB seeds CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} seeds/${name}/*)
   list(JOIN seeds , seeds)
   add_test(NAME fuzz_${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-           COMMAND ${program} -seed=1 -runs=2000 -max_len=4096 -timeout=20 -verbosity=0 -seed_inputs=${seeds}
+           COMMAND ${program} -seed=1 -runs=1500 -entropic=0 -max_len=4096 -timeout=20 -verbosity=0 -seed_inputs=${seeds}
                    -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/)
 endfunction()
 

@@ -28,6 +28,7 @@ circle { fill: var(--colour); fill-opacity: .8; }
 .key::before { content: "\25cf "; color: var(--colour); margin: 0 .2em 0 .8em; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: .15rem .5rem; text-align: right; border-bottom: 1px solid #8884; }
+th { white-space: nowrap; }
 .text { text-align: left; } td:first-child { overflow-wrap: anywhere; }
 .track { position: relative; width: 25%; }
 .bar { height: .8rem; background: var(--colour, #888); }
@@ -153,8 +154,7 @@ class Bars {
   }
 
   std::string header() const {
-    return fmt::format(R"(<th colspan="2" class="text">{}</th>)",
-                       with_peer_ ? "speed-up over cuDNN" : "share of the roof");
+    return fmt::format(R"(<th>{}</th><th></th>)", with_peer_ ? "speed-up over cuDNN" : "share of the roof");
   }
 
   std::string cells(std::optional<double> over_floor, std::optional<double> speedup) const {

@@ -29,8 +29,10 @@ const json& member(const json& object, const char* key) {
 core::Index integer(const json& value, const char* key) { return core::parse_integer(key, value.dump()); }
 
 CudnnCall::Numbers numbers(const json& object, const char* key) {
+  const json& list = member(object, key);
+  if (list.size() > 5) core::refuse("{} has {} entries: a convolution's has at most 5", key, list.size());
   CudnnCall::Numbers result;
-  for (const json& value : member(object, key)) result.push_back(integer(value, key));
+  for (const json& value : list) result.push_back(integer(value, key));
   return result;
 }
 

@@ -106,6 +106,10 @@ class Gatherer {
  private:
   void add(Settings settings) {
     if (std::ssize(layers_) >= kMostLayers) core::refuse("there are too many layers: the limit is {}", kMostLayers);
+    for (const auto& [key, value] : settings) {
+      if (std::ssize(value) <= kMostValueBytes) continue;
+      core::refuse("the value of {} has {} bytes: the limit is {}", core::quote(key), value.size(), kMostValueBytes);
+    }
     for (const core::Setting& replacement : overrides_) {
       std::erase_if(settings, [&](const core::Setting& setting) {
         const std::string key = core::lower_case(setting.key);
