@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 say() { printf '\n== %s\n' "$*"; }
 have() { command -v "$1" >/dev/null; }
 
-# PACKAGE:PROOF, where the proof that it is installed is a header, or any one of some commands.
+# PACKAGE:PROOF, where the proof that it is installed is a header, a function that succeeds, or any of some commands.
 build_packages=(
   "g++:g++"
   "cmake:cmake"
@@ -20,13 +20,24 @@ test_packages=(
   "libgtest-dev:<gtest/gtest.h>"
   "libgmock-dev:<gmock/gmock.h>"
   "python3:python3"
-  "ccache:ccache"
 )
+# Without these, some tests skip.
+optional_test_packages=(
+  "ccache:ccache"
+  "clang:clang++"
+  "libclang-rt-dev:has_libfuzzer"
+)
+
+has_libfuzzer() { compgen -G "$(clang++ -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer*.a" >/dev/null; }
 
 is_installed() {
   local command
   if [[ $1 == '<'* ]]; then
     printf '#if !__has_include(%s)\n#error\n#endif\n' "$1" | "${CXX:-g++}" -E -x c++ - &>/dev/null
+    return
+  fi
+  if declare -F "$1" >/dev/null; then
+    "$1"
     return
   fi
   for command in $1; do have "$command" && return; done
@@ -106,6 +117,7 @@ configure() {
 
 configure_with_tests() {
   require_packages "${build_packages[@]}" "${test_packages[@]}"
+  require_packages "${optional_test_packages[@]}" || [[ -z ${CI:-} ]]
   configure -DHALOCONV_BUILD_TESTS=ON
 }
 
