@@ -44,6 +44,7 @@ class DeviceScope {
 
   // Changes when the program resets the device, which unloads every kernel.
   unsigned long long context_id() const { return context_id_; }
+  bool was_current() const { return !pushed_; }
 
  private:
   const Driver& driver_;

@@ -43,6 +43,13 @@ struct LaunchConfig {
   unsigned attribute_count = 0;
 };
 
+inline constexpr int kPoolReleaseThreshold = 4;
+
+struct PoolProperties {
+  int pinned = 1, handle_types = 0, on_device = 1, device = 0;
+  void* reserved[9]{};
+};
+
 // X(function, version suffix of its symbol, parameters). Device addresses are passed as pointers.
 #define HALOCONV_DRIVER_FUNCTIONS(X)                                                                           \
   X(cuInit, , (unsigned))                                                                                      \
@@ -64,6 +71,10 @@ struct LaunchConfig {
   X(cuMemGetInfo, _v2, (std::size_t*, std::size_t*))                                                           \
   X(cuMemAlloc, _v2, (void**, std::size_t))                                                                    \
   X(cuMemFree, _v2, (void*))                                                                                   \
+  X(cuMemPoolCreate, , (void**, const ::haloconv::cuda::api::PoolProperties*))                                 \
+  X(cuMemPoolSetAttribute, , (void*, int, void*))                                                              \
+  X(cuMemAllocFromPoolAsync, , (void**, std::size_t, void*, void*))                                            \
+  X(cuMemFreeAsync, , (void*, void*))                                                                          \
   X(cuMemcpyHtoD, _v2, (void*, const void*, std::size_t))                                                      \
   X(cuMemcpyDtoHAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
   X(cuMemsetD8Async, , (void*, unsigned char, std::size_t, void*))                                             \

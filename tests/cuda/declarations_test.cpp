@@ -4,28 +4,13 @@
 #include <cuda.h>
 
 #include <cstddef>
-#include <type_traits>
 
 #include "common/types.h"
 #include "cuda/driver_api.hpp"
+#include "cuda/signatures.hpp"
 
 namespace haloconv::cuda::api {
 namespace {
-
-template <class T, class = void>
-constexpr std::size_t kBytesAt = 0;
-template <class T>
-constexpr std::size_t kBytesAt<T*, std::enable_if_t<!std::is_void_v<T>, decltype(void(sizeof(T)))>> = sizeof(T);
-
-// The same width, and the same width behind a pointer unless one side is opaque.
-template <class Ours, class Theirs>
-constexpr bool kPassedAlike = sizeof(Ours) == sizeof(Theirs) &&
-                              (kBytesAt<Ours> == kBytesAt<Theirs> || std::is_void_v<std::remove_pointer_t<Ours>>);
-
-template <class... Ours, class... Theirs>
-constexpr bool agree(Result (*)(Ours...), CUresult (*)(Theirs...)) {
-  return (kPassedAlike<Ours, Theirs> && ...);
-}
 
 // CUDA 13 renames the timer's symbol, with the same parameters. We keep the name that CUDA 12 drivers have too.
 #undef cuEventElapsedTime
@@ -34,7 +19,7 @@ extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);
 #define HALOCONV_TEXT(expanded) #expanded
 #define HALOCONV_COMPARE(name, suffix, parameters)  \
   EXPECT_STREQ(#name #suffix, HALOCONV_TEXT(name)); \
-  EXPECT_TRUE(agree(std::add_pointer_t<Result parameters>{}, std::add_pointer_t<decltype(name)>{})) << #name;
+  EXPECT_TRUE((signatures::kAgree<Result parameters, decltype(name)>)) << #name;
 
 TEST(Declarations, FunctionsAgreeWithTheToolkit){HALOCONV_DRIVER_FUNCTIONS(HALOCONV_COMPARE)}
 
@@ -49,6 +34,12 @@ TEST(Declarations, LayoutsAndConstantsAgreeWithTheToolkit) {
       {sizeof(LaunchAttribute), sizeof(CUlaunchAttribute)},
       {offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value)},
       {sizeof(kernels::TensorMap), sizeof(CUtensorMap)},
+      {sizeof(PoolProperties), sizeof(CUmemPoolProps)},
+      {offsetof(PoolProperties, on_device), offsetof(CUmemPoolProps, location.type)},
+      {offsetof(PoolProperties, device), offsetof(CUmemPoolProps, location.id)},
+      {PoolProperties().pinned, CU_MEM_ALLOCATION_TYPE_PINNED},
+      {PoolProperties().on_device, CU_MEM_LOCATION_TYPE_DEVICE},
+      {kPoolReleaseThreshold, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD},
       {kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY},
       {kNotInitialized, CUDA_ERROR_NOT_INITIALIZED},
       {kStubLibrary, CUDA_ERROR_STUB_LIBRARY},

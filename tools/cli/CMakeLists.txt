@@ -9,3 +9,4 @@ set_source_files_properties(main.cpp commands.cpp record.cpp PROPERTIES COMPILE_
 install(TARGETS haloconv_cli)
 
 # Subcommands that have a folder of their own.
+target_link_libraries(haloconv_cli PRIVATE haloconv_doctor haloconv_cudnn_peer)

@@ -4,6 +4,7 @@
 #include "checking/workload.hpp"
 #include "cli/measurement.hpp"
 #include "core/text.hpp"
+#include "cudnn_peer/peer.hpp"
 #include "formats/files.hpp"
 #include "plan/devices.hpp"
 
@@ -38,6 +39,7 @@ Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof) 
   };
   row.us = plan.device() == plan::kCpuDevice ? time_on_cpu([&] { run_on(nullptr); })
                                              : cuda::time_on_gpu(plan.device(), run_on);
+  if (plan.device() != plan::kCpuDevice) row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
   return row;
 }
 
@@ -114,7 +116,7 @@ int run(const BenchOptions& options) {
   const int device = device_of(options);
   const std::string device_name = describe(plan::describe_device(device, options.threads));
   const Roof roof(device, options.threads);
-  const Table table(device, /*with_peer=*/false);
+  const Table table(device, device != plan::kCpuDevice && cudnn::is_installed());
 
   if (!options.json) table.print_header(device_name, roof);
   JsonList json(options.json);

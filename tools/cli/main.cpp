@@ -7,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "core/error.hpp"
+#include "doctor/command.hpp"
 
 namespace haloconv::cli {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 void add_commands(CLI::App& app, int& exit_status) {
   add_problem_commands(app, exit_status);
   // Subcommands that have a folder of their own.
+  doctor::add_command(app, exit_status);
 }
 
 int complain(const char* message, ExitStatus status) {

@@ -26,7 +26,7 @@ struct Context {
   int retained_at_reset = -1;
 };
 struct Function {
-  std::string entry;
+  std::string entry, binary;
   unsigned shared_limit = 48 << 10;
 };
 
@@ -172,6 +172,10 @@ int cuMemFree_v2(void* data) {
   std::free(data);
   return 0;
 }
+int cuMemPoolCreate(void** pool, const api::PoolProperties*) { return give(pool, &state, unsafe_in_capture()); }
+int cuMemPoolSetAttribute(void*, int, void*) { return 0; }
+int cuMemAllocFromPoolAsync(void** data, std::size_t bytes, void*, void*) { return cuMemAlloc_v2(data, bytes); }
+int cuMemFreeAsync(void* data, void*) { return cuMemFree_v2(data); }
 int cuMemcpyHtoD_v2(void* to, const void* from, std::size_t bytes) {
   std::memcpy(to, from, bytes);
   return needs_context();
@@ -184,15 +188,16 @@ int cuMemsetD8Async(void* to, unsigned char byte, std::size_t bytes, void*) {
   return note('F');
 }
 
-int cuModuleLoadData(void** module, const void*) {
+int cuModuleLoadData(void** module, const void* image) {
   const std::lock_guard lock(mutex);
   ++state.module_loads;
-  return give(module, &state, unsafe_in_capture());
+  return give(module, const_cast<void*>(image), unsafe_in_capture());
 }
 int cuModuleUnload(void*) { return unsafe_in_capture(); }
-int cuModuleGetFunction(void** function, void*, const char* entry) {
+int cuModuleGetFunction(void** function, void* module, const char* entry) {
   const std::lock_guard lock(mutex);
-  return give(function, &functions.emplace_back(Function{entry}), unsafe_in_capture());
+  return give(function, &functions.emplace_back(Function{entry, static_cast<const char*>(module)}),
+              unsafe_in_capture());
 }
 int cuFuncGetAttribute(int* value, int, void*) { return give(value, 0); }
 int cuFuncSetAttribute(void* function, int attribute, int value) {
@@ -219,6 +224,7 @@ int cuLaunchKernelEx(const api::LaunchConfig* config, void* handle, void** argum
                             .stream = config->stream,
                             .starts_early = early,
                             .first_param_byte = *static_cast<unsigned char*>(arguments[1])});
+  if (state.on_launch) state.on_launch(state.launches.back(), function.binary, arguments[1]);
   return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,7 @@ struct DriverState {
   int resets = 0;  // Raising it destroys every context.
   bool recording = true;
   std::vector<Launch> launches;
+  std::function<void(const Launch&, const std::string& binary, const void* params)> on_launch;
   std::size_t free_bytes = std::size_t{1} << 30;
   std::vector<float> replay_milliseconds{1};  // What the timer reads, in rotation.
   std::string timeline;                       // F for a fill, E for an event, G for a graph's replay.

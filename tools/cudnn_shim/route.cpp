@@ -1,0 +1,141 @@
+#include "cudnn_shim/route.hpp"
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "core/error.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/per_process.hpp"
+#include "cuda/program.hpp"
+#include "cudnn_shim/copy.hpp"
+#include "cudnn_shim/cudnn.hpp"
+#include "cudnn_shim/scratch.hpp"
+
+namespace haloconv::cudnn {
+namespace {
+
+// A plan, and the copies around it that give cuDNN's meanings. The convolution still rounds once.
+class Route {
+ public:
+  Route(const Layer& layer, int device) : layer_(layer), device_(device) {
+    const haloconv_problem problem = problem_of(layer);
+    haloconv_options options = HALOCONV_OPTIONS_INIT;
+    options.device = device;
+    haloconv_plan* plan = nullptr;
+    const haloconv_status status = haloconv_plan_create(&problem, &options, &plan);
+    if (status == HALOCONV_INVALID_ARGUMENT) throw PassOn(haloconv_last_error());
+    if (status != HALOCONV_OK) throw std::runtime_error(haloconv_last_error());
+    plan_.reset(plan);
+
+    const auto copy_of = [&](const Shape& shape, const Copy& copy) {
+      return cuda::Program(device, copy_recipe(shape, layer.dtype, layer.align, copy));
+    };
+    if (layer.flipped) {
+      flip_ = copy_of(layer.w, {.flip = true});
+      flipped_bytes_ =
+          core::round_up(layer.w.sizes[0] * layer.w.strides[0] * element_bytes(layer.dtype), Scratch::kAlignment);
+    }
+    if (layer.copies_z) copy_z_ = copy_of(layer.y, {});
+    if (layer.activation != kernels::elementwise::Activation::none) {
+      activate_ = copy_of(layer.y, {.activation = layer.activation});
+    }
+  }
+
+  void run(const Call& call, void* stream) const {
+    haloconv_arguments arguments = HALOCONV_ARGUMENTS_INIT;
+    arguments.alpha = scale_at(call.alpha, layer_.dtype);
+    arguments.beta = scale_at(call.beta, layer_.dtype);
+    arguments.workspace_bytes = haloconv_plan_workspace_bytes(plan_.get());
+    const Scratch scratch(flipped_bytes_ + arguments.workspace_bytes, call.workspace, call.workspace_bytes, device_,
+                          stream);
+    const auto copy = [&](const std::optional<cuda::Program>& program, const void* from, const void* to) {
+      if (program) program->run({.image = from, .output = const_cast<void*>(to)}, stream);
+    };
+
+    // For a true convolution the plan reads, or writes, a flipped copy of the filter.
+    const bool writes_filter = call.pass == HALOCONV_WEIGHT_GRADIENT;
+    arguments.x = call.x.data;
+    arguments.w = flip_ ? scratch.data() : call.w.data;
+    arguments.y = call.y.data;
+    arguments.bias = call.bias.data;
+    arguments.output = const_cast<void*>(writes_filter                   ? arguments.w
+                                         : call.pass == HALOCONV_FORWARD ? arguments.y
+                                                                         : arguments.x);
+    arguments.workspace = scratch.data() + flipped_bytes_;
+    arguments.stream = stream;
+    if (!writes_filter || arguments.beta != 0) copy(flip_, call.w.data, arguments.w);
+    copy(copy_z_, call.z.data, call.y.data);
+
+    const haloconv_status status = haloconv_plan_run(plan_.get(), &arguments);
+    if (status == HALOCONV_INVALID_ARGUMENT) throw PassOn(haloconv_last_error());
+    if (status != HALOCONV_OK) throw Spoiled(haloconv_last_error());
+    try {
+      if (writes_filter) copy(flip_, arguments.w, call.w.data);
+      copy(activate_, call.y.data, call.y.data);
+    } catch (const std::exception& error) {
+      throw Spoiled(error.what());
+    }
+  }
+
+ private:
+  Layer layer_;
+  int device_;
+  std::unique_ptr<haloconv_plan, void (*)(haloconv_plan*)> plan_{nullptr, haloconv_plan_destroy};
+  std::optional<cuda::Program> flip_, copy_z_, activate_;
+  std::size_t flipped_bytes_ = 0;
+};
+
+// A route, or why there is none: a compile that failed is not tried at every call.
+struct Entry {
+  std::shared_ptr<const Route> route;
+  std::exception_ptr refusal;
+};
+
+class Routes {
+ public:
+  Entry find(const Layer& layer, int device, unsigned long long context_id) {
+    const Key key{context_id, layer};
+    {
+      const std::lock_guard lock(mutex_);
+      if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
+    }
+    Entry entry;
+    try {
+      entry.route = std::make_shared<const Route>(layer, device);
+    } catch (const std::exception&) {
+      entry.refusal = std::current_exception();
+    }
+    const std::lock_guard lock(mutex_);
+    if (entries_.size() >= kMostEntries) entries_.clear();
+    return entries_[key] = entry;
+  }
+
+ private:
+  // Sizes that change at every call must not grow it for ever. Kernels stay loaded, so planning again is quick.
+  static constexpr std::size_t kMostEntries = 4096;
+  using Key = std::pair<unsigned long long, Layer>;
+  std::mutex mutex_;
+  std::map<Key, Entry> entries_;
+};
+
+}  // namespace
+
+void run(const Call& call) {
+  const Layer layer = layer_of(call);
+  void* stream = nullptr;
+  if (real()->cudnnGetStream(call.handle, &stream) != 0) throw PassOn("the handle is invalid");
+  // cuDNN requires the handle's device to be the current one.
+  int device = 0;
+  if (cuda::driver().cuCtxGetDevice(&device) != cuda::api::kSuccess)
+    throw PassOn("this thread has no CUDA context yet");
+  const cuda::DeviceScope scope(device);
+  if (!scope.was_current()) throw PassOn("the program uses a CUDA context of its own, not the primary one");
+
+  const Entry entry = cuda::per_process<Routes>().find(layer, device, scope.context_id());
+  if (entry.refusal) std::rethrow_exception(entry.refusal);
+  entry.route->run(call, stream);
+}
+
+}  // namespace haloconv::cudnn
