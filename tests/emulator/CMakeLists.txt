@@ -11,3 +11,5 @@ set_source_files_properties(machine/host_compiler.cpp PROPERTIES COMPILE_DEFINIT
 add_library(haloconv_emulator INTERFACE)
 target_link_libraries(haloconv_emulator INTERFACE haloconv_emulator_objects $<TARGET_OBJECTS:haloconv_emulator_objects>)
 target_link_options(haloconv_emulator INTERFACE -rdynamic)
+
+haloconv_test_suite(emulator haloconv_test_support)

@@ -12,4 +12,7 @@ std::filesystem::path source_root();
 std::string read_text(const std::filesystem::path& path);
 void write_text(const std::filesystem::path& path, const std::string& text);
 
+// Replaces every occurrence, and throws if there is none: a planted mistake must not silently miss its place.
+std::string replaced(std::string source, const std::string& text, const std::string& replacement);
+
 }  // namespace haloconv::emulator

@@ -28,10 +28,12 @@ std::string kernel_call_stack() {
   const ProcessResult result = run_process(command);
   if (!result.succeeded) return {};
   std::string stack;
+  int room = 6;
   std::istringstream lines(result.output);
-  for (std::string line; std::getline(lines, line);) {
+  for (std::string line; room > 0 && std::getline(lines, line);) {
     if (line.find(".cuh:") == std::string::npos || line.find("/twin/") != std::string::npos) continue;
     stack += "\n    at " + line.substr(0, line.find(" (discriminator"));
+    --room;
   }
   return stack;
 }

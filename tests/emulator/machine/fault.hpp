@@ -13,7 +13,7 @@ class Fault : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The lines of kernel source that the calling thread is in, one a line. Empty outside a kernel or without addr2line.
+// The innermost lines of kernel source that the calling thread is in. Empty outside a kernel or without addr2line.
 std::string kernel_call_stack();
 
 [[noreturn]] void throw_fault(fmt::string_view message, fmt::format_args arguments);

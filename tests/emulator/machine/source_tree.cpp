@@ -26,4 +26,13 @@ void write_text(const std::filesystem::path& path, const std::string& text) {
   if (!(file << text << std::flush)) throw std::runtime_error("cannot write " + path.string());
 }
 
+std::string replaced(std::string source, const std::string& text, const std::string& replacement) {
+  auto at = source.find(text);
+  if (at == std::string::npos) throw std::runtime_error("the source no longer holds the text to replace: " + text);
+  for (; at != std::string::npos; at = source.find(text, at + replacement.size())) {
+    source.replace(at, text.size(), replacement);
+  }
+  return source;
+}
+
 }  // namespace haloconv::emulator

@@ -19,11 +19,10 @@ using emulator::release_next_grid;
 using emulator::sync_block;
 using emulator::sync_named;
 using emulator::sync_warp;
-
-inline int here(int value) { return value; }
 using emulator::thread_index;
 using emulator::wait_for_previous_grid;
 
+inline int here(int value) { return value; }
 inline int block_index(int axis = 0) { return emulator::block_index(axis); }
 inline int block_count(int axis = 0) { return emulator::block_count(axis); }
 

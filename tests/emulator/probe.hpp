@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cuda/recipe.hpp"
+
+// Small kernels that are no part of the library, run on words of input.
+namespace haloconv::emulator {
+
+using Words = std::vector<std::uint32_t>;
+
+// `text` defines the kernel template `name`, and may include the library's kernel headers.
+cuda::Kernel kernel_from_text(const std::string& name, const std::string& text);
+
+// The input is the launches' image. The output starts as all ones.
+Words run_emulated(const std::vector<cuda::Launch>& launches, const Words& input, std::size_t output_words,
+                   int arch = 90, std::uint64_t seed = 1);
+Words run_on_gpu(const std::vector<cuda::Launch>& launches, const Words& input, std::size_t output_words);
+
+}  // namespace haloconv::emulator
