@@ -18,6 +18,7 @@ using core::Index;
 using ::testing::AssertionResult;
 
 constexpr double kReferenceTermsPerThread = 3e8;
+constexpr Index kTermsPerElement = 64;  // What finding an element's operands costs.
 constexpr std::size_t kMismatchesShown = 12;
 
 double rounded(DType type, double value) {
@@ -34,7 +35,8 @@ std::string position_text(const Position& at) {
 class Sample {
  public:
   explicit Sample(const Experiment& experiment) : output_(experiment.output()) {
-    const double work = static_cast<double>(output_.view().elements()) * static_cast<double>(experiment.terms() + 16);
+    const double work =
+        static_cast<double>(output_.view().elements()) * static_cast<double>(experiment.terms() + kTermsPerElement);
     one_in_ = 1 + static_cast<std::uint64_t>(work / (kReferenceTermsPerThread * core::this_cpu().threads));
   }
   bool has(const Position& at) const { return one_in_ == 1 || scramble(0, output_.offset_of(at)) % one_in_ == 0; }

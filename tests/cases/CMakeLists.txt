@@ -1,0 +1,1 @@
+haloconv_test_suite(cases haloconv_test_support)
