@@ -73,6 +73,7 @@ def backward(y, x, w):
         lambda x, w: F.conv1d(x, w, padding=-1),
         lambda x, w: F.conv1d(x, w, groups=0),
         lambda x, w: F.conv1d(x, w, stride=(1, 1)),
+        lambda x, w: aten.convolution_backward(x, x, w, None, [1, 1], [1], [1], False, [0], 1, [True, True, False]),
         lambda x, w: F.conv1d(x, w, dilation=5),
         lambda x, w: F.conv1d(x[..., :0], w, padding=2),
         lambda x, w: F.conv_transpose1d(x, w, output_padding=1),
@@ -149,7 +150,8 @@ def meaningful_strides(tensor):
     return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1 and tensor.numel()]
 
 
-@settings(max_examples=150)
+# On a GPU most examples compile kernels of their own.
+@settings(max_examples=40 if torch.cuda.is_available() else 150)
 @given(
     layer=layers(),
     dtype=st.sampled_from([torch.half, torch.bfloat16, torch.float, torch.double]),

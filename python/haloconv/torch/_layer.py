@@ -1,7 +1,7 @@
 """What a call of aten::convolution asks for, and what PyTorch would answer."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -24,6 +24,14 @@ class Geometry(NamedTuple):
     transposed: bool
     output_padding: Sequence[int]
     groups: int
+
+    def shortened(self) -> "Geometry":
+        """The same, with one number for a list of equal ones. PyTorch takes a while to read each from Python."""
+        stride, padding, dilation, output_padding = (
+            values[:1] if len(set(values)) == 1 else values
+            for values in (self.stride, self.padding, self.dilation, self.output_padding)
+        )
+        return Geometry(stride, padding, dilation, self.transposed, output_padding, self.groups)
 
 
 class Layer:
@@ -59,9 +67,6 @@ class Layer:
             self.shapes[tensor], self.strides[tensor], dtype=self.dtype, device=self.torch_device
         )
 
-    def dense_copy(self, name: str, tensor: Tensor) -> Tensor:
-        return self.empty(name).copy_(tensor)
-
 
 def check_alike(tensor: Tensor, x: Tensor) -> None:
     if (tensor.dtype, tensor.device) != (x.dtype, x.device):
@@ -75,16 +80,16 @@ def architecture(ordinal: int) -> int:
     return int(10 * major + minor)
 
 
-def backend_settings(x: Tensor) -> tuple[object, ...]:
-    """Every global setting that a Layer depends on."""
-    if x.is_cuda:
-        return torch._C._get_cudnn_enabled(), tf32_allowed()
-    return torch._C._get_mkldnn_enabled(), torch.get_num_threads()
-
-
 def tf32_allowed() -> bool:
     # torch.backends.cudnn.allow_tf32 raises once a program has used the newer fp32_precision settings.
     return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
+
+
+# By dispatch key: every global setting that a Layer depends on.
+BACKEND_SETTINGS: dict[str, Callable[[], object]] = {
+    "CUDA": lambda: (torch._C._get_cudnn_enabled(), tf32_allowed()),
+    "CPU": lambda: (torch._C._get_mkldnn_enabled(), torch.get_num_threads()),
+}
 
 
 def _rounds_to_tf32(x: Tensor, backend: str) -> bool:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .._plans import CACHE_ENTRIES
-from ._layer import Geometry, backend_settings, tf32_allowed
+from ._layer import BACKEND_SETTINGS, Geometry, tf32_allowed
 from ._routes import Route, Settings
 
 Observer = Callable[[Tensor, Tensor, Tensor | None, Geometry], None]
@@ -36,7 +36,8 @@ class Override:
         self._library = torch.library.Library("aten", "IMPL")
         for key in ("CUDA", "CPU") if settings.cpu else ("CUDA",):
             original = torch.library.get_kernel("aten::convolution_backward", key).call_boxed
-            forward, backward = _forward_kernel(settings), _backward_kernel(original, settings)
+            forward = _forward_kernel(settings, BACKEND_SETTINGS[key])
+            backward = _backward_kernel(settings, BACKEND_SETTINGS[key], original)
             _hide_from_dynamo(forward)
             _hide_from_dynamo(backward)
             with warnings.catch_warnings():
@@ -74,17 +75,6 @@ def _hide_from_dynamo(function: Callable[..., object]) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
-def _signature(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), tensor.data_ptr() & 15
-
-
-def _context(
-    x: Tensor, settings: Settings, stride: Any, pad: Any, dilation: Any, transposed: bool, output_pad: Any, groups: int
-) -> tuple[object, ...]:
-    # The lists may differ in length, so something else stands between each two.
-    return (*stride, settings, *pad, None, *dilation, backend_settings(x), *output_pad, transposed, groups)
-
-
 def _remember(key: tuple[object, ...], route: Route) -> Route:
     route.load()
     _routes[key] = route
@@ -93,7 +83,7 @@ def _remember(key: tuple[object, ...], route: Route) -> Route:
     return route
 
 
-def _pytorch_forward(x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...]) -> Tensor:
+def _pytorch_forward(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     """What the original kernel does. A boxed call of that would take 5 us longer, and hold the GIL."""
     flags = torch._C
     deterministic = flags._get_cudnn_deterministic() or flags._get_deterministic_algorithms()
@@ -101,68 +91,83 @@ def _pytorch_forward(x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[
     return torch._convolution(x, w, bias, *geometry + modes)
 
 
-def _forward_kernel(settings: Settings) -> Callable[..., Tensor]:
+# In both kernels the key is written out flat, since each nested call or tuple costs about a microsecond.
+# The lists may differ in length, so something else stands between each two.
+
+
+def _forward_kernel(settings: Settings, backend_settings: Callable[[], object]) -> Callable[..., Tensor]:
     def convolution(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
         if _thread.observer:
             _thread.observer(x, w, bias, Geometry(*geometry))
-            return _pytorch_forward(x, w, bias, geometry)
-        key = _signature(x), _signature(w), bias is not None and _signature(bias), _context(x, settings, *geometry)
+            return _pytorch_forward(x, w, bias, Geometry(*geometry))
+        stride, pad, dilation, transposed, output_pad, groups = geometry
+        x_at, w_at = x.data_ptr(), w.data_ptr()
+        key = (
+            x.shape, x.stride(), x.dtype, x.get_device(), x_at & 15,
+            w.shape, w.stride(), w.dtype, w.get_device(), w_at & 15,
+            bias is not None and (bias.shape, bias.dtype, bias.get_device()),
+            transposed, groups, *stride, settings, *pad, None, *dilation, backend_settings(), *output_pad,
+        )  # fmt: skip
         route = _routes.get(key)
-        is_new = route is None
         if route is None:
             route = Route({"x": x, "w": w}, bias, Geometry(*geometry), "f", settings)
-        if not route.gradients_foreseen and (passes := wanted_gradients(x, w, bias)):
-            route.start_on_gradients(passes)
-        if is_new:
+            route.start_on_gradients(wanted_gradients(x, w, bias))
             _remember(key, route)
+        elif not route.gradients_foreseen:
+            route.start_on_gradients(wanted_gradients(x, w, bias))
 
         if route.passed_on:
-            y = _pytorch_forward(x, w, bias, geometry)  # An invalid call ends here, with PyTorch's own error.
+            y = _pytorch_forward(x, w, bias, route.geometry)  # An invalid call ends here, with PyTorch's own error.
             if not settings.fallback:
                 raise route.refusal()
             route.passed_on["f"].calls += 1
             return y
         if route.copied:
-            x = route.layer.dense_copy("x", x) if "x" in route.copied else x
-            w = route.layer.dense_copy("w", w) if "w" in route.copied else w
-        if bias is not None:
-            bias = bias.contiguous()
-        step = route.steps["f"]
-        y = step.run(x.data_ptr(), w.data_ptr(), 0, 0 if bias is None else bias.data_ptr())
-        step.tally.calls += 1
-        return y
+            x, w = route.arranged("x", x), route.arranged("w", w)
+            x_at, w_at = x.data_ptr(), w.data_ptr()
+        if bias is None:
+            return route.steps["f"].run(x_at, w_at, 0, 0)
+        bias = bias.contiguous()
+        return route.steps["f"].run(x_at, w_at, 0, bias.data_ptr())
 
     return convolution
 
 
-def _backward_kernel(original: Callable[..., Any], settings: Settings) -> Callable[..., tuple[Tensor | None, ...]]:
+def _backward_kernel(
+    settings: Settings, backend_settings: Callable[[], object], original: Callable[..., Any]
+) -> Callable[..., tuple[Tensor | None, ...]]:
     def convolution_backward(
         keys: object, y: Tensor, x: Tensor, w: Tensor, bias_sizes: list[int] | None, *rest: Any
     ) -> tuple[Tensor | None, ...]:
-        geometry, mask = rest[:-1], rest[-1]
-        key = _signature(y), _signature(x), _signature(w), tuple(mask), _context(x, settings, *geometry)
+        stride, pad, dilation, transposed, output_pad, groups, mask = rest
+        x_at, w_at, y_at = x.data_ptr(), w.data_ptr(), y.data_ptr()
+        key = (
+            x.shape, x.stride(), x.dtype, x.get_device(), x_at & 15,
+            w.shape, w.stride(), w.dtype, w.get_device(), w_at & 15,
+            y.shape, y.stride(), y.dtype, y.get_device(), y_at & 15,
+            *mask, transposed, groups, *stride, settings, *pad, None, *dilation, backend_settings(), *output_pad,
+        )  # fmt: skip
         route = _routes.get(key)
         if route is None:
             passes = "".join(pass_ for pass_, wanted in zip("dwb", mask, strict=True) if wanted)
-            route = _remember(key, Route({"x": x, "w": w, "y": y}, None, Geometry(*geometry), passes, settings))
+            route = _remember(key, Route({"x": x, "w": w, "y": y}, None, Geometry(*rest[:-1]), passes, settings))
 
-        # PyTorch takes the layout of its results from x and w, so it gets them as they came.
-        inputs = x, w
         if route.copied:
-            x = route.layer.dense_copy("x", x) if "x" in route.copied else x
-            w = route.layer.dense_copy("w", w) if "w" in route.copied else w
-            y = route.layer.dense_copy("y", y) if "y" in route.copied else y
-        gradients: dict[str, Tensor] = {}
+            # PyTorch takes the layout of its results from x and w, so those keep their names and go to it unchanged.
+            dense_x, dense_w, y = route.arranged("x", x), route.arranged("w", w), route.arranged("y", y)
+            x_at, w_at, y_at = dense_x.data_ptr(), dense_w.data_ptr(), y.data_ptr()
+        dx = dw = dbias = None
         if route.passed_on:
-            theirs = original(keys, y, *inputs, bias_sizes, *geometry, route.left_mask)
+            dx, dw, dbias = original(keys, y, x, w, bias_sizes, *route.geometry, route.left_mask)
             if not settings.fallback:
                 raise route.refusal()
-            for pass_, tally in route.passed_on.items():
-                gradients[pass_] = theirs["dwb".index(pass_)]
+            for tally in route.passed_on.values():
                 tally.calls += 1
-        for pass_, step in route.steps.items():
-            gradients[pass_] = step.run(x.data_ptr(), w.data_ptr(), y.data_ptr(), 0)
-            step.tally.calls += 1
-        return gradients.get("d"), gradients.get("w"), gradients.get("b")
+        steps = route.steps
+        return (
+            steps["d"].run(0, w_at, y_at, 0) if "d" in steps else dx,
+            steps["w"].run(x_at, 0, y_at, 0) if "w" in steps else dw,
+            steps["b"].run(0, 0, y_at, 0) if "b" in steps else dbias,
+        )
 
     return convolution_backward

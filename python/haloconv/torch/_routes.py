@@ -35,7 +35,7 @@ class Step:
 
     def __init__(self, layer: Layer, problem: Problem) -> None:
         self.plan = plan_for(problem, layer.device)
-        self.tally = tally_for(layer.problem.layer_text(), problem.pass_, kernel=self.plan.kernel.config)
+        self._tally = tally_for(layer.problem.layer_text(), problem.pass_, kernel=self.plan.kernel.family)
         written = WRITES.get(problem.pass_)
         self._result = (layer.shapes[written], layer.strides[written]) if written else ((problem.k,), (1,))
         self._dtype, self._device, self._ordinal = layer.dtype, layer.torch_device, layer.device.ordinal
@@ -50,6 +50,7 @@ class Step:
             plan.run(x, w, y, bias, result.data_ptr(), workspace.data_ptr(), stream)
         else:
             plan.run(x, w, y, bias, result.data_ptr(), 0, stream)
+        self._tally.calls += 1
         return result
 
 
@@ -64,6 +65,7 @@ class Route:
     ) -> None:
         """`tensors` are x and w, and in a backward call y, the output's gradient. Nothing is compiled yet."""
         self.settings = settings
+        self.geometry = geometry  # For PyTorch, if it gets the call.
         self.problems: dict[str, Problem] = {}
         self.steps: dict[str, Step] = {}
         self.passed_on: dict[str, Tally] = {}
@@ -79,7 +81,7 @@ class Route:
             self._pass_on(passes, str(error).partition("\n")[0])
             self.gradients_foreseen = True
             return
-        self._name = self.layer.problem.layer_text()
+        self._name, self.geometry = self.layer.problem.layer_text(), geometry.shortened()
         self._placements = {name: Placement(t.stride(), alignment(t.data_ptr())) for name, t in tensors.items()}
         try:
             reasons = {pass_: self._reason(pass_) for pass_ in passes}
@@ -106,10 +108,13 @@ class Route:
         self.left_mask = [pass_ in self.passed_on for pass_ in "dwb"]
 
     def start_on_gradients(self, passes: str) -> None:
-        if self.layer.device.ordinal != _abi.CPU:
+        if passes:
             for problem in self.gradient_problems(passes):
-                plan_ahead(problem, self.layer.device)
-        self.gradients_foreseen = True
+                if self.layer.device.ordinal != _abi.CPU:
+                    plan_ahead(problem, self.layer.device)
+
+    def arranged(self, name: str, tensor: Tensor) -> Tensor:
+        return self.layer.empty(name).copy_(tensor) if name in self.copied else tensor
 
     def gradient_problems(self, passes: str) -> Iterable[Problem]:
         """What a backward call will most likely ask of the library after this forward one."""
