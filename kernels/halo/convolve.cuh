@@ -1,6 +1,7 @@
 #pragma once
 
 #include "epilogues/store.cuh"
+#include "halo/baton.cuh"
 #include "halo/crew.cuh"
 #include "halo/ring.cuh"
 #include "halo/schedule.cuh"
@@ -23,14 +24,16 @@ struct Convolve {
     const u32 barriers = filters_at + (kStreamed ? Filters::kBytes : p.slice_bytes);
     const Patches patches(ptx::shared_base(), barriers);
     const Filters filters(filters_at, barriers + Patches::kBarrierBytes);
+    const u32 batons = barriers + Patches::kBarrierBytes + Filters::kBarrierBytes;
     if (ptx::thread_index() == 0) {
+      TensorCores::init(batons);
       patches.init(Loader::kArrivals, 4 * crew.multipliers);
       filters.init(1, 4 * crew.multipliers);
     }
     ptx::sync_block();
     ptx::release_next_grid();
 
-    take_roles<Spec>([&](int group) { multiply(operands, p, patches, filters, group); },
+    take_roles<Spec>([&](int group) { multiply(operands, p, patches, filters, TensorCores(batons, group), group); },
                      [&](int thread) {
                        if (thread == 128 * crew.loaders - 32) load_filter(operands, p, filters);
                        if (thread < crew.teams * crew.team_threads) load_patches(operands, p, patches, thread);
@@ -47,6 +50,7 @@ struct Convolve {
   using Loader = loaders::Loader<T, Input, kTeamThreads>;
   using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes()>;
   using Filters = Ring<kStreamed ? Spec::shape().filter_stages : 1, kTapBytes>;
+  using TensorCores = Baton<Spec::shape().crew.multipliers>;
   using Work = Schedule<Spec>;
   using Step = typename Work::Step;
 
@@ -86,38 +90,41 @@ struct Convolve {
   }
 
   HALOCONV_DEVICE static void multiply(const Operands& operands, const Params& p, Patches patches, Filters filters,
-                                       int group) {
+                                       TensorCores baton, int group) {
     ptx::wait_for_previous_grid();
     if constexpr (!kStreamed) filters.wait_for_data();
     Tile<Spec> tile(group);
     Work::for_each_step(p, [&](const Step& step) {
-      Work::for_each_patch(p, step, [&](const Corner&, int number) { add_patch(tile, patches, filters, number); });
+      Work::for_each_patch(p, step,
+                           [&](const Corner&, int number) { add_patch(tile, patches, filters, baton, number); });
       if (step.stores) epilogues::Store<T, Tile<Spec>>::run(tile, operands, p.output, Work::output_corner(p, step));
       tile.rotate();
     });
   }
 
-  HALOCONV_DEVICE static void add_patch(Tile<Spec>& tile, Patches& patches, Filters& filters, int number) {
+  HALOCONV_DEVICE static void add_patch(Tile<Spec>& tile, Patches& patches, Filters& filters, TensorCores& baton,
+                                        int number) {
+    // The baton leaves before the end of a turn, since the next warpgroup takes a while to start.
+    constexpr int kTurn = greater(Spec::shape().turn_taps, 1), kPassAfter = greater(kTurn - 2 - kTurn / 8, 0);
+    constexpr bool kTakesTurns = Spec::shape().turn_taps > 0;
     patches.wait_for_data();
     const Descriptor pixels = tile.pixels(patches.data());
     tile.pin();
-    if constexpr (kStreamed) {
 #pragma unroll
-      for (int tap = 0; tap < kTaps; ++tap, filters.advance()) {
-        filters.wait_for_data();
-        ptx::wgmma_fence();
-        tile.multiply(pixels, filters.data(), tap);
-        ptx::wgmma_commit();
-        if (tap == 0) continue;
-        ptx::wgmma_wait<1>();
-        filters.release(1);
+    for (int tap = 0; tap < kTaps; ++tap) {
+      if constexpr (kStreamed) filters.wait_for_data();
+      if (kTakesTurns && tap % kTurn == 0) baton.take();
+      if (kStreamed || tap == 0) ptx::wgmma_fence();
+      tile.multiply(pixels, filters.data() + (kStreamed ? 0 : (number * kTaps + tap) * kTapBytes), tap);
+      if (kStreamed || tap == kTaps - 1) ptx::wgmma_commit();
+      if (kTakesTurns && tap % kTurn == kPassAfter) baton.pass();
+      if constexpr (kStreamed) {
+        if (tap > 0) {
+          ptx::wgmma_wait<1>();
+          filters.release(1);
+        }
+        filters.advance();
       }
-    } else {
-      ptx::wgmma_fence();
-#pragma unroll
-      for (int tap = 0; tap < kTaps; ++tap)
-        tile.multiply(pixels, filters.data() + (number * kTaps + tap) * kTapBytes, tap);
-      ptx::wgmma_commit();
     }
     ptx::wgmma_wait<0>();
     tile.pin();

@@ -23,6 +23,7 @@ struct ConvolveShape {
   int fold;
   int stages;
   int filter_stages;  // 0 if the slice's whole filter stays in shared memory.
+  int turn_taps;      // Taps that a warpgroup multiplies in one turn; 0 if they take no turns.
   Feed input;
   Stores output;
   Crew crew;
@@ -32,7 +33,9 @@ struct ConvolveShape {
   constexpr int taps() const { return height.taps * width.taps; }
   constexpr int tap_bytes() const { return columns() * input.patch.pixel_bytes; }
   constexpr int stage_bytes() const { return (input.patch.bytes() + 1023) / 1024 * 1024; }
-  constexpr int barrier_bytes() const { return 16 * (stages + (filter_stages > 0 ? filter_stages : 1)); }
+  constexpr int barrier_bytes() const {
+    return 16 * (stages + (filter_stages > 0 ? filter_stages : 1)) + 8 * crew.multipliers;
+  }
 
   constexpr Place block(int number) const {
     const int block_columns = 64 / block_rows, across = width.tile / block_columns, down = height.tile / block_rows;

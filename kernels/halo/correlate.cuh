@@ -75,7 +75,8 @@ struct Correlate {
 
   HALOCONV_DEVICE static void load(const Operands& operands, const Params& p, const Brick& brick, int worker,
                                    Stages ring, int thread) {
-    const Source xs{operands.image, operands.maps[0], p.x}, ys{operands.other, operands.maps[kXHasMap ? 1 : 0], p.y};
+    const Source xs{p.swapped ? operands.other : operands.image, operands.maps[0], p.x};
+    const Source ys{p.swapped ? operands.image : operands.other, operands.maps[kXHasMap ? 1 : 0], p.y};
     Turns<Spec::shape().crew.teams> turns(thread / kTeamThreads);
 #pragma unroll 1
     for (int item = worker; item < p.items; item += p.workers) {

@@ -52,6 +52,7 @@ struct CorrelateParams {
   Walk depth, height, width;  // The depth's `tiles` are segments.
   int depth_stride, segment;
   int items, workers;
+  int swapped;      // Whether x is Operands::other, and y the image.
   int chain_items;  // Items after which the sums move to memory.
 };
 
@@ -60,14 +61,14 @@ struct SumBricksParams {
   static constexpr int kLineFloats = kWindow + 1;  // In shared memory, where taps would else share their banks.
   Bricks bricks;
   int workers, teams;
-  Divisor windows, row_blocks;             // Of a brick.
-  int rows, row_sets;                      // Channels of y that a block takes, and that it writes at once.
-  Divisor lines;                           // Rows by taps.
-  Divisor taps, row_taps, column_taps;     // Of a brick.
-  Divisor stem_channels;                   // With the stem loader, x's channels count taps by channels.
-  int x_count;                             // Channels of a group, counted in that way.
-  int taps_fastest;                        // In the gradient's memory.
-  i64 y_stride, x_stride, tap_strides[3];  // Of the gradient, in elements.
+  Divisor windows, row_blocks;          // Of a brick.
+  int rows, row_sets;                   // Channels of y that a block takes, and that it writes at once.
+  Divisor lines;                        // Rows by taps.
+  Divisor taps, row_taps, column_taps;  // Of a brick.
+  Divisor stem_channels;                // With the stem loader, x's channels count taps by channels.
+  int x_count;                          // Channels of a group, counted in that way.
+  int taps_fastest;                     // In the gradient's memory.
+  i64 first_tap, group_stride, y_stride, x_stride, tap_strides[3];  // Of the gradient, in elements.
 };
 
 }  // namespace haloconv::kernels::halo

@@ -57,7 +57,7 @@ struct SumBricks {
     const int first_y = (brick.y_block * p.row_blocks.value + row_block) * p.rows;
     const int first_x = (brick.x_block * p.windows.value + window) * kWindow;
     const int rows = lesser(p.rows, p.bricks.y_per_group - first_y);
-    T* gradient = static_cast<T*>(operands.output) + (i64(brick.group) * p.bricks.y_per_group + first_y) * p.y_stride;
+    T* gradient = static_cast<T*>(operands.output) + p.first_tap + brick.group * p.group_stride + first_y * p.y_stride;
     const Blend<T> blend(operands);
 #pragma unroll 1
     for (int task = ptx::thread_index(); task < p.row_sets * p.taps.value * kWindow; task += kThreads) {

@@ -13,10 +13,15 @@ struct StemTasks {
   static constexpr u32 kSpan = Fed::feed().patch.span, kRows = Fed::feed().patch.rows;
   static constexpr int kCount = Fed::feed().patch.planes * kRows * kSpan;
 
-  struct Held {
-    u32 values[kValues];
+  static constexpr int kValuesPerLoad = Fed::feed().access.channel_vector, kLoads = kValues / kValuesPerLoad;
+  static constexpr int kLoadBytes = kValuesPerLoad * sizeof(T), kLoadWords = ceil_div(kLoadBytes, 4);
 
-    HALOCONV_DEVICE u32 operator[](int i) const { return i < kValues ? operand_bits<T>(values[i]) : 0; }
+  struct Held {
+    Vector<u32, kLoadWords> loads[kLoads];
+
+    HALOCONV_DEVICE u32 operator[](int i) const {
+      return i < kLoads * kLoadWords ? operand_bits<T>(loads[i / kLoadWords].at[i % kLoadWords]) : 0;
+    }
   };
 
   HALOCONV_DEVICE static void fetch(Held& held, const char* sample, const Image& image, const Corner& at, u32 number) {
@@ -27,12 +32,12 @@ struct StemTasks {
     const int columns = number < kCount && image.holds(plane, row) ? image.columns : 0;
     const char* line = sample + image.offset(at.channel, plane, row, 0);
 #pragma unroll
-    for (int i = 0; i < kValues; ++i) {
+    for (int i = 0; i < kValues; i += kValuesPerLoad) {
       const int column = first + i / kChannels * feed.access.stem_dilation;
       const char* pixel = line + u64(u32(column)) * image.column_bytes;
-      held.values[i] =
-          ptx::load_input_if<sizeof(T)>(within(column, columns), pixel + u64(image.channel_bytes) * (i % kChannels))
-              .at[0];
+      const u32 channel_bytes = feed.access.channels_fastest ? sizeof(T) : image.channel_bytes;
+      held.loads[i / kValuesPerLoad] =
+          ptx::load_input_if<kLoadBytes>(within(column, columns), pixel + u64(channel_bytes) * (i % kChannels));
     }
   }
 
@@ -45,7 +50,7 @@ struct StemTasks {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int word = 4 * piece + i;
-        words.at[i] = sizeof(T) == 2 ? held[2 * word] | held[2 * word + 1] << 16 : held[word];
+        words.at[i] = kLoadBytes == 2 ? held[2 * word] | held[2 * word + 1] << 16 : held[word];
       }
       ptx::store_shared(to + patch.swizzled(pixel + 16 * piece), words);
     }

@@ -39,8 +39,11 @@ double estimate_cycles(const Layer& layer, const ConvolveDesign& design) {
   // A ring must hold a memory latency's worth of stages.
   const double latency = patches * 1500 / (shape.stages - 0.5);
   const double epilogue = 250 + std::max(stores, output_bytes / 32);
-  const double step = overlapped({std::max(tensor, shared), traffic, loading, latency, epilogue}) + patches * 30 +
-                      epilogue * (streamed ? 0.7 : 0.8 / shape.crew.multipliers);
+  const double step =
+      overlapped({std::max(tensor, shared), traffic, loading, latency, epilogue}) + patches * 30 +
+      (shape.turn_taps > 0
+           ? 0.2 * epilogue + 0.5 * std::max(0.0, epilogue - tensor / patches * shape.turn_taps / shape.taps())
+           : epilogue * (streamed ? 0.7 : 1.0 / shape.crew.multipliers));
 
   const double waves = ceil_div(p.items, design.blocks) * std::ceil(design.blocks / 132.0);
   const double steps = waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5));

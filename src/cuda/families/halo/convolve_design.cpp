@@ -62,6 +62,12 @@ bool plan_stages(ConvolveDesign& design, const core::Gpu& gpu) {
     filter_bytes = shape.filter_stages * shape.tap_bytes();
   }
   shape.stages = std::min((room - filter_bytes) / shape.stage_bytes(), kMostStages);
+  // The filter's ring must hold a whole turn, and what is on its way for the next.
+  const auto fits_ring = [&](int taps) { return !design.knobs.streamed || taps + 3 <= shape.filter_stages; };
+  if (design.knobs.turns) {
+    shape.turn_taps = fits_ring(shape.taps()) ? shape.taps() : fits_ring(shape.width.taps) ? shape.width.taps : 0;
+    if (shape.turn_taps == 0) return false;
+  }
   design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.barrier_bytes();
   return shape.stages >= 2;
 }
@@ -121,8 +127,8 @@ Layer::Layer(const core::Convolution& c)
 
 ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  return {knob("planes"),   knob("rows"),  knob("columns"),     knob("slice"),   knob("chunk"), knob("folded"),
-          knob("streamed"), knob("outer"), knob("multipliers"), knob("loaders"), knob("splits")};
+  return {knob("planes"),   knob("rows"),  knob("columns"),     knob("slice"),   knob("chunk"),  knob("folded"),
+          knob("streamed"), knob("outer"), knob("multipliers"), knob("loaders"), knob("splits"), knob("turns")};
 }
 
 core::Config ConvolveKnobs::config() const {
@@ -137,7 +143,8 @@ core::Config ConvolveKnobs::config() const {
            {"outer", outer},
            {"multipliers", multipliers},
            {"loaders", loaders},
-           {"splits", splits}}};
+           {"splits", splits},
+           {"turns", turns}}};
 }
 
 std::array<int, 5> partial_order(const Layer& layer) {

@@ -31,7 +31,7 @@ struct ConvolveKnobs {
   int slice, chunk_bytes;
   int folded, streamed;
   int outer;  // 0: patches cover the taps of rows and columns; 1: of columns only; 2: of neither.
-  int multipliers, loaders, splits;
+  int multipliers, loaders, splits, turns;
 
   static ConvolveKnobs from(const core::Config& config);
   core::Config config() const;

@@ -66,9 +66,13 @@ void add_variants(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs,
     const std::size_t before = designs.size();
     for (knobs.loaders = 0; knobs.loaders <= 2; ++knobs.loaders) {
       knobs.splits = 1;
+      knobs.turns = 0;
       const auto design = design_convolve(layer, gpu, knobs);
       if (!design) continue;
       designs.push_back(*design);
+      knobs.turns = 1;
+      if (const auto in_turns = design_convolve(layer, gpu, knobs)) designs.push_back(*in_turns);
+      knobs.turns = 0;
       const int chunks = design->params.chunks, room = std::min(gpu.multiprocessors / design->params.items, chunks);
       if (knobs.streamed && room > 1) {
         knobs.splits = ceil_div(chunks, ceil_div(chunks, room));

@@ -19,8 +19,10 @@ Launch correlate(const Correlation& layer, const CorrelateDesign& design, const 
                 .threads = shape.crew.threads(),
                 .shared_bytes = design.shared_bytes};
   launch.set_params(p);
-  if (uses_tma(shape.x)) launch.maps.push_back(tensor_map(layer.x, shape.x, Buffer::image));
-  if (uses_tma(shape.y)) launch.maps.push_back(tensor_map(layer.y, shape.y, Buffer::other));
+  if (uses_tma(shape.x))
+    launch.maps.push_back(tensor_map(layer.x, shape.x, layer.swapped ? Buffer::other : Buffer::image));
+  if (uses_tma(shape.y))
+    launch.maps.push_back(tensor_map(layer.y, shape.y, layer.swapped ? Buffer::image : Buffer::other));
   return launch;
 }
 
@@ -48,6 +50,8 @@ Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const
                  .stem_channels = divisor_of(layer.x.channels),
                  .x_count = layer.x.channels * std::max(shape.x.access.stem_taps, 1),
                  .taps_fastest = strides[1] != 1,
+                 .first_tap = layer.first_tap,
+                 .group_stride = (layer.swapped ? layer.x.channels * strides[1] : layer.y.channels * strides[0]),
                  .y_stride = strides[0],
                  .x_stride = strides[1],
                  .tap_strides = {strides[2], strides[3], strides[4]}};
@@ -64,12 +68,13 @@ core::Candidates candidates(const core::Convolution& convolution, const core::Gp
   if (convolution.pass != core::Pass::weight_gradient) return core::reject("it serves the weight gradient");
   if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
   if (convolution.dtype == core::DType::tf32) return core::reject("wgmma transposes only 16-bit operands");
-  return best_of(correlate_designs(Correlation(reshaped(convolution)), gpu));
+  return best_of(correlate_designs(reshaped(convolution), gpu));
 }
 
 Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
-  const Correlation layer(reshaped(convolution));
-  const CorrelateDesign design = design_correlate(layer, gpu, CorrelateKnobs::from(config)).value();
+  const CorrelateKnobs knobs = CorrelateKnobs::from(config);
+  const Correlation layer(reshaped(convolution), knobs.swapped != 0);
+  const CorrelateDesign design = design_correlate(layer, gpu, knobs).value();
   CorrelateParams p = design.params;
   const int per_round = p.bricks.count.value;
   Recipe recipe{.scratch_bytes = core::Index{4} * design.shape.brick() * per_round * p.workers, .tensor_cores = true};

@@ -55,15 +55,27 @@ bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::G
 
 }  // namespace
 
-Correlation::Correlation(const core::Convolution& c)
-    : convolution(c),
-      x{c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())},
-      y{c.y, c.dtype, c.align, static_cast<int>(c.k_per_group())} {}
+Correlation::Correlation(const core::Convolution& original, bool swapped)
+    : convolution(original),
+      x{original.x, original.dtype, original.align, static_cast<int>(original.c_per_group())},
+      y{original.y, original.dtype, original.align, static_cast<int>(original.k_per_group())},
+      swapped(swapped) {
+  if (!swapped) return;
+  std::swap(x, y);
+  core::Strides& strides = convolution.w.strides;
+  std::swap(strides[0], strides[1]);
+  for (int axis = 0; axis < 3; ++axis) {
+    const core::Index last_tap = original.filter()[axis] - 1;
+    convolution.pad[axis] = last_tap * original.dilation[axis] - original.pad[axis];
+    first_tap += last_tap * strides[2 + axis];
+    strides[2 + axis] = -strides[2 + axis];
+  }
+}
 
 CorrelateKnobs CorrelateKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  return {knob("rows"),  knob("columns"), knob("inputs"),      knob("outputs"),
-          knob("chunk"), knob("outer"),   knob("multipliers"), knob("loaders")};
+  return {knob("rows"),  knob("columns"),     knob("inputs"),  knob("outputs"), knob("chunk"),
+          knob("outer"), knob("multipliers"), knob("loaders"), knob("swapped")};
 }
 
 core::Config CorrelateKnobs::config() const {
@@ -75,7 +87,8 @@ core::Config CorrelateKnobs::config() const {
            {"chunk", x_chunk},
            {"outer", outer},
            {"multipliers", multipliers},
-           {"loaders", loaders}}};
+           {"loaders", loaders},
+           {"swapped", swapped}}};
 }
 
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
@@ -140,6 +153,7 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   p.height = height.walk(ceil_div(shifts_y ? layer.x.size(1) : layer.y.size(1), knobs.rows), shape.height.outer);
   p.width = width.walk(ceil_div(layer.y.size(2), knobs.columns), shape.width.outer);
   p.depth_stride = depth.stride;
+  p.swapped = layer.swapped;
   p.bricks = {.depth_taps = divisor_of(p.depth.taps),
               .row_taps = divisor_of(p.height.taps),
               .column_taps = divisor_of(p.width.taps),

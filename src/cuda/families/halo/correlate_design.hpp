@@ -15,8 +15,11 @@ namespace haloconv::cuda::halo {
 struct Correlation {
   core::Convolution convolution;
   Tensor x, y;
+  bool swapped;
+  core::Index first_tap = 0;  // In the gradient.
 
-  explicit Correlation(const core::Convolution& convolution);
+  // With no stride, x and y can change places: the gradient is then transposed and flipped.
+  Correlation(const core::Convolution& original, bool swapped);
 };
 
 struct CorrelateKnobs {
@@ -25,6 +28,7 @@ struct CorrelateKnobs {
   int x_chunk;                 // Channels.
   int outer;                   // 0: a brick has all taps; 1: those of a plane; 2: of a row; 3: one.
   int multipliers, loaders;
+  int swapped;
 
   static CorrelateKnobs from(const core::Config& config);
   core::Config config() const;
@@ -42,7 +46,7 @@ struct CorrelateDesign {
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
                                                 const CorrelateKnobs& knobs);
-std::vector<CorrelateDesign> correlate_designs(const Correlation& layer, const core::Gpu& gpu);
+std::vector<CorrelateDesign> correlate_designs(const core::Convolution& convolution, const core::Gpu& gpu);
 double estimate_cycles(const Correlation& layer, const CorrelateDesign& design);
 
 }  // namespace haloconv::cuda::halo

@@ -57,6 +57,7 @@ void add_crews(const Correlation& layer, const core::Gpu& gpu, CorrelateKnobs kn
   for (const int multipliers : {3, 2, 4, 5, 1}) {
     const std::size_t before = designs.size();
     knobs.multipliers = multipliers;
+    knobs.swapped = layer.swapped;
     for (knobs.loaders = 0; knobs.loaders <= 2; ++knobs.loaders) {
       const auto design = design_correlate(layer, gpu, knobs);
       if (design) designs.push_back(*design);
@@ -66,15 +67,13 @@ void add_crews(const Correlation& layer, const core::Gpu& gpu, CorrelateKnobs kn
   }
 }
 
-}  // namespace
-
-std::vector<CorrelateDesign> correlate_designs(const Correlation& layer, const core::Gpu& gpu) {
-  std::vector<CorrelateDesign> designs;
+void add_designs(const Correlation& layer, const core::Gpu& gpu, std::vector<CorrelateDesign>& designs) {
   const std::vector<TileSize> tiles = tile_sizes(layer);
   const core::Convolution& c = layer.convolution;
+  const std::size_t before = designs.size();
   for (int outer = 0; outer <= 3; ++outer) {
     const bool differs = outer == 0 || c.filter()[outer - 1] > 1;
-    if (!designs.empty() && (!differs || (outer == 3 && c.dilation[2] <= 2))) continue;
+    if (designs.size() > before && (!differs || (outer == 3 && c.dilation[2] <= 2))) continue;
     for (const Channels& x : x_channel_counts(layer, outer)) {
       for (const int y_channels : y_channel_counts(layer.y.channels)) {
         for (const TileSize& tile : tiles) {
@@ -83,6 +82,15 @@ std::vector<CorrelateDesign> correlate_designs(const Correlation& layer, const c
       }
     }
   }
+}
+
+}  // namespace
+
+std::vector<CorrelateDesign> correlate_designs(const core::Convolution& c, const core::Gpu& gpu) {
+  std::vector<CorrelateDesign> designs;
+  add_designs(Correlation(c, false), gpu, designs);
+  if (c.stride == core::Axes{1, 1, 1} && c.c_per_group() != c.k_per_group())
+    add_designs(Correlation(c, true), gpu, designs);
   return designs;
 }
 

@@ -70,7 +70,8 @@ Tasks tasks_of(const Feed& feed, int element_bytes) {
   const auto& [patch, access] = feed;
   if (access.loader == kernels::kStemLoader) {
     const int values = access.stem_taps * access.stem_channels;
-    return {patch.planes * patch.rows * patch.span, values, values};
+    return {patch.planes * patch.rows * patch.span, values / access.channel_vector,
+            values * std::max(element_bytes, 4 / access.channel_vector) / 4};
   }
   const int runs = ceil_div(patch.span + access.lead, access.pixel_vector);
   const int loads = access.pieces * 16 / element_bytes / access.channel_vector;
@@ -90,7 +91,7 @@ kernels::Image Tensor::image() const {
 
 int stem_pixel_bytes(const Tensor& tensor, Index row_taps) {
   const Index bytes = row_taps * tensor.channels * tensor.element_bytes();
-  if (row_taps == 1 || tensor.channels * tensor.element_bytes() > 12 || bytes > 128) return 0;
+  if (row_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > 6 || bytes > 128) return 0;
   return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
 }
 
@@ -110,6 +111,8 @@ Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
   const int boxes = request.stem.taps > 0 ? 0 : tma_boxes(tensor, patch);
   if (request.stem.taps > 0) {
     feed.access = {.loader = kernels::kStemLoader,
+                   .channel_vector = tensor.channel_vector(16 / tensor.element_bytes()),
+                   .channels_fastest = tensor.channels_adjacent(),
                    .stem_taps = request.stem.taps,
                    .stem_channels = tensor.channels,
                    .stem_dilation = request.stem.dilation};
