@@ -2,6 +2,9 @@
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>
+#endif
+
+#if CUDA_VERSION >= 12000
 
 #include <cstddef>
 
@@ -87,5 +90,5 @@ TEST(Declarations, LayoutsAndConstantsAgreeWithTheToolkit) {
 }  // namespace haloconv::cuda::api
 
 #else
-TEST(Declarations, AgreeWithTheToolkit) { GTEST_SKIP() << "cuda.h is not installed"; }
+TEST(Declarations, AgreeWithTheToolkit) { GTEST_SKIP() << "no cuda.h of CUDA 12 or newer is installed"; }
 #endif

@@ -142,6 +142,9 @@ TEST_F(Doctor, SaysWhichTypesRunOnTensorCores) {
   EXPECT_THAT(gpus[1]["tensor_core_types"].get<std::vector<std::string>>(),
               ::testing::AllOf(::testing::IsSupersetOf({"f16", "bf16"}), Not(::testing::Contains("f32"))));
   EXPECT_THAT(run("doctor --device cpu").text, HasSubstr("with f32 arithmetic on ordinary cores: f16, bf16, tf32"));
+  set("STANDIN_GPUS", "75");
+  set("STANDIN_NAME", "NVIDIA GeForce GTX 1650");
+  EXPECT_TRUE(report("cpu")["gpus"][0]["tensor_core_types"].empty());
 }
 
 TEST_F(Doctor, AnUnwritableCacheIsExplainedAndIsNoFailure) {

@@ -38,7 +38,7 @@ struct Call {
 struct Shape {
   int type = 0, axes = 0;
   std::array<std::int64_t, 5> sizes{}, strides{};
-  auto operator<=>(const Shape&) const = default;
+  auto operator<=>(const Shape&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 // All that decides which kernels run a call. Programs reuse and free descriptors, so plans are kept under this.
@@ -53,7 +53,7 @@ struct Layer {
   bool bias = false;
   bool copies_z = false;  // It counts, and it is not y.
   kernels::elementwise::Activation activation{};
-  auto operator<=>(const Layer&) const = default;
+  auto operator<=>(const Layer&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 // These throw PassOn for what we lack, and for what is invalid, so that the error is cuDNN's own.

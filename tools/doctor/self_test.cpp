@@ -70,6 +70,8 @@ std::vector<Trial> self_test(int device) {
 }
 
 std::vector<DType> tensor_core_types(const core::Gpu& gpu) {
+  // These sm_75 cards accept the tensor cores' instructions, but have none.
+  if (gpu.name.find("GTX 16") != std::string::npos) return {};
   std::vector<DType> types;
   for (const DType type : kTypes) {
     if (plan::choose(passes_in(type).front(), gpu).tensor_cores) types.push_back(type);

@@ -109,7 +109,8 @@ int cuGetErrorString(int, const char** text) { return give(text, "the stand-in r
 int cuDeviceGetCount(int* count) { return give(count, contexts.size()); }
 int cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 int cuDeviceGetName(char* name, int size, int device) {
-  std::snprintf(name, size, "Stand-in %d", contexts.at(device).arch);
+  const char* given = std::getenv("STANDIN_NAME");
+  std::snprintf(name, size, "%s %d", given != nullptr ? given : "Stand-in", contexts.at(device).arch);
   return 0;
 }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
