@@ -65,5 +65,7 @@ haloconv_fuzzer(benchdnn ${formats})
 haloconv_fuzzer(miopen ${formats})
 haloconv_fuzzer(cudnn_log ${formats})
 haloconv_fuzzer(npy ${formats})
+haloconv_fuzzer(idx examples/mnist/idx.cpp examples/mnist/files.cpp)
+haloconv_fuzzer(pgm examples/mnist/pgm.cpp examples/mnist/digit.cpp)
 
 add_custom_target(fuzzers ALL DEPENDS ${programs})
