@@ -49,7 +49,7 @@ Phase Axis::phase(Range output_range, Range tap_range, Index step, Index index) 
   }
   // Steps that are never taken can be as large as an Index.
   if (phase.outputs == 1) phase.output.step = phase.window_per_output = 0;
-  if (phase.taps == 1) phase.tap.step = phase.window_per_tap = 0;
+  if (phase.taps <= 1) phase.tap.step = phase.window_per_tap = 0;
 
   const auto meets_only_padding = [&](Index tap) {
     const Index lowest = window_first + (phase.window_first + tap * phase.window_per_tap) * step;
