@@ -48,11 +48,14 @@ void merge_pixels(Convolution& c, int outer, int inner) {
   merge(c.y, outer, inner);
 }
 
+// Such a bias follows the channels of x, which must then stay as they are.
+bool adds_bias_to_x(const Convolution& c) { return c.bias && c.pass == core::Pass::data_gradient; }
+
 // A filter as large as its input makes a plain matrix product, if both lie densely and in the same order.
 void merge_window_into_channels(Convolution& c) {
   const core::Axes ones{1, 1, 1};
-  if (c.groups != 1 || (c.bias && c.pass == core::Pass::data_gradient) || c.y.spatial() != ones ||
-      c.x.spatial() != c.filter() || c.pad != core::Axes{} || c.dilation != ones) {
+  if (c.groups != 1 || adds_bias_to_x(c) || c.y.spatial() != ones || c.x.spatial() != c.filter() ||
+      c.pad != core::Axes{} || c.dilation != ones) {
     return;
   }
   std::array<int, 4> axes{kChannel, kDepth, kHeight, kWidth};
@@ -66,6 +69,27 @@ void merge_window_into_channels(Convolution& c) {
   for (View* view : {&c.x, &c.w}) {
     *view = {{view->sizes[0], elements, 1, 1, 1}, {view->strides[0], 1, 0, 0, 0}};
   }
+}
+
+// Where the pixels of a row follow each other densely, those of one stride can count as the channels of one pixel.
+void merge_stride_into_channels(Convolution& c) {
+  const Index stride = c.stride[2], channels = c.c_per_group();
+  const auto is_dense = [&](const View& view) {
+    return view.sizes[kWidth] % stride == 0 && view.strides[kWidth] == channels &&
+           (channels == 1 || view.strides[kChannel] == 1);
+  };
+  if (stride == 1 || c.groups != 1 || adds_bias_to_x(c) || c.dilation[2] != 1 || c.pad[2] % stride != 0 ||
+      !is_dense(c.x) || !is_dense(c.w) || channels * stride > kLargestCoordinate) {
+    return;
+  }
+  for (View* view : {&c.x, &c.w}) {
+    view->sizes[kChannel] *= stride;
+    view->strides[kChannel] = 1;
+    view->sizes[kWidth] /= stride;
+    view->strides[kWidth] = view->sizes[kWidth] > 1 ? channels * stride : 0;
+  }
+  c.pad[2] /= stride;
+  c.stride[2] = 1;
 }
 
 }  // namespace
@@ -96,6 +120,7 @@ std::string common_rejection(const Convolution& c, const core::Gpu& gpu) {
 
 Convolution reshaped(Convolution c) {
   merge_window_into_channels(c);
+  merge_stride_into_channels(c);
   merge_pixels(c, kHeight, kWidth);
   merge_pixels(c, kDepth, kWidth);
   merge_pixels(c, kSample, kWidth);

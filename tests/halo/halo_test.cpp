@@ -1,0 +1,89 @@
+// Each way in which the halo kernels can be put together: on the emulator, and on a Hopper GPU where there is one.
+#include "halo/layers.hpp"
+#include "support/exact.hpp"
+
+namespace haloconv::testing {
+namespace {
+
+struct Case {
+  const char* name;
+  const char* layer;
+  const char* config;
+};
+
+// One pass each where that suffices, since every kernel costs a host compile.
+constexpr Case kCases[] = {
+    {"FoldedByTma", "n=2 c=32 k=32 input=7x18x20 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=fd",
+     "halo:folded=1"},
+    {"FoldedThroughRegisters", "n=1 c=32 k=32 input=5x9x36 filter=3 pad=1 dtype=bf16 bias=1 passes=f", "halo:folded=1"},
+    {"SixteenChannels", "n=1 c=16 k=16 input=9x32x32 filter=3 pad=1 dtype=f16 layout=last passes=f",
+     "halo:multipliers=4"},
+    {"StreamedInTurns", "n=1 c=192 k=128 input=2x16x16 filter=3 pad=1 dtype=f16 layout=last passes=f",
+     "halo:streamed=1,turns=1"},
+    {"StreamedThroughRegisters", "n=1 c=130 k=140 input=9x15 filter=3 pad=1 dtype=f16 passes=d",
+     "halo:streamed=1,turns=0"},
+    {"SplitReduction", "n=1 c=512 k=40 input=6x8 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=f",
+     "halo:splits=3"},
+    {"OddChannelsLast", "n=2 c=45 k=30 input=3x7x9 filter=3 pad=1 dtype=f16 layout=last passes=fd", "halo"},
+    {"Stem", "n=2 c=3 k=20 input=3x14x18 filter=3x7x7 stride=1x2x2 pad=1x3x3 dtype=f16 passes=f", "halo"},
+    {"StemOfVectors", "n=1 c=4 k=16 input=4x9x11 filter=3 pad=1 dtype=tf32 layout=last passes=f", "halo"},
+    {"Strided", "n=1 c=32 k=64 input=6x17x16 filter=3 stride=2 pad=1 dtype=f16 layout=last passes=fd", "halo"},
+    {"Transposed", "n=1 c=24 k=16 input=3x4x8 filter=4 stride=2 pad=1 transposed=1 bias=1 dtype=bf16 passes=f", "halo"},
+    {"OuterTaps", "n=1 c=16 k=16 input=40x50 filter=3 stride=3x5 dilation=18 pad=18 dtype=tf32 layout=last passes=fd",
+     "halo:outer=2"},
+    {"LongRows", "n=2 c=32 k=32 input=700 filter=7 dilation=9 pad=27 dtype=bf16 layout=last passes=f", "halo"},
+    {"Groups", "n=2 c=80 k=48 groups=2 input=9x10 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=f", "halo"},
+    {"WindowAsChannels", "n=70 c=3 k=40 input=2x4x4 filter=2x4x4 dtype=f16 passes=fd", "halo"},
+    {"StrideAsChannels", "n=2 c=40 k=1 input=9 filter=60 stride=20 pad=20 transposed=1 dtype=f16 passes=fd", "halo"},
+    {"GradientOfAllTaps", "n=2 c=32 k=32 input=7x18x20 filter=3 pad=1 dtype=f16 layout=last passes=w",
+     "halo_wgrad:outer=0"},
+    {"GradientOfSixteenChannels", "n=1 c=16 k=16 input=5x9x32 filter=3 pad=1 dtype=bf16 passes=w", "halo_wgrad"},
+    {"GradientInRounds", "n=1 c=130 k=70 input=3x8x14 filter=3 pad=1 dtype=f16 passes=w", "halo_wgrad"},
+    {"GradientSwapped", "n=2 c=128 k=40 groups=2 input=3x9x16 filter=3x2x3 pad=1x0x2 dtype=bf16 passes=w",
+     "halo_wgrad:swapped=1"},
+    {"GradientStrided", "n=1 c=32 k=64 input=6x17x16 filter=3 stride=2 pad=1 dtype=f16 layout=last passes=w",
+     "halo_wgrad"},
+    {"GradientOfStem", "n=2 c=3 k=20 input=3x14x18 filter=3x7x7 stride=1x2x2 pad=1x3x3 dtype=f16 passes=w",
+     "halo_wgrad"},
+    {"GradientInSeveralChains", "n=1 c=16 k=16 input=110000 filter=1 dtype=f16 layout=last passes=w", "halo_wgrad"},
+};
+
+class Halo : public ::testing::TestWithParam<Case> {};
+
+TEST_P(Halo, IsExactAndConfinesNan) {
+  std::vector<Job> jobs;
+  for (const core::Problem& problem : core::parse_layer(GetParam().layer).passes) {
+    jobs.push_back({problem, on_emulator(GetParam().config)});
+    const std::string config = GetParam().config;
+    if (has_hopper()) jobs.push_back({problem, on_gpu(config.substr(0, config.find(':')))});
+  }
+  compile_ahead(jobs);
+  for (const Job& job : jobs) {
+    EXPECT_TRUE(is_exact(job.problem, job.target));
+    EXPECT_TRUE(is_exact(job.problem, job.target, {.seed = 2, .alpha = 2, .beta = -1, .prepack = true}));
+    EXPECT_TRUE(confines_nan(job.problem, job.target));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Parts, Halo, ::testing::ValuesIn(kCases), [](const auto& info) { return info.param.name; });
+
+TEST(HaloOnGpu, RandomLayersAreExactInAnyOfferedConfig) {
+  if (!has_hopper()) GTEST_SKIP() << "there is no Hopper GPU";
+  std::mt19937_64 random(::testing::UnitTest::GetInstance()->random_seed() * GTEST_FLAG_GET(shuffle));
+  std::vector<Job> jobs;
+  while (jobs.size() < 200) {
+    const core::Problem problem = random_dense_problem(random, 1e8);
+    const std::vector<core::Config> configs = halo_configs(problem, on_gpu());
+    if (!configs.empty()) jobs.push_back({problem, on_gpu(to_text(configs[random() % configs.size()]))});
+  }
+  compile_ahead(jobs);
+  std::uint64_t seed = 0;
+  for (const Job& job : jobs) {
+    ++seed;
+    EXPECT_TRUE(is_exact(job.problem, job.target, {seed, seed % 3 == 0 ? 2.0 : 1.0, seed % 3 == 0 ? -1.0 : 0.0}));
+    EXPECT_TRUE(confines_nan(job.problem, job.target, seed));
+  }
+}
+
+}  // namespace
+}  // namespace haloconv::testing

@@ -1,0 +1,66 @@
+#include "halo/layers.hpp"
+
+#include <fmt/core.h>
+
+#include "core/error.hpp"
+#include "cuda/gpu.hpp"
+
+namespace haloconv::testing {
+namespace {
+
+std::string random_layer(std::mt19937_64& random, int scale) {
+  const auto among = [&]<class T>(std::initializer_list<T> values) { return values.begin()[random() % values.size()]; };
+  const int rank = among({1, 2, 2, 3, 3, 3}), groups = among({1, 1, 1, 1, 1, 1, 2, 3});
+  const auto axes = [&](auto draw) {
+    const bool alike = random() % 2 == 0;
+    const std::string first = std::to_string(draw());
+    std::string text = first;
+    for (int axis = 1; axis < rank; ++axis) text += "x" + (alike ? first : std::to_string(draw()));
+    return text;
+  };
+  const auto channels = [&] {
+    return groups *
+           (groups > 1 ? among({8, 24, 45, 64}) : among({1, 2, 3, 4, 5, 8, 12, 16, 30, 32, 45, 64, 96, 130, 256}));
+  };
+  const int longest = scale * (rank == 1 ? 600 : rank == 2 ? 70 : 26);
+  std::string text = fmt::format("n={} groups={}", among({1, 2, 3}), groups);
+  text += fmt::format(" c={}", channels());
+  text += fmt::format(" k={}", channels());
+  text += " input=" + axes([&] { return random() % 2 == 0 ? 1 + random() % longest : 8 + random() % longest / 8 * 8; });
+  text += " filter=" + axes([&] { return among({1, 2, 3, 3, 3, 4, 5, 7}); });
+  text += " stride=" + axes([&] { return among({1, 1, 1, 1, 2, 2, 3, 4, 9}); });
+  text += " dilation=" + axes([&] { return among({1, 1, 1, 1, 1, 1, 2, 3, 12}); });
+  text += " pad=" + axes([&] { return among({0, 0, 1, 1, 1, 2, 3, 4}); });
+  text += among({"", "", "", " transposed=1"});
+  text += among({"", " bias=1"});
+  text += among({" dtype=f16", " dtype=f16", " dtype=bf16", " dtype=tf32"});
+  text += among({" layout=first", " layout=last"});
+  text += among({"", "", "", "", "", "", "", " align=4"});
+  return text + among({" passes=f", " passes=d", " passes=w"});
+}
+
+}  // namespace
+
+bool has_hopper() { return has_gpu() && cuda::gpus()[0].arch == 90; }
+
+core::Problem random_dense_problem(std::mt19937_64& random, double most_flops) {
+  const bool small = most_flops < 1e9;
+  while (true) {
+    try {
+      const core::Problem problem = core::parse_problem(random_layer(random, small ? 1 : 8));
+      const core::Index outputs = view_of(problem, core::Tensor::y).elements();
+      if (flops(problem) <= most_flops && outputs <= (small ? 1 << 21 : 1 << 30)) return problem;
+    } catch (const core::Error&) {
+      continue;  // The filter is larger than the input, or the like.
+    }
+  }
+}
+
+std::vector<core::Config> halo_configs(const core::Problem& problem, const Target& target) {
+  for (const plan::Verdict& verdict : choice_for(problem, target).verdicts) {
+    if (verdict.family.starts_with("halo") && !verdict.candidates.configs.empty()) return verdict.candidates.configs;
+  }
+  return {};
+}
+
+}  // namespace haloconv::testing

@@ -1,0 +1,49 @@
+// Properties of the halo families' plans, which need neither a GPU nor a compile.
+#include <gtest/gtest.h>
+
+#include "halo/layers.hpp"
+
+namespace haloconv::testing {
+namespace {
+
+const Target kH100 = on_emulator({}, 90, 132);
+
+std::vector<core::Problem> random_problems() {
+  std::mt19937_64 random(7);
+  std::vector<core::Problem> problems(600);
+  for (std::size_t i = 0; i < problems.size(); ++i) problems[i] = random_dense_problem(random, i % 2 == 0 ? 1e8 : 1e13);
+  return problems;
+}
+
+TEST(HaloPlans, ServeEveryDenseProblemButTheWeightGradientInTf32) {
+  for (const core::Problem& problem : random_problems()) {
+    const bool served = problem.dtype != core::DType::tf32 || problem.pass != core::Pass::weight_gradient;
+    EXPECT_EQ(!halo_configs(problem, kH100).empty(), served) << to_text(problem);
+  }
+}
+
+TEST(HaloPlans, FitTheCardAndBoundTheirScratch) {
+  for (const core::Problem& problem : random_problems()) {
+    const std::vector<core::Config> configs = halo_configs(problem, kH100);
+    if (configs.empty()) continue;
+    for (const core::Config& config : {configs.front(), configs.back()}) {
+      const cuda::Recipe recipe = choice_for(problem, on_emulator(to_text(config), 90, 132)).recipe;
+      EXPECT_LE(recipe.scratch_bytes, 32 << 20) << to_text(problem);
+      for (const cuda::Launch& launch : recipe.launches) {
+        EXPECT_LE(launch.shared_bytes, kH100.emulated.shared_bytes) << to_text(problem);
+        EXPECT_LE(launch.threads, 1024) << to_text(problem);
+      }
+    }
+  }
+}
+
+TEST(HaloPlans, RespectAWorkspaceLimit) {
+  const core::Problem problem = core::parse_problem("n=2 c=320 k=320 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last");
+  const plan::Choice free = plan::choose(problem, kH100.emulated);
+  ASSERT_GT(free.recipe.scratch_bytes, 0);
+  const plan::Choice limited = plan::choose(problem, kH100.emulated, {.workspace_limit = 0});
+  EXPECT_EQ(limited.workspace_bytes, 0);
+}
+
+}  // namespace
+}  // namespace haloconv::testing
