@@ -90,8 +90,8 @@ std::string without_exponent(const std::string& cell) {
 
 // "1,024", "1.024" and "1 024" are 1024, since a count has no fraction.
 std::string without_digit_groups(const std::string& key, std::string_view cell) {
-  const auto mark = cell.find_first_of(",. '");
-  if (mark == std::string_view::npos || mark > 3) return std::string(cell);
+  const auto mark = cell.substr(0, 4).find_first_of(",. '");
+  if (mark == std::string_view::npos) return std::string(cell);
   const auto groups = core::split(cell, cell[mark]);
   const auto is_group = [](std::string_view group) { return group.size() == 3 && is_digits(group); };
   if (!is_digits(groups[0]) || cell[0] == '0' || !std::all_of(groups.begin() + 1, groups.end(), is_group)) {

@@ -92,7 +92,8 @@ std::string decode_text(std::string bytes) {
   if (const char* flavour = utf16_flavour(bytes)) {
     text = to_utf8(bytes, flavour);
   } else if (std::all_of(bytes.begin(), bytes.end(), [](signed char byte) { return byte > 0; })) {
-    text = std::move(bytes);
+    simplify(bytes);
+    return bytes;
   } else {
     text = to_utf8(bytes, "UTF-8");
     if (!text) text = to_utf8(bytes, "CP1252");
