@@ -119,6 +119,14 @@ TEST_F(Doctor, AProhibitedCard) {
   expect_trouble("/gpus/0", "prohibited", "--compute-mode=DEFAULT");
 }
 
+TEST_F(Doctor, ACardThatAnotherProcessHolds) {
+  set("STANDIN_CONTEXT_RESULT", "46");
+  const Result result = run("doctor");
+  EXPECT_EQ(result.status, 3);
+  EXPECT_THAT(result.text, HasSubstr("remedy: the GPU may be in exclusive use"));
+  EXPECT_THAT(result.text, HasSubstr("cuda:0, cannot be opened"));
+}
+
 TEST_F(Doctor, ObeysCudaVisibleDevices) {
   set("STANDIN_GPUS", "90,61,80");
   set("CUDA_VISIBLE_DEVICES", "1,2");

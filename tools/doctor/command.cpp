@@ -37,7 +37,7 @@ cli::ExitStatus run(const Options& options) {
   if (device >= 0 && !report.driver_trouble) cuda::gpu_at(device);  // Says so if there is no such GPU.
   if (count(report, Trial::Outcome::failed) > 0) return cli::kFailed;
   const bool all_ran = count(report, Trial::Outcome::passed) > 0 && count(report, Trial::Outcome::not_run) == 0;
-  return all_ran ? cli::kDone : cli::kMachineLacks;
+  return all_ran && !report.default_is_closed() ? cli::kDone : cli::kMachineLacks;
 }
 
 }  // namespace

@@ -53,6 +53,9 @@ struct Report {
   std::vector<Trial> cpu_trials;
 
   int default_device = -1;  // What `--device auto` takes.
+
+  // As when another process has that GPU to itself.
+  bool default_is_closed() const { return default_device >= 0 && !gpus[default_device].usable; }
 };
 
 // Looks at everything, and tests the given device, or each usable one for plan::kAutoDevice.

@@ -86,6 +86,10 @@ std::string verdict(const Report& report) {
   std::string text = report.default_device < 0
                          ? std::string("No GPU can be used, so convolutions run on the CPU.")
                          : fmt::format("Convolutions run on {} by default.", plan::device_text(report.default_device));
+  if (report.default_is_closed()) {
+    text = fmt::format("The default device, {}, cannot be opened; choose another.",
+                       plan::device_text(report.default_device));
+  }
   if (failed > 0) {
     return text +
            fmt::format("\n{} of {} self-tests FAILED: do not trust that device. Please report it with this output.",

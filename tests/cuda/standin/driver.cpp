@@ -129,7 +129,7 @@ int cuDeviceTotalMem_v2(std::size_t* bytes, int) { return give(bytes, kMemoryByt
 int cuDevicePrimaryCtxRetain(void** context, int device) {
   const std::lock_guard lock(mutex);
   contexts.at(device).retained_at_reset = state.resets;
-  return give(context, &contexts[device]);
+  return give(context, &contexts[device], setting("STANDIN_CONTEXT_RESULT", 0));
 }
 int cuCtxGetCurrent(void** context) { return give(context, stack.empty() ? nullptr : stack.back()); }
 int cuCtxGetDevice(int* device) { return stack.empty() ? api::kInvalidContext : give(device, stack.back()->device); }

@@ -13,6 +13,7 @@
 //   STANDIN_GPUS            architectures, as "90,61"; the default is one sm_90
 //   STANDIN_DRIVER_VERSION  the default is 13000
 //   STANDIN_INIT_RESULT     what cuInit returns
+//   STANDIN_CONTEXT_RESULT  what making a context returns
 //   STANDIN_NAME            how the name of every GPU begins
 //   STANDIN_COMPUTE_MODE    of every GPU
 // NVRTC takes its version from the end of its file name: libnvrtc.so.12 is 12.8, and libnvrtc.so.13 is 13.0.
