@@ -3,7 +3,10 @@
 
 #include <atomic>
 #include <cmath>
+#include <future>
+#include <mutex>
 
+#include "core/problem_text.hpp"
 #include "support/exact.hpp"
 #include "support/experiment.hpp"
 
@@ -19,24 +22,33 @@ class Cases : public ::testing::TestWithParam<Kind> {
   void SetUp() override {
     if (GetParam() != Kind::gpu) return;
     if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
-    // One batch keeps all cores busy. After the first test, it finds every kernel made.
-    compile_ahead(all_jobs(Kind::gpu));
+    // One batch keeps all cores busy.
+    static std::once_flag compiled;
+    std::call_once(compiled, [] { compile_ahead(all_jobs(Kind::gpu)); });
   }
 
-  static std::vector<Job> jobs(Topic topic) {
-    std::vector<Job> jobs = jobs_for(topic, GetParam());
-    EXPECT_FALSE(jobs.empty());
+  // Several jobs run at once.
+  static void for_each_job(Topic topic, const std::function<void(const core::Problem&, const Target&)>& check) {
+    const std::vector<Job> jobs = jobs_for(topic, GetParam());
+    ASSERT_FALSE(jobs.empty());
     compile_ahead(jobs);
-    return jobs;
+    std::atomic<std::size_t> next{0};
+    const auto work = [&] {
+      for (std::size_t i = next++; i < jobs.size(); i = next++) check(jobs[i].problem, jobs[i].target);
+    };
+    std::vector<std::future<void>> workers(std::min(core::this_cpu().threads, 8));
+    for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
+    for (std::future<void>& worker : workers) worker.get();
   }
 
   static void expect_right(Topic topic) {
-    std::uint64_t seed = 0;
-    for (const auto& [problem, target] : jobs(topic)) {
-      EXPECT_TRUE(is_exact(problem, target, {.seed = ++seed}));
-      EXPECT_TRUE(is_exact(problem, target, {.seed = ++seed, .alpha = 0.5, .beta = -2, .prepack = true}));
-      EXPECT_TRUE(confines_nan(problem, target, ++seed));
-    }
+    for_each_job(topic, [](const core::Problem& problem, const Target& target) {
+      std::uint64_t seed = 0;
+      for (const char letter : to_text(problem) + target.config) seed = scramble(seed, letter) % 1000000;
+      EXPECT_TRUE(is_exact(problem, target, {.seed = seed}));
+      EXPECT_TRUE(is_exact(problem, target, {.seed = seed + 1, .alpha = 0.5, .beta = -2, .prepack = true}));
+      EXPECT_TRUE(confines_nan(problem, target, seed + 2));
+    });
   }
 };
 
@@ -49,20 +61,23 @@ TEST_P(Cases, ChannelsAndGroups) { expect_right(Topic::channels); }
 TEST_P(Cases, RandomProblems) { expect_right(Topic::random); }
 
 TEST_P(Cases, HugeSizes) {
-  for (const auto& [problem, target] : jobs(Topic::huge)) EXPECT_TRUE(is_exact(problem, target));
+  for_each_job(Topic::huge,
+               [](const core::Problem& problem, const Target& target) { EXPECT_TRUE(is_exact(problem, target)); });
 }
 
 TEST_P(Cases, RealValuesAreAccurateAndRepeatBitForBit) {
-  for (const auto& [problem, target] : jobs(Topic::precision)) EXPECT_TRUE(is_accurate_and_repeatable(problem, target));
+  for_each_job(Topic::precision, [](const core::Problem& problem, const Target& target) {
+    EXPECT_TRUE(is_accurate_and_repeatable(problem, target));
+  });
 }
 
 TEST_P(Cases, OneTensorAsBothOperands) {
-  for (const auto& [problem, target] : jobs(Topic::shared_operand)) {
+  for_each_job(Topic::shared_operand, [](const core::Problem& problem, const Target& target) {
     Experiment experiment(problem);
     experiment.fill_with_integers();
     experiment.share_image();
     EXPECT_TRUE(is_exact(experiment, target));
-  }
+  });
 }
 
 void fill(Array& array, double value) {
@@ -77,29 +92,29 @@ Index count_of(const Array& array, bool (*matches)(double)) {
 
 // Against a filter of ones, each run of neighbours in the image is summed by some output.
 TEST_P(Cases, HalfSumsDoNotOverflowOnTheWay) {
-  for (const auto& [problem, target] : jobs(Topic::extremes)) {
-    if (problem.dtype != DType::f16) continue;
-    const auto run = [&job_problem = problem, &job_target = target](std::array<double, 3> terms, double bias) {
-      Experiment experiment(job_problem);
+  for_each_job(Topic::extremes, [](const core::Problem& problem, const Target& target) {
+    if (problem.dtype != DType::f16) return;
+    const auto run = [&](std::array<double, 3> terms, double bias) {
+      Experiment experiment(problem);
       fill(experiment.image(), 0);
       fill(experiment.other(), 1);
       fill(experiment.bias(), bias);
       for (int i = 0; i < 3; ++i) experiment.image().set({0, 0, 0, 2, 2 + i}, terms[i]);
-      EXPECT_TRUE(is_exact(experiment, job_target));
+      EXPECT_TRUE(is_exact(experiment, target));
       return std::pair{count_of(experiment.output(), [](double value) { return value == 60000; }),
                        count_of(experiment.output(), [](double value) { return std::isinf(value); })};
     };
     EXPECT_GT(run({60000, 60000, -60000}, 0).first, 0);
     EXPECT_GT(run({60000, 60000, 0}, 0).second, 0);
-    if (problem.pass != Pass::forward) continue;
+    if (problem.pass != Pass::forward) return;
     const auto [sixty_thousands, infinities] = run({60000, 60000, 0}, -60000);
     EXPECT_GT(sixty_thousands, 0);
     EXPECT_EQ(infinities, 0);
-  }
+  });
 }
 
 TEST_P(Cases, SubnormalsSurvive) {
-  for (const auto& [problem, target] : jobs(Topic::extremes)) {
+  for_each_job(Topic::extremes, [](const core::Problem& problem, const Target& target) {
     // The exponent of each type's least value. A tf32 operand keeps ten bits of fraction.
     constexpr std::array kLeast{-24, -133, -136, -149, -1074};
     const int exponent = kLeast[static_cast<int>(problem.dtype)];
@@ -110,11 +125,11 @@ TEST_P(Cases, SubnormalsSurvive) {
     }
     EXPECT_TRUE(is_exact(experiment, target));
     EXPECT_GT(count_of(experiment.output(), [](double value) { return value != 0; }), 0);
-  }
+  });
 }
 
 TEST_P(Cases, InfinityInTheFilterAgainstARealZeroIsNan) {
-  for (const auto& [problem, target] : jobs(Topic::infinity)) {
+  for_each_job(Topic::infinity, [](const core::Problem& problem, const Target& target) {
     Experiment experiment(problem);
     experiment.fill_with_integers();
     experiment.other().set({1, 0, 0, 0, 1}, HUGE_VAL);
@@ -122,7 +137,7 @@ TEST_P(Cases, InfinityInTheFilterAgainstARealZeroIsNan) {
     EXPECT_TRUE(is_exact(experiment, target));
     EXPECT_TRUE(std::isnan(experiment.output().get({0, 1, 0, 0, 2})));
     EXPECT_TRUE(std::isinf(experiment.output().get({0, 1, 0, 0, 3})));
-  }
+  });
 }
 
 std::string name_of(const ::testing::TestParamInfo<Kind>& test) {
