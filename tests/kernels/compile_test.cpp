@@ -1,0 +1,147 @@
+// The kernels that the planner picks must compile with NVRTC into code that is fit to run.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "core/problem_text.hpp"
+#include "cpu/thread_pool.hpp"
+#include "cuda/compiler.hpp"
+#include "cuda/unavailable.hpp"
+#include "plan/choice.hpp"
+
+namespace haloconv {
+namespace {
+
+// A layer of each kind, at its real size.
+const std::vector<const char*> kHopperLayers{
+    "n=2 c=16 k=16 input=128x128x128 filter=3 pad=1 dtype=f16 layout=last passes=fw",
+    "n=2 c=32 k=32 input=128x128x128 filter=3 pad=1 bias=1 dtype=f16 layout=last passes=fdwb",
+    "n=2 c=32 k=32 input=128x128x128 filter=3 pad=1 dtype=f16 layout=first passes=fw",
+    "n=1 c=64 k=64 input=128x128x128 filter=3 pad=1 dtype=bf16 layout=last passes=fw",
+    "n=1 c=256 k=256 input=16x120x208 filter=3 pad=1 dtype=bf16 layout=last passes=fw",
+    "n=2 c=32 k=64 input=128x128x128 filter=3 stride=2 pad=1 dtype=f16 layout=last",
+    "n=64 c=3 k=64 input=224x224 filter=7 stride=2 pad=3 dtype=f16 layout=first passes=fw",
+    "n=32 c=128 k=128 input=28x28 filter=3 pad=1 dtype=tf32 layout=last passes=fw",
+    "n=2 c=32 k=32 groups=32 input=96x96x96 filter=5 pad=2 dtype=f16 layout=last passes=fw",
+    "n=8 c=64 k=64 input=4096 filter=7 pad=3 dtype=f32",
+};
+
+// For other cards: tensor cores where there are any, depthwise, and the family of last resort.
+const std::vector<const char*> kPortableLayers{
+    "n=2 c=32 k=32 input=64x64x64 filter=3 pad=1 dtype=f16 layout=last passes=fwb",
+    "n=8 c=64 k=64 groups=64 input=56x56 filter=3 pad=1 dtype=bf16 passes=f",
+    "n=2 c=5 k=7 input=50x50 filter=3 stride=2 dtype=f64 passes=d",
+};
+
+// The lines of ptxas's report that mean slow code: use of local memory, and the loss that it announces when it
+// serialises wgmma or ignores setmaxnreg. Static shared memory would lie outside the launch's layout and size.
+std::string complaints_in(const std::string& log) {
+  std::string complaints;
+  bool has_report = false;
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
+    has_report = has_report || has("stack frame");
+    const bool uses_stack =
+        has("stack frame") && !has(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
+    if (uses_stack || has("Performance Loss") || has("serialized") || has("setmaxnreg") || has("bytes smem")) {
+      complaints += line + "\n";
+    }
+  }
+  return has_report ? complaints : "no report from ptxas in: " + log;
+}
+
+struct Specimen {
+  cuda::Kernel kernel;
+  std::string origin;
+};
+
+std::vector<Specimen> kernels_picked(const core::Gpu& gpu) {
+  std::vector<Specimen> specimens;
+  for (const char* line : gpu.arch == 90 ? kHopperLayers : kPortableLayers) {
+    for (const core::Problem& problem : core::parse_layer(line).passes) {
+      const plan::Choice choice = plan::choose(problem, gpu);
+      const std::string origin = to_text(choice.config) + " for " + to_text(problem);
+      for (const auto* launches : {&choice.recipe.packing, &choice.recipe.launches}) {
+        for (const cuda::Launch& launch : *launches) {
+          EXPECT_LE(launch.shared_bytes, gpu.shared_bytes) << origin;
+          if (std::ranges::count(specimens, launch.kernel, &Specimen::kernel) > 0) continue;
+          specimens.push_back({launch.kernel, origin});
+        }
+      }
+    }
+  }
+  return specimens;
+}
+
+// Why nothing can be compiled for the architecture; empty if it can. The library keeps the NVRTC that it finds.
+std::string find_nvrtc(int arch) {
+  const char* old_nvrtc = std::getenv("HALOCONV_TEST_NVRTC12");
+  const bool wants_old = arch < 75 && old_nvrtc != nullptr && std::getenv("HALOCONV_NVRTC") == nullptr;
+  if (wants_old) setenv("HALOCONV_NVRTC", old_nvrtc, 1);
+  std::string lack;
+  try {
+    cuda::nvrtc({arch});
+  } catch (const cuda::Unavailable& error) {
+    lack = error.what();
+  }
+  if (wants_old) unsetenv("HALOCONV_NVRTC");
+  return lack;
+}
+
+class Compile : public ::testing::TestWithParam<int> {};
+
+TEST_P(Compile, WithNoSpillsOrLostSpeed) {
+  const core::Gpu gpu = core::typical_gpu(fmt::format("sm_{}", GetParam()));
+  const std::vector<Specimen> specimens = kernels_picked(gpu);
+  ASSERT_FALSE(specimens.empty());
+  if (const std::string lack = find_nvrtc(gpu.arch); !lack.empty()) GTEST_SKIP() << lack;
+
+  std::vector<std::string> complaints(specimens.size());
+  const int threads = core::this_cpu().threads;
+  cpu::reserve_threads(threads);
+  cpu::parallel_for(std::ssize(specimens), threads, [&](core::Index i, int) {
+    try {
+      complaints[i] = complaints_in(cuda::compile_afresh(specimens[i].kernel, gpu.arch).log);
+    } catch (const std::exception& error) {
+      complaints[i] = error.what();
+    }
+  });
+  for (std::size_t i = 0; i < specimens.size(); ++i) {
+    EXPECT_EQ(complaints[i], "") << specimens[i].kernel.name << " of " << specimens[i].origin;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(For, Compile, ::testing::Values(52, 61, 75, 80, 86, 89, 90, 100, 120),
+                         [](const auto& test) { return fmt::format("sm_{}", test.param); });
+
+std::string complaints_about(const std::string& body) {
+  const std::string source = "extern \"C\" __global__ void bad(float* data, int n) {" + body + "}";
+  return complaints_in(cuda::compile(source, {}, {}, {90}).log);
+}
+
+TEST(Complaints, AreRaisedForKernelsThatDeserveThem) {
+  if (const std::string lack = find_nvrtc(90); !lack.empty()) GTEST_SKIP() << lack;
+  EXPECT_EQ(complaints_about("data[n] = 1;"), "");
+  EXPECT_NE(complaints_about("float a[99]; for (int i = 0; i < n; ++i) a[i] = data[i]; *data = a[n / 2];"), "");
+  EXPECT_NE(complaints_about("__shared__ float a[9]; a[n] = 1; __syncthreads(); *data = a[0];"), "");
+  EXPECT_NE(complaints_about(R"(asm volatile("setmaxnreg.dec.sync.aligned.u32 24;"); data[n] = 1;)"), "");
+  const char* touches_accumulators = R"(
+      float d[4] = {};
+      asm volatile("wgmma.fence.sync.aligned;");
+      for (int i = 0; i < n; ++i) {
+        asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, %4, %4, 1, 1, 1, 0, 0;"
+                     "wgmma.commit_group.sync.aligned;"
+                     : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"((long long)n));
+        d[0] *= data[i];
+      }
+      asm volatile("wgmma.wait_group.sync.aligned 0;");
+      *data = d[0] + d[1] + d[2] + d[3];)";
+  EXPECT_NE(complaints_about(touches_accumulators), "");
+}
+
+}  // namespace
+}  // namespace haloconv
