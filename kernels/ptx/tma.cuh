@@ -43,7 +43,7 @@ HALOCONV_DEVICE void load_box(u32 to, const TensorMap& map, int c0, int c1, int 
       : "memory");
 }
 
-// Coordinates are 0 or above; what falls past the tensor's end is dropped.
+// Coordinates are 0 or above. What falls past the tensor's end is dropped, but only in whole pieces of 16 bytes.
 HALOCONV_DEVICE void store_box(const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 from) {
   asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1,%2,%3,%4,%5}], [%6];" ::"l"(&map),
                "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "r"(from)

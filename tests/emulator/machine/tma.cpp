@@ -132,8 +132,9 @@ void store_box(const kernels::TensorMap& map, const int* coordinates, u32 from) 
   for (const Piece& piece : pieces) {
     const std::byte* source = block().shared.begin_reading(piece.shared, SharedMemory::Reader::store_box);
     if (piece.bytes == 0) continue;
-    block().global.check_write(piece.global, piece.bytes, kChunk);
-    std::memcpy(piece.global, source, piece.bytes);
+    // The card writes all 16 bytes even where the innermost axis ends within them.
+    block().global.check_write(piece.global, kChunk, kChunk);
+    std::memcpy(piece.global, source, kChunk);
   }
   block().thread().stores.add(std::move(pieces));
 }
