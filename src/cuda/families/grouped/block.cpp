@@ -138,7 +138,8 @@ Index registers(const Geometry& g, const Block& b) {
            in_flight(b.cells);
   }
   const Index held = t.hold == 0 ? 12 : g.outputs() == 1 ? b.fragments * g.lags() * factor : g.taps() * words * 3 / 2;
-  return 30 + t.strips * (g.lags() * g.outputs() * sum + 1) + held + in_flight(b.image);
+  const Index slot_offsets = g.tensor_cores ? b.fragments : 5;
+  return 25 + t.strips * (g.lags() * g.outputs() * sum + 1) + held + slot_offsets + in_flight(b.image);
 }
 
 void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling& t) {
