@@ -9,17 +9,25 @@ namespace haloconv::kernels::bias {
 
 constexpr int kLoadsInFlight = 4;
 
-// Elements at or past `span` come as zeros.
+// Elements at or past `span` come as zeros. All whole vectors are asked for before any is awaited.
 template <class T, int Count>
-HALOCONV_DEVICE Vector<T, Count> load_clipped(const T* tensor, i64 offset, i64 span) {
-  if (offset + Count <= span) return ptx::load_input<Vector<T, Count>>(tensor + offset);
-  Vector<T, Count> vector{};
-  if (offset >= span) return vector;
+HALOCONV_DEVICE void load_clipped(Vector<T, Count> (&vectors)[kLoadsInFlight], const void* tensor,
+                                  const i64 (&offsets)[kLoadsInFlight], i64 span) {
+  const T* elements = static_cast<const T*>(tensor);
+  bool straddles = false;
 #pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    if (offset + i < span) vector.at[i] = ptx::load_input<T>(tensor + offset + i);
+  for (int i = 0; i < kLoadsInFlight; ++i) {
+    const bool whole = offsets[i] + Count <= span;
+    const auto words = ptx::load_input_if<Count * sizeof(T)>(whole, elements + offsets[i]);
+    vectors[i] = ptx::bit_cast<Vector<Vector<T, Count>, sizeof words / sizeof vectors[i]>>(words).at[0];
+    straddles |= !whole && offsets[i] < span;
   }
-  return vector;
+  if (!straddles) return;
+#pragma unroll
+  for (int i = 0; i < kLoadsInFlight * Count; ++i) {
+    const i64 offset = offsets[i / Count] + i % Count;
+    if (offset < span) vectors[i / Count].at[i % Count] = ptx::load_input<T>(elements + offset);
+  }
 }
 
 // Channels-first: a team sums one split of one channel.
@@ -38,25 +46,26 @@ struct Runs {
     Sum total = 0;
     for (int first = split * p.teams.size + member.rank; first < end; first += kLoadsInFlight * step) {
       Vector<T, kVector> vectors[kLoadsInFlight];
-      i64 positions[kLoadsInFlight];  // Within the run: an aligned vector may start before it or end after it.
+      i64 offsets[kLoadsInFlight];
+      int from[kLoadsInFlight], count[kLoadsInFlight];  // An aligned vector may start before its run or end after it.
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
         int sample = first + i * step;
         const bool wanted = sample < end;
         const i64 vector = take_digit(sample, p.run_vectors);
         const i64 start = wanted ? sample * p.sample_stride + channel * p.channel_stride : 0;
-        positions[i] = vector * kVector - (start & (kVector - 1));
-        vectors[i] =
-            load_clipped<T, kVector>(static_cast<const T*>(operands.image), start + positions[i], wanted ? p.span : 0);
+        const i64 position = vector * kVector - (start & (kVector - 1));
+        offsets[i] = wanted ? start + position : p.span;
+        from[i] = int(lesser<i64>(position, 0));
+        count[i] = int(greater<i64>(lesser<i64>(p.length - position, kVector), 0));
       }
+      load_clipped(vectors, operands.image, offsets, p.span);
       Sum sum = 0;
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        const int from = int(lesser<i64>(positions[i], 0));
-        const int count = int(greater<i64>(lesser<i64>(p.length - positions[i], kVector), 0));
 #pragma unroll
         for (int j = 0; j < kVector; ++j) {
-          if (from + j >= 0 && j < count) sum += ptx::widen(vectors[i].at[j]);
+          if (from[i] + j >= 0 && j < count[i]) sum += ptx::widen(vectors[i].at[j]);
         }
       }
       total += sum;
@@ -86,12 +95,13 @@ struct Columns {
     Sum sums[kVector] = {};
     for (i64 first = split * p.block_rows + block_row; first < end; first += kLoadsInFlight * step) {
       Vector<T, kVector> vectors[kLoadsInFlight];
+      i64 offsets[kLoadsInFlight];
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
         const i64 row = first + i * step;
-        vectors[i] = load_clipped<T, kVector>(static_cast<const T*>(operands.image),
-                                              row < end ? row * p.pitch + column : p.span, p.span);
+        offsets[i] = row < end ? row * p.pitch + column : p.span;
       }
+      load_clipped(vectors, operands.image, offsets, p.span);
 #pragma unroll
       for (int j = 0; j < kVector; ++j) {
         Sum sum = 0;

@@ -26,15 +26,16 @@ struct Convolve {
   static constexpr int kLags = Shape::kLags, kOutputs = Shape::kOutputs;
   static constexpr int kFragments = ceil_div(Shape::kSlots, Cores::kSlots);
   using Reader = Mover<const T, kThreads, Spec::kPlanes, Spec::kImageBytes, Spec::kImagePixels, Spec::kImageSlots>;
-  using Writer = Mover<T, kThreads, Spec::kMarchSpread, Spec::kCellBytes, Spec::kCellPixels, 1>;
+  using Writer = Mover<T, kThreads, Spec::kMarchSpread, Spec::kCellBytes, Spec::kCellPixels, Spec::kCellSlots>;
 
   const Operands& operands;
   const Params& p;
   const Role role;
-  const Blend<T> blend;
+  Blend<T> blend;
   Sum biases[Lanes::kStagedTogether];
-  int strip_offsets[kStrips];
-  u32 staging_offset;  // Of this lane's first sum.
+  u32 strips[kStrips];           // What this lane loads of each, in the first buffer.
+  int lane_offsets[kFragments];  // Of its slot in each fragment, where lanes differ.
+  u32 first_staged;              // Of this lane's first sum.
   Factor held[Spec::kHoldsWeights ? kFragments : 1][kLags][kOutputs];
   typename Cores::Sums sums[kLags][kOutputs][kStrips];
 
@@ -46,10 +47,17 @@ struct Convolve {
     }
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      strip_offsets[strip] = cell_offset(p, first_cell(strip) + Lanes::loaded_cell(role.lane));
+      const int cell = first_cell(strip) + Lanes::loaded_cell(role.lane);
+      strips[strip] = kept(role.shared + p.image.buffers + Cores::round_offset(p, role, 0) + cell_offset(p, cell));
     }
-    staging_offset = role.chunk * p.cells.chunk_bytes + cell(0, 0) * Spec::kColumnSpread * kChunkBytes +
-                     Cores::channel_of(role.lane, 0) * sizeof(T);
+#pragma unroll
+    for (int f = 0; f < (Cores::kSlots > 1 ? kFragments : 0); ++f) {
+      lane_offsets[f] = kept(Lanes::loaded_slot(role.lane) == 0 ? slot_offset(2 * f) : slot_offset(2 * f + 1));
+    }
+    first_staged =
+        kept(role.shared + p.cells.buffers + role.chunk * p.cells.chunk_bytes +
+             cell(0, 0) * Spec::kColumnSpread * kChunkBytes + Cores::channel_of(role.lane, 0) * int(sizeof(T)));
+    blend.alpha = kept(blend.alpha);
   }
 
   HALOCONV_DEVICE int first_cell(int strip) const { return (role.cell_warp * kStrips + strip) * Cores::kCells; }
@@ -65,7 +73,7 @@ struct Convolve {
   }
 
   HALOCONV_DEVICE Factor load_factor(int round, int fragment, int lag, int output) const {
-    const u32 taps = ptx::shared_base() + p.weights + (role.chunk * p.rounds + round) * Shape::kTaps * Cores::kTapBytes;
+    const u32 taps = role.shared + p.weights + (role.chunk * p.rounds + round) * Shape::kTaps * Cores::kTapBytes;
     Factor factor{};
 #pragma unroll
     for (int slot = 0; slot < Cores::kSlots; ++slot) {
@@ -103,14 +111,13 @@ struct Convolve {
   }
 
   HALOCONV_DEVICE void multiply(u32 buffer, int round) {
-    const u32 chunk = buffer + Cores::round_offset(p, role, round);
+    const u32 chunk = buffer + Cores::round_offset(p, role, round) - Cores::round_offset(p, role, 0);
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
-      const int slot = f * Cores::kSlots;
-      const u32 taps = chunk + (Lanes::loaded_slot(role.lane) == 0 ? slot_offset(slot) : slot_offset(slot + 1));
+      const u32 taps = chunk + (Cores::kSlots > 1 ? lane_offsets[f] : slot_offset(f));
       typename Cores::Fragment fragments[kStrips];
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) fragments[strip] = Lanes::load(taps + strip_offsets[strip]);
+      for (int strip = 0; strip < kStrips; ++strip) fragments[strip] = Lanes::load(taps + strips[strip]);
 #pragma unroll
       for (int i = kLags * kOutputs - 1; i >= 0; --i) {
         const int lag = i / kOutputs, output = i % kOutputs;
@@ -141,8 +148,9 @@ struct Convolve {
     return rows_down * p.cells.columns.value + cells_on * Spec::kColumnSpread + at.column;
   }
   HALOCONV_DEVICE u32 staged(const Result& r, u32 buffer) const {
-    const int pixels = Shape::output(r.output).plane * p.cells.pixels + pixel_distance(r);
-    return buffer + staging_offset + pixels * kChunkBytes + Cores::channel_of(0, r.sum) * sizeof(T);
+    const int pixels = pixel_distance(r);
+    return buffer + first_staged + Shape::output(r.output).plane * p.cells.plane_bytes + pixels * kChunkBytes +
+           Cores::channel_of(0, r.sum) * sizeof(T);
   }
   // Null if it lies outside the output.
   HALOCONV_DEVICE const T* stored(const Result& r, const Tile& tile, int step) const {
@@ -186,12 +194,12 @@ struct Convolve {
 
   // Stages the cells that are complete. The rare paths find their tiles afresh, to spare the main loop's registers.
   HALOCONV_DEVICE void finish(int unit, int step, u32 buffer) {
-    Sum all = 0;
+    Sum all = 0;  // NaN if any sum is, and seldom otherwise.
+#pragma unroll
+    for (int i = 0; i + 1 < Result::kCount; i += 2) all = ptx::fma(finished(Result(i)), finished(Result(i + 1)), all);
 #pragma unroll
     for (int i = 0; i < Result::kCount; ++i) {
-      Sum& value = finished(Result(i));
-      all += value;
-      value = ptx::fma(blend.alpha, value, biases[i % Lanes::kStagedTogether]);
+      finished(Result(i)) = ptx::fma(blend.alpha, finished(Result(i)), biases[i % Lanes::kStagedTogether]);
     }
     if (blend.beta != 0) add_old_outputs(Tile(p.cells, role, Unit(p, unit)), step, buffer);
 #pragma unroll
@@ -214,7 +222,6 @@ struct Convolve {
       if (step < steps) reader.start_read(filling.next());
       if constexpr (Reader::kCopiesAsync) ptx::commit_copies();
     };
-    ptx::sync_block();
 #pragma unroll 1
     for (int step = 0; step < kStages - 1; ++step) start_read(step);
     if (number < p.workers) prepare_weights();

@@ -59,11 +59,11 @@ struct TensorCores {
     HALOCONV_DEVICE static Fragment load(u32 address) { return ptx::load_matrices<true>(address); }
 
     template <int Strips>
-    HALOCONV_DEVICE static void load_gradient(Factor (&factors)[Strips], u32 first_strip, int lane) {
+    HALOCONV_DEVICE static void load_gradient(Factor (&factors)[Strips], u32 first_strip, int pixel_bytes, int lane) {
 #pragma unroll
       for (int strip = 0; strip < Strips; strip += 2) {
         const bool both = strip + 1 < Strips;
-        const Words4 m = load(first_strip + (strip * kCells + (both ? lane : lane % 16)) * kChunkBytes);
+        const Words4 m = load(first_strip + (strip * kCells + (both ? lane : lane % 16)) * pixel_bytes);
         factors[strip] = {{m.at[0], m.at[1]}};
         if (both) factors[strip + 1] = {{m.at[2], m.at[3]}};
       }
@@ -123,10 +123,11 @@ struct OrdinaryCores {
 
   struct Correlating : Loading {
     template <int Strips>
-    HALOCONV_DEVICE static void load_gradient(Factor (&factors)[Strips], u32 first_strip, int lane) {
+    HALOCONV_DEVICE static void load_gradient(Factor (&factors)[Strips], u32 first_strip, int pixel_bytes, int lane) {
 #pragma unroll
       for (int strip = 0; strip < Strips; ++strip) {
-        factors[strip] = Loading::load(first_strip + (strip * 32 + lane) * sizeof(T));
+        factors[strip] = Loading::load(first_strip + (strip * kCells + lane / kChannels) * pixel_bytes +
+                                       lane % kChannels * sizeof(T));
       }
     }
     HALOCONV_DEVICE static int first_input(const Params&, const Role&, int) { return 0; }

@@ -30,7 +30,8 @@ struct Correlate {
   const Operands& operands;
   const Params& p;
   const Role role;
-  int strip_offsets[kStrips], slot_offsets[kFragments];
+  u32 strips[kStrips], first_gradient;  // What this lane loads, in the first buffers.
+  int slot_offsets[kFragments];
   typename Cores::Sums sums[kFragments][kLags] = {};
 
   struct Slot {
@@ -45,9 +46,12 @@ struct Correlate {
 
   HALOCONV_DEVICE Correlate(const Operands& arguments, const Params& params)
       : operands(arguments), p(params), role(params) {
+    first_gradient =
+        kept(role.shared + p.cells.buffers + role.chunk * p.cells.chunk_bytes + first_cell() * p.cells.pixel_bytes);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      strip_offsets[strip] = cell_offset(p, first_cell() + strip * Cores::kCells + Lanes::loaded_cell(role.lane));
+      strips[strip] = kept(role.shared + p.image.buffers +
+                           cell_offset(p, first_cell() + strip * Cores::kCells + Lanes::loaded_cell(role.lane)));
     }
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
@@ -55,7 +59,7 @@ struct Correlate {
       int row = slot.tap;
       const int column = take_digit(row, p.column_taps);
       slot_offsets[f] =
-          Cores::round_offset(p, role, lesser(slot.round, p.rounds - 1)) + tap_offset(p, slot.plane, row, column);
+          kept(Cores::round_offset(p, role, lesser(slot.round, p.rounds - 1)) + tap_offset(p, slot.plane, row, column));
     }
   }
 
@@ -66,7 +70,7 @@ struct Correlate {
   HALOCONV_DEVICE void multiply(u32 buffer, const Gradients& gradients) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      const u32 cells = buffer + strip_offsets[strip];
+      const u32 cells = buffer + strips[strip];
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
         const auto fragment = Lanes::load(cells + slot_offsets[f]);
@@ -86,7 +90,6 @@ struct Correlate {
       if (step < unit.length) cell_reader.start_read(filling_cells.next());
       if constexpr (kCopiesAsync) ptx::commit_copies();
     };
-    ptx::sync_block();
 #pragma unroll 1
     for (int step = 0; step < kStages - 1; ++step) start_read(step);
 
@@ -107,8 +110,7 @@ struct Correlate {
         gradients[lag][strip] = lag > 0 ? gradients[greater(lag - 1, 0)][strip] : typename Cores::Factor{};
       }
       if (step < unit.length) {
-        Lanes::load_gradient(gradients[0], cell_buffer + role.chunk * p.cells.chunk_bytes + first_cell() * kChunkBytes,
-                             role.lane);
+        Lanes::load_gradient(gradients[0], first_gradient + cell_buffer, p.cells.pixel_bytes, role.lane);
       }
       multiply(image_buffer, gradients);
     }
@@ -153,10 +155,10 @@ struct Correlate {
   }
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    ptx::release_next_grid();
     Correlate block(operands, p);
 #pragma unroll 1
     for (int unit = block.role.worker; unit < p.units; unit += p.workers) block.march(Unit(p, unit));
-    ptx::release_next_grid();
     if (block.role.computes) block.store_partial();
   }
 };

@@ -4,7 +4,7 @@
 
 // A block takes some whole groups and a tile of rows and columns, and marches along a third axis, one cell a step.
 // A cell is one position of the smaller tensor, with the positions of the larger that its stride covers.
-// In shared memory a tile is [chunk][plane][row][column], where a chunk is 16 bytes of adjacent channels.
+// In shared memory a tile is made of chunks, 16 bytes of adjacent channels; its pixels count as [plane][row][column].
 namespace haloconv::kernels::grouped {
 
 constexpr int kChunkBytes = 16;
@@ -20,12 +20,13 @@ struct Window {
   int channels, block_channels, chunks;
   int rows, pixels;  // Of a plane of the tile. Pixels past the last row are zeros.
   Divisor columns;
-  Divisor vectors;  // Accesses to a plane of one channel, when they run along pixels.
-  int blocks;       // Of one chunk by one such access, in a step.
+  Divisor vectors;  // Accesses to one channel of a plane.
+  int ahead;        // Steps by which such reads are prefetched.
   // When accesses run along channels, threads count through pieces of a pixel, then pixels, then further chunks.
   Divisor pieces, pixel_step;
-  int chunk_bytes, buffer_bytes;
-  u32 table, buffers, buffers_end;  // In shared memory.
+  int pixel_bytes, slot_bytes, plane_bytes, chunk_bytes, buffer_bytes;  // From one to the next.
+  u32 last_buffer;                                                      // From the first.
+  u32 table, buffers;                                                   // In shared memory.
 };
 
 // The filter along the columns as it is in memory: see fold.cuh.
@@ -46,11 +47,11 @@ struct Params {
   int tile_rows, tile_cells, segment_cells, march_cells;
   Divisor tile_columns;
 
-  int cell_warps;           // Warps that share a chunk of `cells`.
-  Divisor fan_in, fan_out;  // Channels of a group, in `image` and in `cells`.
-  int rounds;               // Chunks or channels of `image` that a warp goes through.
-  int lead;                 // Columns in front of the first tap, which align the tile.
-  int dilations[3];
+  int cell_warps;                       // Warps that share a chunk of `cells`.
+  Divisor fan_in, fan_out;              // Channels of a group, in `image` and in `cells`.
+  int rounds;                           // Chunks or channels of `image` that a warp goes through.
+  int lead;                             // Columns in front of the first tap, which align the tile.
+  int row_tap_bytes, column_tap_bytes;  // From tap to tap in the image's tile.
 
   // Of the filter as the kernel sees it, which in a data gradient is flipped and transposed.
   int filter_origin, group_stride, out_stride, in_stride, tap_strides[3];

@@ -122,7 +122,8 @@ HALOCONV_DEVICE float direct_sum(const Operands& operands, const Params& p, cons
     const int lag = pair / Shape::kSlots, tap = Shape::tap(pair % Shape::kSlots, lag, output);
     const auto slot = Shape::slot(pair % Shape::kSlots);
     const int plane = image.plane(step + lag, slot.plane);
-    const int offset = image.offset_of((cell_offset(p, cell) + tap_offset(p, 0, slot.row, slot.column)) / kChunkBytes);
+    const int offset =
+        image.offset_of((cell_offset(p, cell) + tap_offset(p, 0, slot.row, slot.column)) / p.image.pixel_bytes);
     if (tap < 0 || offset < 0 || !image.has(plane)) continue;
     const T* pixel = static_cast<const T*>(operands.image) + image.start_of(plane) + offset;
 #pragma unroll 1

@@ -7,10 +7,18 @@ namespace haloconv::kernels::grouped {
 template <class T>
 constexpr int kChunk = kChunkBytes / int(sizeof(T));
 
+// Makes the compiler keep a value in a register, where it would work it out again in every step and wait for that.
+// The whole warp calls it.
+template <class T>
+HALOCONV_DEVICE T kept(T value) {
+  return ptx::shuffle(value, ptx::thread_index() & 31);
+}
+
 // What a thread does for the whole launch.
 struct Role {
   int part, channel_block, worker;
   int lane, chunk, cell_warp;
+  u32 shared;
   bool computes;  // False in warps that are left over, and only move data.
 
   HALOCONV_DEVICE explicit Role(const Params& p) {
@@ -19,6 +27,7 @@ struct Role {
     channel_block = take_digit(worker, p.channel_blocks);
     lane = ptx::thread_index() & 31;
     const int warp = ptx::shuffle(ptx::thread_index() / 32, 0);  // Tells the compiler that it is uniform.
+    shared = kept(ptx::shared_base());
     chunk = warp / p.cell_warps;
     cell_warp = warp % p.cell_warps;
     computes = chunk < p.cells.chunks;
@@ -43,13 +52,15 @@ struct Unit {
   }
 };
 
+constexpr int kOutside = -1;
+
 // The part of a tensor that a unit covers.
 template <class Fold>
 struct Tile {
-  static constexpr int kOutside = -1;
   const Window& window;
   int top, left, first_plane, channels;
   i64 origin;  // Of plane 0.
+  u32 shared;
 
   HALOCONV_DEVICE Tile(const Window& w, const Role& role, const Unit& unit)
       : window(w),
@@ -58,7 +69,8 @@ struct Tile {
         first_plane(unit.first_cell[kMarch] * w.cell_steps[kMarch] + unit.phase + w.origins[kMarch]),
         channels(role.channels(w)),
         origin(unit.outer * w.outer_stride + Fold::offset(w, role.first_channel(w)) + top * w.strides[kRow] +
-               left * w.strides[kColumn]) {}
+               left * w.strides[kColumn]),
+        shared(role.shared) {}
 
   // From the start of a plane.
   HALOCONV_DEVICE int offset_of(int pixel) const {
@@ -75,16 +87,15 @@ struct Tile {
   HALOCONV_DEVICE i64 start_of(int plane) const { return origin + plane * window.strides[kMarch]; }
 };
 
-// Goes round a window's buffers.
+// Goes round the offsets of a window's buffers.
 struct Ring {
   const Window& window;
-  u32 address;
+  u32 offset = 0;
 
-  HALOCONV_DEVICE explicit Ring(const Window& w) : window(w), address(ptx::shared_base() + w.buffers) {}
+  HALOCONV_DEVICE explicit Ring(const Window& w) : window(w) {}
   HALOCONV_DEVICE u32 next() {
-    const u32 current = address;
-    address += window.buffer_bytes;
-    if (address == ptx::shared_base() + window.buffers_end) address = ptx::shared_base() + window.buffers;
+    const u32 current = offset;
+    offset = offset == window.last_buffer ? 0 : offset + window.buffer_bytes;
     return current;
   }
 };
@@ -94,13 +105,12 @@ HALOCONV_DEVICE int cell_offset(const Params& p, int cell) {
   int row = cell < p.tile_cells ? cell : 0;
   const int column = take_digit(row, p.tile_columns);
   const Window& w = p.image;
-  return (row * w.cell_steps[kRow] * w.columns.value + column * w.cell_steps[kColumn] + p.lead) * kChunkBytes;
+  return (row * w.cell_steps[kRow] * w.columns.value + column * w.cell_steps[kColumn] + p.lead) * w.pixel_bytes;
 }
 
 // From there to another tap.
 HALOCONV_DEVICE int tap_offset(const Params& p, int plane, int row, int column) {
-  const Window& w = p.image;
-  return (plane * w.pixels + row * p.dilations[kRow] * w.columns.value + column * p.dilations[kColumn]) * kChunkBytes;
+  return plane * p.image.plane_bytes + row * p.row_tap_bytes + column * p.column_tap_bytes;
 }
 
 }  // namespace haloconv::kernels::grouped

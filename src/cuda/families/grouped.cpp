@@ -140,10 +140,8 @@ Kernel kernel_for(const Geometry& g, const Block& b) {
   kernel.with("kMinBlocks", b.blocks_by_registers).with("kStages", b.stages);
   kernel.with("kStrips", b.tiling.strips).with("kPlanes", g.planes());
   kernel.with("kImageBytes", b.image.bytes).with("kImagePixels", b.image.pixels).with("kImageSlots", b.image.slots);
-  kernel.with("kCellBytes", b.cells.bytes).with("kCellPixels", b.cells.pixels);
-  if (g.correlates) {
-    return kernel.with("kCellSlots", b.cells.slots).with("kLags", g.lags()).with("kFragments", b.fragments);
-  }
+  kernel.with("kCellBytes", b.cells.bytes).with("kCellPixels", b.cells.pixels).with("kCellSlots", b.cells.slots);
+  if (g.correlates) return kernel.with("kLags", g.lags()).with("kFragments", b.fragments);
   for (const auto& [name, axis] : {std::pair{"kMarch", g.march}, {"kRow", g.row}, {"kColumn", g.column}}) {
     const std::string prefix = name;
     kernel.with(prefix + "Taps", axis.taps).with(prefix + "Spread", axis.spread).with(prefix + "Shift", axis.shift);

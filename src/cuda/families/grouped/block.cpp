@@ -13,7 +13,7 @@ using kernels::divisor_of;
 using kernels::grouped::kChunkBytes;
 using kernels::grouped::Window;
 
-constexpr Index kMostSlots = 8;
+constexpr Index kMostSlots = 24;
 constexpr Index kMostUnrolled = 3000;  // Multiply instructions in a step: bounds the time to compile.
 
 // One of the two tensors under a tile.
@@ -103,18 +103,30 @@ Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling&
   w.columns = divisor_of(s.columns);
   w.vectors = divisor_of(vectors);
   w.pieces = divisor_of(g.fold > 1 ? pieces / chunks : pieces);
-  w.blocks = chunks * s.planes * vectors;
   w.pixel_step = divisor_of(std::max<Index>(pixel_step, 1));
-  if (access.bytes == 0 && s.read) access.slots = ceil_div(w.blocks, threads);
+  w.ahead = 2;
+  access.slots =
+      access.bytes != 0 ? ceil_div(vectors, w.pixel_step.value) : ceil_div(chunks * s.planes * vectors, threads);
 
-  // The chunks of adjacent pixels start in different banks.
-  const Index skew = chunks == 2 ? 4 : chunks == 4 ? 2 : 1;
-  w.chunk_bytes = (s.planes * pixels + core::floor_mod(skew - s.planes * pixels, 8)) * kChunkBytes;
-  w.buffer_bytes = chunks * w.chunk_bytes;
+  if (access.bytes != 0 && s.read && g.fold == 1) {
+    // An asynchronous copy asks for a sector twice if its halves land apart. An odd pitch spreads pixels over the
+    // banks.
+    w.pixel_bytes = (chunks | 1) * kChunkBytes;
+    w.chunk_bytes = kChunkBytes;
+    w.buffer_bytes = s.planes * pixels * w.pixel_bytes;
+  } else {
+    // The chunks of one pixel start in different banks.
+    const Index skew = chunks == 2 ? 4 : chunks == 4 ? 2 : 1;
+    w.pixel_bytes = kChunkBytes;
+    w.chunk_bytes = (s.planes * pixels + core::floor_mod(skew - s.planes * pixels, 8)) * kChunkBytes;
+    w.buffer_bytes = chunks * w.chunk_bytes;
+  }
+  w.slot_bytes = w.pixel_step.value * w.pixel_bytes;
+  w.plane_bytes = pixels * w.pixel_bytes;
   w.table = shared_bytes;
-  w.buffers = round_up(w.table + (access.bytes != 0 ? 4 * (pixels + pixel_step) : 8 * w.blocks), 128);
-  w.buffers_end = w.buffers + (s.read ? stages : 2) * w.buffer_bytes;
-  shared_bytes = w.buffers_end;
+  w.buffers = round_up(w.table + threads * (access.bytes != 0 ? 4 * round_up(access.slots, 4) : 8 * access.slots), 128);
+  w.last_buffer = (s.read ? stages - 1 : 1) * w.buffer_bytes;
+  shared_bytes = w.buffers + w.last_buffer + w.buffer_bytes;
   return w;
 }
 
@@ -134,7 +146,7 @@ Index registers(const Geometry& g, const Block& b) {
   const Index words = sum_bytes(g.dtype) / 4, sum = g.tensor_cores ? 4 : words, factor = g.tensor_cores ? 2 : words;
   const auto in_flight = [&](const Access& a) { return a.bytes != 0 ? 0 : a.slots * (g.element_bytes() == 2 ? 8 : 4); };
   if (g.correlates) {
-    return 34 + b.fragments * (g.lags() * sum + 1) + t.strips * (g.lags() * factor + 1) + in_flight(b.image) +
+    return 26 + b.fragments * (g.lags() * sum + 1) + t.strips * (g.lags() * factor + 1) + in_flight(b.image) +
            in_flight(b.cells);
   }
   const Index held = t.hold == 0 ? 12 : g.outputs() == 1 ? b.fragments * g.lags() * factor : g.taps() * words * 3 / 2;
@@ -162,9 +174,10 @@ void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling&
   p.out_stride = g.out_stride;
   const std::array axes{&g.march, &g.row, &g.column};
   for (int a = 0; a < 3; ++a) {
-    p.dilations[a] = axes[a]->dilation;
     p.tap_strides[a] = axes[a]->tap_stride;
   }
+  p.row_tap_bytes = g.row.dilation * p.image.columns.value * p.image.pixel_bytes;
+  p.column_tap_bytes = g.column.dilation * p.image.pixel_bytes;
   p.unfolded = g.unfolded;
   p.march_taps = g.march.taps;
   p.plane_taps = divisor_of(g.row.taps * g.column.taps);

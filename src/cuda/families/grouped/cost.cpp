@@ -33,8 +33,7 @@ void add_mover(Load& load, const Geometry& g, const Block& b, const Window& w, c
   if (whole_pixels || w.strides[2] == 1) run *= whole_rows ? pixels : w.columns.value;
   const double bytes = planes * w.block_channels * size * (0.75 * own_pixels + 0.25 * pixels);
   load.memory += bytes * (1 + 16 / run) / kBytesPerCycle;
-  const double accesses = access.bytes != 0 ? ceil_div(w.pixels, w.pixel_step.value) : ceil_div(w.blocks, b.threads());
-  load.instructions += b.tiling.warps * accesses * (access.bytes != 0 ? 6 + 7 * planes : 15 + 6 * g.chunk()) / 4;
+  load.instructions += b.tiling.warps * access.slots * (access.bytes != 0 ? 6 * planes : 15 + 5 * g.chunk()) / 4;
   load.shared += planes * w.chunks * pixels * (access.bytes != 0 ? 2.0 / access.bytes : 0.5);
 }
 
