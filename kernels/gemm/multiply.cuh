@@ -92,8 +92,9 @@ struct Multiply {
     for (int j = 0; j < kLaneColumns; ++j) {
       if (place.column(j) >= p.columns.count) break;
       const Offset column = Offset(p.output.origin + place.group * p.output.group_stride) +
-                            Offset(place.column(j)) * Offset(p.columns.digits[0].strides[1]);
-      const Sum bias = blend.bias(i64(place.group) * p.columns.count + place.column(j));
+                            share_of<Offset>(p.columns, place.column(j)).offsets[1];
+      int channel = divide(place.column(j), p.channel_step);
+      const Sum bias = blend.bias(place.group * p.channels.value + take_digit(channel, p.channels));
 #pragma unroll
       for (int i = 0; i < kLaneRows; ++i) {
         if (place.row(i) < p.rows.count) put(Offset(rows[i] + column), sums[i][j], bias);

@@ -35,6 +35,7 @@ struct Params {
   Matrix image, other, output;
   u32 guards;
   Divisor column_tiles, row_tiles, groups;
+  Divisor channel_step, channels;  // Find the digit of a column that is its channel.
   int split_terms;
   i64 partial_elements;  // If not 0, `output` describes a partial for general::SumPartials.
 };

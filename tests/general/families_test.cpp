@@ -91,6 +91,19 @@ TEST(Gemm, RaggedTilesAndLongSumsAreExact) {
   expect_right(jobs_of(lines, "gemm:row_warps=2,lane_rows=16"));
 }
 
+TEST(Gemm, AlikePhasesShareOneLaunch) {
+  for (const char* layout : {"first", "last"}) {
+    for (const char* shape : {"input=3x4 filter=14 stride=14", "input=5 filter=400 stride=100 pad=100"}) {
+      const auto jobs = jobs_of(
+          {fmt::format("n=2 c=10 k=8 groups=2 {} transposed=1 bias=1 dtype=f32 layout={} passes=f", shape, layout)},
+          kSmallTile);
+      EXPECT_EQ(choice_for(jobs[0].problem, jobs[0].target).recipe.launches.size(), 1);
+      expect_right(jobs);
+    }
+  }
+  expect_right(jobs_of({"n=2 c=3 k=5 input=8x9 filter=4x3 stride=2 pad=2x1 dtype=f32 passes=d"}, kSmallTile));
+}
+
 TEST(Gemm, OldCardsLoadThroughRegisters) {
   expect_right(jobs_of({"n=3 c=20 k=24 input=9x30 filter=3 stride=2 pad=1 dtype=f16 layout=last"}, kSmallTile, 61));
   expect_right(jobs_of({"n=2 c=6 k=40 groups=2 input=300 filter=5 pad=9 dilation=3 dtype=f64"}, kSmallTile, 52));

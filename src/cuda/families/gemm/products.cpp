@@ -23,7 +23,13 @@ constexpr Index kMostNumber = (Index{1} << 31) - (1 << 16), kMostPosition = Inde
 struct Axis {
   Index image_size, pixels, taps, stride, dilation, pad;
   Index first_pixel = 0, pixel_step = 1, first_tap = 0, tap_step = 1;  // Where u and j lie in their tensors.
+  Index joined_phases = 1;  // Further phases that differ only in starting a pixel and a tap later. They become columns.
 };
+
+bool phases_join(const Convolution& c, int a) {
+  const Index stride = c.stride[a];
+  return c.dilation[a] == 1 && c.filter()[a] % stride == 0 && c.pad[a] % stride == 0 && c.x.sizes[2 + a] % stride == 0;
+}
 
 // The positions phase, phase + stride, ... of x are a dense convolution of y with some of the taps, in reverse.
 Axis phase_of(const Convolution& c, int a, Index phase) {
@@ -39,7 +45,8 @@ Axis phase_of(const Convolution& c, int a, Index phase) {
           .first_pixel = phase,
           .pixel_step = stride,
           .first_tap = last,
-          .tap_step = -stride / gcd};
+          .tap_step = -stride / gcd,
+          .joined_phases = phases_join(c, a) ? stride : 1};
 }
 
 Digit digit_of(Index size, Index first_stride, Index second_stride) {
@@ -89,6 +96,11 @@ std::optional<Params> product_of(const Convolution& c, const std::array<Axis, 3>
   Numbers pixels{static_cast<int>(c.batch())}, taps{static_cast<int>(inputs)};
   pixels.digits[3] = digit_of(c.batch(), image.strides[0], pixel_side.strides[0]);
   taps.digits[3] = digit_of(inputs, image.strides[1], c.w.strides[backward ? 0 : 1]);
+  const bool weights = c.pass == Pass::weight_gradient;
+  const Index filter_stride = c.w.strides[backward ? 1 : 0], pixel_stride = pixel_side.strides[1];
+  p.columns.count = outputs;
+  p.columns.digits[3] =
+      weights ? digit_of(outputs, pixel_stride, filter_stride) : digit_of(outputs, filter_stride, pixel_stride);
   int shift = 0;
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = axes[a];
@@ -96,6 +108,8 @@ std::optional<Params> product_of(const Convolution& c, const std::array<Axis, 3>
     pixels.digits[2 - a] = digit_of(axis.pixels, axis.stride * along, axis.pixel_step * pixel_side.strides[2 + a]);
     taps.digits[2 - a] = digit_of(axis.taps, axis.dilation * along, axis.tap_step * c.w.strides[2 + a]);
     if (!add_fields(p, shift, axis, pixels.digits[2 - a], taps.digits[2 - a])) return std::nullopt;
+    p.columns.digits[2 - a] = digit_of(axis.joined_phases, c.w.strides[2 + a], pixel_side.strides[2 + a]);
+    p.columns.count *= axis.joined_phases;
     pixels.count *= axis.pixels;
     taps.count *= axis.taps;
     p.image.origin -= axis.pad * along;
@@ -103,15 +117,12 @@ std::optional<Params> product_of(const Convolution& c, const std::array<Axis, 3>
     filter.origin += axis.first_tap * c.w.strides[2 + a];
   }
   if (image.strides[1] == 1) std::rotate(taps.digits, taps.digits + 3, taps.digits + 4);
+  if (pixel_stride == 1) std::rotate(p.columns.digits, p.columns.digits + 3, p.columns.digits + 4);
+  p.channels = kernels::divisor_of(outputs);
+  p.channel_step = kernels::divisor_of(pixel_stride == 1 ? 1 : p.columns.count / outputs);
 
-  const bool weights = c.pass == Pass::weight_gradient;
-  const Index filter_stride = c.w.strides[backward ? 1 : 0], pixel_stride = pixel_side.strides[1];
   p.rows = weights ? taps : pixels;
   p.terms = weights ? pixels : taps;
-  p.columns.count = outputs;
-  std::ranges::fill(p.columns.digits, digit_of(1, 0, 0));
-  p.columns.digits[0] =
-      weights ? digit_of(outputs, pixel_stride, filter_stride) : digit_of(outputs, filter_stride, pixel_stride);
   p.other = weights ? pixel_matrix : filter;
   p.output = weights ? filter : pixel_matrix;
   p.image.terms_adjacent = fastest_stride(p.terms, 0) < fastest_stride(p.rows, 0) + (weights ? 1 : 0) ? 1 : 0;
@@ -135,7 +146,9 @@ std::vector<Params> products_of(const Convolution& c) {
   if (!fits(c)) return {};
   const bool backward = c.pass == Pass::data_gradient;
   core::Axes phases{1, 1, 1};
-  for (int a = 0; backward && a < 3; ++a) phases[a] = std::min({c.stride[a], c.x.sizes[2 + a], kMostPhases + 1});
+  for (int a = 0; backward && a < 3; ++a) {
+    if (!phases_join(c, a)) phases[a] = std::min({c.stride[a], c.x.sizes[2 + a], kMostPhases + 1});
+  }
   if (core::product(phases) > kMostPhases) return {};
 
   std::vector<Params> products;
@@ -159,7 +172,7 @@ AxisOrder write_partials(Params& product, const Convolution& c) {
     digit.strides[1] = stride;
     stride *= digit.radix.value;
   }
-  product.columns.digits[0].strides[1] = stride;
+  for (Digit& digit : product.columns.digits) digit.strides[1] = stride;  // Only the channel has several values.
   product.output = {0, stride * product.columns.count};
   product.partial_elements = c.w.elements();
   return c.x.strides[1] == 1 ? AxisOrder{1, 4, 3, 2, 0} : AxisOrder{4, 3, 2, 1, 0};
