@@ -35,6 +35,8 @@ HALOCONV_DEVICE void load_bytes(u32 to, const void* from, int bytes, u32 barrier
 }
 
 // Coordinates come innermost first. The shared address is a multiple of 128; swizzling follows address bits.
+// Do not pass two neighbouring kernel parameters as they are: ptxas 13.0 can read them with one 64-bit load into an
+// odd uniform register, which shifts the coordinates by an axis.
 HALOCONV_DEVICE void load_box(u32 to, const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <sstream>
 
 #include "core/problem_text.hpp"
@@ -52,6 +53,17 @@ std::string complaints_in(const std::string& log) {
     }
   }
   return has_report ? complaints : "no report from ptxas in: " + log;
+}
+
+// The miscompile that ptx::load_box warns of: an sm_90 ULDC.64 whose destination is an odd register.
+bool has_odd_uniform_pair(std::string_view code) {
+  constexpr std::size_t kInstructionBytes = 16;
+  for (; code.size() >= kInstructionBytes; code.remove_prefix(kInstructionBytes)) {
+    std::array<std::uint64_t, 2> words{};
+    std::memcpy(words.data(), code.data(), kInstructionBytes);
+    if ((words[0] & 0x10fff) == 0x10ab9 && (words[1] & 0xffffffff) == 0xa00) return true;
+  }
+  return false;
 }
 
 struct Specimen {
@@ -105,7 +117,9 @@ TEST_P(Compile, WithNoSpillsOrLostSpeed) {
   cpu::reserve_threads(threads);
   cpu::parallel_for(std::ssize(specimens), threads, [&](core::Index i, int) {
     try {
-      complaints[i] = complaints_in(cuda::compile_afresh(specimens[i].kernel, gpu.arch).log);
+      const cuda::Binary binary = cuda::compile_afresh(specimens[i].kernel, gpu.arch);
+      complaints[i] = complaints_in(binary.log);
+      if (gpu.arch == 90 && has_odd_uniform_pair(binary.cubin)) complaints[i] += "ULDC.64 into an odd register\n";
     } catch (const std::exception& error) {
       complaints[i] = error.what();
     }
@@ -141,6 +155,15 @@ TEST(Complaints, AreRaisedForKernelsThatDeserveThem) {
       asm volatile("wgmma.wait_group.sync.aligned 0;");
       *data = d[0] + d[1] + d[2] + d[3];)";
   EXPECT_NE(complaints_about(touches_accumulators), "");
+}
+
+TEST(Complaints, IncludeAWideLoadIntoAnOddUniformRegister) {
+  const auto is_bad = [](std::array<std::uint64_t, 2> words) {
+    return has_odd_uniform_pair({reinterpret_cast<const char*>(words.data()), sizeof words});
+  };
+  EXPECT_TRUE(is_bad({0x00010400000b7ab9, 0x000fe40000000a00}));   // ULDC.64 UR11, c[0x0][0x410]
+  EXPECT_FALSE(is_bad({0x00010400000a7ab9, 0x000fe20000000a00}));  // ULDC.64 UR10, c[0x0][0x410]
+  EXPECT_FALSE(is_bad({0x0001030000097ab9, 0x000fe20000000800}));  // ULDC UR9, c[0x0][0x40c]
 }
 
 }  // namespace

@@ -32,7 +32,10 @@ struct TmaProbe {
     if (thread == 0) {
       ptx::arrive_expecting(barrier, p.bytes);
       if (p.transfer == kLoadBox) {
-        ptx::load_box(data + p.offset, operands.maps[0], p.at[0], p.at[1], p.at[2], p.at[3], p.at[4], barrier);
+        // Zero, so that the coordinates are computed: see load_box.
+        const int zero = ptx::block_index();
+        ptx::load_box(data + p.offset, operands.maps[0], p.at[0] + zero, p.at[1] + zero, p.at[2] + zero, p.at[3] + zero,
+                      p.at[4] + zero, barrier);
       } else {
         ptx::load_bytes(data + p.offset, static_cast<const char*>(operands.image) + p.at[0], p.bytes, barrier);
       }
