@@ -121,7 +121,8 @@ class Model {
 
   double product_cycles(double rows, double steps) const {
     const auto columns = static_cast<Index>(columns_);
-    double cycles = static_cast<double>(columns / s_.columns) * panel_cycles(s_.columns, rows, steps);
+    const Index whole_panels = columns / s_.columns;
+    double cycles = whole_panels * panel_cycles(s_.columns, rows, steps);
     if (columns % s_.columns != 0) cycles += panel_cycles(columns % s_.columns, rows, steps);
     return units_ * cycles + (rows + steps) * kCyclesPerTableEntry + kCyclesPerPhase;
   }
