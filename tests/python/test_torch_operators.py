@@ -150,14 +150,7 @@ def meaningful_strides(tensor):
     return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1 and tensor.numel()]
 
 
-# On a GPU most examples compile kernels of their own.
-@settings(max_examples=40 if torch.cuda.is_available() else 150)
-@given(
-    layer=layers(),
-    dtype=st.sampled_from([torch.half, torch.bfloat16, torch.float, torch.double]),
-    arrangements=st.tuples(*[st.sampled_from(sorted(ARRANGEMENTS))] * 3),
-)
-def test_random_layers_are_exact_and_have_the_predicted_strides(device, layer, dtype, arrangements):
+def check_layer(device, layer, dtype, arrangements):
     *shapes, geometry = layer
     tensors = [
         ARRANGEMENTS[a](integers(*s, dtype=dtype, device=device)) for a, s in zip(arrangements, shapes, strict=True)
@@ -170,6 +163,33 @@ def test_random_layers_are_exact_and_have_the_predicted_strides(device, layer, d
     with FakeTensorMode() as mode:
         predicted = all_passes(*map(mode.from_tensor, tensors), geometry)
     assert list(map(meaningful_strides, results)) == list(map(meaningful_strides, predicted))
+
+
+# On a GPU most examples compile kernels of their own.
+@settings(max_examples=40 if torch.cuda.is_available() else 150)
+@given(
+    layer=layers(),
+    dtype=st.sampled_from([torch.half, torch.bfloat16, torch.float, torch.double]),
+    arrangements=st.tuples(*[st.sampled_from(sorted(ARRANGEMENTS))] * 3),
+)
+def test_random_layers_are_exact_and_have_the_predicted_strides(device, layer, dtype, arrangements):
+    check_layer(device, layer, dtype, arrangements)
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+@pytest.mark.parametrize(
+    ("x", "w", "stride", "transposed", "groups"),
+    [
+        ((2, 32, 6, 10, 16), (16, 32, 3, 3, 3), 1, False, 1),
+        ((2, 32, 4, 6, 8), (32, 16, 4, 4, 4), 2, True, 1),
+        ((2, 16, 12, 24), (16, 1, 5, 5), 1, False, 16),
+    ],
+    ids=["dense", "transposed", "depthwise"],
+)
+def test_layers_of_the_fast_kernels_in_any_arrangement(device, x, w, stride, transposed, groups, arrangement):
+    geometry = Geometry([stride], [1], [1], transposed, [0], groups)
+    y = forward_problem(x, w, None, *geometry).shape("y")[0]
+    check_layer(device, (x, w, y, geometry), torch.half, [arrangement] * 3)
 
 
 @settings(max_examples=40)
