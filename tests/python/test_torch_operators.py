@@ -165,13 +165,10 @@ def check_layer(device, layer, dtype, arrangements):
     assert list(map(meaningful_strides, results)) == list(map(meaningful_strides, predicted))
 
 
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.float, torch.double], ids=str)
 # On a GPU most examples compile kernels of their own.
-@settings(max_examples=40 if torch.cuda.is_available() else 150)
-@given(
-    layer=layers(),
-    dtype=st.sampled_from([torch.half, torch.bfloat16, torch.float, torch.double]),
-    arrangements=st.tuples(*[st.sampled_from(sorted(ARRANGEMENTS))] * 3),
-)
+@settings(max_examples=6 if torch.cuda.is_available() else 40)
+@given(layer=layers(), arrangements=st.tuples(*[st.sampled_from(sorted(ARRANGEMENTS))] * 3))
 def test_random_layers_are_exact_and_have_the_predicted_strides(device, layer, dtype, arrangements):
     check_layer(device, layer, dtype, arrangements)
 
