@@ -11,6 +11,8 @@ extern const Family kGeneral;
 extern const Family kGrouped;
 extern const Family kHalo;
 extern const Family kHaloWgrad;
+extern const Family kMma;
+extern const Family kMmaWgrad;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
@@ -18,6 +20,8 @@ std::span<const Family* const> families() {
       &kGrouped,
       &kHalo,
       &kHaloWgrad,
+      &kMma,
+      &kMmaWgrad,
       &kGemm,
       &kGeneral,
   };

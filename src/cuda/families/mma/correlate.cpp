@@ -1,0 +1,222 @@
+// The mma_wgrad family: the weight gradient on any tensor cores from Turing on.
+
+#include <numeric>
+
+#include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/reshape.hpp"
+#include "cuda/families/mma/design.hpp"
+#include "cuda/family.hpp"
+
+namespace haloconv::cuda {
+namespace mma {
+namespace {
+
+using core::Convolution;
+using core::Index;
+using halo::ceil_div;
+using halo::round_up;
+using kernels::divisor_of;
+using kernels::mma::CorrelateParams;
+
+constexpr Crew kCrews[] = {{4, 7, 2}, {8, 7, 2}, {4, 7, 1}, {4, 5, 2}, {8, 5, 2}, {4, 4, 4}, {4, 2, 2}};
+constexpr int kWindow = 16;              // Channels of x in a unit.
+constexpr int kLongestChain = 16 << 10;  // Pixels.
+
+int units_of(const Crew& crew) { return 4 * crew.rows; }
+int y_block_of(const Crew& crew) { return crew.warps / 4 * 16 * crew.columns; }
+Index brick_bytes(const Crew& crew) { return 4 * crew.sums() * crew.threads(); }
+
+Tensor x_of(const Convolution& c) { return {c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())}; }
+Tensor y_of(const Convolution& c) { return {c.y, c.dtype, c.align, static_cast<int>(c.k_per_group())}; }
+
+Sweeps sweeps_of(const Convolution& c, const Knobs& knobs) {
+  Sweeps sweeps{{{.positions = static_cast<int>(c.batch())}}};
+  for (int axis = 1; axis < kAxes; ++axis) {
+    sweeps[axis] = {.positions = static_cast<int>(c.y.spatial()[axis - 1]),
+                    .taps = knobs.is_inner(axis) ? static_cast<int>(c.filter()[axis - 1]) : 1,
+                    .reach = static_cast<int>(c.dilation[axis - 1]),
+                    .stride = static_cast<int>(c.stride[axis - 1])};
+  }
+  return sweeps;
+}
+
+struct Design {
+  CorrelateParams params;
+  kernels::mma::Reading reading_x, reading_y;
+  int bricks;
+  Work work;
+};
+
+// Returns how many bricks there are.
+double plan_bricks(const Convolution& c, const Knobs& knobs, const Sweeps& sweeps, CorrelateParams& p) {
+  kernels::mma::Bricks& bricks = p.bricks;
+  bricks.x_channels = x_of(c).channels;
+  bricks.y_channels = y_of(c).channels;
+  bricks.x_blocks = divisor_of(ceil_div(bricks.x_channels, knobs.chunk));
+  bricks.y_blocks = divisor_of(ceil_div(bricks.y_channels, y_block_of(knobs.crew)));
+  bricks.taps = divisor_of(sweeps[1].taps * sweeps[2].taps * sweeps[3].taps);
+  bricks.windows = knobs.chunk / kWindow;
+  bricks.workers = knobs.splits;
+  double count = static_cast<double>(c.groups) * bricks.x_blocks.value * bricks.y_blocks.value;
+  for (int axis = 1; axis < kAxes; ++axis) {
+    bricks.inner_taps[axis] = divisor_of(sweeps[axis].taps);
+    bricks.outer_taps[axis] = divisor_of(c.filter()[axis - 1] / sweeps[axis].taps);
+    p.tile.axes[axis].pad = static_cast<int>(c.pad[axis - 1]);
+    p.tile.axes[axis].dilation = sweeps[axis].reach;
+    count *= bricks.outer_taps[axis].value;
+  }
+  return count;
+}
+
+std::optional<Design> design_correlate(const Convolution& c, const core::Gpu& gpu, const Knobs& knobs) {
+  const Crew& crew = knobs.crew;
+  const Sweeps sweeps = sweeps_of(c, knobs);
+  const int element_bytes = x_of(c).element_bytes(), piece = kPieceBytes / element_bytes;
+  const bool even = knobs.tile[kWidth] % 2 == 0;
+  PatchRequest request{.tile = knobs.tile,
+                       .pieces = y_block_of(crew) / piece,
+                       .threads = crew.threads(),
+                       .registers = crew.held_registers(),
+                       .even_corners = even,
+                       .may_lead = false,
+                       .read_by_words = element_bytes == 4};
+  const auto y = plan_patch(y_of(c), request, gpu.arch);
+  request.sweeps = sweeps;
+  request.pieces = knobs.chunk / piece;
+  request.even_corners = even && c.pad[2] % 2 == 0 && sweeps[kWidth].taps == c.filter()[2];
+  request.may_lead = true;
+  const auto x = plan_patch(x_of(c), request, gpu.arch);
+  if (!x || !y) return std::nullopt;
+
+  CorrelateParams p{.x = x->patch, .y = y->patch, .tile = tile_over(x->patch, sweeps, knobs.tile)};
+  const double bricks = plan_bricks(c, knobs, sweeps, p), tiles = count_tiles(sweeps, knobs.tile);
+  if (bricks > 0x1p30 || tiles > 0x1p30) return std::nullopt;
+  p.tiles = static_cast<int>(tiles);
+  p.chain = kLongestChain / p.tile.pixels;
+
+  const int steps = p.tile.pixels * element_bytes / 32;
+  Work work{.crew = crew,
+            .blocks = bricks * knobs.splits,
+            .stages = 1.0 * ceil_div(p.tiles, knobs.splits),
+            .steps = 1.0 * steps,
+            .row_conflicts = 1.0 * std::gcd(sweeps[kWidth].pitch(), 8),
+            .other_instructions = 500.0 + 4 * crew.sums()};
+  work.add(*x);
+  work.add(*y);
+
+  p.y.table = x->table_bytes();
+  p.zeros = p.y.table + y->table_bytes();
+  p.pixel_table = p.zeros + kPieceBytes;
+  p.y.offset = round_up(x->bytes(), 128);
+  p.stages = {.first = round_up(p.pixel_table + 4 * (p.tile.pixels + 16), 128),
+              .bytes = round_up(p.y.offset + y->bytes(), 128),
+              .steps_per_round = ceil_div(steps - 1, std::max(work.rounds, 1))};
+  work.shared_bytes = p.stages.first + 2 * p.stages.bytes;
+  if (work.shared_bytes > gpu.shared_bytes) return std::nullopt;
+  return Design{p, x->reading, y->reading, static_cast<int>(bricks), work};
+}
+
+// Tries the numbers of workers that fill the card once, twice, and so on.
+void rate_splits(const Convolution& c, const core::Gpu& gpu, Knobs knobs, std::vector<Rated>& designs) {
+  auto design = design_correlate(c, gpu, knobs);
+  if (!design) return;
+  Work& work = design->work;
+  const int tiles = design->params.tiles;
+  Rated best{knobs, INFINITY};
+  for (int each = 0; each <= 6; ++each) {
+    knobs.splits = std::clamp(each * gpu.multiprocessors / design->bricks, 1, tiles);
+    work.blocks = 1.0 * design->bricks * knobs.splits;
+    work.stages = ceil_div(tiles, knobs.splits);
+    const double scratch = work.blocks * static_cast<double>(brick_bytes(knobs.crew));
+    const double cycles = estimate_cycles(work, gpu) + summing_cycles(scratch, gpu);
+    if (cycles < best.cycles && (knobs.splits == 1 || scratch <= kLargestScratch)) best = {knobs, cycles};
+  }
+  designs.push_back(best);
+}
+
+std::vector<Rated> correlate_designs(const Convolution& c, const core::Gpu& gpu) {
+  std::vector<Rated> designs;
+  const int windows = ceil_div(x_of(c).channels, kWindow);
+  Index taps = 1;
+  for (Knobs knobs{.splits = 1}; knobs.inner < kAxes; ++knobs.inner) {
+    const Index more_taps = knobs.inner > 0 ? c.filter()[kWidth - knobs.inner] : 1;
+    if (knobs.inner > 0 && more_taps == 1) continue;
+    taps *= more_taps;
+    for (int pixels = 32; pixels <= 512; pixels *= 2) {
+      for (const Shape& tile : tiles_for(x_of(c), sweeps_of(c, knobs), pixels, 16)) {
+        if (pixels > 32 && 2 * tile[0] * tile[1] * tile[2] * tile[3] <= pixels) continue;
+        for (const Crew& crew : kCrews) {
+          const int most = static_cast<int>(std::min<Index>(units_of(crew) / taps, 16));
+          if (most == 0 || (crew.warps > 4 && y_block_of(crew) / 2 >= y_of(c).channels)) continue;
+          knobs.crew = crew;
+          knobs.tile = tile;
+          knobs.chunk = kWindow * ceil_div(windows, ceil_div(windows, most));
+          rate_splits(c, gpu, knobs, designs);
+        }
+      }
+    }
+  }
+  return designs;
+}
+
+Launch correlate(const Convolution& c, const Design& design) {
+  const Crew& crew = design.work.crew;
+  Launch launch{.kernel = crew.kernel(c.dtype, "correlate.cuh", "Correlate"),
+                .grid = {design.params.bricks.count.value * design.params.bricks.workers, 1, 1},
+                .threads = crew.threads(),
+                .shared_bytes = design.work.shared_bytes};
+  launch.kernel.with("kReadingX", design.reading_x).with("kReadingY", design.reading_y);
+  launch.set_params(design.params);
+  return launch;
+}
+
+Launch sum_bricks(const Convolution& c, const Design& design) {
+  using Params = kernels::mma::SumBricksParams;
+  const kernels::mma::Bricks& bricks = design.params.bricks;
+  const core::Strides& strides = c.w.strides;
+  const Params p{.bricks = bricks,
+                 .rows = divisor_of(y_block_of(design.work.crew)),
+                 .columns = divisor_of(kWindow * bricks.windows),
+                 .units = units_of(design.work.crew),
+                 .taps_fastest = strides[1] != 1,
+                 .y_stride = strides[0],
+                 .x_stride = strides[1],
+                 .tap_strides = {0, strides[2], strides[3], strides[4]}};
+  const int sums = bricks.count.value * p.rows.value * p.columns.value * bricks.taps.value;
+  Launch launch{.kernel = {"mma/sum_bricks.cuh", "mma::SumBricks", {}},
+                .grid = {ceil_div(sums, Params::kThreads), 1, 1},
+                .threads = Params::kThreads};
+  launch.kernel.with_type("T", core::name(c.dtype));
+  launch.set_params(p);
+  return launch;
+}
+
+core::Candidates candidates(const Convolution& convolution, const core::Gpu& gpu) {
+  if (convolution.pass != core::Pass::weight_gradient) return core::reject("it serves the weight gradient");
+  if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
+  return best_of(correlate_designs(halo::reshaped(convolution), gpu), "mma_wgrad");
+}
+
+// A gradient whose bricks overflow the scratch is made in several rounds.
+Recipe recipe(const Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
+  const Convolution c = halo::reshaped(convolution);
+  Design design = design_correlate(c, gpu, Knobs::from(config)).value();
+  kernels::mma::Bricks& bricks = design.params.bricks;
+  const Index shares_bytes = brick_bytes(design.work.crew) * bricks.workers;
+  const int rounds = ceil_div(design.bricks, static_cast<int>(kLargestScratch / shares_bytes));
+  const int per_round = ceil_div(design.bricks, rounds);
+  Recipe recipe{.scratch_bytes = shares_bytes * per_round, .tensor_cores = true};
+  for (; bricks.first < design.bricks; bricks.first += per_round) {
+    bricks.count = divisor_of(std::min(per_round, design.bricks - bricks.first));
+    recipe.launches.push_back(correlate(c, design));
+    recipe.launches.push_back(sum_bricks(c, design));
+  }
+  return recipe;
+}
+
+}  // namespace
+}  // namespace mma
+
+extern const Family kMmaWgrad{"mma_wgrad", mma::candidates, mma::recipe};
+
+}  // namespace haloconv::cuda

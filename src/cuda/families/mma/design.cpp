@@ -1,0 +1,105 @@
+#include "cuda/families/mma/design.hpp"
+
+#include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/reshape.hpp"
+
+namespace haloconv::cuda::mma {
+namespace {
+
+// Of one multiprocessor of an H100, in cycles and in bytes a cycle.
+constexpr double kProductCycles = 1.6, kFragmentCycles = 4, kInstructionCycles = 3.5;
+constexpr double kMemoryLatency = 900, kL2Rate = 28;
+
+}  // namespace
+
+Kernel Crew::kernel(core::DType type, const std::string& header, const std::string& name) const {
+  Kernel kernel{"mma/" + header, "mma::" + name, {}};
+  kernel.with_type("T", core::name(type)).with("kWarps", warps).with("kBlocks", blocks());
+  return kernel.with("kRows", rows).with("kColumns", columns);
+}
+
+Knobs Knobs::from(const core::Config& config) {
+  const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
+  return {{knob("warps"), knob("warp_rows"), knob("warp_columns")},
+          {knob("samples"), knob("planes"), knob("rows"), knob("columns")},
+          knob("inner"),
+          knob("chunk"),
+          knob("splits")};
+}
+
+core::Config Knobs::config(std::string family) const {
+  return {std::move(family),
+          {{"warps", crew.warps},
+           {"warp_rows", crew.rows},
+           {"warp_columns", crew.columns},
+           {"samples", tile[0]},
+           {"planes", tile[1]},
+           {"rows", tile[2]},
+           {"columns", tile[3]},
+           {"inner", inner},
+           {"chunk", chunk},
+           {"splits", splits}}};
+}
+
+std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
+  if (gpu.arch < (convolution.dtype == core::DType::f16 ? 75 : 80)) {
+    return fmt::format("sm_{} has no mma.sync for {}", gpu.arch, core::name(convolution.dtype));
+  }
+  // Types and sizes are limited as they are on Hopper.
+  return halo::common_rejection(convolution, {.arch = 90});
+}
+
+void Work::add(const PatchPlan& load) {
+  l2_bytes += load.l2_bytes;
+  shared_cycles += load.shared_cycles;
+  instructions += load.instructions;
+  rounds += load.patch.rounds;
+  other_instructions += 40.0 * load.patch.entries / crew.threads();
+}
+
+int resident_blocks(const Crew& crew, int shared_bytes, const core::Gpu& gpu) {
+  const int reserved = gpu.arch >= 80 ? 1024 : 0;
+  return std::min(crew.blocks(), static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
+}
+
+// A multiprocessor is bound by its busiest unit, or by the time that a block would take with all units to itself.
+double estimate_cycles(const Work& work, const core::Gpu& gpu) {
+  const Crew& crew = work.crew;
+  const double warp_steps = work.steps * crew.warps;
+  const double products = warp_steps * 2 * crew.rows * crew.columns * kProductCycles;
+  const double fragments = warp_steps * ((crew.rows * work.row_conflicts + crew.columns) * kFragmentCycles + 1);
+  const double busy = halo::overlapped({work.stages * products,
+                                        work.stages * (fragments + work.shared_cycles) + work.other_shared_cycles,
+                                        work.stages * work.l2_bytes / kL2Rate});
+  const double waiting = std::max(work.rounds, 1) * kMemoryLatency, loading = work.instructions * kInstructionCycles;
+  const double multiplying = std::max(products, fragments) + 20 * work.steps;
+  const double alone = work.stages * (halo::overlapped({multiplying, waiting}) + loading + 100) + waiting +
+                       work.other_instructions * kInstructionCycles;
+  const auto together = [&](double blocks) {
+    return blocks > 0 ? std::cbrt(std::pow(blocks * busy, 3) + std::pow(alone, 3)) : 0;
+  };
+  const double each = std::ceil(work.blocks / gpu.multiprocessors);
+  const int resident = resident_blocks(crew, work.shared_bytes, gpu);
+  return std::floor(each / resident) * together(resident) + together(std::fmod(each, resident));
+}
+
+double summing_cycles(double scratch_bytes, const core::Gpu& gpu) {
+  return 4000 + scratch_bytes / (0.35 * kL2Rate * gpu.multiprocessors);
+}
+
+core::Candidates best_of(std::vector<Rated> designs, const std::string& family) {
+  constexpr std::size_t kMostCandidates = 24;
+  constexpr int kMostOfACrew = 6;
+  if (designs.empty()) return core::reject("no tile of it fits the shared memory and 32-bit offsets");
+  std::ranges::stable_sort(designs, {}, &Rated::cycles);
+  std::map<std::array<int, 3>, int> offered;
+  core::Candidates candidates;
+  for (const auto& [knobs, cycles] : designs) {
+    if (++offered[{knobs.crew.warps, knobs.crew.rows, knobs.crew.columns}] > kMostOfACrew) continue;
+    candidates.configs.push_back(knobs.config(family));
+    if (candidates.configs.size() == kMostCandidates) break;
+  }
+  return candidates;
+}
+
+}  // namespace haloconv::cuda::mma

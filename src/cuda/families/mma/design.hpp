@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/config.hpp"
+#include "core/device.hpp"
+#include "cuda/families/mma/patch.hpp"
+
+// What the two mma families share: their knobs, their limits, and the model that ranks their designs.
+namespace haloconv::cuda::mma {
+
+constexpr core::Index kLargestScratch = core::Index{64} << 20;
+
+// A block's warps, and the squares of 16 by 16 sums that each one holds. Each is a kernel of its own.
+struct Crew {
+  int warps, rows, columns;
+
+  int threads() const { return 32 * warps; }
+  int sums() const { return 8 * rows * columns; }
+  int held_registers() const { return kernels::mma::held_registers(sums()); }
+  // That a multiprocessor's registers hold.
+  int blocks() const { return std::max((sums() > 64 ? 8 : 12) / warps, 1); }
+  Kernel kernel(core::DType type, const std::string& header, const std::string& name) const;
+};
+
+struct Knobs {
+  Crew crew;
+  Shape tile;
+  int inner;   // How many axes, from the width up, have all their taps in one patch.
+  int chunk;   // Channels of the image in a stage.
+  int splits;  // Blocks that share a sum.
+
+  bool is_inner(int axis) const { return axis > kWidth - inner; }
+  static Knobs from(const core::Config& config);
+  core::Config config(std::string family) const;
+};
+
+// Why neither family can serve the problem; empty if they may.
+std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu);
+
+// What one block does.
+struct Work {
+  Crew crew;
+  int shared_bytes;
+  double blocks, stages, steps;
+  double row_conflicts = 1;
+  // Of a stage's loads.
+  double l2_bytes = 0, shared_cycles = 0, instructions = 0;
+  int rounds = 0;
+  // Before the first stage and after the last.
+  double other_instructions = 0, other_shared_cycles = 0;
+
+  void add(const PatchPlan& load);
+};
+
+int resident_blocks(const Crew& crew, int shared_bytes, const core::Gpu& gpu);
+double estimate_cycles(const Work& work, const core::Gpu& gpu);
+// Of the launch that adds the shares of a split sum.
+double summing_cycles(double scratch_bytes, const core::Gpu& gpu);
+
+struct Rated {
+  Knobs knobs;
+  double cycles;
+};
+
+// The fastest few of each crew, the fastest first.
+core::Candidates best_of(std::vector<Rated> designs, const std::string& family);
+
+}  // namespace haloconv::cuda::mma

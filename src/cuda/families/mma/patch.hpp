@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "cuda/families/halo/feed.hpp"
+#include "mma/params.h"
+
+// The shapes of tiles, and how their patches are laid out and read.
+namespace haloconv::cuda::mma {
+
+using halo::Tensor;
+using kernels::mma::kAxes;
+using kernels::mma::kPieceBytes;
+using kernels::mma::kWidth;
+using Shape = std::array<int, kAxes>;
+
+constexpr int view_axis(int axis) { return axis == 0 ? 0 : axis + 1; }
+
+// How tiles read an image along one axis.
+struct Sweep {
+  int positions = 1;
+  int taps = 1, reach = 1;  // Those that a patch covers, and the distance between them.
+  int stride = 1;
+
+  int load_step() const { return taps == 1 ? stride : 1; }
+  int pitch() const { return taps == 1 ? 1 : stride; }
+  core::Index span(int tile) const { return core::Index{tile - 1} * pitch() + core::Index{taps - 1} * reach + 1; }
+};
+using Sweeps = std::array<Sweep, kAxes>;
+
+// A few good tiles of at most `pixels`, in whole multiples of `multiple`.
+std::vector<Shape> tiles_for(const Tensor& image, const Sweeps& sweeps, int pixels, int multiple);
+double count_tiles(const Sweeps& sweeps, const Shape& tile);
+
+struct PatchRequest {
+  Sweeps sweeps;
+  Shape tile;
+  int pieces, threads, registers;
+  bool even_corners;        // Whether every patch starts at an even column.
+  bool may_lead = true;     // Whether it may start a column early, to be read in pairs.
+  bool read_by_words = false;  // And not by ldmatrix.
+};
+
+struct PatchPlan {
+  kernels::mma::Patch patch;
+  kernels::mma::Reading reading;
+  // Estimates for one load.
+  double l2_bytes, shared_cycles, instructions;
+
+  int bytes() const { return patch.pieces.value * patch.piece_bytes; }
+  int table_bytes() const { return static_cast<int>(core::round_up(8 * patch.entries, 16)); }
+};
+
+// Nothing if the patch is too large to describe.
+std::optional<PatchPlan> plan_patch(const Tensor& image, const PatchRequest& request, int arch);
+
+// All but each axis's `inner`, `pad` and `dilation`.
+kernels::mma::Tile tile_over(const kernels::mma::Patch& patch, const Sweeps& sweeps, const Shape& tile);
+
+}  // namespace haloconv::cuda::mma
