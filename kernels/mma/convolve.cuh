@@ -23,16 +23,23 @@ struct FilterLoad {
   const char* filter;
   u32 stage, steps;
 
-  HALOCONV_DEVICE const char* from(u32 piece) const {
-    return filter + (ptx::load_shared<u32>(step_line(p, piece / kStepPieces) + 4) + piece % kStepPieces * kPieceBytes);
+  HALOCONV_DEVICE const char* from(u32 first, u32 task) const {
+    const u32 piece = first + task * Threads, step = lesser(piece / kStepPieces, steps - 1);
+    return filter + piece % kStepPieces * kPieceBytes + ptx::load_shared<u32>(step_line(p, step) + 4);
   }
   HALOCONV_DEVICE u32 to(u32 piece) const { return stage + p.filter_offset + piece * kPieceBytes; }
   HALOCONV_DEVICE u32 count() const { return steps * kStepPieces; }
 
   HALOCONV_DEVICE void start() const {
-#pragma unroll 4
-    for (u32 piece = ptx::thread_index(); piece < count(); piece += Threads) {
-      ptx::copy_async<kPieceBytes>(to(piece), from(piece), true);
+#pragma unroll 1
+    for (u32 first = ptx::thread_index(); first < count(); first += kCopyBatch * Threads) {
+      const char* sources[kCopyBatch];
+#pragma unroll
+      for (u32 i = 0; i < kCopyBatch; ++i) sources[i] = from(first, i);
+#pragma unroll
+      for (u32 i = 0; i < kCopyBatch; ++i) {
+        if (first + i * Threads < count()) ptx::copy_async<kPieceBytes>(to(first) + i * Threads * kPieceBytes, sources[i], true);
+      }
     }
   }
   HALOCONV_DEVICE int rounds() const { return ceil_div(count(), kTasks * Threads); }
@@ -41,7 +48,7 @@ struct FilterLoad {
     held.first = round * kTasks * Threads + ptx::thread_index();
 #pragma unroll
     for (u32 task = 0; task < kTasks; ++task) {
-      held.pieces[task] = ptx::load_global<Words4>(from(lesser(held.first + task * Threads, count() - 1)));
+      held.pieces[task] = ptx::load_global<Words4>(from(held.first, task));
     }
     return held;
   }

@@ -5,6 +5,8 @@
 
 namespace haloconv::kernels::mma {
 
+constexpr int kCopyBatch = 5;
+
 struct Point {
   int at[kAxes];
 };
@@ -95,11 +97,20 @@ class PatchLoad {
     to_ = stage + patch.offset + piece * patch.piece_bytes;
   }
 
+  // The table is read in batches, because a read waits for every copy before it to be under way.
   HALOCONV_DEVICE void start() const {
-#pragma unroll 4
-    for (int entry = first_; entry < patch_.entries; entry += patch_.lanes.value) {
-      const Words2 line = line_of(entry);
-      ptx::copy_async<kPieceBytes>(place_of(line), from_ + line.at[0], is_inside(line) & (channels_ > 0));
+    const int lanes = patch_.lanes.value;
+#pragma unroll 1
+    for (int entry = first_; entry < patch_.entries; entry += kCopyBatch * lanes) {
+      Words2 lines[kCopyBatch];
+#pragma unroll
+      for (int i = 0; i < kCopyBatch; ++i) lines[i] = line_of(lesser(entry + i * lanes, patch_.entries - 1));
+#pragma unroll
+      for (int i = 0; i < kCopyBatch; ++i) {
+        const bool wanted = is_inside(lines[i]) & (channels_ > 0);
+        const char* const from = from_ + lines[i].at[0];
+        if (entry + i * lanes < patch_.entries) ptx::copy_async<kPieceBytes>(place_of(lines[i]), from, wanted);
+      }
     }
   }
 
