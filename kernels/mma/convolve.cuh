@@ -7,7 +7,9 @@ namespace haloconv::kernels::mma {
 
 // A step multiplies 32 bytes of input channels by one tap. A table gives each step's offset in the patch, and in the
 // packed filter, which is [group][slice][32 bytes of inputs][tap][piece][output channel].
-HALOCONV_DEVICE u32 step_line(const ConvolveParams& p, int step) { return ptx::shared_base() + p.step_table + 8 * step; }
+HALOCONV_DEVICE u32 step_line(const ConvolveParams& p, int step) {
+  return ptx::shared_base() + p.step_table + 8 * step;
+}
 
 // Brings the weights of one stage, step after step.
 template <int Channels, int Threads>
@@ -38,7 +40,8 @@ struct FilterLoad {
       for (u32 i = 0; i < kCopyBatch; ++i) sources[i] = from(first, i);
 #pragma unroll
       for (u32 i = 0; i < kCopyBatch; ++i) {
-        if (first + i * Threads < count()) ptx::copy_async<kPieceBytes>(to(first) + i * Threads * kPieceBytes, sources[i], true);
+        if (first + i * Threads < count())
+          ptx::copy_async<kPieceBytes>(to(first) + i * Threads * kPieceBytes, sources[i], true);
       }
     }
   }
@@ -78,7 +81,8 @@ struct TapReader {
   HALOCONV_DEVICE void open(const ConvolveParams& p, u32 stage, int lead) {
     const u32 lane = ptx::thread_index() % 32;
     patch = stage + lead * kPieceBytes;
-    weights = stage + p.filter_offset + (lane / 8 % 2 * Channels + lane / 16 * 8 + lane % 8 - 2 * Channels) * kPieceBytes;
+    weights =
+        stage + p.filter_offset + (lane / 8 % 2 * Channels + lane / 16 * 8 + lane % 8 - 2 * Channels) * kPieceBytes;
     line = step_line(p, 0);
     next_tap = 0;
   }
@@ -202,7 +206,8 @@ struct Convolve {
       const FilterLoad<kChannels, kThreads> weights{p, filter + (cursor.filter + step * p.filter_step_bytes), stage,
                                                     u32(cursor.steps)};
       if (!Load::kInBackground) load_beside(weights, products, p.stages);
-      load_beside(Load(p.patch, operands.image, cursor.corner, input, first_input + p.inputs, stage), products, p.stages);
+      load_beside(Load(p.patch, operands.image, cursor.corner, input, first_input + p.inputs, stage), products,
+                  p.stages);
       if (Load::kInBackground) load_beside(weights, products, p.stages);
       lead = Load::lead(cursor.corner);
       cursor.advance(p);

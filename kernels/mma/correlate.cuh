@@ -137,7 +137,8 @@ struct Correlate {
       tile += bricks.workers;
       lead = LoadX::lead(x);
       bounds = Bounds(p.y, y);
-      const int x_channel = x_first + brick.x_block * 16 * bricks.windows, y_channel = y_first + brick.y_block * kChannels;
+      const int x_channel = x_first + brick.x_block * 16 * bricks.windows,
+                y_channel = y_first + brick.y_block * kChannels;
       load_beside(LoadX(p.x, operands.image, x, x_channel, x_first + bricks.x_channels, stage), products, p.stages);
       load_beside(LoadY(p.y, operands.other, y, y_channel, y_first + bricks.y_channels, stage), products, p.stages);
     };
@@ -163,8 +164,8 @@ struct Correlate {
   HALOCONV_DEVICE static void set_aside(Sums& sums, float* scratch, bool adds) {
     const int lane = ptx::here(ptx::thread_index()) % 32;
     const int y = 16 * first_column() + Reader::channel_of(0, lane % 4 * 2);
-    float* const mine = scratch + ((ptx::block_index() * kChannels + y) * kUnits + first_unit()) * 16 +
-                        Reader::channel_of(0, lane / 4);
+    float* const mine =
+        scratch + ((ptx::block_index() * kChannels + y) * kUnits + first_unit()) * 16 + Reader::channel_of(0, lane / 4);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const auto place = [&](int j, int value) {

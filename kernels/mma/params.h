@@ -43,9 +43,9 @@ struct Patch {
 struct Tile {
   struct Axis {
     Divisor size, count;
-    int hop;       // Bytes in the patch between neighbours.
-    int tap_hop;   // And between the taps of one pixel.
-    int inner;     // Whether a patch covers all taps; if not, each tap has its own.
+    int hop;      // Bytes in the patch between neighbours.
+    int tap_hop;  // And between the taps of one pixel.
+    int inner;    // Whether a patch covers all taps; if not, each tap has its own.
     int stride, pad, dilation;
   };
   Axis axes[kAxes];
@@ -81,7 +81,7 @@ struct ConvolveParams {
   // The form of halo::Axis. A block serves one of the `up` phases, and so every `period`-th tap.
   struct Phases {
     Divisor up, period;
-    int shift;  // The padding is Tile::Axis::pad * up - shift.
+    int shift;        // The padding is Tile::Axis::pad * up - shift.
     int taps, reach;  // `reach` is the distance in the image between the taps of a phase.
     int outputs;
     int filter_hop;  // Bytes in the packed filter between taps.

@@ -80,7 +80,8 @@ class PatchLoad {
   // Pairs start at even columns, so the corner's pixel may be the patch's second.
   HALOCONV_DEVICE static int lead(const Point& corner) { return corner.at[kWidth] & (kPixels - 1); }
 
-  HALOCONV_DEVICE PatchLoad(const Patch& patch, const void* image, Point corner, int channel, int channel_end, u32 stage)
+  HALOCONV_DEVICE PatchLoad(const Patch& patch, const void* image, Point corner, int channel, int channel_end,
+                            u32 stage)
       : patch_(patch) {
     corner.at[kWidth] -= lead(corner);
     bounds_ = Bounds(patch, corner);

@@ -128,9 +128,9 @@ struct TileStore {
     } else if constexpr (Count == 1) {
       ptx::store_global_if(wanted, to, ptx::narrow(values.at[0], T{}));
     } else {
-      ptx::store_global_if(wanted, to,
-                           Words2{ptx::narrow_pair(values.at[0], values.at[1], T{}),
-                                  ptx::narrow_pair(values.at[2], values.at[3], T{})});
+      ptx::store_global_if(
+          wanted, to,
+          Words2{ptx::narrow_pair(values.at[0], values.at[1], T{}), ptx::narrow_pair(values.at[2], values.at[3], T{})});
     }
   }
 };

@@ -28,7 +28,8 @@ struct SumBricks {
     const int share_stride = bricks.count.value * p.rows.value * p.units * 16;
     float sum = 0;
 #pragma unroll 16
-    for (int worker = 0; worker < bricks.workers; ++worker) sum += ptx::load_input<float>(share + worker * share_stride);
+    for (int worker = 0; worker < bricks.workers; ++worker)
+      sum += ptx::load_input<float>(share + worker * share_stride);
 
     const Point inner = take_tap(tap, bricks.inner_taps);
     i64 offset = (brick.group * bricks.y_channels + y) * p.y_stride + x * p.x_stride;

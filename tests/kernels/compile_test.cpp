@@ -33,6 +33,8 @@ const std::vector<const char*> kHopperLayers{
 // For other cards: tensor cores where there are any, depthwise, and the family of last resort.
 const std::vector<const char*> kPortableLayers{
     "n=2 c=32 k=32 input=64x64x64 filter=3 pad=1 dtype=f16 layout=last passes=fwb",
+    "n=2 c=256 k=256 input=32x32x32 filter=3 pad=1 dtype=f16 layout=first passes=dw",
+    "n=8 c=64 k=64 input=56x56 filter=3 pad=1 dtype=tf32 layout=first passes=fw",
     "n=8 c=64 k=64 groups=64 input=56x56 filter=3 pad=1 dtype=bf16 passes=f",
     "n=2 c=5 k=7 input=50x50 filter=3 stride=2 dtype=f64 passes=d",
 };

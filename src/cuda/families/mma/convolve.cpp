@@ -27,7 +27,8 @@ Launch pack_filter(const Layer& layer, const kernels::mma::ConvolveParams& c, in
          .from_strides = {0, 0, 0, layer.group_stride, depth.tap_stride, height.tap_stride, width.tap_stride},
          .input_stride = layer.input_stride,
          .output_stride = layer.output_stride,
-         .to_strides = {slice, 1, slice_pieces, slice_pieces * c.slices.value, tap_pieces(1), tap_pieces(2), tap_pieces(3)},
+         .to_strides = {slice, 1, slice_pieces, slice_pieces * c.slices.value, tap_pieces(1), tap_pieces(2),
+                        tap_pieces(3)},
          .chunk_stride = c.filter_step_bytes / kPieceBytes,
          .pieces_per_chunk = divisor_of(2),
          .inputs = layer.input.channels,
@@ -40,13 +41,14 @@ Launch pack_filter(const Layer& layer, const kernels::mma::ConvolveParams& c, in
     Index stride;
     int size, digit;
   };
-  std::array<Digit, Pack::kDigits> digits{{{layer.input_stride * piece, 2 * c.chunks * c.chunk_steps.value, Pack::kPiece},
-                                           {layer.output_stride, slice, Pack::kColumn},
-                                           {layer.output_stride * slice, c.slices.value, Pack::kSlice},
-                                           {layer.group_stride, layer.groups, Pack::kGroup},
-                                           {std::abs(depth.tap_stride), depth.taps, Pack::kDepthTap},
-                                           {std::abs(height.tap_stride), height.taps, Pack::kRowTap},
-                                           {std::abs(width.tap_stride), width.taps, Pack::kColumnTap}}};
+  std::array<Digit, Pack::kDigits> digits{
+      {{layer.input_stride * piece, 2 * c.chunks * c.chunk_steps.value, Pack::kPiece},
+       {layer.output_stride, slice, Pack::kColumn},
+       {layer.output_stride * slice, c.slices.value, Pack::kSlice},
+       {layer.group_stride, layer.groups, Pack::kGroup},
+       {std::abs(depth.tap_stride), depth.taps, Pack::kDepthTap},
+       {std::abs(height.tap_stride), height.taps, Pack::kRowTap},
+       {std::abs(width.tap_stride), width.taps, Pack::kColumnTap}}};
   std::ranges::stable_sort(digits, {}, &Digit::stride);
   for (const auto& [stride, size, digit] : digits) {
     p.weights[digit] = divisor_of(p.count);
@@ -67,11 +69,12 @@ Launch pack_filter(const Layer& layer, const kernels::mma::ConvolveParams& c, in
 
 Launch convolve(const Layer& layer, const ConvolveDesign& design) {
   const Work& work = design.work;
-  Launch launch{.kernel = work.crew.kernel(layer.input.dtype, "convolve.cuh", "Convolve").with("kReading", design.reading),
-                .grid = {static_cast<Index>(work.blocks), 1, 1},
-                .threads = work.crew.threads(),
-                .shared_bytes = work.shared_bytes,
-                .starts_early = true};
+  Launch launch{
+      .kernel = work.crew.kernel(layer.input.dtype, "convolve.cuh", "Convolve").with("kReading", design.reading),
+      .grid = {static_cast<Index>(work.blocks), 1, 1},
+      .threads = work.crew.threads(),
+      .shared_bytes = work.shared_bytes,
+      .starts_early = true};
   launch.set_params(design.params);
   return launch;
 }

@@ -109,8 +109,8 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   const Sweeps sweeps = sweeps_of(layer, knobs);
   const Layer::Axis& width = layer.axes[2];
   const int chunk_steps = knobs.chunk * layer.input.element_bytes() / kStepBytes, slice = 16 * crew.columns;
-  const bool even = width.up == 1 && width.pad % 2 == 0 && knobs.tile[kWidth] % 2 == 0 &&
-                    (knobs.is_inner(kWidth) || width.taps == 1);
+  const bool even =
+      width.up == 1 && width.pad % 2 == 0 && knobs.tile[kWidth] % 2 == 0 && (knobs.is_inner(kWidth) || width.taps == 1);
   const auto load = plan_patch(
       layer.input, {sweeps, knobs.tile, 2 * chunk_steps, crew.threads(), crew.held_registers(), even}, gpu.arch);
   if (!load) return std::nullopt;

@@ -59,9 +59,9 @@ void estimate(PatchPlan& plan, const Tensor& image, const PatchRequest& request)
   plan.l2_bytes = pixels_fetched(image, request.sweeps, request.tile) * request.pieces * kPieceBytes;
   if (plan.reading != Reading::kAsync) plan.patch.rounds = ceil_div(tasks, request.registers / words);
   plan.shared_cycles = whole ? warp_tasks * (request.pieces == 2 ? 14 : 10) : warp_tasks * 10 + plan.l2_bytes / 48;
-  plan.instructions = 80 + (plan.reading == Reading::kAsync ? 14.0 * tasks
-                                                            : (whole ? 24.0 : 24.0 + 6 * words) * plan.patch.rounds *
-                                                                  request.registers / words);
+  plan.instructions = 80 + (plan.reading == Reading::kAsync
+                                ? 14.0 * tasks
+                                : (whole ? 24.0 : 24.0 + 6 * words) * plan.patch.rounds * request.registers / words);
 }
 
 }  // namespace
@@ -104,7 +104,8 @@ std::optional<PatchPlan> plan_patch(const Tensor& image, const PatchRequest& req
   for (int axis = kWidth; axis >= 0; --axis) {
     const Sweep& sweep = request.sweeps[axis];
     const int per_entry = axis == kWidth && plan.reading == Reading::kPairs ? 2 : 1;
-    const Index span = core::round_up(sweep.span(request.tile[axis]) + (request.even_corners ? 0 : per_entry - 1), per_entry);
+    const Index span =
+        core::round_up(sweep.span(request.tile[axis]) + (request.even_corners ? 0 : per_entry - 1), per_entry);
     // Where ldmatrix's eight pixels run on into the next row, that row continues in the next bank.
     if (tile_pixels % kBankSlots != 0 && request.tile[axis] > 1) slots = pad_to(slots, tile_pixels);
     if (span * slots > kMostSlots) return std::nullopt;

@@ -38,8 +38,8 @@ struct PatchRequest {
   Sweeps sweeps;
   Shape tile;
   int pieces, threads, registers;
-  bool even_corners;        // Whether every patch starts at an even column.
-  bool may_lead = true;     // Whether it may start a column early, to be read in pairs.
+  bool even_corners;           // Whether every patch starts at an even column.
+  bool may_lead = true;        // Whether it may start a column early, to be read in pairs.
   bool read_by_words = false;  // And not by ldmatrix.
 };
 

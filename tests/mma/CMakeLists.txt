@@ -1,0 +1,1 @@
+haloconv_test_suite(mma haloconv_test_support)

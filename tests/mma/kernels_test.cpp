@@ -1,0 +1,147 @@
+// The mma families' kernels, on the emulator and on a GPU where there is one. Configs are forced so that the tests
+// share a short list of specialisations.
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "core/error.hpp"
+#include "core/problem_text.hpp"
+#include "mma/params.h"
+#include "support/exact.hpp"
+#include "support/experiment.hpp"
+
+namespace haloconv::testing {
+namespace {
+
+using core::Pass;
+
+std::string family_for(const core::Problem& problem) {
+  return problem.pass == Pass::weight_gradient ? "mma_wgrad" : "mma";
+}
+
+constexpr std::string_view kSmallCrew = "warps=4,warp_rows=2";
+
+std::vector<Job> jobs_of(std::string_view layer, std::string_view knobs, int arch = 80, int multiprocessors = 3) {
+  std::vector<Job> jobs;
+  for (const core::Problem& problem : core::parse_layer(layer).passes) {
+    jobs.push_back({problem, on_emulator(fmt::format("{}:{}", family_for(problem), knobs), arch, multiprocessors)});
+    if (has_gpu()) jobs.push_back({problem, on_gpu(family_for(problem))});
+  }
+  compile_ahead(jobs);
+  return jobs;
+}
+
+void expect_right(const Job& job) {
+  EXPECT_TRUE(is_exact(job.problem, job.target));
+  EXPECT_TRUE(is_exact(job.problem, job.target, {.seed = 2, .alpha = 2, .beta = -1, .prepack = true}));
+  EXPECT_TRUE(confines_nan(job.problem, job.target, 3));
+}
+
+void expect_right(std::string_view layer, std::string_view knobs = kSmallCrew, int arch = 80, int multiprocessors = 3) {
+  for (const Job& job : jobs_of(layer, knobs, arch, multiprocessors)) expect_right(job);
+}
+
+TEST(Mma, LargeCrewsInBothLayouts) {
+  const char* volume = "n=2 c=32 k=64 input=4x10x16 filter=3 pad=1";
+  expect_right(fmt::format("{} dtype=f16 layout=last passes=f", volume), "warp_rows=4,warp_columns=4");
+  expect_right(fmt::format("{} dtype=bf16 layout=first passes=d", volume), "warp_rows=8,warp_columns=2");
+  expect_right(fmt::format("{} dtype=bf16 layout=last passes=w", volume), "warps=8,warp_rows=7");
+  expect_right(fmt::format("{} dtype=f16 layout=first passes=w", volume), "warps=4,warp_rows=7,warp_columns=2");
+}
+
+TEST(Mma, OddChannelsWidthsAndAlignment) {
+  expect_right("n=2 c=19 k=13 input=3x7x9 filter=3 pad=1 bias=1 dtype=f16 layout=first");
+  expect_right("n=2 c=13 k=3 input=9x11 filter=2x3 pad=1 bias=1 dtype=f16 layout=last");
+  expect_right("n=3 c=16 k=16 input=6x12 filter=3 pad=1 align=2 dtype=f16 layout=last");
+  expect_right("n=2 c=18 k=26 groups=2 input=31 filter=3 dtype=f16");
+}
+
+TEST(Mma, StridesDilationsAndTheirPhases) {
+  expect_right("n=2 c=9 k=10 input=3x5x7 filter=3x4x2 stride=2x2x3 pad=1x1x0 transposed=1 bias=1 dtype=f16");
+  expect_right("n=2 c=9 k=10 input=17x41 filter=3x5 stride=4x6 dilation=2x4 pad=3x2 dtype=f16");
+  expect_right("n=1 c=5 k=6 input=6001 filter=3 dilation=2900 dtype=f16");
+}
+
+// Outer taps move a patch's corner between odd and even columns.
+TEST(Mma, PairsOfPixelsAtEitherParity) {
+  expect_right("n=2 c=8 k=12 input=5x20 filter=3 pad=1 dtype=f16");
+  expect_right("n=1 c=8 k=12 input=9008 filter=3 dilation=4499 dtype=f16 passes=fw");
+}
+
+TEST(Mma, SplitReductions) {
+  expect_right("n=1 c=200 k=12 input=4x8 filter=3 pad=1 bias=1 dtype=f16 passes=f", "warp_rows=2,splits=13", 80, 40);
+  expect_right("n=1 c=200 k=7 input=5x5 filter=3 pad=1 bias=1 dtype=f16 layout=last passes=f", "warp_rows=2,splits=13",
+               80, 40);
+}
+
+TEST(Mma, TuringCopiesThroughRegisters) {
+  expect_right("n=2 c=24 k=16 input=3x9x10 filter=3 pad=1 bias=1 dtype=f16 layout=last", kSmallCrew, 75);
+}
+
+// Truncating 1 + 3 * 2^-12 would give 1.
+TEST(Mma, Tf32OperandsAreRoundedToNearest) {
+  for (const char* layout : {"first", "last"}) {
+    const auto layer = fmt::format("n=2 c=12 k=8 input=3x6x9 filter=3 pad=1 dtype=tf32 layout={} passes=fw", layout);
+    for (const Job& job : jobs_of(layer, kSmallCrew)) {
+      expect_right(job);
+      EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
+      Experiment experiment(job.problem);
+      for (Array* array : {&experiment.image(), &experiment.other()}) {
+        array->fill([](core::Index) { return 1 + 3 * 0x1p-12; });
+      }
+      experiment.run(job.target);
+      const Position centre{1, 1, 1, 1, 1};
+      EXPECT_NEAR(experiment.output().get(centre) / static_cast<double>(experiment.terms()), 1 + 0x1p-9, 0x1p-14);
+    }
+  }
+}
+
+// The tiles overhang y, and their idle positions would pair the NaN with taps that never reach it.
+TEST(Mma, NanInTheLastColumnReachesOnlyTheLastTap) {
+  for (const Job& job : jobs_of("n=1 c=9 k=9 input=5x15 filter=3 dtype=f16 passes=w", kSmallCrew)) {
+    Experiment experiment(job.problem);
+    experiment.fill_with_integers();
+    experiment.image().set({0, 4, 0, 4, 14}, NAN);
+    EXPECT_TRUE(is_exact(experiment, job.target));
+  }
+}
+
+TEST(Mma, LongChainsAreSetAsideAndJoined) {
+  const Job job = jobs_of("n=1 c=3 k=3 input=110001 filter=3 dtype=f16 passes=w", kSmallCrew, 80, 1).front();
+  kernels::mma::CorrelateParams p{};
+  std::memcpy(&p, choice_for(job.problem, job.target).recipe.launches.front().params.data(), sizeof p);
+  EXPECT_LE(p.chain * p.tile.pixels, 1 << 14);
+  EXPECT_GT(p.tiles / p.bricks.workers, 2 * p.chain);
+  EXPECT_TRUE(is_exact(job.problem, job.target));
+}
+
+// A GPU's machine has the cores to compile any crew; the emulator keeps to the kernels of the tests above.
+TEST(Mma, RandomProblems) {
+  std::mt19937_64 random(4);
+  std::vector<Job> jobs;
+  while (jobs.size() < (has_gpu() ? 200U : 40U)) {
+    core::Problem problem = random_problem(random);
+    if (!has_gpu()) problem.dtype = core::DType::f16;
+    const std::string family = family_for(problem);
+    try {
+      for (const plan::Verdict& verdict :
+           choice_for(problem, has_gpu() ? on_gpu(family) : on_emulator(family, 80)).verdicts) {
+        if (verdict.family != family || verdict.candidates.configs.empty()) continue;
+        const core::Config& config = verdict.candidates.configs[random() % verdict.candidates.configs.size()];
+        if (has_gpu()) {
+          jobs.push_back({problem, on_gpu(to_text(config))});
+        } else if (config["warp_rows"] == 2 && config["warp_columns"] <= 2) {
+          jobs.push_back({problem, on_emulator(to_text(config), 80)});
+        }
+      }
+    } catch (const core::Error&) {
+      continue;  // Left to another family.
+    }
+  }
+  compile_ahead(jobs);
+  for (const Job& job : jobs) expect_right(job);
+}
+
+}  // namespace
+}  // namespace haloconv::testing
