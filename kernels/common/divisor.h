@@ -13,8 +13,7 @@ struct Divisor {
 
 #ifndef __CUDACC__
 constexpr Divisor divisor_of(i64 value) {
-  int shift = 0;
-  while ((i64{1} << shift) < value) ++shift;
+  const int shift = value > 1 ? 64 - __builtin_clzll(u64(value - 1)) : 0;
   return {int(value), u32(((i64{1} << (31 + shift)) + value - 1) / value), shift};
 }
 #endif

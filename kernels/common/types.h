@@ -44,6 +44,8 @@ struct Operands {
   void* scratch;
   void* packed_filter;
   double alpha, beta;
+  // The same again, since an f64 instruction has to wait for other warps' matrix products.
+  float alpha_f32, beta_f32;
 };
 
 }  // namespace haloconv::kernels

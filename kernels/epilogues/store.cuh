@@ -12,7 +12,7 @@ namespace haloconv::kernels::epilogues {
 template <class Element, class Tile>
 struct Store {
   HALOCONV_DEVICE static void run(const Tile& tile, const Operands& operands, const Image& image, const Corner& at) {
-    if (!kPartial && operands.beta != 0) {
+    if (!kPartial && operands.beta_f32 != 0) {
       write<true>(tile, operands, image, at);
     } else {
       write<false>(tile, operands, image, at);
@@ -42,7 +42,7 @@ struct Store {
       addresses[place] = sample + image.offset(first_channel, plane, row, column);
     }
 
-    const float alpha = float(operands.alpha), beta = float(operands.beta);
+    const float alpha = operands.alpha_f32, beta = operands.beta_f32;
     const Element* biases = static_cast<const Element*>(operands.bias) + first_channel;
     const u32 channel_bytes = kChannels > 1 ? sizeof(T) : ptx::here(image.channel_bytes);
 #pragma unroll

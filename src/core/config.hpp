@@ -22,10 +22,17 @@ struct Config {
 std::string to_text(const Config& config);
 Config parse_config(std::string_view text);
 
+// A config's time by its family's model, and the terms that went into it: the same list for all of a family's configs.
+struct Estimate {
+  double cycles = 0;
+  std::vector<float> terms;
+};
+
 // What a family offers for a problem: configs, the likely best first, or the reason why it has none.
 struct Candidates {
   std::vector<Config> configs;
   std::string rejection;
+  std::vector<Estimate> estimates;  // One for each config, if the family has a model.
 };
 
 inline Candidates reject(std::string reason) { return {{}, std::move(reason)}; }

@@ -43,7 +43,9 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
           .scratch = buffers.workspace,
           .packed_filter = packed_filter,
           .alpha = buffers.alpha,
-          .beta = buffers.beta};
+          .beta = buffers.beta,
+          .alpha_f32 = static_cast<float>(buffers.alpha),
+          .beta_f32 = static_cast<float>(buffers.beta)};
 }
 
 const void* base_of(const TensorMap& map, const kernels::Operands& operands) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <initializer_list>
+#include <tuple>
 #include <vector>
 
 #include "core/config.hpp"
@@ -18,8 +19,22 @@ namespace haloconv::cuda::halo {
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
 
+// The numbers in the estimates are cycles, or weights, fitted to times measured on an H100.
+
 // Rates of an H100 in bytes a cycle: for the whole card, and for one multiprocessor alone.
 constexpr double kMemoryRate = 1650, kL2Rate = 3600, kL2RatePerBlock = 56;
+
+// A design's estimated cycles, and the terms that went into them.
+struct Cost {
+  double cycles = 0;
+  std::array<float, 16> terms{};
+};
+
+inline Cost cost_of(double cycles, const std::array<double, 16>& terms) {
+  Cost cost{cycles};
+  std::copy(terms.begin(), terms.end(), cost.terms.begin());
+  return cost;
+}
 
 // The time of activities that overlap, though never perfectly.
 inline double overlapped(std::initializer_list<double> times) {
@@ -47,17 +62,22 @@ Kernel with_shape(Kernel kernel, std::string_view type, const Shape& shape) {
 
 // The configs of the designs with the fewest estimated cycles.
 template <class Design>
-core::Candidates best_of(std::vector<Design> designs) {
-  constexpr std::size_t kMostCandidates = 24;
+core::Candidates best_of(const std::vector<Design>& designs) {
+  constexpr std::size_t kMostCandidates = 20;
   if (designs.empty()) return core::reject("no tile of it fits the registers and shared memory");
   std::vector<const Design*> ranked;
   ranked.reserve(designs.size());
   for (const Design& design : designs) ranked.push_back(&design);
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](const Design* a, const Design* b) { return a->cycles < b->cycles; });
-  ranked.resize(std::min(ranked.size(), kMostCandidates));
+  const auto end = ranked.begin() + static_cast<std::ptrdiff_t>(std::min(ranked.size(), kMostCandidates));
+  std::partial_sort(ranked.begin(), end, ranked.end(), [](const Design* a, const Design* b) {
+    return std::tie(a->cost.cycles, a) < std::tie(b->cost.cycles, b);
+  });
+  ranked.erase(end, ranked.end());
   core::Candidates candidates;
-  for (const Design* design : ranked) candidates.configs.push_back(design->knobs.config());
+  for (const Design* design : ranked) {
+    candidates.configs.push_back(design->knobs.config());
+    candidates.estimates.push_back({design->cost.cycles, {design->cost.terms.begin(), design->cost.terms.end()}});
+  }
   return candidates;
 }
 

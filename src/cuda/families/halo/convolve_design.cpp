@@ -64,10 +64,7 @@ bool plan_stages(ConvolveDesign& design, const core::Gpu& gpu) {
   shape.stages = std::min((room - filter_bytes) / shape.stage_bytes(), kMostStages);
   // The filter's ring must hold a whole turn, and what is on its way for the next.
   const auto fits_ring = [&](int taps) { return !design.knobs.streamed || taps + 3 <= shape.filter_stages; };
-  if (design.knobs.turns) {
-    shape.turn_taps = fits_ring(shape.taps()) ? shape.taps() : fits_ring(shape.width.taps) ? shape.width.taps : 0;
-    if (shape.turn_taps == 0) return false;
-  }
+  shape.turn_taps = fits_ring(shape.taps()) ? shape.taps() : fits_ring(shape.width.taps) ? shape.width.taps : 0;
   design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.barrier_bytes();
   return shape.stages >= 2;
 }
@@ -91,6 +88,7 @@ bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   }
   p.depth.tiles = divisor_of(ceil_div(p.depth_tiles, p.segment));
   p.items = static_cast<int>(columns) * p.depth.tiles.value;
+  design.multiprocessors = gpu.multiprocessors;
   design.blocks = std::min(p.items, most_blocks);
   return true;
 }
@@ -127,8 +125,8 @@ Layer::Layer(const core::Convolution& c)
 
 ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  return {knob("planes"),   knob("rows"),  knob("columns"),     knob("slice"),   knob("chunk"),  knob("folded"),
-          knob("streamed"), knob("outer"), knob("multipliers"), knob("loaders"), knob("splits"), knob("turns")};
+  return {knob("planes"), knob("rows"),     knob("columns"), knob("slice"),       knob("chunk"),
+          knob("folded"), knob("streamed"), knob("outer"),   knob("multipliers"), knob("splits")};
 }
 
 core::Config ConvolveKnobs::config() const {
@@ -142,9 +140,8 @@ core::Config ConvolveKnobs::config() const {
            {"streamed", streamed},
            {"outer", outer},
            {"multipliers", multipliers},
-           {"loaders", loaders},
-           {"splits", splits},
-           {"turns", turns}}};
+
+           {"splits", splits}}};
 }
 
 std::array<int, 5> partial_order(const Layer& layer) {
@@ -202,13 +199,13 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
                                                   shape.height.load_step(), shape.width.load_step()},
                                         .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
                                         .stem = stem});
-  if (uses_tma(shape.input) != (knobs.loaders == 0)) return std::nullopt;
+
   const auto crew = plan_crew({.multipliers = knobs.multipliers,
                                .sums = static_cast<int>(sums),
                                .widest_product_sums = shape.columns() / 2,
                                .least_spare = 40,
                                .ample_spare = 56,
-                               .loaders = knobs.loaders,
+                               .all_by_tma = uses_tma(shape.input),
                                .streams_filter = knobs.streamed != 0});
   if (!crew) return std::nullopt;
   shape.crew = *crew;
@@ -232,7 +229,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   p.slice_bytes = static_cast<int>(slice_bytes);
 
   if (!plan_stages(design, gpu) || !plan_items(design, gpu)) return std::nullopt;
-  design.cycles = estimate_cycles(layer, design);
+  design.cost = estimate_cost(layer, design);
   return design;
 }
 

@@ -6,6 +6,7 @@
 #include "core/config.hpp"
 #include "core/convolution.hpp"
 #include "core/device.hpp"
+#include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/feed.hpp"
 #include "halo/convolve.h"
 
@@ -31,7 +32,7 @@ struct ConvolveKnobs {
   int slice, chunk_bytes;
   int folded, streamed;
   int outer;  // 0: patches cover the taps of rows and columns; 1: of columns only; 2: of neither.
-  int multipliers, loaders, splits, turns;
+  int multipliers, splits;
 
   static ConvolveKnobs from(const core::Config& config);
   core::Config config() const;
@@ -41,14 +42,14 @@ struct ConvolveDesign {
   ConvolveKnobs knobs;
   kernels::halo::ConvolveShape shape;
   kernels::halo::ConvolveParams params;
-  int blocks, shared_bytes;
-  double cycles;  // An estimate.
+  int blocks, shared_bytes, multiprocessors;
+  Cost cost;
 };
 
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gpu& gpu, const ConvolveKnobs& knobs);
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu);
-double estimate_cycles(const Layer& layer, const ConvolveDesign& design);
+Cost estimate_cost(const Layer& layer, const ConvolveDesign& design);
 
 // The shares of a split reduction are dense and f32, with their axes in this order, the fastest first.
 std::array<int, 5> partial_order(const Layer& layer);

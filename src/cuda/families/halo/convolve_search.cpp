@@ -60,37 +60,29 @@ std::vector<int> chunk_sizes(const Layer& layer, int outer) {
   return chunks;
 }
 
-// Tries the ways to run one tile: where the filter lives, who loads, and how many blocks share a sum.
+// Tries the ways to run one tile: where the filter lives, and how many blocks share a sum.
 void add_variants(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs, std::vector<ConvolveDesign>& designs) {
-  for (knobs.streamed = 0; knobs.streamed < 2; ++knobs.streamed) {
-    const std::size_t before = designs.size();
-    for (knobs.loaders = 0; knobs.loaders <= 2; ++knobs.loaders) {
-      knobs.splits = 1;
-      knobs.turns = 0;
-      const auto design = design_convolve(layer, gpu, knobs);
-      if (!design) continue;
-      designs.push_back(*design);
-      knobs.turns = 1;
-      if (const auto in_turns = design_convolve(layer, gpu, knobs)) designs.push_back(*in_turns);
-      knobs.turns = 0;
-      const int chunks = design->params.chunks, room = std::min(gpu.multiprocessors / design->params.items, chunks);
-      if (knobs.streamed && room > 1) {
-        knobs.splits = ceil_div(chunks, ceil_div(chunks, room));
-        if (const auto split = design_convolve(layer, gpu, knobs)) designs.push_back(*split);
-      }
-      if (knobs.loaders == 0) break;
-    }
+  knobs.splits = 1;
+  if (const auto resident = design_convolve(layer, gpu, knobs)) {
+    designs.push_back(*resident);
     // Streaming a filter that fits beside a deep ring can only add traffic.
-    if (designs.size() > before && designs.back().shape.stages > 2 &&
-        designs.back().params.items > gpu.multiprocessors / 2)
-      break;
+    if (resident->shape.stages > 2 && resident->params.items > gpu.multiprocessors / 2) return;
   }
+  knobs.streamed = 1;
+  const auto streamed = design_convolve(layer, gpu, knobs);
+  if (!streamed) return;
+  designs.push_back(*streamed);
+  const int chunks = streamed->params.chunks, room = std::min(gpu.multiprocessors / streamed->params.items, chunks);
+  if (room < 2) return;
+  knobs.splits = ceil_div(chunks, ceil_div(chunks, room));
+  if (const auto split = design_convolve(layer, gpu, knobs)) designs.push_back(*split);
 }
 
 }  // namespace
 
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu) {
   std::vector<ConvolveDesign> designs;
+  designs.reserve(128);
   const std::vector<int> slices = slice_sizes(layer.output.channels);
   const auto& [depth, height, width] = layer.axes;
   for (int outer = 0; outer <= 2; ++outer) {

@@ -48,6 +48,7 @@ bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::G
   }
   p.depth.tiles = divisor_of(ceil_div(planes, p.segment));
   p.items = static_cast<int>(columns) * p.depth.tiles.value;
+  design.multiprocessors = gpu.multiprocessors;
   p.workers = std::min(workers, p.items);
   p.chain_items = std::max(kLongestChain / pixels / p.segment, 1);
   return true;
@@ -74,8 +75,8 @@ Correlation::Correlation(const core::Convolution& original, bool swapped)
 
 CorrelateKnobs CorrelateKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  return {knob("rows"),  knob("columns"),     knob("inputs"),  knob("outputs"), knob("chunk"),
-          knob("outer"), knob("multipliers"), knob("loaders"), knob("swapped")};
+  return {knob("rows"),  knob("columns"), knob("inputs"),      knob("outputs"),
+          knob("chunk"), knob("outer"),   knob("multipliers"), knob("swapped")};
 }
 
 core::Config CorrelateKnobs::config() const {
@@ -87,7 +88,7 @@ core::Config CorrelateKnobs::config() const {
            {"chunk", x_chunk},
            {"outer", outer},
            {"multipliers", multipliers},
-           {"loaders", loaders},
+
            {"swapped", swapped}}};
 }
 
@@ -127,7 +128,6 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
                           .spare_rows = (shape.row_groups() * shape.row_shifts - shape.height.taps) * height.dilation,
                           .first_column = 0,
                           .may_be_planar = !shifts_y || height.dilation == 1});
-  if ((uses_tma(shape.x) && uses_tma(shape.y)) != (knobs.loaders == 0)) return std::nullopt;
 
   const int sums = shape.products() / knobs.multipliers * shape.columns() / 2;
   const int widest_product =
@@ -138,7 +138,7 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
                                .widest_product_sums = widest_product / 2,
                                .least_spare = 32,
                                .ample_spare = 40,
-                               .loaders = knobs.loaders});
+                               .all_by_tma = uses_tma(shape.x) && uses_tma(shape.y)});
   if (!crew) return std::nullopt;
   shape.crew = *crew;
   fit_batch(shape.x, 2, shape.crew);
@@ -166,7 +166,7 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   if (bricks > 1 << 16) return std::nullopt;
   design.bricks = static_cast<int>(bricks);
   if (!plan_items(layer, design, gpu)) return std::nullopt;
-  design.cycles = estimate_cycles(layer, design);
+  design.cost = estimate_cost(layer, design);
   return design;
 }
 

@@ -6,6 +6,7 @@
 #include "core/config.hpp"
 #include "core/convolution.hpp"
 #include "core/device.hpp"
+#include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/feed.hpp"
 #include "halo/correlate.h"
 
@@ -27,7 +28,7 @@ struct CorrelateKnobs {
   int x_channels, y_channels;  // Of a brick.
   int x_chunk;                 // Channels.
   int outer;                   // 0: a brick has all taps; 1: those of a plane; 2: of a row; 3: one.
-  int multipliers, loaders;
+  int multipliers;
   int swapped;
 
   static CorrelateKnobs from(const core::Config& config);
@@ -39,14 +40,14 @@ struct CorrelateDesign {
   kernels::halo::CorrelateShape shape;
   kernels::halo::CorrelateParams params;  // Of the first round.
   int bricks;                             // Taken in rounds of params.bricks.count, which bounds the scratch.
-  int shared_bytes;
-  double cycles;  // An estimate.
+  int shared_bytes, multiprocessors;
+  Cost cost;
 };
 
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
                                                 const CorrelateKnobs& knobs);
 std::vector<CorrelateDesign> correlate_designs(const core::Convolution& convolution, const core::Gpu& gpu);
-double estimate_cycles(const Correlation& layer, const CorrelateDesign& design);
+Cost estimate_cost(const Correlation& layer, const CorrelateDesign& design);
 
 }  // namespace haloconv::cuda::halo

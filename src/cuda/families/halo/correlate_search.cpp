@@ -1,4 +1,4 @@
-// Lists the designs worth comparing for a weight gradient, and estimates their time.
+// Lists the designs worth comparing for a weight gradient.
 
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/correlate_design.hpp"
@@ -53,17 +53,11 @@ std::vector<int> y_channel_counts(int channels) {
 
 void add_crews(const Correlation& layer, const core::Gpu& gpu, CorrelateKnobs knobs,
                std::vector<CorrelateDesign>& designs) {
+  knobs.swapped = layer.swapped;
   // One warpgroup alone leaves the tensor cores idle between stages, so it comes last.
   for (const int multipliers : {3, 2, 4, 5, 1}) {
-    const std::size_t before = designs.size();
     knobs.multipliers = multipliers;
-    knobs.swapped = layer.swapped;
-    for (knobs.loaders = 0; knobs.loaders <= 2; ++knobs.loaders) {
-      const auto design = design_correlate(layer, gpu, knobs);
-      if (design) designs.push_back(*design);
-      if (design && knobs.loaders == 0) break;
-    }
-    if (designs.size() > before) return;
+    if (const auto design = design_correlate(layer, gpu, knobs)) return designs.push_back(*design);
   }
 }
 
@@ -92,31 +86,6 @@ std::vector<CorrelateDesign> correlate_designs(const core::Convolution& c, const
   if (c.stride == core::Axes{1, 1, 1} && c.c_per_group() != c.k_per_group())
     add_designs(Correlation(c, true), gpu, designs);
   return designs;
-}
-
-double estimate_cycles(const Correlation& layer, const CorrelateDesign& design) {
-  const auto& shape = design.shape;
-  const auto& p = design.params;
-  const LoadCost x = load_cost(layer.x, shape.x, shape.crew), y = load_cost(layer.y, shape.y, shape.crew);
-  const int blocks = p.bricks.count.value * p.workers;
-  const double l2_rate = std::min(kL2RatePerBlock, kL2Rate / blocks);
-  const double products = shape.products() * design.knobs.rows * design.knobs.columns / 16.0;
-
-  const double tensor = products * shape.columns() / 2;
-  const double shared =
-      products * (16 * shape.x.patch.parts + shape.columns() / 4.0) + x.shared_cycles + y.shared_cycles;
-  const bool one_after_the_other = uses_tma(shape.x) == uses_tma(shape.y);
-  const double loading =
-      (one_after_the_other ? x.team_cycles + y.team_cycles : std::max(x.team_cycles, y.team_cycles)) / shape.crew.teams;
-  const double latency = 1500 / (shape.stages - shape.depth_taps + 0.25);
-  const double step = overlapped({std::max(tensor, shared), (x.bytes + y.bytes) / l2_rate, loading, latency}) +
-                      (shape.crew.multipliers > 1 ? 40 : 150);
-
-  const double steps = ceil_div(p.items, p.workers) * (p.segment + 0.4 * (shape.depth_taps - 1));
-  const double tensor_bytes = 2.0 * (layer.x.view.elements() + layer.y.view.elements());
-  const double finish = 5000 + 4.0 * shape.brick() * (blocks / kMemoryRate + blocks / kL2Rate);
-  const int rounds = ceil_div(design.bricks, p.bricks.count.value);
-  return rounds * (overlapped({steps * step, tensor_bytes / rounds / kMemoryRate}) + finish);
 }
 
 }  // namespace haloconv::cuda::halo

@@ -79,6 +79,37 @@ Tasks tasks_of(const Feed& feed, int element_bytes) {
           std::max(loads, 4)};
 }
 
+std::optional<kernels::halo::Crew> crew_with(const CrewRequest& request, int loaders) {
+  const bool tma = request.all_by_tma;
+  const int groups = request.multipliers + loaders;
+  const int at_launch = std::min(kRegistersPerWarpgroupThread / groups / 8 * 8, 248);
+  kernels::halo::Crew crew{request.multipliers, loaders, loaders, 128, at_launch, at_launch, 0};
+  if (tma) {
+    crew.team_threads = 1;
+  } else if (request.streams_filter) {
+    crew.teams = 1;
+    crew.team_threads = 128 * loaders - 32;
+  }
+  // ptxas holds each product to the registers at launch, and serialises them if the sums alone exceed those by far.
+  constexpr int kRegistersBesideProduct = 26;
+  if (request.widest_product_sums + kRegistersBesideProduct > at_launch ||
+      (groups > 4 && request.sums + 24 > at_launch + 24 * tma))
+    return std::nullopt;
+  const int pool = at_launch * groups, ample = round_up(request.sums + request.ample_spare, 8);
+  if (ample <= at_launch) return crew;
+
+  // Multipliers get what they can use, as long as the loaders keep what they need.
+  const int loader_needs = tma ? 40 : 80;
+  crew.multiplier_registers =
+      std::min({tma ? 248 : ample, (pool - loader_needs * loaders) / request.multipliers / 8 * 8, 248});
+  if (crew.multiplier_registers <= at_launch || (!tma && loaders == 1 && request.multipliers > 2))
+    crew.multiplier_registers = at_launch;
+  crew.rebalances = crew.multiplier_registers > at_launch;
+  if (crew.rebalances)
+    crew.loader_registers = (pool - crew.multiplier_registers * request.multipliers) / loaders / 8 * 8;
+  return crew.multiplier_registers >= request.sums + request.least_spare ? std::optional(crew) : std::nullopt;
+}
+
 }  // namespace
 
 int Tensor::channel_vector(int most) const { return vector_along(*this, 1, channels, most); }
@@ -165,34 +196,8 @@ TensorMap tensor_map(const Tensor& tensor, const Feed& feed, Buffer buffer) {
 }
 
 std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request) {
-  const bool tma = request.loaders == 0;
-  const int loaders = std::max(request.loaders, 1), groups = request.multipliers + loaders;
-  const int at_launch = std::min(kRegistersPerWarpgroupThread / groups / 8 * 8, 248);
-  kernels::halo::Crew crew{request.multipliers, loaders, loaders, 128, at_launch, at_launch, 0};
-  if (tma) {
-    crew.team_threads = 1;
-  } else if (request.streams_filter) {
-    crew.teams = 1;
-    crew.team_threads = 128 * loaders - 32;
-  }
-  // ptxas holds each product to the registers at launch, and serialises them if the sums alone exceed those by far.
-  constexpr int kRegistersBesideProduct = 26;
-  if (request.widest_product_sums + kRegistersBesideProduct > at_launch ||
-      (groups > 4 && request.sums + 24 > at_launch + 24 * tma))
-    return std::nullopt;
-  const int pool = at_launch * groups, ample = round_up(request.sums + request.ample_spare, 8);
-  if (ample <= at_launch) return crew;
-
-  // Multipliers get what they can use, as long as the loaders keep what they need.
-  const int loader_needs = tma ? 40 : 80;
-  crew.multiplier_registers =
-      std::min({tma ? 248 : ample, (pool - loader_needs * loaders) / request.multipliers / 8 * 8, 248});
-  if (crew.multiplier_registers <= at_launch || (!tma && loaders == 1 && request.multipliers > 2))
-    crew.multiplier_registers = at_launch;
-  crew.rebalances = crew.multiplier_registers > at_launch;
-  if (crew.rebalances)
-    crew.loader_registers = (pool - crew.multiplier_registers * request.multipliers) / loaders / 8 * 8;
-  return crew.multiplier_registers >= request.sums + request.least_spare ? std::optional(crew) : std::nullopt;
+  const auto crew = request.all_by_tma ? std::nullopt : crew_with(request, 2);
+  return crew ? crew : crew_with(request, 1);
 }
 
 LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew) {
@@ -202,23 +207,23 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::
   const double written = pixels * patch.chunks * patch.pixel_bytes;
   const int channels = std::min(patch.chunks * patch.pixel_bytes / element_bytes, tensor.channels);
   if (access.loader == kernels::kPlanarLoader) {
-    return {lines * channels * (patch.span * element_bytes + 16), written / 128, lines * channels * patch.boxes * 2};
+    return {lines * channels * (patch.span * element_bytes + 16), written / 128, lines * channels * patch.boxes * 1.3};
   }
   if (uses_tma(feed)) {
-    return {pixels * std::max(channels * element_bytes, 32), written / 128, pixels * patch.chunks * 2};
+    return {pixels * std::max(channels * element_bytes, 32), written / 128, pixels * patch.chunks * 1.2};
   }
 
-  constexpr double kLatency = 900, kCyclesPerInstruction = 2.5;
+  constexpr double kLatency = 1300, kCyclesPerInstruction = 2.1;
   const Tasks tasks = tasks_of(feed, element_bytes);
   const double warp_loads = tasks.count / 32.0 * tasks.loads;
   LoadCost cost;
   if (tensor.channels_adjacent()) {
     cost.bytes = pixels * std::max(channels, access.stem_channels * patch.column_step) * element_bytes;
-    cost.shared_cycles = warp_loads * (access.loader == kernels::kStemLoader ? 3 : 4.5);
+    cost.shared_cycles = warp_loads * (access.loader == kernels::kStemLoader ? 2.7 : 4.3);
   } else {
     const double row_bytes = patch.span * patch.column_step * element_bytes;
-    cost.bytes = lines * channels * (row_bytes + 48);
-    cost.shared_cycles = warp_loads * (1 + 32.0 * access.pixel_vector / patch.span * (0.7 + row_bytes / 128));
+    cost.bytes = lines * channels * (row_bytes + 46);
+    cost.shared_cycles = warp_loads * (1 + 32.0 * access.pixel_vector / patch.span * (1.3 + 2.4 * row_bytes / 128));
   }
   cost.shared_cycles += written / 128;
   const int rounds = ceil_div(tasks.count, crew.team_threads);

@@ -56,11 +56,11 @@ struct CrewRequest {
   int multipliers;
   int sums, widest_product_sums;  // Registers of a thread.
   int least_spare, ample_spare;   // Registers that it needs beside them, and that it can use.
-  int loaders;                    // Warpgroups that load through registers; 0 if TMA does all.
+  bool all_by_tma;
   bool streams_filter;
 };
 
-// Nothing if the registers do not suffice.
+// With two warpgroups to load through registers, or one if registers are short. Nothing if they do not suffice.
 std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request);
 
 // Of one patch.
