@@ -1,5 +1,6 @@
 """Turning the library on and off, for every thread of the process."""
 
+import operator
 import threading
 from typing import Literal
 
@@ -9,6 +10,18 @@ from .. import _abi
 from .._problem import check_choice
 from ._override import Override
 from ._routes import Settings, warn_once
+
+# What an old release lacks, and the private parts that a new one may drop.
+_NEEDED = (
+    "library.get_kernel",
+    "library.Library._destroy",
+    "_convolution",
+    "_C._select_conv_backend",
+    "_C._conv_determine_backend_memory_format",
+    "_C._get_fp32_precision_getter",
+    "_C._is_fwd_grad_enabled",
+    "_C._dynamo.eval_frame.set_code_exec_strategy",
+)
 
 _lock = threading.Lock()
 _override: Override | None = None
@@ -38,8 +51,7 @@ def enable(math: Literal["strict", "fast"] = "strict", fallback: bool = True, cp
     """
     check_choice("math", math, _abi.MATHS)
     try:
-        if not hasattr(torch.library, "get_kernel"):
-            raise _abi.UnavailableError(f"PyTorch is {torch.__version__}, but must be 2.9 or later")
+        _check_pytorch()
         _abi.library()
     except _abi.UnavailableError as error:
         if not fallback:
@@ -60,6 +72,16 @@ def disabled() -> Enabled:
 
 def current_settings() -> Settings | None:
     return _override.settings if _override else None
+
+
+def _check_pytorch() -> None:
+    for name in _NEEDED:
+        try:
+            operator.attrgetter(name)(torch)
+        except AttributeError:
+            raise _abi.UnavailableError(
+                f"PyTorch {torch.__version__} lacks torch.{name}; haloconv needs 2.9 or later, and is tested with 2.11"
+            ) from None
 
 
 def _switch(settings: Settings | None) -> Settings | None:

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._abi import InvalidArgumentError
@@ -49,8 +49,8 @@ class SplitAlongDepth(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Every argument with five axes is a slab."""
         mode = _FollowSlabs(self.group)
-        for argument in tree_leaves((args, kwargs)):
-            if isinstance(argument, Tensor) and argument.dim() == 5:
+        for argument in _tensors_in((args, kwargs)):
+            if argument.dim() == 5:
                 mode.bounds[argument] = share_bounds(argument, self.group)
         if not mode.bounds:
             raise InvalidArgumentError("no argument is a slab, of shape (batch, channels, depth, height, width)")
@@ -69,7 +69,7 @@ class _FollowSlabs(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = _tensors_in((args, kwargs))
         slabs = [tensor for tensor in tensors if tensor in self.bounds]
         if not slabs:
             return func(*args, **kwargs)
@@ -86,7 +86,7 @@ class _FollowSlabs(TorchFunctionMode):
             return slab.tensor
 
         result = func(*args, **kwargs)
-        outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        outputs = _tensors_in(result)
         if outputs or name in ("setitem", "numpy", "tolist"):
             if not _keeps_to_its_plane(name, args, kwargs) or any(output.dim() != 5 for output in outputs):
                 raise refusal(name)
@@ -103,6 +103,10 @@ class _FollowSlabs(TorchFunctionMode):
         if name not in ("to", "type_as") and any(tensor.dim() >= 3 and tensor.shape[-3] > 1 for tensor in whole):
             raise refusal(f"{name} with a tensor that varies along depth but is not split")
         return all_bounds.pop()
+
+
+def _tensors_in(nested: object) -> list[Tensor]:
+    return [leaf for leaf in tree_flatten(nested)[0] if isinstance(leaf, Tensor)]
 
 
 def _autograd_state() -> tuple[object, ...]:
