@@ -77,10 +77,12 @@ struct PoolProperties {
   X(cuMemFreeAsync, , (void*, void*))                                                                          \
   X(cuMemcpyHtoD, _v2, (void*, const void*, std::size_t))                                                      \
   X(cuMemcpyDtoHAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
+  X(cuMemcpyDtoDAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
   X(cuMemsetD8Async, , (void*, unsigned char, std::size_t, void*))                                             \
   X(cuModuleLoadData, , (void**, const void*))                                                                 \
   X(cuModuleUnload, , (void*))                                                                                 \
   X(cuModuleGetFunction, , (void**, void*, const char*))                                                       \
+  X(cuModuleGetGlobal, _v2, (void**, std::size_t*, void*, const char*))                                        \
   X(cuFuncGetAttribute, , (int*, int, void*))                                                                  \
   X(cuFuncSetAttribute, , (void*, int, int))                                                                   \
   X(cuLaunchKernelEx, , (const ::haloconv::cuda::api::LaunchConfig*, void*, void**, void**))                   \

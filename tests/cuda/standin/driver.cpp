@@ -184,6 +184,9 @@ int cuMemcpyHtoD_v2(void* to, const void* from, std::size_t bytes) {
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, std::size_t bytes, void*) {
   return cuMemcpyHtoD_v2(to, from, bytes);
 }
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, std::size_t bytes, void*) {
+  return cuMemcpyHtoD_v2(to, from, bytes);
+}
 int cuMemsetD8Async(void* to, unsigned char byte, std::size_t bytes, void*) {
   std::memset(to, byte, bytes);
   return note('F');
@@ -201,6 +204,7 @@ int cuModuleGetFunction(void** function, void* module, const char* entry) {
               unsafe_in_capture());
 }
 int cuFuncGetAttribute(int* value, int, void*) { return give(value, 0); }
+int cuModuleGetGlobal_v2(void**, std::size_t*, void*, const char*) { return kInvalidValue; }
 int cuFuncSetAttribute(void* function, int attribute, int value) {
   const std::lock_guard lock(mutex);
   return give(&static_cast<Function*>(function)->shared_limit, value,
