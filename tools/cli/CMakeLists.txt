@@ -10,3 +10,4 @@ install(TARGETS haloconv_cli)
 
 # Subcommands that have a folder of their own.
 target_link_libraries(haloconv_cli PRIVATE haloconv_doctor haloconv_cudnn_peer)
+target_link_libraries(haloconv_cli PRIVATE haloconv_sweep)

@@ -8,6 +8,7 @@
 #include "cli/exit_status.hpp"
 #include "core/error.hpp"
 #include "doctor/command.hpp"
+#include "sweep/command.hpp"
 
 namespace haloconv::cli {
 namespace {
@@ -17,6 +18,7 @@ void add_commands(CLI::App& app, int& exit_status) {
   add_problem_commands(app, exit_status);
   // Subcommands that have a folder of their own.
   doctor::add_command(app, exit_status);
+  sweep::add_command(app, exit_status);
 }
 
 int complain(const char* message, ExitStatus status) {

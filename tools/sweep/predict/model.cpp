@@ -1,0 +1,78 @@
+#include "sweep/predict/model.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "sweep/analysis/workload.hpp"
+#include "sweep/base/parallel.hpp"
+
+namespace haloconv::sweep {
+namespace {
+
+Value predict(const Kernel& kernel, const Model& model, std::int64_t side) {
+  Value entry =
+      Value().set("name", kernel.name).set("file", kernel.file).set("line", kernel.line).set("status", kernel.status);
+  if (kernel.status != kOk) return entry;
+  Workload workload;
+  try {
+    workload = plan_workload(kernel, parse_program(kernel), side, model.blocks());
+  } catch (const core::Error& error) {
+    return entry.set("status", error.what());
+  }
+  Dim block = workload.candidates[0].block;
+  if (workload.needs_its_block) {
+    workload.findings.emplace_back(
+        "its result may depend on the block size, so this is the block that its source implies");
+  } else {
+    std::erase_if(workload.candidates, [&](const Candidate& candidate) {
+      return candidate.block != block && (candidate.overshoots || !candidate.objection.empty());
+    });
+    const auto speed = [&](const Candidate& candidate) { return model.speed(workload.features, candidate.block); };
+    block = std::ranges::max(workload.candidates, {}, speed).block;
+  }
+  entry.set("block", text_of(block)).set("predicted", !workload.needs_its_block);
+  return entry.set("findings", Value::list({workload.findings.begin(), workload.findings.end()}));
+}
+
+}  // namespace
+
+Model::Model(std::string_view json) : json_(parse_json(json)) {
+  if (json_["format"] != "haloconv-block-model") core::refuse("not a model that train.py wrote");
+  if (json_["version"] != 1) core::refuse("version is {}; this release reads version 1", to_json(json_["version"]));
+}
+
+std::vector<Dim> Model::blocks() const {
+  std::vector<Dim> blocks;
+  for (const Value& block : json_.at("blocks").items()) blocks.push_back(parse_block(block.text()));
+  return blocks;
+}
+
+double Model::speed(const Value& features, const Dim& block) const {
+  Value known = features;
+  known.set("block_x", block[0]).set("block_y", block[1]).set("block_threads", volume(block));
+  std::vector<double> inputs;
+  for (const Value& name : json_.at("features").items()) inputs.push_back(known.at(name.text()).real());
+  double sum = 0;
+  for (const Value& tree : json_.at("trees").items()) {
+    // A split is [feature, threshold, subtree if at most that, subtree if above]. A leaf is a number.
+    const Value* node = &tree;
+    while (node->is_list()) {
+      const std::vector<Value>& split = node->items();
+      if (split.size() != 4 || static_cast<std::size_t>(split[0].integer()) >= inputs.size())
+        core::refuse("the model has a damaged tree");
+      node = &split[inputs[split[0].integer()] <= split[1].real() ? 2 : 3];
+    }
+    sum += node->real();
+  }
+  return sum;
+}
+
+Value predict_blocks(const TreeOptions& tree, const Model& model, std::int64_t side) {
+  const std::vector<Kernel> kernels = find_kernels(tree);
+  std::vector<Value> entries(kernels.size());
+  for_each_in_parallel(kernels.size(), tree.jobs,
+                       [&](std::size_t index, int) { entries[index] = predict(kernels[index], model, side); });
+  return Value::list(std::move(entries));
+}
+
+}  // namespace haloconv::sweep

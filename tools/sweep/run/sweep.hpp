@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "sweep/analysis/workload.hpp"
+#include "sweep/run/session.hpp"
+#include "sweep/source/tree.hpp"
+
+namespace haloconv::sweep {
+
+// The size at which one answer is wanted for a kernel.
+inline constexpr std::int64_t kTypicalSide = 1016;
+
+// One object for each kernel, with what was worked out about it. Compiles, but needs no GPU.
+Value scan_tree(const TreeOptions& tree, const WorkerOptions& workers);
+
+struct SweepOptions {
+  std::vector<std::int64_t> sides = default_sides();
+  std::vector<Dim> blocks = default_blocks();
+  std::vector<std::string> only;  // Names of kernels; empty for all.
+  std::uint64_t shard = 0, shards = 1;
+  std::string output;
+};
+
+// Adds the rows that the output lacks.
+void sweep_tree(TreeOptions tree, const WorkerOptions& workers, const SweepOptions& options);
+
+}  // namespace haloconv::sweep

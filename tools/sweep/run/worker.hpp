@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sweep/run/bench.hpp"
+
+namespace haloconv::sweep {
+
+enum class Request { compile, open, prepare, load, attempt };
+
+struct Compilation {
+  std::string source;
+  std::vector<std::string> options;
+  std::vector<std::string> names;
+  int arch = 0, driver_version = 0;
+  void fields(auto& visit) { visit(source, options, names, arch, driver_version); }
+};
+
+Binary compile_with_nvrtc(const Compilation& compilation);
+
+// The body of a worker process.
+[[noreturn]] void serve(const std::function<Binary(const Compilation&)>& compile,
+                        const std::function<std::unique_ptr<Device>(int ordinal)>& open);
+
+}  // namespace haloconv::sweep
