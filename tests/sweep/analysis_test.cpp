@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <cmath>
+
+#include "support.hpp"
+#include "sweep/analysis/workload.hpp"
+#include "sweep/base/hash.hpp"
+#include "sweep/source/tree.hpp"
+
+namespace haloconv::sweep {
+namespace {
+
+constexpr std::int64_t kSide = 240, kArea = kSide * kSide;
+
+Workload plan(const Kernel& kernel) { return plan_workload(kernel, parse_program(kernel), kSide, default_blocks()); }
+
+Workload plan_sample(const std::string& name, const std::string& spec = "{}") {
+  const Value specs = Value().set("kernels", Value().set(name, parse_json(spec)));
+  const std::vector<Kernel> kernels = find_kernels({.root = kSamples, .spec = specs});
+  return plan(*std::ranges::find(kernels, name, &Kernel::name));
+}
+
+// `i` is the thread's global index.
+Workload plan_text(const std::string& parameters, const std::string& body, const std::string& before = "") {
+  const std::string text = fmt::format(
+      "{} __global__ void k({}) {{ int i = blockIdx.x * blockDim.x + threadIdx.x; {} }}", before, parameters, body);
+  return plan(extract_kernels({"a.cu", text}, {}).at(0));
+}
+
+std::int64_t elements(const Buffer& buffer) { return (buffer.bytes - buffer.lead_bytes) / size_of(buffer.scalar); }
+
+const Candidate& candidate(const Workload& workload, const char* block) {
+  return workload.candidates.at(std::ranges::find(workload.candidates, parse_block(block), &Candidate::block) -
+                                workload.candidates.begin());
+}
+
+TEST(Analysis, GivesAFlatKernelTheWholeAreaAndOnlyFlatBlocks) {
+  const Workload workload = plan_sample("saxpy");
+  EXPECT_EQ(workload.inputs["n"], kArea);
+  EXPECT_EQ(workload.candidates.size(), 16U);
+  EXPECT_EQ(text_of(workload.candidates[0].block), "64");
+  EXPECT_EQ(candidate(workload, "1024").grid[0], 57);
+  EXPECT_FALSE(workload.needs_its_block);
+  EXPECT_EQ(workload.buffers[0].fill, Fill::centred);
+  EXPECT_EQ(plan_text("float* a", "a[i] = logf(a[i]);").buffers[0].fill, Fill::random);
+}
+
+TEST(Analysis, SpreadsAStructOverItsFieldsAndAPlaneOverTwoAxes) {
+  const Workload workload = plan_sample("transpose");
+  EXPECT_EQ(workload.arguments.at(2).data, encode(Scalar::i32, kSide) + encode(Scalar::i32, kSide));
+  EXPECT_EQ(text_of(workload.candidates[0].grid), "8x30");
+  EXPECT_EQ(text_of(candidate(workload, "64").grid), "4x240");
+}
+
+TEST(Analysis, TellsARowWalkFromAColumnWalk) {
+  EXPECT_THAT(
+      plan_sample("sum_rows").findings,
+      testing::ElementsAre("uncoalesced: on line 19, neighbouring threads read matrix at addresses 960 bytes apart"));
+  EXPECT_THAT(plan_sample("sum_columns").findings, testing::IsEmpty());
+}
+
+TEST(Analysis, SizesBuffersFromTheirIndices) {
+  struct Example {
+    const char* body;
+    std::int64_t needed;  // With n = kArea.
+  };
+  const Example examples[] = {
+      {"if (i < n) a[3 * i + 2] = 1;", 3 * kArea},
+      {"if (i >= n) return; float* p = a + i; for (int k = 0; k < 5; ++k, p += n) *p = 1;", 5 * kArea},
+      {"for (; i < n; i += blockDim.x * gridDim.x) put(a, i + n);", 2 * kArea},
+      {"if (i < n) reinterpret_cast<float4*>(a)[i] = make_float4(1, 2, 3, 4);", 4 * kArea},
+      {"if (i < n && a[i] > 0.5f) a[i + 2 * n] = 1;", 3 * kArea},
+      {"int k = 0; while (i < n && k < 7) a[i * 7 + k++] = 1;", 7 * kArea},
+  };
+  for (const Example& example : examples) {
+    const Workload workload =
+        plan_text("float* a, int n", example.body, "__device__ void put(float* p, int k) { p[k] = 1; }");
+    EXPECT_EQ(workload.inputs["n"], kArea) << example.body;
+    EXPECT_GE(elements(workload.buffers[0]), example.needed) << example.body;
+    EXPECT_LE(elements(workload.buffers[0]), 2.1 * example.needed) << example.body;
+  }
+  EXPECT_GE(plan_text("float* a, int n", "if (i < n) a[i - 100] = 1;").buffers[0].lead_bytes, 400);
+}
+
+// The host computes the true reach of random index expressions.
+TEST(Analysis, NeverSizesABufferBelowWhatRandomIndicesReach) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    auto next = [&, draw = 0](std::uint64_t most) mutable {
+      return static_cast<std::int64_t>(1 + scramble(100 * seed + draw++) % most);
+    };
+    const std::int64_t divisor = next(300), pitch = next(400), step = next(3), rounds = next(9), stride = next(5000);
+    const Workload workload =
+        plan_text("float* a, int n",
+                  fmt::format("if (i < n) for (int k = 0; k < {}; ++k) a[i / {} * {} + i % {} * {} + k * {}] = 1;",
+                              rounds, divisor, pitch, divisor, step, stride));
+    std::int64_t reach = 0;
+    for (std::int64_t i = 0, n = workload.inputs["n"].integer(); i < n; ++i) {
+      reach = std::max(reach, i / divisor * pitch + i % divisor * step + (rounds - 1) * stride);
+    }
+    EXPECT_GT(elements(workload.buffers[0]), reach) << "seed " << seed;
+  }
+}
+
+TEST(Analysis, ShrinksSizesThatMultiplyOutOfReason) {
+  const Workload workload = plan_text("float* a, int p, int q, int r, int s", "if (i < p * q * r * s) a[i] = 1;");
+  EXPECT_GE(elements(workload.buffers[0]), kArea / 2);
+  EXPECT_LE(elements(workload.buffers[0]), 5 * kArea);
+}
+
+TEST(Analysis, FillsIndexArraysWithValidIndices) {
+  EXPECT_EQ(plan_sample("scatter").buffers[0].fill, Fill::index);
+  const Workload bins = plan_sample("sum_by_bin");
+  EXPECT_EQ(bins.buffers[1].fill, Fill::random);
+  EXPECT_GT(elements(bins.buffers[2]), bins.buffers[1].largest);
+  EXPECT_GT(bins.tolerance.relative, 0);
+}
+
+TEST(Analysis, KnowsWhatSharedMemoryAllows) {
+  const Workload fixed = plan_sample("sum_each_row");
+  EXPECT_EQ(text_of(fixed.candidates[0].block), "128");
+  EXPECT_EQ(candidate(fixed, "64").grid, fixed.candidates[0].grid);
+  EXPECT_THAT(candidate(fixed, "192").objection, HasSubstr("__shared__"));
+  EXPECT_TRUE(fixed.needs_its_block);
+  EXPECT_EQ(candidate(plan_sample("staged_copy"), "320").shared_bytes, 320 * 8);
+}
+
+TEST(Analysis, TreatsASecondGridAxisThatOnlyContinuesTheFirstAsOne) {
+  const Workload workload = plan_text(
+      "float* a, int n", "i = (blockIdx.x + blockIdx.y * gridDim.x) * blockDim.x + threadIdx.x; if (i < n) a[i] = 1;");
+  EXPECT_EQ(text_of(workload.candidates[0].grid), "225");
+}
+
+TEST(Analysis, ObeysASpec) {
+  const Workload workload =
+      plan_sample("filter", R"({"arguments": {"n": "3 * side", "in": {"size": "n + 9", "fill": 2}},
+      "symbols": {"taps": [1, -1], "tap_count": 2}, "shared_bytes": "4 * block_x", "block": 96, "tolerance": 0.5})");
+  const auto buffer = [&](const char* name) { return *std::ranges::find(workload.buffers, name, &Buffer::name); };
+  EXPECT_EQ(elements(buffer("in")), 729);
+  EXPECT_EQ(buffer("in").pattern.data, encode(Scalar::f32, 2));
+  EXPECT_EQ(buffer("taps").pattern.data, encode(Scalar::f32, 1) + encode(Scalar::f32, -1));
+  EXPECT_EQ(buffer("tap_count").pattern.data, encode(Scalar::i32, 2));
+  EXPECT_EQ(buffer("calls").fill, Fill::keep);
+  EXPECT_EQ(workload.candidates[0].grid[0], 8);
+  EXPECT_EQ(workload.candidates[0].shared_bytes, 384);
+  EXPECT_EQ(workload.tolerance.relative, 0.5);
+  EXPECT_THAT(refusal_of([] { plan_sample("saxpy", R"({"arguments": {"m": 1}})"); }), HasSubstr("sets m"));
+}
+
+TEST(Analysis, NamesTheArgumentThatItCannotSupply) {
+  EXPECT_THAT(refusal_of([] { plan_text("float** rows", ""); }), HasSubstr("rows leads to more pointers"));
+  EXPECT_THAT(refusal_of([] { plan_text("Unknown* thing", ""); }), HasSubstr("type of thing"));
+}
+
+TEST(Analysis, EncodesSixteenBitReals) {
+  EXPECT_EQ(encode(Scalar::f16, -1.5), std::string("\x00\xbe", 2));
+  EXPECT_EQ(encode(Scalar::f16, 0x1p-24), std::string("\x01\x00", 2));
+  EXPECT_EQ(encode(Scalar::bf16, 3), "\x40\x40");
+}
+
+}  // namespace
+}  // namespace haloconv::sweep

@@ -1,0 +1,38 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("lightgbm")
+
+SCRIPT = Path(__file__).parents[2] / "tools/sweep/predict/train.py"
+HEADING = "version,gpu,origin,kernel,side,needs_its_block,reads_thread_y,threads,us_64,us_256,us_16x16\n"
+
+
+def train(tmp_path, rows):
+    (tmp_path / "data.csv").write_text(HEADING + "".join(rows))
+    command = [sys.executable, SCRIPT, tmp_path / "data.csv", "--folds", "2", "-o", tmp_path / "model.json"]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_learns_a_rule_that_holds_across_origins(tmp_path):
+    rows = [f"1,G,o{i // 30},k{i},8,0,0,{20 if i % 3 else 10},{'3,1' if i % 3 else '1,2'},\n" for i in range(600)]
+    figures = json.loads(train(tmp_path, rows).stdout)
+    assert figures["best_constant_block"] == "256"
+    assert figures["constant_speed"] == pytest.approx(5 / 6, abs=1e-3)
+    assert figures["gap_closed"] == 1
+    model = json.loads((tmp_path / "model.json").read_text())
+    assert model["features"][2:] == ["threads", "block_x", "block_y", "block_threads"]
+
+
+def test_gets_no_credit_for_remembering_an_origin(tmp_path):
+    rows = [f"1,G,o{i % 2},k{i},8,0,0,{i % 2},{'2,1' if i % 2 else '1,2'},\n" for i in range(600)]
+    assert json.loads(train(tmp_path, rows).stdout)["model_speed"] == 0.5
+
+
+def test_refuses_another_version(tmp_path):
+    result = train(tmp_path, ["2,G,o,k,8,0,0,1,1,2,\n"])
+    assert result.returncode == 2
+    assert "version 1" in result.stderr
