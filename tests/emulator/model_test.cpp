@@ -41,6 +41,7 @@ std::uint64_t digest_of(const std::vector<ProbeCase>& cases, Words (*run)(const 
 struct Group {
   const char* name;
   std::vector<ProbeCase> (*cases)();
+  std::uint64_t digest_on_h100;
 };
 
 void PrintTo(const Group& group, std::ostream* stream) { *stream << group.name; }
@@ -48,15 +49,18 @@ void PrintTo(const Group& group, std::ostream* stream) { *stream << group.name; 
 class Model : public ::testing::TestWithParam<Group> {};
 
 TEST_P(Model, AgreesWithTheCardBitForBit) {
-  const std::vector<ProbeCase> cases = GetParam().cases();
-  fmt::print("{} cases; the model's digest is {:#018x}\n", cases.size(), digest_of(cases, emulated));
   if (!has_hopper()) GTEST_SKIP() << "needs an sm_90 GPU";
+  const std::vector<ProbeCase> cases = GetParam().cases();
   for (const ProbeCase& probe : cases) {
-    const std::string report = differences(on_card(probe), emulated(probe));
-    if (!report.empty()) ADD_FAILURE() << probe.label << ": " << report;
+    Words card;
+    // A fault on the card spoils all later work.
+    ASSERT_NO_THROW(card = on_card(probe)) << probe.label;
+    EXPECT_EQ(differences(card, emulated(probe)), "") << probe.label;
   }
-  fmt::print("the card's digest is {:#018x}\n", digest_of(cases, on_card));
+  EXPECT_EQ(digest_of(cases, on_card), GetParam().digest_on_h100) << "if the probes have changed, record this digest";
 }
+
+TEST_P(Model, GivesWhatAnH100Gave) { EXPECT_EQ(digest_of(GetParam().cases(), emulated), GetParam().digest_on_h100); }
 
 TEST_P(Model, HasAProbeThatCompilesForTheCard) {
   try {
@@ -67,9 +71,11 @@ TEST_P(Model, HasAProbeThatCompilesForTheCard) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Instructions, Model,
-                         ::testing::Values(Group{"Warp", warp_cases}, Group{"WgmmaAtPixels", wgmma_cases_at_pixels},
-                                           Group{"WgmmaAtAnyOffset", wgmma_cases_at_any_offset},
-                                           Group{"TmaLoads", tma_load_cases}, Group{"TmaStores", tma_store_cases}),
+                         ::testing::Values(Group{"Warp", warp_cases, 0xcc19752803abee87},
+                                           Group{"WgmmaAtPixels", wgmma_cases_at_pixels, 0x9a636b0a684104b2},
+                                           Group{"WgmmaAtAnyOffset", wgmma_cases_at_any_offset, 0xa7006faf4e4c099d},
+                                           Group{"TmaLoads", tma_load_cases, 0x448f8ada2194e2d1},
+                                           Group{"TmaStores", tma_store_cases, 0x3daefdceb2d53ea1}),
                          ::testing::PrintToStringParamName());
 
 TEST(TensorMaps, AreRefusedWhereTheDriverRefusesThem) {

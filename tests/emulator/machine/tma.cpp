@@ -46,16 +46,21 @@ void begin_load(std::vector<Piece> pieces, u32 barrier) {
   barrier_at(barrier).loads.push_back(std::move(pieces));
 }
 
+// Unlike round_to_tf32, the copy engine breaks ties to even, and every NaN stays one.
+u32 as_loaded_tf32(u32 bits) {
+  return ((bits & 0x7fffffff) > 0x7f800000 ? ~0U >> 1 : bits + 0xfff + (bits >> 13 & 1)) & 0xffffe000;
+}
+
 void finish_load(MemoryBarrier& barrier) {
   for (const Piece& piece : barrier.loads.front()) {
     std::byte* to = block().shared.release(piece.shared, kChunk);
     std::memset(to, 0, kChunk);
     if (piece.bytes > 0) std::memcpy(to, piece.global, piece.bytes);
     for (u32 at = 0; piece.rounds_to_tf32 && at < piece.bytes; at += 4) {
-      float value = 0;
-      std::memcpy(&value, to + at, 4);
-      const u32 rounded = round_to_tf32(value);
-      std::memcpy(to + at, &rounded, 4);
+      u32 bits = 0;
+      std::memcpy(&bits, to + at, 4);
+      bits = as_loaded_tf32(bits);
+      std::memcpy(to + at, &bits, 4);
     }
     barrier.bytes -= kChunk;
   }
