@@ -5,6 +5,7 @@
 #include <set>
 
 #include "checking/memory.hpp"
+#include "cli/device_flag.hpp"
 #include "core/text.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
@@ -63,16 +64,9 @@ plan::Constraints constraints_of(const CommonOptions& options) {
 }
 
 int device_of(const CommonOptions& options) {
-  const std::string text = core::lower_case(options.device);
-  if (text == "cpu") return plan::kCpuDevice;
-  if (text == "auto") return plan::resolve_device(plan::kAutoDevice);
-  const std::string digits = text == "cuda" ? "0" : text.starts_with("cuda:") ? text.substr(5) : "";
-  if (digits.empty() || digits.size() > 6 || digits.find_first_not_of("0123456789") != std::string::npos) {
-    core::refuse("--device is {}: it must be auto, cpu, cuda or cuda:N", core::quote(options.device));
-  }
-  const int ordinal = std::stoi(digits);
-  cuda::require_usable(ordinal);
-  return ordinal;
+  const int device = parse_device(options.device);
+  if (device >= 0) cuda::require_usable(device);
+  return plan::resolve_device(device);
 }
 
 std::string describe(const plan::Device& device) {

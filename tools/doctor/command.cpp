@@ -3,12 +3,11 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "cli/device_flag.hpp"
 #include "cli/exit_status.hpp"
 #include "core/error.hpp"
-#include "core/text.hpp"
 #include "cuda/driver.hpp"
 #include "doctor/report.hpp"
-#include "plan/plan.hpp"
 
 namespace haloconv::doctor {
 namespace {
@@ -18,20 +17,8 @@ struct Options {
   bool json = false;
 };
 
-int parse_device(const std::string& given) {
-  const std::string text = core::lower_case(given);
-  if (text == "auto" || text == "cpu") return text == "cpu" ? plan::kCpuDevice : plan::kAutoDevice;
-  unsigned ordinal = 0;
-  int length = 0;
-  if (text == "cuda" || (std::sscanf(text.c_str(), "cuda:%6u%n", &ordinal, &length) == 1 &&
-                         length == std::ssize(text) && std::isdigit(text[5]) != 0)) {
-    return static_cast<int>(ordinal);
-  }
-  core::refuse("--device is {}: it must be auto, cpu, cuda or cuda:N", core::quote(given));
-}
-
 cli::ExitStatus run(const Options& options) {
-  const int device = parse_device(options.device);
+  const int device = cli::parse_device(options.device);
   const Report report = examine(device);
   fmt::print("{}", options.json ? to_json(report) : to_text(report));
   if (device >= 0 && !report.driver_trouble) cuda::gpu_at(device);  // Says so if there is no such GPU.
