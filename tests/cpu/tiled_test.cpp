@@ -117,12 +117,13 @@ TEST(TiledThreads, DoNotChangeTheBits) {
   }
 }
 
-TEST_P(Tiled, WorkspaceDoesNotGrowWithTheImage) {
+// AVX-512 has the largest blocks, and planning for it needs no such processor.
+TEST(TiledChoice, WorkspaceDoesNotGrowWithTheImage) {
   for (const char* layer : {"n=1 c=64 k=64 input=128x128x128", "n=2 c=64 k=32 input=128x128x128 layout=last",
                             "n=2 c=1 k=32 input=128x128x128", "n=2 c=32 k=32 groups=32 input=128x128x128",
                             "n=2 c=32 k=64 input=128x128x128 stride=2", "n=256 c=64 k=64 input=512x512x512"}) {
     for (const core::Problem& problem : core::parse_layer(fmt::format("{} filter=3 pad=1", layer), "fdwb").passes) {
-      const plan::Choice choice = plan::choose(problem, core::Cpu{GetParam(), 16});
+      const plan::Choice choice = plan::choose(problem, core::Cpu{core::VectorSet::avx512, 16});
       EXPECT_EQ(choice.config.family, "tiled");
       EXPECT_LE(choice.workspace_bytes, 32 << 20) << to_text(problem);
     }

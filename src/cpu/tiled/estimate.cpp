@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kCyclesPerCopyCall = 300, kCyclesPerPhase = 200, kCyclesPerTableEntry = 1.5;
 constexpr double kCyclesPerCachedElement = 0.15, kCyclesPerDistantElement = 0.4;
-constexpr double kCyclesPerRun = 150; // Before the prefetcher has found a run of memory.
+constexpr double kCyclesPerRun = 150;  // Before the prefetcher has found a run of memory.
 
 double whole(double count, double grain) { return std::ceil(count / grain) * grain; }
 
