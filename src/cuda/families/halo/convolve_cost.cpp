@@ -9,7 +9,7 @@ namespace {
 // Cycles of the L1 data path that one tile's stores take: one for each cache line that an instruction touches.
 double store_cycles(const Layer& layer, const kernels::halo::ConvolveShape& shape, double elements) {
   const int vector = shape.output.channel_vector * shape.output.pixel_vector;
-  return elements / (32 * vector) * (layer.output.channels_adjacent() ? 12 : 5.5);
+  return elements / (32 * vector) * (layer.output.channels_adjacent() ? 12 : 5);
 }
 
 }  // namespace
@@ -35,9 +35,10 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
   const double tensor = products * shape.columns() / 2;
   const double shared =
       0.85 * products * (16 + shape.columns() / 4.0) + patches * load.shared_cycles + filter_bytes / 128 + stores;
-  const double traffic = 0.45 * (patches * load.bytes + filter_bytes + output_bytes) / l2_rate;
+  const double traffic = 0.8 * (patches * load.bytes + filter_bytes + output_bytes) / l2_rate;
   // Teams overlap fully only if each has a stage to itself while another is being multiplied.
-  const double loading = patches * load.team_cycles / std::min<double>(shape.crew.teams, shape.stages - 0.6);
+  const double loading = patches * std::max(load.team_cycles / std::min<double>(shape.crew.teams, shape.stages - 0.6),
+                                            l1_cycles(load.lines, design.shared_bytes));
   // A ring must hold a memory latency's worth of stages.
   const double latency = patches * 1300 / (shape.stages - 0.5);
   // What one warpgroup does in turn, and no other can hide.

@@ -47,10 +47,10 @@ void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_grou
 }
 
 // Gives the rings what shared memory is left. False if that is too little.
-bool plan_stages(ConvolveDesign& design, const core::Gpu& gpu) {
+bool plan_stages(ConvolveDesign& design, int shared_bytes) {
   constexpr int kBarrierRoom = 512, kFilterRingBytes = 48 << 10, kMostStages = 8;
   ConvolveShape& shape = design.shape;
-  const int room = static_cast<int>(gpu.shared_bytes) - kBarrierRoom;
+  const int room = shared_bytes - kBarrierRoom;
   int filter_bytes = design.params.slice_bytes;
   if (design.knobs.streamed) {
     // With one tap a patch, the two rings drain at the same rate.
@@ -228,7 +228,11 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
     return std::nullopt;
   p.slice_bytes = static_cast<int>(slice_bytes);
 
-  if (!plan_stages(design, gpu) || !plan_items(design, gpu)) return std::nullopt;
+  const int room = shared_memory_room(gpu, uses_tma(shape.input), [&](int bytes, int stages) {
+    const bool has_slow_patches = knobs.streamed && shape.taps() > 4;
+    return plan_stages(design, bytes) && (has_slow_patches ? shape.turn_taps > 0 : shape.stages >= stages);
+  });
+  if (!plan_stages(design, room) || !plan_items(design, gpu)) return std::nullopt;
   design.cost = estimate_cost(layer, design);
   return design;
 }

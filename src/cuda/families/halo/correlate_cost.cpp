@@ -16,11 +16,12 @@ Cost estimate_cost(const Correlation& layer, const CorrelateDesign& design) {
   const double tensor = products * shape.columns() / 2;
   const double shared =
       0.85 * products * (16 * shape.x.patch.parts + shape.columns() / 4.0) + x.shared_cycles + y.shared_cycles;
-  const double traffic = 0.45 * (x.bytes + y.bytes) / l2_rate;
+  const double traffic = (x.bytes + y.bytes) / l2_rate;
   const int free_stages = shape.stages - shape.depth_taps;
   const double team_cycles =
       uses_tma(shape.x) == uses_tma(shape.y) ? x.team_cycles + y.team_cycles : std::max(x.team_cycles, y.team_cycles);
-  const double loading = team_cycles / std::min<double>(shape.crew.teams, free_stages + 0.1);
+  const double loading = std::max(team_cycles / std::min<double>(shape.crew.teams, free_stages + 0.1),
+                                  l1_cycles(x.lines + y.lines, design.shared_bytes));
   const double latency = 930 / (free_stages + 0.25);
   const double step =
       overlapped({std::max(tensor, shared), traffic, loading, latency}) + (shape.crew.multipliers > 1 ? 33 : 260);

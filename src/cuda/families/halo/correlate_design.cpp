@@ -143,7 +143,10 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   shape.crew = *crew;
   fit_batch(shape.x, 2, shape.crew);
   fit_batch(shape.y, 2, shape.crew);
-  shape.stages = std::min(static_cast<int>(gpu.shared_bytes) / (shape.stage_bytes() + 16), kMostStages);
+  const int room = shared_memory_room(gpu, uses_tma(shape.x) && uses_tma(shape.y), [&](int bytes, int stages) {
+    return bytes / (shape.stage_bytes() + 16) >= shape.depth_taps - 1 + stages;
+  });
+  shape.stages = std::min(room / (shape.stage_bytes() + 16), kMostStages);
   if (shape.stages <= shape.depth_taps) return std::nullopt;
   design.shared_bytes = shape.stages * (shape.stage_bytes() + 16);
 

@@ -200,6 +200,12 @@ std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request) {
   return crew ? crew : crew_with(request, 1);
 }
 
+double l1_cycles(double lines, int shared_bytes) {
+  constexpr double kLatency = 1300;
+  const int kibibytes = std::min(round_up(std::max(ceil_div(shared_bytes, 1024) - 3, 1), 32) + 4, 228);
+  return lines * kLatency / (8 * (256 - kibibytes));
+}
+
 LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew) {
   const auto& [patch, access] = feed;
   const int element_bytes = tensor.element_bytes();
@@ -207,23 +213,28 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::
   const double written = pixels * patch.chunks * patch.pixel_bytes;
   const int channels = std::min(patch.chunks * patch.pixel_bytes / element_bytes, tensor.channels);
   if (access.loader == kernels::kPlanarLoader) {
-    return {lines * channels * (patch.span * element_bytes + 16), written / 128, lines * channels * patch.boxes * 1.3};
+    return {lines * channels * (patch.span * element_bytes + 16), written / 128, 0,
+            lines * channels * patch.boxes * 1.3};
   }
   if (uses_tma(feed)) {
-    return {pixels * std::max(channels * element_bytes, 32), written / 128, pixels * patch.chunks * 1.2};
+    return {pixels * std::max(channels * element_bytes, 32), written / 128, 0, pixels * patch.chunks * 1.2};
   }
 
-  constexpr double kLatency = 1300, kCyclesPerInstruction = 2.1;
+  constexpr double kLatency = 1100, kCyclesPerInstruction = 2.1;
   const Tasks tasks = tasks_of(feed, element_bytes);
   const double warp_loads = tasks.count / 32.0 * tasks.loads;
   LoadCost cost;
   if (tensor.channels_adjacent()) {
     cost.bytes = pixels * std::max(channels, access.stem_channels * patch.column_step) * element_bytes;
+    cost.lines = cost.bytes / 128 + lines;
     cost.shared_cycles = warp_loads * (access.loader == kernels::kStemLoader ? 2.7 : 4.3);
   } else {
     const double row_bytes = patch.span * patch.column_step * element_bytes;
+    const bool has_border = access.lead > 0 || patch.span % 8 != 0 || access.stem_taps > 0;
+    cost.lines =
+        lines * channels * (std::max(row_bytes / 128, 1.0) + (has_border ? 1 + std::min(row_bytes / 128, 1.0) : 0));
     cost.bytes = lines * channels * (row_bytes + 46);
-    cost.shared_cycles = warp_loads * (1 + 32.0 * access.pixel_vector / patch.span * (1.3 + 2.4 * row_bytes / 128));
+    cost.shared_cycles = warp_loads * (1 + 32.0 * access.pixel_vector / patch.span * (0.9 + 1.4 * row_bytes / 128));
   }
   cost.shared_cycles += written / 128;
   const int rounds = ceil_div(tasks.count, crew.team_threads);

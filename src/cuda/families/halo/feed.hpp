@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/device.hpp"
 #include "core/problem.hpp"
 #include "cuda/recipe.hpp"
 #include "halo/axis.h"
@@ -63,10 +64,24 @@ struct CrewRequest {
 // With two warpgroups to load through registers, or one if registers are short. Nothing if they do not suffice.
 std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request);
 
+// Shared memory and L1 split one array, and a load holds a line of L1 until its data comes. So a loader that goes
+// through registers gets the least shared memory that suffices(bytes, stages), and runs with more loads in flight.
+template <class Suffices>
+int shared_memory_room(const core::Gpu& gpu, bool all_by_tma, Suffices suffices) {
+  for (const auto& [kibibytes, stages] : {std::pair{131, 3}, {163, 3}, {195, 2}}) {
+    if (!all_by_tma && suffices(kibibytes << 10, stages)) return kibibytes << 10;
+  }
+  return static_cast<int>(gpu.shared_bytes);
+}
+
+// The cycles that `lines` take to pass through what a block's shared memory leaves of L1.
+double l1_cycles(double lines, int shared_bytes);
+
 // Of one patch.
 struct LoadCost {
   double bytes = 0;          // From L2.
   double shared_cycles = 0;  // Of the data path that L1 and wgmma share.
+  double lines = 0;          // Of L1.
   double team_cycles = 0;    // That it takes its team, or the copy engine.
 };
 LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::halo::Crew& crew);
