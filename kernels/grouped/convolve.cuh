@@ -2,21 +2,21 @@
 
 #include "common/blend.cuh"
 #include "grouped/movers.cuh"
-#include "grouped/stencil.cuh"
+#include "grouped/weights.cuh"
 
 namespace haloconv::kernels::grouped {
 
 // The forward pass and the data gradient. Each fragment of a plane is read once from shared memory and multiplied by
 // every tap along the march, into the sums of kLags cells. Finished cells leave through shared memory.
-// Spec: T, kTensorCores, kFold, kWarps, kMinBlocks, kStages, kStrips (of a warp), kHoldsWeights (in registers; needs
-// one round), the movers' arguments, and those of Stencil.
+// Spec: T, kTensorCores, kFold, kFoldsAlongRows, kWarps, kMinBlocks, kStages, kStrips (of a warp), kHoldsWeights (in
+// registers; needs one round), the movers' arguments, those of Stencil, and kUnfoldedTaps (along the columns).
 template <class Spec>
 struct Convolve {
   using T = typename Spec::T;
   using Sum = Accumulator<T>;
   using Params = grouped::Params;
   using Shape = Stencil<Spec>;
-  using Folding = Fold<Spec::kFold>;
+  using Folding = FoldOf<Spec>;
   using Tile = grouped::Tile<Folding>;
   using Cores = CoresOf<Spec>;
   using Lanes = typename Cores::Convolving;
@@ -43,7 +43,8 @@ struct Convolve {
       : operands(arguments), p(params), role(params), blend(arguments) {
 #pragma unroll
     for (int i = 0; i < Lanes::kStagedTogether; ++i) {
-      biases[i] = channel(i) < role.channels(p.cells) ? bias(i) : 0;
+      const int channel = Folding::channel(value(i));
+      biases[i] = channel < role.channels(p.cells) ? blend.bias(role.first_channel(p.cells) + channel) : 0;
     }
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
@@ -62,10 +63,7 @@ struct Convolve {
 
   HALOCONV_DEVICE int first_cell(int strip) const { return (role.cell_warp * kStrips + strip) * Cores::kCells; }
   HALOCONV_DEVICE int cell(int strip, int sum) const { return first_cell(strip) + Lanes::cell_of(role.lane, sum); }
-  HALOCONV_DEVICE int channel(int sum) const { return role.chunk * kChunk<T> + Cores::channel_of(role.lane, sum); }
-  HALOCONV_DEVICE Sum bias(int sum) const {
-    return blend.bias(Folding::channel(role.first_channel(p.cells) + channel(sum)));
-  }
+  HALOCONV_DEVICE int value(int sum) const { return role.chunk * kChunk<T> + Cores::channel_of(role.lane, sum); }
 
   HALOCONV_DEVICE static constexpr bool joins(int fragment, int lag, int output) {
     return Shape::tap(fragment * Cores::kSlots, lag, output) >= 0 ||
@@ -152,21 +150,20 @@ struct Convolve {
     return buffer + first_staged + Shape::output(r.output).plane * p.cells.plane_bytes + pixels * kChunkBytes +
            Cores::channel_of(0, r.sum) * sizeof(T);
   }
-  // Null if it lies outside the output.
-  HALOCONV_DEVICE const T* stored(const Result& r, const Tile& tile, int step) const {
-    const int plane = tile.plane(step, Shape::output(r.output).plane);
-    const int offset = tile.offset_of(cell(0, 0) * Spec::kColumnSpread + pixel_distance(r));
-    if (offset < 0 || !tile.has(plane) || channel(r.sum) >= tile.channels) return nullptr;
-    return static_cast<const T*>(operands.output) + tile.start_of(plane) + Folding::offset(p.cells, channel(r.sum)) +
-           offset;
+  HALOCONV_DEVICE bool find(Point& point, const Result& r, const Tile& tile, int step) const {
+    const int pixel = cell(0, 0) * Spec::kColumnSpread + pixel_distance(r);
+    return tile.find(point, step, Shape::output(r.output).plane, pixel, value(r.sum));
+  }
+  HALOCONV_DEVICE T old_output(const Point& point) const {
+    return ptx::load_global<T>(static_cast<const T*>(operands.output) + point.offset_in(p.cells));
   }
 
   // The old outputs pass through the buffer, so that finding them needs no unrolled code.
   HALOCONV_DEVICE void add_old_outputs(const Tile& tile, int step, u32 buffer) {
 #pragma unroll 1
     for (int i = 0; i < Result::kCount; ++i) {
-      const T* old = stored(Result(i), tile, step);
-      ptx::store_shared(staged(Result(i), buffer), old != nullptr ? ptx::load_global<T>(old) : T{});
+      Point point;
+      ptx::store_shared(staged(Result(i), buffer), find(point, Result(i), tile, step) ? old_output(point) : T{});
     }
 #pragma unroll
     for (int i = 0; i < Result::kCount; ++i) {
@@ -177,18 +174,16 @@ struct Convolve {
 
   // A zero of the block-diagonal filter times a NaN or Inf of another group is NaN. Every other result is right,
   // so only those that came out as NaN are computed again.
-  HALOCONV_DEVICE void repair(const Tile& image, const Tile& tile, int step, u32 buffer) const {
+  HALOCONV_DEVICE void repair(const Tile& tile, int step, u32 buffer) const {
 #pragma unroll 1
     for (int i = 0; i < Result::kCount; ++i) {
       const Result r(i);
-      const T* old = stored(r, tile, step);
       const Sum suspect = ptx::widen(ptx::load_shared<T>(staged(r, buffer)));
-      if (old == nullptr || suspect == suspect) continue;
-      const int first = role.first_channel(p.cells);
-      Sum value = direct_sum<Spec>(operands, p, image, step, cell(r.strip, r.sum), r.output, first, channel(r.sum));
-      value = ptx::fma(blend.alpha, value, bias(r.sum));
-      if (blend.beta != 0) value = ptx::fma(blend.beta, ptx::widen(ptx::load_global<T>(old)), value);
-      ptx::store_shared(staged(r, buffer), ptx::narrow(value, T{}));
+      Point point;
+      if (suspect == suspect || !find(point, r, tile, step)) continue;
+      Sum sum = ptx::fma(blend.alpha, direct_sum<Spec>(operands, p, point), blend.bias(point.channel));
+      if (blend.beta != 0) sum = ptx::fma(blend.beta, ptx::widen(old_output(point)), sum);
+      ptx::store_shared(staged(r, buffer), ptx::narrow(sum, T{}));
     }
   }
 
@@ -208,7 +203,7 @@ struct Convolve {
       Lanes::stage(staged(r, buffer), sums[kLags - 1][r.output][r.strip], r.sum);
     }
     if constexpr (Cores::kMultipliesByZeros) {
-      if (all != all) repair(Tile(p.image, role, Unit(p, unit)), Tile(p.cells, role, Unit(p, unit)), step, buffer);
+      if (all != all) repair(Tile(p.cells, role, Unit(p, unit)), step, buffer);
     }
   }
 

@@ -9,7 +9,7 @@ namespace haloconv::kernels::grouped {
 
 // Treats the filter as block-diagonal matrices of 8x8 channels. Even at one channel a group, that is about twice the
 // rate of the ordinary cores, and it needs no conversions.
-template <class T>
+template <class T, class Fold>
 struct TensorCores {
   static constexpr int kCells = 16, kSlots = 2, kSums = 4, kTapBytes = 128;
   static constexpr bool kMultipliesByZeros = true;
@@ -19,7 +19,8 @@ struct TensorCores {
 
   // The first chunk of the image that an output chunk depends on.
   HALOCONV_DEVICE static int first_chunk(const Params& p, int chunk) {
-    return lesser(divide(chunk * 8, p.fan_out) * p.fan_in.value / 8, p.image.chunks - p.rounds);
+    return lesser(int(u32(divide(chunk * Fold::kChannels, p.fan_out) * p.fan_in.value) / Fold::kChannels),
+                  p.image.chunks - p.rounds);
   }
   HALOCONV_DEVICE static int round_offset(const Params& p, const Role& role, int round) {
     return (first_chunk(p, role.chunk) + round) * p.image.chunk_bytes;
@@ -37,10 +38,11 @@ struct TensorCores {
     HALOCONV_DEVICE static int cell_of(int lane, int sum) { return lane / 4 + sum / 2 * 8; }
 
     // `out` counts within the block, and `in` within the group.
-    HALOCONV_DEVICE static int weight_offset(const Params& p, int taps, u32 out, int in) {
-      const u32 channel = divide(out, p.fan_out) * p.fan_in.value + in;
-      const int round = channel / 8 - first_chunk(p, out / 8);
-      return (out / 8 * p.rounds + round) * taps * kTapBytes + out % 8 * 16 + channel % 8 * 2;
+    HALOCONV_DEVICE static int weight_offset(const Params& p, int taps, int out, int out_pixel, int in, int in_pixel) {
+      const u32 row = Fold::value(out, out_pixel);
+      const u32 column = Fold::value(divide(out, p.fan_out) * p.fan_in.value + in, in_pixel);
+      const int round = column / 8 - first_chunk(p, row / 8);
+      return (row / 8 * p.rounds + round) * taps * kTapBytes + row % 8 * 16 + column % 8 * 2;
     }
     HALOCONV_DEVICE static void store_weight(u32 to, T weight) { ptx::store_shared(to, weight); }
     HALOCONV_DEVICE static void load_weight(Factor& factor, int slot, u32 tap, int lane) {
@@ -70,9 +72,10 @@ struct TensorCores {
     }
     // This lane's input channel in round 0, within the group of `out`. Products of different groups are out of range.
     HALOCONV_DEVICE static int first_input(const Params& p, const Role& role, int out) {
-      return first_chunk(p, role.chunk) * 8 + role.lane / 4 - divide(out, p.fan_out) * p.fan_in.value;
+      return first_chunk(p, role.chunk) * Fold::kChannels + Fold::channel(role.lane / 4) -
+             divide(out, p.fan_out) * p.fan_in.value;
     }
-    static constexpr int kRoundChannels = 8;
+    static constexpr int kRoundChannels = Fold::kChannels;
     HALOCONV_DEVICE static float total(float sum) { return sum; }
     HALOCONV_DEVICE static bool holds_total(int) { return true; }
   };
@@ -108,7 +111,7 @@ struct OrdinaryCores {
   struct Convolving : Loading {
     HALOCONV_DEVICE static int cell_of(int lane, int) { return lane / kChannels; }
 
-    HALOCONV_DEVICE static int weight_offset(const Params& p, int taps, u32 out, int in) {
+    HALOCONV_DEVICE static int weight_offset(const Params& p, int taps, u32 out, int, int in, int) {
       return (out / kChannels * p.rounds + in) * taps * kTapBytes + out % kChannels * sizeof(Sum);
     }
     HALOCONV_DEVICE static void store_weight(u32 to, T weight) { ptx::store_shared(to, ptx::widen(weight)); }
@@ -142,6 +145,7 @@ struct OrdinaryCores {
 };
 
 template <class Spec>
-using CoresOf = If<Spec::kTensorCores != 0, TensorCores<typename Spec::T>, OrdinaryCores<typename Spec::T>>;
+using CoresOf =
+    If<Spec::kTensorCores != 0, TensorCores<typename Spec::T, FoldOf<Spec>>, OrdinaryCores<typename Spec::T>>;
 
 }  // namespace haloconv::kernels::grouped

@@ -9,14 +9,14 @@ namespace haloconv::kernels::grouped {
 // of x by them all. If the sums do not fit in registers, blocks share the slots among them as `parts`.
 // Each warp's sums are a partial for general::SumPartials, as [tap][output channel][input channel];
 // when pixels are folded, they are one for each pixel of the fold.
-// Spec: T, kTensorCores, kFold, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags, kFragments, and the movers'
-// arguments.
+// Spec: T, kTensorCores, kFold, kFoldsAlongRows, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags, kFragments, and
+// the movers' arguments.
 template <class Spec>
 struct Correlate {
   using T = typename Spec::T;
   using Sum = Accumulator<T>;
   using Params = grouped::Params;
-  using Folding = Fold<Spec::kFold>;
+  using Folding = FoldOf<Spec>;
   using Tile = grouped::Tile<Folding>;
   using Cores = CoresOf<Spec>;
   using Lanes = typename Cores::Correlating;
@@ -118,33 +118,34 @@ struct Correlate {
   }
 
   // Within a plane of the filter in memory; negative if there is none.
-  HALOCONV_DEVICE int unfolded_tap(int tap, int out, int in) const {
+  HALOCONV_DEVICE int unfolded_tap(int tap, int output_pixel) const {
     if constexpr (Spec::kFold == 1) return tap;
-    const int column = Folding::template tap<1>(p, take_digit(tap, p.column_taps), out, in);
-    return column < 0 ? -1 : tap * p.unfolded.taps + column;
+    const int column =
+        Folding::tap(p.filter, take_digit(tap, p.column_taps), output_pixel, Folding::pixel(role.lane / 4));
+    return column < 0 ? -1 : tap * p.filter.axes[kColumn].taps + column;
   }
 
   HALOCONV_DEVICE void store_partial() const {
-    constexpr int kChannels = Cores::kSums / Cores::kSlots;  // Of a lane.
-    const int fan_in = Folding::channel(p.fan_in.value), tap_elements = Folding::channel(p.cells.channels) * fan_in;
-    const int plane_elements = divide(p.plane_taps.value, p.column_taps) * p.unfolded.taps * tap_elements;
-    const int elements = p.march_taps * plane_elements;
-    int outs[kChannels], first_inputs[kChannels], inputs[kChannels], starts[kChannels];
+    constexpr int kValues = Cores::kSums / Cores::kSlots;  // Of the gradient's chunk, in a lane.
+    const int march_taps = p.filter.axes[kMarch].taps, tap_elements = p.cells.channels * p.fan_in.value;
+    const int plane_elements = p.filter.axes[kRow].taps * p.filter.axes[kColumn].taps * tap_elements;
+    int pixels[kValues], first_inputs[kValues], inputs[kValues], starts[kValues];
 #pragma unroll
-    for (int c = 0; c < kChannels; ++c) {
-      const int out = outs[c] = role.chunk * kChunk<T> + Cores::channel_of(role.lane, c);
-      const int partial = (role.worker * p.cell_warps + role.cell_warp) * Spec::kFold + Folding::pixel(out);
+    for (int c = 0; c < kValues; ++c) {
+      const int value = role.chunk * kChunk<T> + Cores::channel_of(role.lane, c), out = Folding::channel(value);
+      pixels[c] = Folding::pixel(value);
+      const int partial = (role.worker * p.cell_warps + role.cell_warp) * Spec::kFold + pixels[c];
       first_inputs[c] = Lanes::first_input(p, role, out);
       inputs[c] = Lanes::holds_total(role.lane) && out < role.channels(p.cells) ? p.fan_in.value : 0;
-      starts[c] = partial * elements + Folding::channel(role.first_channel(p.cells) + out) * fan_in;
+      starts[c] = partial * march_taps * plane_elements + (role.first_channel(p.cells) + out) * p.fan_in.value;
     }
 #pragma unroll
     for (int i = 0; i < kFragments * Cores::kSums; ++i) {
-      const int f = i / Cores::kSums, sum = i % Cores::kSums, c = sum % kChannels;
-      const Slot slot = slot_at(f, sum / kChannels);
-      const int in = first_inputs[c] + slot.round * Lanes::kRoundChannels, tap = unfolded_tap(slot.tap, outs[c], in);
-      const u32 element = starts[c] + slot.plane * plane_elements + tap * tap_elements + Folding::channel(in);
-      const int planes = slot.round < p.rounds && within(in, inputs[c]) && tap >= 0 ? p.march_taps - slot.plane : 0;
+      const int f = i / Cores::kSums, sum = i % Cores::kSums, c = sum % kValues;
+      const Slot slot = slot_at(f, sum / kValues);
+      const int in = first_inputs[c] + slot.round * Lanes::kRoundChannels, tap = unfolded_tap(slot.tap, pixels[c]);
+      const u32 element = starts[c] + slot.plane * plane_elements + tap * tap_elements + in;
+      const int planes = slot.round < p.rounds && within(in, inputs[c]) && tap >= 0 ? march_taps - slot.plane : 0;
 #pragma unroll
       for (int lag = 0; lag < kLags; ++lag) {
         const Sum total = Lanes::total(sums[f][lag][sum]);

@@ -17,7 +17,7 @@ struct Cursor {
 
   template <class Fold>
   HALOCONV_DEVICE Cursor(const Tile<Fold>& tile, T* tensor)
-      : window(tile.window), at(tensor + tile.start_of(tile.first_plane)), plane(tile.first_plane) {}
+      : window(tile.window), at(tensor + tile.corner.offset_in(window)), plane(tile.corner.at[kMarch]) {}
   HALOCONV_DEVICE bool has(int index, int steps_on = 0) const {
     return within(plane + steps_on * window.cell_steps[kMarch] + index * window.plane_step, window.sizes[kMarch]);
   }
@@ -39,16 +39,18 @@ class AlongChannels {
     int chunk = ptx::thread_index();
     const int piece = take_digit(chunk, w_.pieces), first_pixel = take_digit(chunk, w_.pixel_step);
     const u32 byte = chunk * kChunkBytes + piece * Bytes;
-    const int end = chunk < (Fold::kPixels > 1 ? w_.chunks : 1) ? w_.vectors.value : 0;
-    const bool has_channel = int(byte / sizeof(T)) < tile.channels;
-    cursor_.at += Fold::offset(w_, byte / sizeof(T));
+    const int end = chunk < (Fold::kAlongRows ? w_.chunks : 1) ? w_.vectors.value : 0;
+    const int channel = Fold::channel(byte / sizeof(T));
+    cursor_.at += channel * w_.channel_stride;
     table_ = tile.shared + w_.table + ptx::thread_index() * 16;
     shared_ = tile.shared + w_.buffers + byte / kChunkBytes * w_.chunk_bytes + byte % kChunkBytes +
               first_pixel * w_.pixel_bytes;
 #pragma unroll 2
     for (int slot = 0; slot < round_up(Slots, 4); ++slot) {
       const int pixel = first_pixel + slot * w_.pixel_step.value;
-      const int offset = pixel >= end ? kNoPiece : has_channel ? tile.offset_of(pixel) : kOutside;
+      const int offset = pixel >= end              ? kNoPiece
+                         : channel < tile.channels ? tile.offset_of(pixel, Fold::pixel(byte / sizeof(T)))
+                                                   : kOutside;
       ptx::store_shared(entries(slot >> 2) + (slot & 3) * 4, offset);
     }
   }
@@ -104,7 +106,7 @@ class AlongPixels {
  public:
   static constexpr bool kCopiesAsync = false;
 
-  HALOCONV_DEVICE AlongPixels(const Tile<Fold<1>>& tile, T* tensor)
+  HALOCONV_DEVICE AlongPixels(const Tile<Fold<1, false>>& tile, T* tensor)
       : w_(tile.window),
         cursor_(tile, tensor),
         table_(tile.shared + w_.table + ptx::thread_index() * 8),

@@ -14,7 +14,7 @@ constexpr int kMarch = 0, kRow = 1, kColumn = 2;
 struct Window {
   i64 outer_stride, channel_stride, strides[3];
   int sizes[3];
-  int cell_steps[3], origins[3];  // A cell starts at position cell * step + origin.
+  int cell_steps[3], origins[3];  // A cell starts at cell * step + origin; steps count wide pixels.
   int plane_step;                 // Between the planes of one step.
   i64 step_stride;
   int channels, block_channels, chunks;
@@ -29,11 +29,17 @@ struct Window {
   u32 table, buffers;                                                   // In shared memory.
 };
 
-// The filter along the columns as it is in memory: see fold.cuh.
-struct Unfolded {
-  int taps;
-  int lead;  // From the start of a cell's first wide pixel to its first tap.
-  Divisor dilation;
+// Output o meets the image, spread out with zeros in a data gradient, at o * step + tap * dilation - pad.
+struct FilterAxis {
+  int taps, stride, step, dilation, pad;
+};
+
+// The filter as the kernel sees it: in a data gradient it is flipped and transposed.
+struct Filter {
+  int origin, group_stride, out_stride, in_stride;
+  FilterAxis axes[3];
+  Divisor dilation;  // Along the columns.
+  int lead;          // From the start of a folded cell to its first tap.
 };
 
 struct Params {
@@ -53,12 +59,9 @@ struct Params {
   int lead;                             // Columns in front of the first tap, which align the tile.
   int row_tap_bytes, column_tap_bytes;  // From tap to tap in the image's tile.
 
-  // Of the filter as the kernel sees it, which in a data gradient is flipped and transposed.
-  int filter_origin, group_stride, out_stride, in_stride, tap_strides[3];
-  Unfolded unfolded;
-  int march_taps;
-  Divisor plane_taps, column_taps;
-  u32 weights;  // In shared memory.
+  Filter filter;
+  Divisor plane_taps, column_taps;  // Once folded.
+  u32 weights;                      // In shared memory.
 };
 
 }  // namespace haloconv::kernels::grouped

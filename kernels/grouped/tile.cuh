@@ -52,39 +52,55 @@ struct Unit {
   }
 };
 
+// An element of a tensor.
+struct Point {
+  int outer, channel, at[3];
+
+  HALOCONV_DEVICE bool lies_in(const Window& w) const {
+    return within(at[0], w.sizes[0]) && within(at[1], w.sizes[1]) && within(at[2], w.sizes[2]);
+  }
+  HALOCONV_DEVICE i64 offset_in(const Window& w) const {
+    return outer * w.outer_stride + channel * w.channel_stride + at[0] * w.strides[0] + at[1] * w.strides[1] +
+           at[2] * w.strides[2];
+  }
+};
+
 constexpr int kOutside = -1;
 
 // The part of a tensor that a unit covers.
 template <class Fold>
 struct Tile {
   const Window& window;
-  int top, left, first_plane, channels;
-  i64 origin;  // Of plane 0.
+  Point corner;
+  int channels;
   u32 shared;
 
   HALOCONV_DEVICE Tile(const Window& w, const Role& role, const Unit& unit)
-      : window(w),
-        top(unit.first_cell[kRow] * w.cell_steps[kRow] + w.origins[kRow]),
-        left(unit.first_cell[kColumn] * w.cell_steps[kColumn] + w.origins[kColumn]),
-        first_plane(unit.first_cell[kMarch] * w.cell_steps[kMarch] + unit.phase + w.origins[kMarch]),
-        channels(role.channels(w)),
-        origin(unit.outer * w.outer_stride + Fold::offset(w, role.first_channel(w)) + top * w.strides[kRow] +
-               left * w.strides[kColumn]),
-        shared(role.shared) {}
+      : window(w), corner{unit.outer, role.first_channel(w), {}}, channels(role.channels(w)), shared(role.shared) {
+    corner.at[kMarch] = unit.first_cell[kMarch] * w.cell_steps[kMarch] + w.origins[kMarch] + unit.phase;
+    corner.at[kRow] = unit.first_cell[kRow] * w.cell_steps[kRow] + w.origins[kRow];
+    corner.at[kColumn] = unit.first_cell[kColumn] * w.cell_steps[kColumn] * Fold::kPixels + w.origins[kColumn];
+  }
 
-  // From the start of a plane.
-  HALOCONV_DEVICE int offset_of(int pixel) const {
-    int row = pixel;
-    const int column = take_digit(row, window.columns);
-    const bool inside =
-        row < window.rows && within(top + row, window.sizes[kRow]) && within(left + column, window.sizes[kColumn]);
+  // From the start of a plane to one pixel of a wide pixel.
+  HALOCONV_DEVICE int offset_of(int wide_pixel, int pixel = 0) const {
+    int row = wide_pixel;
+    const int column = take_digit(row, window.columns) * Fold::kPixels + pixel;
+    const bool inside = row < window.rows && within(corner.at[kRow] + row, window.sizes[kRow]) &&
+                        within(corner.at[kColumn] + column, window.sizes[kColumn]);
     return inside ? row * int(window.strides[kRow]) + column * int(window.strides[kColumn]) : kOutside;
   }
-  HALOCONV_DEVICE int plane(int step, int index) const {
-    return first_plane + step * window.cell_steps[kMarch] + index * window.plane_step;
+
+  // Whether a value of a step's planes is in the tensor, and if so where.
+  HALOCONV_DEVICE bool find(Point& point, int step, int plane, int wide_pixel, int value) const {
+    int row = wide_pixel;
+    point = corner;
+    point.channel += Fold::channel(value);
+    point.at[kColumn] += take_digit(row, window.columns) * Fold::kPixels + Fold::pixel(value);
+    point.at[kRow] += row;
+    point.at[kMarch] += step * window.cell_steps[kMarch] + plane * window.plane_step;
+    return row < window.rows && Fold::channel(value) < channels && point.lies_in(window);
   }
-  HALOCONV_DEVICE bool has(int plane) const { return within(plane, window.sizes[kMarch]); }
-  HALOCONV_DEVICE i64 start_of(int plane) const { return origin + plane * window.strides[kMarch]; }
 };
 
 // Goes round the offsets of a window's buffers.

@@ -41,6 +41,9 @@ TEST(Grouped, PixelsFoldIntoChannels) {
   expect_right("n=3 c=5 k=10 groups=5 input=9x24 filter=3 stride=2 pad=1 bias=1 dtype=bf16", "grouped:fold=4");
   expect_right("n=2 c=9 k=9 groups=3 input=70 filter=3 dilation=3 pad=5 pad_end=1 dtype=f16 passes=dw",
                "grouped:fold=2");
+  expect_right("n=2 c=12 k=12 groups=6 input=9x13 filter=3x5 stride=2 pad=1 bias=1 dtype=f16 layout=last",
+               "grouped:fold=2");
+  expect_right("n=1 c=10 k=10 groups=10 input=37 filter=7 pad=3 dtype=f16 layout=last passes=fw", "grouped:fold=4");
 }
 
 TEST(Grouped, OddChannelCountsAndWidths) {

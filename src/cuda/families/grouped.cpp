@@ -48,7 +48,8 @@ std::vector<Index> column_counts(const Geometry& g, Index room) {
 // The fewest parts whose sums fit in each of three budgets of registers.
 std::vector<Index> part_counts(const Geometry& g) {
   if (!g.correlates) return {1};
-  const Index fragments = g.tensor_cores ? ceil_div(g.slots() * ceil_div(g.fan_in, 8), 2) : g.slots() * g.fan_in;
+  const Index fragments =
+      g.tensor_cores ? ceil_div(g.slots() * ceil_div(g.fan_in, g.chunk()), 2) : g.slots() * g.fan_in;
   const Index each = g.lags() * (g.tensor_cores ? 4 : sum_bytes(g.dtype) / 4) + 1;
   std::vector<Index> counts;
   for (const Index budget : {66, 110, 160}) add_once(counts, ceil_div(fragments, std::max<Index>(1, budget / each)));
@@ -87,7 +88,7 @@ std::vector<Option> options_for(const Convolution& c, const core::Gpu& gpu) {
   for (int way = 0; way < 8; ++way) {
     const Arrangement arrangement{way % 2 == 1, 8 >> (way / 2)};
     const std::optional<Geometry> g = geometry_of(c, gpu, arrangement);
-    if (!g || (g->fold > 1 && std::max(g->fan_in, g->fan_out) > kMostFoldedFan)) continue;
+    if (!g || (g->fold() > 1 && g->fold() * std::max(g->fan_in, g->fan_out) > kMostFoldedFan)) continue;
     for (const Index warps : {8, 4}) {
       for (const Index groups : group_counts(*g, warps)) {
         for (const Index strips : {8, 4, 2, 1}) {
@@ -136,7 +137,10 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
 Kernel kernel_for(const Geometry& g, const Block& b) {
   Kernel kernel = g.correlates ? kernel_on(g.dtype, "grouped/correlate.cuh", "grouped::Correlate")
                                : kernel_on(g.dtype, "grouped/convolve.cuh", "grouped::Convolve");
-  kernel.with("kTensorCores", g.tensor_cores ? 1 : 0).with("kFold", g.fold).with("kWarps", b.tiling.warps);
+  kernel.with("kTensorCores", g.tensor_cores ? 1 : 0)
+      .with("kFold", g.fold())
+      .with("kFoldsAlongRows", g.folds_along_rows ? 1 : 0)
+      .with("kWarps", b.tiling.warps);
   kernel.with("kMinBlocks", b.blocks_by_registers).with("kStages", b.stages);
   kernel.with("kStrips", b.tiling.strips).with("kPlanes", g.planes());
   kernel.with("kImageBytes", b.image.bytes).with("kImagePixels", b.image.pixels).with("kImageSlots", b.image.slots);
@@ -146,7 +150,7 @@ Kernel kernel_for(const Geometry& g, const Block& b) {
     const std::string prefix = name;
     kernel.with(prefix + "Taps", axis.taps).with(prefix + "Spread", axis.spread).with(prefix + "Shift", axis.shift);
   }
-  return kernel.with("kHoldsWeights", b.tiling.hold);
+  return kernel.with("kUnfoldedTaps", g.filter.axes[2].taps).with("kHoldsWeights", b.tiling.hold);
 }
 
 Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& config) {
@@ -165,7 +169,7 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
   launch.shared_bytes = block.shared_bytes;
   launch.set_params(p);
   Recipe recipe{.launches = {launch}, .tensor_cores = g.tensor_cores};
-  if (g.correlates) add_sum_of_partials(recipe, c.dtype, c.w, {1, 0, 4, 3, 2}, p.workers * p.cell_warps * g.fold);
+  if (g.correlates) add_sum_of_partials(recipe, c.dtype, c.w, {1, 0, 4, 3, 2}, p.workers * p.cell_warps * g.fold());
   return recipe;
 }
 

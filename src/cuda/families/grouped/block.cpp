@@ -56,7 +56,7 @@ Side cell_side(const Geometry& g, const Tiling& t) {
 
 Access access_to(const Side& s, const Geometry& g, const core::Gpu& gpu, const Tiling& t) {
   const Index size = g.element_bytes(), rows = std::gcd(s.outer.stride, std::gcd(s.axes[0].stride, s.axes[1].stride));
-  if (g.fold > 1) return {g.fold * size, 1, 1};
+  if (g.folds_along_rows) return {g.fold() * size, 1, 1};
   if (s.channel_stride == 1 && (gpu.arch >= 80 || !s.read)) {
     const Index channels = std::gcd(t.groups, g.groups) * s.fan;
     const Index elements = std::gcd(std::gcd(g.chunk(), channels), std::gcd(rows, s.axes[2].stride));
@@ -72,7 +72,7 @@ bool offsets_fit(const Side& s, const Access& access, const Geometry& g, const T
   const auto span = [](Index count, Index stride) {
     return static_cast<double>(count - 1) * static_cast<double>(stride);
   };
-  const double plane = span(s.rows, s.axes[1].stride) + span(s.columns, s.axes[2].stride);
+  const double plane = span(s.rows, s.axes[1].stride) + span(s.columns * g.fold(), s.axes[2].stride);
   const double step = plane + span(round_up(t.groups * s.fan, g.chunk()) - g.chunk() + 1, s.channel_stride) +
                       span(s.planes, s.axes[0].stride);
   return plane < 0x1p31 && (access.bytes != 0 || step < 0x1p32) && s.rows * s.columns * s.planes < 1 << 14;
@@ -102,13 +102,13 @@ Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling&
   w.pixels = pixels;
   w.columns = divisor_of(s.columns);
   w.vectors = divisor_of(vectors);
-  w.pieces = divisor_of(g.fold > 1 ? pieces / chunks : pieces);
+  w.pieces = divisor_of(g.folds_along_rows ? pieces / chunks : pieces);
   w.pixel_step = divisor_of(std::max<Index>(pixel_step, 1));
   w.ahead = 2;
   access.slots =
       access.bytes != 0 ? ceil_div(vectors, w.pixel_step.value) : ceil_div(chunks * s.planes * vectors, threads);
 
-  if (access.bytes != 0 && s.read && g.fold == 1) {
+  if (access.bytes != 0 && s.read && !g.folds_along_rows) {
     // An asynchronous copy asks for a sector twice if its halves land apart. An odd pitch spreads pixels over the
     // banks.
     w.pixel_bytes = (chunks | 1) * kChunkBytes;
@@ -133,9 +133,9 @@ Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling&
 // The most chunks of the image that one chunk of cells depends on.
 Index chunks_spanned(const Geometry& g, const Tiling& t) {
   Index most = 1;
-  for (Index first = 0; first < t.groups * g.fan_out; first += 8) {
-    const Index end_group = std::min(t.groups, (first + 7) / g.fan_out + 1);
-    most = std::max(most, ceil_div(end_group * g.fan_in, 8) - first / g.fan_out * g.fan_in / 8);
+  for (Index first = 0; first < t.groups * g.fan_out; first += g.chunk()) {
+    const Index end_group = std::min(t.groups, (first + g.chunk() - 1) / g.fan_out + 1);
+    most = std::max(most, ceil_div(end_group * g.fan_in, g.chunk()) - first / g.fan_out * g.fan_in / g.chunk());
   }
   return most;
 }
@@ -168,18 +168,9 @@ void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling&
   p.fan_in = divisor_of(g.fan_in);
   p.fan_out = divisor_of(g.fan_out);
   p.rounds = g.tensor_cores ? chunks_spanned(g, t) : g.fan_in;
-  p.filter_origin = g.filter_origin;
-  p.group_stride = g.group_stride;
-  p.in_stride = g.in_stride;
-  p.out_stride = g.out_stride;
-  const std::array axes{&g.march, &g.row, &g.column};
-  for (int a = 0; a < 3; ++a) {
-    p.tap_strides[a] = axes[a]->tap_stride;
-  }
+  p.filter = g.filter;
   p.row_tap_bytes = g.row.dilation * p.image.columns.value * p.image.pixel_bytes;
   p.column_tap_bytes = g.column.dilation * p.image.pixel_bytes;
-  p.unfolded = g.unfolded;
-  p.march_taps = g.march.taps;
   p.plane_taps = divisor_of(g.row.taps * g.column.taps);
   p.column_taps = divisor_of(g.column.taps);
 }
@@ -197,6 +188,7 @@ std::optional<Block> block_for(const Geometry& g, const core::Gpu& gpu, const Ti
   const Side cells = cell_side(g, t);
   b.image = access_to(image, g, gpu, t);
   b.cells = access_to(cells, g, gpu, t);
+  if (g.fold() > 1 && (b.image.bytes == 0 || b.cells.bytes == 0)) return std::nullopt;
   p.lead = core::floor_mod(image.origins[2], b.image.pixels);
   image.origins[2] -= p.lead;
   image.columns = round_up(image.columns + p.lead, b.image.pixels);
@@ -205,8 +197,9 @@ std::optional<Block> block_for(const Geometry& g, const core::Gpu& gpu, const Ti
   b.stages = b.image.bytes != 0 && (b.cells.bytes != 0 || !g.correlates) ? 3 : 2;
   p.image = window_of(image, b.image, g, t, b.stages, b.shared_bytes);
   p.cells = window_of(cells, b.cells, g, t, b.stages, b.shared_bytes);
-  if (p.image.pieces.value * (g.fold > 1 ? p.image.chunks : 1) > b.threads()) return std::nullopt;
+  if (p.image.pieces.value * (g.folds_along_rows ? p.image.chunks : 1) > b.threads()) return std::nullopt;
   if (std::max(b.image.slots, b.cells.slots) > kMostSlots) return std::nullopt;
+  if (b.image.bytes == 0 && b.image.slots > kMostSlots / 2) return std::nullopt;
   set_constants(p, g, t);
   if (t.hold != 0 && p.rounds > 1) return std::nullopt;
   if (!g.correlates) {

@@ -27,11 +27,12 @@ struct Load {
 void add_mover(Load& load, const Geometry& g, const Block& b, const Window& w, const Access& access, double planes,
                double own_pixels) {
   const double size = g.element_bytes(), pixels = w.rows * w.columns.value;
-  const bool whole_pixels = g.fold > 1 || (access.bytes != 0 && w.block_channels == w.channels);
-  const bool whole_rows = w.columns.value >= w.sizes[2] && w.strides[1] == w.sizes[2] * w.strides[2];
-  double run = size * (w.channel_stride == 1 ? w.block_channels : g.fold);
-  if (whole_pixels || w.strides[2] == 1) run *= whole_rows ? pixels : w.columns.value;
-  const double bytes = planes * w.block_channels * size * (0.75 * own_pixels + 0.25 * pixels);
+  const bool whole_pixels = (access.bytes != 0 && w.block_channels == w.channels);
+  const double columns = w.columns.value * g.fold(), area = w.rows * columns;
+  const bool whole_rows = columns >= w.sizes[2] && w.strides[1] == w.sizes[2] * w.strides[2];
+  double run = size * (w.channel_stride == 1 ? w.block_channels : 1);
+  if (whole_pixels || w.strides[2] == 1) run *= whole_rows ? area : columns;
+  const double bytes = planes * w.block_channels * size * (0.75 * own_pixels * g.fold() + 0.25 * area);
   load.memory += bytes * (1 + 16 / run) / kBytesPerCycle;
   load.instructions += b.tiling.warps * access.slots * (access.bytes != 0 ? 6 * planes : 15 + 5 * g.chunk()) / 4;
   load.shared += planes * w.chunks * pixels * (access.bytes != 0 ? 2.0 / access.bytes : 0.5);
@@ -66,7 +67,7 @@ double step_cycles(const Geometry& g, const Block& b) {
 
 std::optional<Schedule> best_schedule(const Geometry& g, const core::Gpu& gpu, const Block& b) {
   const Index room = gpu.multiprocessors * b.resident, march = g.march_cells();
-  const Index worker_bytes = b.params.cell_warps * g.fold * g.filter_elements() * sum_bytes(g.dtype);
+  const Index worker_bytes = b.params.cell_warps * g.fold() * g.filter_elements() * sum_bytes(g.dtype);
   const Index most_workers = g.correlates ? kMostScratch / worker_bytes : (Index{1} << 30) / b.siblings;
   if (most_workers == 0) return std::nullopt;
   const double terms = 1.0 * b.tiles * march * b.tiling.strips * g.strip_cells();

@@ -23,28 +23,46 @@ bool is_pointwise(const Axis& axis) {
   return axis.taps == 1 && axis.step == 1 && axis.spread == 1 && axis.pad == 0 && axis.image.size == axis.cells.size;
 }
 
-bool folds(const core::View& view, Index pixels, const Convolution& c) {
-  const auto whole = [&](Index elements) { return elements % pixels == 0; };
-  return view.strides[4] == 1 && whole(view.sizes[4]) && whole(c.align / 2) &&
-         std::all_of(view.strides.begin(), view.strides.begin() + 4, whole);
+// Whether `length` elements of an axis are adjacent, and aligned wherever they start on a multiple of it.
+bool has_runs(const core::View& view, int axis, Index length, const Convolution& c) {
+  for (int other = 0; other < 5; ++other) {
+    if (other != axis && view.strides[other] % length != 0) return false;
+  }
+  return view.strides[axis] == 1 && view.sizes[axis] % length == 0 && c.align / 2 % length == 0;
 }
 
+// Along rows, wide pixels must be aligned; otherwise the first can start at the first tap.
 void fold(Geometry& g, Index pixels) {
   Axis& axis = g.column;
-  const Index cell = pixels * axis.spread, pad = axis.pad * axis.spread + axis.shift;
-  const Index wide_pad = -core::floor_div(-pad, cell), lead = wide_pad * cell - pad;
-  const Index last = (cell - 1) * axis.step + (axis.taps - 1) * axis.dilation + lead;
-  g.fold = pixels;
-  g.fan_in *= pixels;
-  g.fan_out *= pixels;
-  g.unfolded.lead = lead;
-  g.unfolded.dilation = kernels::divisor_of(axis.dilation);
-  axis.image = {axis.image.size / pixels, pixels};
-  axis.cells = {axis.cells.size / pixels, pixels};
+  const Index grain = g.folds_along_rows ? pixels : 1, pad = g.filter.axes[2].pad;
+  axis.pad = -core::floor_div(-pad, grain * axis.spread) * grain;
+  g.filter.lead = axis.pad * axis.spread - pad;
+  const Index cell = pixels * axis.spread;
+  const Index last = (cell - 1) * axis.step + (axis.taps - 1) * axis.dilation + g.filter.lead;
+  axis.fold = pixels;
   axis.taps = (last / cell + 1) * axis.spread;
   axis.shift = axis.spread - 1;
   axis.dilation = 1;
-  axis.pad = wide_pad;
+}
+
+kernels::grouped::Filter filter_of(const Convolution& c, const Geometry& g) {
+  const bool backward = c.pass == Pass::data_gradient;
+  kernels::grouped::Filter filter{};
+  filter.group_stride = c.k_per_group() * c.w.strides[0];
+  filter.in_stride = c.w.strides[backward ? 0 : 1];
+  filter.out_stride = c.w.strides[backward ? 1 : 0];
+  for (int a = 2; backward && a < 5; ++a) filter.origin += (c.w.sizes[a] - 1) * c.w.strides[a];
+  kernels::grouped::FilterAxis* to = filter.axes;
+  for (const Axis& axis : {g.march, g.row, g.column}) {
+    to->taps = axis.taps;
+    to->stride = axis.tap_stride;
+    to->step = axis.step;
+    to->dilation = axis.dilation;
+    to->pad = axis.pad * axis.spread + axis.shift;
+    ++to;
+  }
+  filter.dilation = kernels::divisor_of(g.column.dilation);
+  return filter;
 }
 
 }  // namespace
@@ -75,10 +93,6 @@ std::optional<Geometry> geometry_of(const Convolution& c, const core::Gpu& gpu, 
   g.fan_out = cells.sizes[1] / c.groups;
   g.image_channel_stride = image.strides[1];
   g.cell_channel_stride = cells.strides[1];
-  g.group_stride = c.k_per_group() * c.w.strides[0];
-  g.in_stride = c.w.strides[backward ? 0 : 1];
-  g.out_stride = c.w.strides[backward ? 1 : 0];
-  for (int a = 2; backward && a < 5; ++a) g.filter_origin += (c.w.sizes[a] - 1) * c.w.strides[a];
 
   const Axis batch{extent_of(image, 0), extent_of(cells, 0)}, depth = axis_of(c, 0), height = axis_of(c, 1);
   const bool flat = is_pointwise(depth) && depth.cells.size == 1;
@@ -92,11 +106,14 @@ std::optional<Geometry> geometry_of(const Convolution& c, const core::Gpu& gpu, 
   for (const Axis& axis : {g.march, g.row, g.column}) {
     if (axis.dilation > 1 && axis.spread > 1) return std::nullopt;
   }
-  g.unfolded.taps = g.column.taps;
+  g.filter = filter_of(c, g);
   if (arrangement.fold == 1) return g;
-  if (!g.tensor_cores || gpu.arch < 80 || !folds(image, arrangement.fold, c) || !folds(cells, arrangement.fold, c)) {
-    return std::nullopt;
-  }
+  const auto both_have_runs = [&](int axis, Index length) {
+    return has_runs(image, axis, length, c) && has_runs(cells, axis, length, c);
+  };
+  g.folds_along_rows = both_have_runs(4, arrangement.fold);
+  if (!g.tensor_cores || gpu.arch < 80) return std::nullopt;
+  if (!g.folds_along_rows && (arrangement.fold > 4 || !both_have_runs(1, 2))) return std::nullopt;
   fold(g, arrangement.fold);
   return g;
 }

@@ -23,9 +23,10 @@ struct Axis {
   Extent image, cells;
   Index taps = 1, tap_stride = 0;
   Index step = 1, spread = 1, shift = 0, dilation = 1, pad = 0;
+  Index fold = 1;  // Pixels in a wide one: see kernels/grouped/fold.cuh. Sizes, strides and `pad` count plain pixels.
 
   Index reach() const { return (taps + spread - 2 - shift) / spread + 1; }
-  Index cell_count() const { return core::ceil_div(cells.size, spread); }
+  Index cell_count() const { return core::ceil_div(cells.size, spread * fold); }
   // Positions of the image under `count` cells.
   Index footprint(Index count) const { return (count - 1) * step + (reach() - 1) * dilation + 1; }
 };
@@ -36,22 +37,20 @@ struct Geometry {
   Index align = 16, groups = 1;
   Index fan_in = 1, fan_out = 1;
   Index image_channel_stride = 0, cell_channel_stride = 0;
-  Index filter_origin = 0, group_stride = 0, in_stride = 0, out_stride = 0;
+  kernels::grouped::Filter filter{};
   Axis outer, march, row, column;
-  Index fold = 1;  // See kernels/grouped/fold.cuh. The fans and `column` are folded already.
-  kernels::grouped::Unfolded unfolded{};
+  bool folds_along_rows = false;
 
   Index element_bytes() const { return core::size_of(dtype); }
-  Index chunk() const { return 16 / element_bytes(); }
+  Index fold() const { return column.fold; }
+  Index chunk() const { return 16 / (element_bytes() * fold()); }  // In channels.
   Index strip_cells() const { return tensor_cores ? 16 : 32 / chunk(); }
   Index planes() const { return std::min(march.step, march.reach()); }
   Index lags() const { return core::ceil_div(march.reach(), planes()); }
   Index slots() const { return planes() * row.reach() * column.reach(); }
   Index outputs() const { return march.spread * row.spread * column.spread; }
   Index taps() const { return march.taps * row.taps * column.taps; }
-  Index filter_elements() const {
-    return groups * fan_in * fan_out / (fold * fold) * march.taps * row.taps * unfolded.taps;
-  }
+  Index filter_elements() const { return groups * fan_in * fan_out * march.taps * row.taps * filter.axes[2].taps; }
   Index march_cells() const { return core::ceil_div(march.cell_count(), march.dilation); }
 };
 
