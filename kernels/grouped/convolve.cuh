@@ -8,8 +8,9 @@ namespace haloconv::kernels::grouped {
 
 // The forward pass and the data gradient. Each fragment of a plane is read once from shared memory and multiplied by
 // every tap along the march, into the sums of kLags cells. Finished cells leave through shared memory.
-// Spec: T, kTensorCores, kFold, kFoldsAlongRows, kWarps, kMinBlocks, kStages, kStrips (of a warp), kHoldsWeights (in
-// registers; needs one round), the movers' arguments, those of Stencil, and kUnfoldedTaps (along the columns).
+// Spec: T, kTensorCores, kLaneInputs, kFold, kFoldsAlongRows, kWarps, kMinBlocks, kStages, kStrips (of a warp),
+// kHoldsWeights (in registers; needs one round), the movers' arguments, those of Stencil, and kUnfoldedTaps (along the
+// columns).
 template <class Spec>
 struct Convolve {
   using T = typename Spec::T;
@@ -20,7 +21,7 @@ struct Convolve {
   using Tile = grouped::Tile<Folding>;
   using Cores = CoresOf<Spec>;
   using Lanes = typename Cores::Convolving;
-  using Factor = typename Cores::Factor;
+  using Factor = typename Lanes::Factor;
   static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kMinBlocks;
   static constexpr int kStages = Spec::kStages, kStrips = Spec::kStrips;
   static constexpr int kLags = Shape::kLags, kOutputs = Shape::kOutputs;
@@ -32,17 +33,17 @@ struct Convolve {
   const Params& p;
   const Role role;
   Blend<T> blend;
-  Sum biases[Lanes::kStagedTogether];
+  Sum biases[Cores::kLaneChannels];
   u32 strips[kStrips];           // What this lane loads of each, in the first buffer.
   int lane_offsets[kFragments];  // Of its slot in each fragment, where lanes differ.
   u32 first_staged;              // Of this lane's first sum.
   Factor held[Spec::kHoldsWeights ? kFragments : 1][kLags][kOutputs];
-  typename Cores::Sums sums[kLags][kOutputs][kStrips];
+  Sum sums[kLags][kOutputs][kStrips][Lanes::kSums];
 
   HALOCONV_DEVICE Convolve(const Operands& arguments, const Params& params)
       : operands(arguments), p(params), role(params), blend(arguments) {
 #pragma unroll
-    for (int i = 0; i < Lanes::kStagedTogether; ++i) {
+    for (int i = 0; i < Cores::kLaneChannels; ++i) {
       const int channel = Folding::channel(value(i));
       biases[i] = channel < role.channels(p.cells) ? blend.bias(role.first_channel(p.cells) + channel) : 0;
     }
@@ -101,8 +102,8 @@ struct Convolve {
 #pragma unroll
     for (int lag = kLags - 1; lag >= 0; --lag) {
 #pragma unroll
-      for (int i = 0; i < kOutputs * kStrips * Cores::kSums; ++i) {
-        const int output = i / (kStrips * Cores::kSums), strip = i / Cores::kSums % kStrips, sum = i % Cores::kSums;
+      for (int i = 0; i < kOutputs * kStrips * Lanes::kSums; ++i) {
+        const int output = i / (kStrips * Lanes::kSums), strip = i / Lanes::kSums % kStrips, sum = i % Lanes::kSums;
         sums[lag][output][strip][sum] = restart || lag == 0 ? 0 : sums[greater(lag - 1, 0)][output][strip][sum];
       }
     }
@@ -124,17 +125,17 @@ struct Convolve {
             Spec::kHoldsWeights ? held[Spec::kHoldsWeights ? f : 0][lag][output] : load_factor(round, f, lag, output);
 #pragma unroll
         for (int strip = 0; strip < kStrips; ++strip)
-          Cores::multiply(sums[lag][output][strip], fragments[strip], factor);
+          Lanes::multiply(sums[lag][output][strip], fragments[strip], factor);
       }
     }
   }
 
   // One of a lane's finished sums.
   struct Result {
-    static constexpr int kCount = kOutputs * kStrips * Cores::kSums;
+    static constexpr int kCount = kOutputs * kStrips * Lanes::kSums;
     int output, strip, sum;
     HALOCONV_DEVICE explicit Result(int i)
-        : output(i / (kStrips * Cores::kSums)), strip(i / Cores::kSums % kStrips), sum(i % Cores::kSums) {}
+        : output(i / (kStrips * Lanes::kSums)), strip(i / Lanes::kSums % kStrips), sum(i % Lanes::kSums) {}
   };
   HALOCONV_DEVICE Sum& finished(const Result& r) { return sums[kLags - 1][r.output][r.strip][r.sum]; }
 
@@ -194,11 +195,11 @@ struct Convolve {
     for (int i = 0; i + 1 < Result::kCount; i += 2) all = ptx::fma(finished(Result(i)), finished(Result(i + 1)), all);
 #pragma unroll
     for (int i = 0; i < Result::kCount; ++i) {
-      finished(Result(i)) = ptx::fma(blend.alpha, finished(Result(i)), biases[i % Lanes::kStagedTogether]);
+      finished(Result(i)) = ptx::fma(blend.alpha, finished(Result(i)), biases[i % Cores::kLaneChannels]);
     }
     if (blend.beta != 0) add_old_outputs(Tile(p.cells, role, Unit(p, unit)), step, buffer);
 #pragma unroll
-    for (int i = 0; i < Result::kCount; i += Lanes::kStagedTogether) {
+    for (int i = 0; i < Result::kCount; i += Cores::kLaneChannels) {
       const Result r(i);
       Lanes::stage(staged(r, buffer), sums[kLags - 1][r.output][r.strip], r.sum);
     }

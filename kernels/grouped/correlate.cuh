@@ -9,8 +9,8 @@ namespace haloconv::kernels::grouped {
 // of x by them all. If the sums do not fit in registers, blocks share the slots among them as `parts`.
 // Each warp's sums are a partial for general::SumPartials, as [tap][output channel][input channel];
 // when pixels are folded, they are one for each pixel of the fold.
-// Spec: T, kTensorCores, kFold, kFoldsAlongRows, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags, kFragments, and
-// the movers' arguments.
+// Spec: T, kTensorCores, kLaneInputs, kFold, kFoldsAlongRows, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags,
+// kFragments, and the movers' arguments.
 template <class Spec>
 struct Correlate {
   using T = typename Spec::T;
@@ -32,7 +32,7 @@ struct Correlate {
   const Role role;
   u32 strips[kStrips], first_gradient;  // What this lane loads, in the first buffers.
   int slot_offsets[kFragments];
-  typename Cores::Sums sums[kFragments][kLags] = {};
+  Sum sums[kFragments][kLags][Lanes::kSums] = {};
 
   struct Slot {
     int tap, plane, round;  // The tap counts within the plane.
@@ -65,7 +65,7 @@ struct Correlate {
 
   HALOCONV_DEVICE int first_cell() const { return role.cell_warp * kStrips * Cores::kCells; }
 
-  using Gradients = typename Cores::Factor[kLags][kStrips];
+  using Gradients = typename Lanes::Factor[kLags][kStrips];
 
   HALOCONV_DEVICE void multiply(u32 buffer, const Gradients& gradients) {
 #pragma unroll
@@ -75,7 +75,7 @@ struct Correlate {
       for (int f = 0; f < kFragments; ++f) {
         const auto fragment = Lanes::load(cells + slot_offsets[f]);
 #pragma unroll
-        for (int lag = 0; lag < kLags; ++lag) Cores::multiply(sums[f][lag], fragment, gradients[lag][strip]);
+        for (int lag = 0; lag < kLags; ++lag) Lanes::multiply(sums[f][lag], fragment, gradients[lag][strip]);
       }
     }
   }
@@ -107,7 +107,7 @@ struct Correlate {
 #pragma unroll
       for (int i = kLags * kStrips - 1; i >= 0; --i) {
         const int lag = i / kStrips, strip = i % kStrips;
-        gradients[lag][strip] = lag > 0 ? gradients[greater(lag - 1, 0)][strip] : typename Cores::Factor{};
+        gradients[lag][strip] = lag > 0 ? gradients[greater(lag - 1, 0)][strip] : typename Lanes::Factor{};
       }
       if (step < unit.length) {
         Lanes::load_gradient(gradients[0], first_gradient + cell_buffer, p.cells.pixel_bytes, role.lane);
@@ -126,7 +126,7 @@ struct Correlate {
   }
 
   HALOCONV_DEVICE void store_partial() const {
-    constexpr int kValues = Cores::kSums / Cores::kSlots;  // Of the gradient's chunk, in a lane.
+    constexpr int kValues = Cores::kLaneChannels;  // Of the gradient's chunk, in a lane.
     const int march_taps = p.filter.axes[kMarch].taps, tap_elements = p.cells.channels * p.fan_in.value;
     const int plane_elements = p.filter.axes[kRow].taps * p.filter.axes[kColumn].taps * tap_elements;
     int pixels[kValues], first_inputs[kValues], inputs[kValues], starts[kValues];
@@ -140,10 +140,11 @@ struct Correlate {
       starts[c] = partial * march_taps * plane_elements + (role.first_channel(p.cells) + out) * p.fan_in.value;
     }
 #pragma unroll
-    for (int i = 0; i < kFragments * Cores::kSums; ++i) {
-      const int f = i / Cores::kSums, sum = i % Cores::kSums, c = sum % kValues;
-      const Slot slot = slot_at(f, sum / kValues);
-      const int in = first_inputs[c] + slot.round * Lanes::kRoundChannels, tap = unfolded_tap(slot.tap, pixels[c]);
+    for (int i = 0; i < kFragments * Lanes::kSums; ++i) {
+      const int f = i / Lanes::kSums, sum = i % Lanes::kSums, c = sum % kValues;
+      const Slot slot = slot_at(f, Lanes::slot_of(sum));
+      const int in = first_inputs[c] + Lanes::input_of(sum) + slot.round * Cores::kRoundChannels,
+                tap = unfolded_tap(slot.tap, pixels[c]);
       const u32 element = starts[c] + slot.plane * plane_elements + tap * tap_elements + in;
       const int planes = slot.round < p.rounds && within(in, inputs[c]) && tap >= 0 ? march_taps - slot.plane : 0;
 #pragma unroll

@@ -18,9 +18,7 @@ struct Cursor {
   template <class Fold>
   HALOCONV_DEVICE Cursor(const Tile<Fold>& tile, T* tensor)
       : window(tile.window), at(tensor + tile.corner.offset_in(window)), plane(tile.corner.at[kMarch]) {}
-  HALOCONV_DEVICE bool has(int index, int steps_on = 0) const {
-    return within(plane + steps_on * window.cell_steps[kMarch] + index * window.plane_step, window.sizes[kMarch]);
-  }
+  HALOCONV_DEVICE bool has(int index) const { return within(plane + index * window.plane_step, window.sizes[kMarch]); }
   HALOCONV_DEVICE void advance() {
     at += window.step_stride;
     plane += window.cell_steps[kMarch];
@@ -134,10 +132,6 @@ class AlongPixels {
       for (int c = 0; c < kChunk<T>; ++c) {
         held_[slot][c] = ptx::load_input_if<Pixels * sizeof(T)>(c < channels, from + c * w_.channel_stride);
       }
-      // Registers hold too few bytes to cover memory's latency. Between them, lanes touch every line of a later step.
-      const int c = ptx::thread_index() & (kChunk<T> - 1), index = Planes > 1 ? entry.packed >> 4 & 15 : 0;
-      const bool wanted = c < (entry.packed & 15) && cursor_.has(index, w_.ahead) && w_.ahead > 0;
-      ptx::prefetch_if(wanted, from + (w_.ahead * w_.step_stride + c * w_.channel_stride));
     }
     cursor_.advance();
   }

@@ -21,7 +21,6 @@ struct Window {
   int rows, pixels;  // Of a plane of the tile. Pixels past the last row are zeros.
   Divisor columns;
   Divisor vectors;  // Accesses to one channel of a plane.
-  int ahead;        // Steps by which such reads are prefetched.
   // When accesses run along channels, threads count through pieces of a pixel, then pixels, then further chunks.
   Divisor pieces, pixel_step;
   int pixel_bytes, slot_bytes, plane_bytes, chunk_bytes, buffer_bytes;  // From one to the next.

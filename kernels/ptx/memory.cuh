@@ -94,11 +94,6 @@ HALOCONV_DEVICE void store_global_if(bool wanted, void* to, const T& v) {
 #undef HALOCONV_STORE
 }
 
-// Asks for a line to be brought into the L2 cache.
-HALOCONV_DEVICE void prefetch_if(bool wanted, const void* address) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p prefetch.global.L2 [%1];}" ::"r"(int(wanted)), "l"(address));
-}
-
 // The address of the launch's shared memory, a multiple of 1024.
 HALOCONV_DEVICE u32 shared_base() {
   extern __shared__ __align__(1024) unsigned char shared_memory[];

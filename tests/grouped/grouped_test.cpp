@@ -69,6 +69,7 @@ TEST(Grouped, GroupsThatStraddleChunks) {
 
 TEST(Grouped, OrdinaryCores) {
   expect_right("n=2 c=6 k=18 groups=6 input=4x9x10 filter=3 stride=1x2x2 pad=1 bias=1 dtype=f32");
+  expect_right("n=2 c=24 k=12 groups=3 input=9x10 filter=3 pad=1 dtype=f32");
   expect_right("n=2 c=12 k=12 groups=3 input=9x10 filter=3 pad=1 dtype=f64 layout=last passes=fw");
   expect_right("n=2 c=10 k=10 groups=10 input=9x10 filter=3 pad=1 dtype=f16 layout=last passes=fw", "grouped", 61);
 }

@@ -49,8 +49,8 @@ std::vector<Index> column_counts(const Geometry& g, Index room) {
 std::vector<Index> part_counts(const Geometry& g) {
   if (!g.correlates) return {1};
   const Index fragments =
-      g.tensor_cores ? ceil_div(g.slots() * ceil_div(g.fan_in, g.chunk()), 2) : g.slots() * g.fan_in;
-  const Index each = g.lags() * (g.tensor_cores ? 4 : sum_bytes(g.dtype) / 4) + 1;
+      g.tensor_cores ? ceil_div(g.slots() * ceil_div(g.fan_in, g.chunk()), 2) : g.slots() * g.fan_in / g.lane_inputs();
+  const Index each = g.lags() * (g.tensor_cores ? 4 : g.lane_inputs() * sum_bytes(g.dtype) / 4) + 1;
   std::vector<Index> counts;
   for (const Index budget : {66, 110, 160}) add_once(counts, ceil_div(fragments, std::max<Index>(1, budget / each)));
   return counts;
@@ -138,6 +138,7 @@ Kernel kernel_for(const Geometry& g, const Block& b) {
   Kernel kernel = g.correlates ? kernel_on(g.dtype, "grouped/correlate.cuh", "grouped::Correlate")
                                : kernel_on(g.dtype, "grouped/convolve.cuh", "grouped::Convolve");
   kernel.with("kTensorCores", g.tensor_cores ? 1 : 0)
+      .with("kLaneInputs", g.lane_inputs())
       .with("kFold", g.fold())
       .with("kFoldsAlongRows", g.folds_along_rows ? 1 : 0)
       .with("kWarps", b.tiling.warps);

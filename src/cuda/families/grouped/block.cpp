@@ -104,7 +104,6 @@ Window window_of(const Side& s, Access& access, const Geometry& g, const Tiling&
   w.vectors = divisor_of(vectors);
   w.pieces = divisor_of(g.folds_along_rows ? pieces / chunks : pieces);
   w.pixel_step = divisor_of(std::max<Index>(pixel_step, 1));
-  w.ahead = 2;
   access.slots =
       access.bytes != 0 ? ceil_div(vectors, w.pixel_step.value) : ceil_div(chunks * s.planes * vectors, threads);
 
@@ -145,13 +144,14 @@ Index registers(const Geometry& g, const Block& b) {
   const Tiling& t = b.tiling;
   const Index words = sum_bytes(g.dtype) / 4, sum = g.tensor_cores ? 4 : words, factor = g.tensor_cores ? 2 : words;
   const auto in_flight = [&](const Access& a) { return a.bytes != 0 ? 0 : a.slots * (g.element_bytes() == 2 ? 8 : 4); };
+  const Index inputs = g.lane_inputs();
   if (g.correlates) {
-    return 26 + b.fragments * (g.lags() * sum + 1) + t.strips * (g.lags() * factor + 1) + in_flight(b.image) +
-           in_flight(b.cells);
+    return 24 + 3 * inputs + b.fragments * (g.lags() * sum * inputs + 1) + t.strips * (g.lags() * factor + 1) +
+           in_flight(b.image) * 9 / 8 + in_flight(b.cells);
   }
   const Index held = t.hold == 0 ? 12 : g.outputs() == 1 ? b.fragments * g.lags() * factor : g.taps() * words * 3 / 2;
-  const Index slot_offsets = g.tensor_cores ? b.fragments : 5;
-  return 25 + t.strips * (g.lags() * g.outputs() * sum + 1) + held + slot_offsets + in_flight(b.image);
+  const Index slot_offsets = g.tensor_cores ? b.fragments : 5 + (inputs - 1) * 4;
+  return 25 + t.strips * (g.lags() * g.outputs() * sum + 1) + held * inputs + slot_offsets + in_flight(b.image);
 }
 
 void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling& t) {
@@ -167,7 +167,7 @@ void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling&
   p.cell_warps = t.warps / p.cells.chunks;
   p.fan_in = divisor_of(g.fan_in);
   p.fan_out = divisor_of(g.fan_out);
-  p.rounds = g.tensor_cores ? chunks_spanned(g, t) : g.fan_in;
+  p.rounds = g.tensor_cores ? chunks_spanned(g, t) : g.fan_in / g.lane_inputs();
   p.filter = g.filter;
   p.row_tap_bytes = g.row.dilation * p.image.columns.value * p.image.pixel_bytes;
   p.column_tap_bytes = g.column.dilation * p.image.pixel_bytes;
@@ -204,13 +204,14 @@ std::optional<Block> block_for(const Geometry& g, const core::Gpu& gpu, const Ti
   if (t.hold != 0 && p.rounds > 1) return std::nullopt;
   if (!g.correlates) {
     p.weights = b.shared_bytes;
-    b.shared_bytes += p.cells.chunks * p.rounds * g.taps() * (g.tensor_cores ? 128 : g.chunk() * sum_bytes(g.dtype));
+    b.shared_bytes += p.cells.chunks * p.rounds * g.taps() *
+                      (g.tensor_cores ? 128 : g.chunk() * g.lane_inputs() * sum_bytes(g.dtype));
   }
 
   const Index slots = g.slots() * (g.correlates ? p.rounds : 1);
   b.fragments = ceil_div(ceil_div(slots, g.tensor_cores ? 2 : 1), t.parts);
   const Index needed = registers(g, b), budget = needed <= 128 ? 128 : needed <= 168 ? 168 : 256;
-  const Index unrolled = b.fragments * g.lags() * g.outputs() * t.strips;
+  const Index unrolled = b.fragments * g.lags() * g.outputs() * g.lane_inputs() * t.strips;
   if (needed > 240 || unrolled > kMostUnrolled || b.shared_bytes > gpu.shared_bytes) return std::nullopt;
   b.blocks_by_registers = 65536 / (budget * b.threads());
   b.resident = std::min(b.blocks_by_registers, (gpu.shared_bytes + 1024) / (b.shared_bytes + 1024));

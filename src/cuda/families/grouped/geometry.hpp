@@ -44,6 +44,8 @@ struct Geometry {
   Index element_bytes() const { return core::size_of(dtype); }
   Index fold() const { return column.fold; }
   Index chunk() const { return 16 / (element_bytes() * fold()); }  // In channels.
+  // Input channels that a lane of the ordinary cores loads at once.
+  Index lane_inputs() const { return !tensor_cores && element_bytes() <= 4 && fan_in % 4 == 0 ? 4 : 1; }
   Index strip_cells() const { return tensor_cores ? 16 : 32 / chunk(); }
   Index planes() const { return std::min(march.step, march.reach()); }
   Index lags() const { return core::ceil_div(march.reach(), planes()); }

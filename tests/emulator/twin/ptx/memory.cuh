@@ -49,10 +49,6 @@ void store_global_if(bool wanted, void* to, const T& value) {
   if (wanted) store_global(to, value);
 }
 
-inline void prefetch_if(bool wanted, const void* address) {
-  if (wanted) emulator::read_global(address, 1, true);
-}
-
 using emulator::shared_base;
 template <class T>
 T load_shared(u32 from) {
