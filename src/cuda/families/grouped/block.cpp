@@ -151,7 +151,7 @@ Index registers(const Geometry& g, const Block& b) {
   }
   const Index held = t.hold == 0 ? 12 : g.outputs() == 1 ? b.fragments * g.lags() * factor : g.taps() * words * 3 / 2;
   const Index slot_offsets = g.tensor_cores ? b.fragments : 5 + (inputs - 1) * 4;
-  return 25 + t.strips * (g.lags() * g.outputs() * sum + 1) + held * inputs + slot_offsets + in_flight(b.image);
+  return 34 + t.strips * (g.lags() * g.outputs() * sum + 1) + held * inputs + slot_offsets + in_flight(b.image);
 }
 
 void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling& t) {
