@@ -12,18 +12,19 @@ struct PixelReader {
   static constexpr bool kWide = sizeof(T) == 4;
   static constexpr int kStepPixels = 32 / sizeof(T), kWindowPieces = sizeof(T), kLanePixels = kWide ? 2 : 1;
 
-  const CorrelateParams& p;
-  u32 units[Rows];
-  Bounds bounds;
-  u32 x, y, line;
-  u32 codes[kLanePixels], pixels[kLanePixels], inside[kLanePixels];
+  static constexpr int kRun = 1, kUnroll = 2;
 
-  // A pixel's code has its place in y's patch, and its slot in x's.
+  const CorrelateParams& p;
+  u32 units[Rows], lanes_y, lanes_line;
+  u32 y, line;
+  Words2 places[kLanePixels], next_places[kLanePixels];
+
+  // A pixel's code has its coordinates in y's patch, and its offset in x's.
   HALOCONV_DEVICE void write_table(int threads) const {
 #pragma unroll 1
     for (int pixel = ptx::thread_index(); pixel < p.tile.pixels; pixel += threads) {
       const Point point = point_in(p.tile, pixel);
-      u32 code = u32(offset_in_patch(p.tile, point)) / kPieceBytes << kSlotShift;
+      u32 code = u32(offset_in_patch(p.tile, point)) << kOffsetShift;
 #pragma unroll
       for (int axis = 0; axis < kAxes; ++axis) code += point.at[axis] << p.y.axes[axis].field;
       ptx::store_shared(ptx::shared_base() + p.pixel_table + 4 * pixel, code);
@@ -31,51 +32,59 @@ struct PixelReader {
     if (ptx::thread_index() == 0) ptx::store_shared(ptx::shared_base() + p.zeros, Words4{});
   }
 
-  HALOCONV_DEVICE void aim(int first_unit) {
+  // Gives each pixel of a stage its address in x's patch, and a factor for the units' offsets. Where y has no pixel, x
+  // reads zeros too: zero times a NaN would spread it to taps that never see it.
+  HALOCONV_DEVICE void write_places(u32 stage, u32 lead, const Window& y_window, int threads) const {
+#pragma unroll 1
+    for (int pixel = ptx::thread_index(); pixel < p.tile.pixels; pixel += threads) {
+      const u32 code = ptx::load_shared<u32>(ptx::shared_base() + p.pixel_table + 4 * pixel);
+      const bool inside = y_window.holds(code, p.y.guards);
+      const u32 address = inside ? stage + lead + (code >> kOffsetShift) : ptx::shared_base() + p.zeros;
+      ptx::store_shared(stage + p.places + 8 * pixel, Words2{address, inside});
+    }
+  }
+
+  HALOCONV_DEVICE void aim(int first_unit, int first_column) {
+    const int lane = ptx::thread_index() % 32, within_piece = kWide ? lane / 4 % 2 * 8 : 0;
+    const int x_piece = kWide ? lane / 8 : lane / 8 % 2, x_pixel = kWide ? lane % 4 : lane / 16 * 8 + lane % 8;
+    const int y_piece = kWide ? lane / 8 : lane / 16, y_pixel = kWide ? lane % 4 : lane % 16;
+    lanes_y = ptx::here(p.y.offset + (first_column * kWindowPieces + y_piece) * p.y.piece_bytes +
+                        y_pixel * kPieceBytes + within_piece);
+    lanes_line = ptx::here(p.places + 8 * x_pixel);
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
       int window = first_unit + i;
       const Point tap = take_tap(window, p.bricks.inner_taps);
-      units[i] = lesser(window, p.bricks.windows - 1) * kWindowPieces * p.x.piece_bytes;
+      int offset = (lesser(window, p.bricks.windows - 1) * kWindowPieces + x_piece) * p.x.piece_bytes + within_piece;
 #pragma unroll
-      for (int axis = 1; axis < kAxes; ++axis) units[i] += tap.at[axis] * p.tile.axes[axis].tap_hop;
+      for (int axis = 1; axis < kAxes; ++axis) offset += tap.at[axis] * p.tile.axes[axis].tap_hop;
+      units[i] = ptx::here(offset);
     }
   }
 
-  HALOCONV_DEVICE void open(u32 stage, int lead, const Bounds& y_bounds, int first_column) {
-    const int lane = ptx::thread_index() % 32, within_piece = kWide ? lane / 4 % 2 * 8 : 0;
-    const int x_piece = kWide ? lane / 8 : lane / 8 % 2, x_pixel = kWide ? lane % 4 : lane / 16 * 8 + lane % 8;
-    const int y_piece = kWide ? lane / 8 : lane / 16, y_pixel = kWide ? lane % 4 : lane % 16;
-    bounds = y_bounds;
-    x = stage + p.x.offset + x_piece * p.x.piece_bytes + lead * kPieceBytes + within_piece;
-    y = stage + p.y.offset + (first_column * kWindowPieces + y_piece) * p.y.piece_bytes +
-        (y_pixel - kStepPixels) * kPieceBytes + within_piece;
-    line = ptx::shared_base() + p.pixel_table + 4 * x_pixel;
-    read_codes();
+  HALOCONV_DEVICE void open(u32 stage) {
+    y = stage + lanes_y - kStepPixels * kPieceBytes;
+    line = stage + lanes_line;
+    read_places();
   }
-
-  // Where y has no pixel, x reads zeros too: zero times a NaN would spread it to taps that never see it.
   HALOCONV_DEVICE void next() {
 #pragma unroll
-    for (int i = 0; i < kLanePixels; ++i) {
-      inside[i] = ptx::here(bounds.hold(codes[i], p.y.guards));
-      pixels[i] = inside[i] ? x + (codes[i] >> kSlotShift) * kPieceBytes : ptx::shared_base() + p.zeros;
-    }
-    line += 4 * kStepPixels;
+    for (int i = 0; i < kLanePixels; ++i) places[i] = next_places[i];
+    line += 8 * kStepPixels;
     y += kStepPixels * kPieceBytes;
-    read_codes();
+    read_places();
   }
 
-  HALOCONV_DEVICE Words4 row(int i) const {
+  HALOCONV_DEVICE Words4 row(int i, int) const {
     if constexpr (kWide) {
-      const Words2 near = ptx::load_shared<Words2>(pixels[0] + inside[0] * units[i]);
-      const Words2 far = ptx::load_shared<Words2>(pixels[1] + inside[1] * units[i]);
+      const Words2 near = ptx::load_shared<Words2>(places[0].at[0] + places[0].at[1] * units[i]);
+      const Words2 far = ptx::load_shared<Words2>(places[1].at[0] + places[1].at[1] * units[i]);
       return {near.at[0], near.at[1], far.at[0], far.at[1]};
     } else {
-      return ptx::load_matrices<true>(pixels[0] + inside[0] * units[i]);
+      return ptx::load_matrices<true>(places[0].at[0] + places[0].at[1] * units[i]);
     }
   }
-  HALOCONV_DEVICE Words4 column(int j) const {
+  HALOCONV_DEVICE Words4 column(int j, int) const {
     const u32 from = y + j * kWindowPieces * p.y.piece_bytes;
     if constexpr (kWide) {
       const Words2 near = ptx::load_shared<Words2>(from), far = ptx::load_shared<Words2>(from + 4 * kPieceBytes);
@@ -90,9 +99,9 @@ struct PixelReader {
     return kWide ? 2 * index + half : 8 * half + index;
   }
 
-  HALOCONV_DEVICE void read_codes() {
+  HALOCONV_DEVICE void read_places() {
 #pragma unroll
-    for (int i = 0; i < kLanePixels; ++i) codes[i] = ptx::load_shared<u32>(line + 16 * i);
+    for (int i = 0; i < kLanePixels; ++i) next_places[i] = ptx::load_shared<Words2>(line + 32 * i);
   }
 };
 
@@ -110,42 +119,45 @@ struct Correlate {
   using LoadY = PatchLoad<T, Spec::kReadingY, kThreads, held_registers(8 * kRows * kColumns)>;
   using Reader = PixelReader<T, kRows>;
   using Sums = float[kRows][2 * kColumns][4];
+  struct Order {
+    Window window, more;  // Of x and of y.
+  };
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     const Bricks& bricks = p.bricks;
     int worker = ptx::block_index();
     const Brick brick(bricks, take_digit(worker, bricks.count));
-    const int x_first = brick.group * bricks.x_channels, y_first = brick.group * bricks.y_channels;
+    const int x_channel = brick.x_block * 16 * bricks.windows, y_channel = brick.y_block * kChannels;
     Products<T, kRows, kColumns, Reader> products{{p}};
     LoadX::write_table(p.x);
     LoadY::write_table(p.y);
+    LoadX load_x(p.x, operands.image);
+    LoadY load_y(p.y, operands.other);
     products.reader.write_table(kThreads);
-    products.reader.aim(first_unit());
-    ptx::sync_block();
+    products.reader.aim(first_unit(), first_column());
 
-    int tile = worker, lead = 0, links = 0;
-    Bounds bounds;
-    const auto fill = [&](u32 stage) {
+    const auto order = [&](int stage) {
       Point x, y;
-      int rest = tile;
+      int tile = worker + stage * bricks.workers;
 #pragma unroll
       for (int axis = kWidth; axis >= 0; --axis) {
         const Tile::Axis& a = p.tile.axes[axis];
-        y.at[axis] = take_digit(rest, a.count) * a.size.value;
+        y.at[axis] = take_digit(tile, a.count) * a.size.value;
         x.at[axis] = y.at[axis] * a.stride + brick.tap.at[axis] * a.dilation - a.pad;
       }
-      tile += bricks.workers;
-      lead = LoadX::lead(x);
-      bounds = Bounds(p.y, y);
-      const int x_channel = x_first + brick.x_block * 16 * bricks.windows,
-                y_channel = y_first + brick.y_block * kChannels;
-      load_beside(LoadX(p.x, operands.image, x, x_channel, x_first + bricks.x_channels, stage), products, p.stages);
-      load_beside(LoadY(p.y, operands.other, y, y_channel, y_first + bricks.y_channels, stage), products, p.stages);
+      return Order{LoadX::window_at(p.x, x, brick.group * bricks.x_channels + x_channel),
+                   LoadY::window_at(p.y, y, brick.group * bricks.y_channels + y_channel)};
+    };
+    const auto fill = [&](const Order& now, u32 stage) {
+      products.reader.write_places(stage, now.window.lead(), now.more, kThreads);
+      load_beside(load_x.aim(now.window, bricks.x_channels - x_channel, stage), products, p.stages);
+      load_beside(load_y.aim(now.more, bricks.y_channels - y_channel, stage), products, p.stages);
     };
     const auto begin = [&](u32 stage) {
-      products.reader.open(stage, lead, bounds, first_column());
+      products.reader.open(stage);
       products.begin(p.tile.pixels / Reader::kStepPixels);
     };
+    int links = 0;
     const int count = ceil_div(p.tiles - worker, bricks.workers);
     const auto finish = [&](int stage) {
       products.finish();
@@ -153,7 +165,7 @@ struct Correlate {
       set_aside(products.sums, static_cast<float*>(operands.scratch), stage >= p.chain);
       links = 0;
     };
-    run_stages(p.stages, count, fill, begin, finish);
+    run_stages(p.stages, count, order, fill, begin, finish);
   }
 
  private:

@@ -16,8 +16,8 @@ enum Reading : int {
   kElements,  // Any strides and alignment.
 };
 
-// A pixel's code holds its coordinates in a patch, each under a guard bit, and from this bit up a slot.
-constexpr int kSlotShift = 19;
+// A pixel's code holds its coordinates in a patch, each under a guard bit, and from this bit up a byte offset.
+constexpr int kOffsetShift = 16;
 
 // A box of an image in shared memory, as [piece][slot]. A table lists its entries, which are pixels or pairs.
 struct Patch {
@@ -55,8 +55,11 @@ struct Tile {
 // Two stages take turns: one is multiplied while the other is filled.
 struct Stages {
   int first, bytes;
-  int steps_per_round;
+  int runs_per_round;
+  int orders;  // In shared memory: what the next kOrders stages are to load.
 };
+constexpr int kOrders = 32, kOrderBytes = 32;
+constexpr int kCopyBatch = 6;  // Copies whose addresses are looked up together.
 
 // Registers that hold a load in flight.
 constexpr int held_registers(int sums) { return sums > 64 ? 32 : 16; }
@@ -93,7 +96,8 @@ struct ConvolveParams {
   Output output;
   Divisor slices, groups, splits, chunk_steps;
   int inputs, chunks, chunks_per_split;
-  int step_table, filter_offset;  // In shared memory, and in a stage.
+  int filter_pieces;  // In a stage, for each 32 bytes of input channels.
+  int run_table, filter_offset;  // In shared memory, and in a stage.
   int filter_step_bytes;          // Between 32 bytes of input channels and the next, in the packed filter.
   i64 slice_bytes;
 };
@@ -116,13 +120,14 @@ struct CorrelateParams {
   Stages stages;
   Bricks bricks;
   int tiles, chain;  // `chain` tiles are summed on the tensor cores before the sums are set aside.
-  int pixel_table, zeros;
+  int pixel_table, zeros;  // In shared memory.
+  int places;              // In a stage.
 };
 
 struct SumBricksParams {
   static constexpr int kThreads = 256;
   Bricks bricks;
-  Divisor rows, columns;  // A brick's y channels and x channels.
+  Divisor row_sets, columns;  // A brick's y channels, in a thread's sets, and its x channels.
   int units;
   int taps_fastest;
   i64 y_stride, x_stride, tap_strides[kAxes];

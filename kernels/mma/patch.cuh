@@ -5,8 +5,6 @@
 
 namespace haloconv::kernels::mma {
 
-constexpr int kCopyBatch = 5;
-
 struct Point {
   int at[kAxes];
 };
@@ -27,28 +25,18 @@ HALOCONV_DEVICE int offset_in_patch(const Tile& tile, const Point& point) {
   return offset;
 }
 
-// The part of a patch that lies in the image. Adding `low` to a code carries into the guard of each coordinate that
-// has reached the image, and adding `high` into that of each one that has left it: four axes are tested at once.
-struct Bounds {
-  u32 low = 0, high = 0;
+// Where a patch lies, and which part of it is in the image. Adding `low` to a code carries into the guard of each
+// coordinate that has reached the image, and adding `high` into that of each one that has left it.
+struct alignas(16) Window {
+  i64 offset;
+  u32 low, high;
 
-  Bounds() = default;
-  HALOCONV_DEVICE Bounds(const Patch& patch, const Point& corner) {
-#pragma unroll
-    for (int axis = 0; axis < kAxes; ++axis) {
-      const Patch::Axis& a = patch.axes[axis];
-      const auto carry_from = [&](int edge) {
-        const int index = divide(greater(edge - corner.at[axis], 0) + a.step.value - 1, a.step);
-        return u32(greater(a.room - index, 0)) << a.field;
-      };
-      low += carry_from(0);
-      high += carry_from(a.size);
-    }
-  }
-  HALOCONV_DEVICE bool hold(u32 code, u32 guards) const { return ((~(code + low) | (code + high)) & guards) == 0; }
+  HALOCONV_DEVICE bool holds(u32 code, u32 guards) const { return ((~(code + low) | (code + high)) & guards) == 0; }
+  // The bytes from the patch's start to its corner, kept above the guards.
+  HALOCONV_DEVICE u32 lead() const { return low >> kOffsetShift; }
 };
 
-// Brings one patch into a stage. What lies outside the image or past the last channel becomes zero.
+// Brings patches into stages. What lies outside the image or past the last channel becomes zero.
 template <class T, int How, int Threads, int Registers>
 class PatchLoad {
   static constexpr int kChannels = kPieceBytes / sizeof(T), kPixels = How == kPairs ? 2 : 1;
@@ -71,46 +59,63 @@ class PatchLoad {
         const Patch::Axis& a = patch.axes[axis];
         const u32 index = take_digit(rest, a.entries) * (axis == kWidth ? kPixels : 1);
         line.at[0] += index * (a.step.value * u32(a.bytes));
-        line.at[1] += index * ((1u << a.field) + (u32(a.slots) << kSlotShift));
+        line.at[1] += index * ((1u << a.field) + (u32(a.slots) * kPieceBytes << kOffsetShift));
       }
       ptx::store_shared(ptx::shared_base() + patch.table + 8 * entry, line);
     }
   }
 
-  // Pairs start at even columns, so the corner's pixel may be the patch's second.
-  HALOCONV_DEVICE static int lead(const Point& corner) { return corner.at[kWidth] & (kPixels - 1); }
+  HALOCONV_DEVICE static Window window_at(const Patch& patch, Point corner, int channel) {
+    const int lead = corner.at[kWidth] & (kPixels - 1);  // Pairs start at even columns.
+    corner.at[kWidth] -= lead;
+    Window window{channel * patch.channel_bytes, u32(lead) * kPieceBytes << kOffsetShift, 0};
+#pragma unroll
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const Patch::Axis& a = patch.axes[axis];
+      const auto carry_from = [&](int edge) {
+        const int index = divide(greater(edge - corner.at[axis], 0) + a.step.value - 1, a.step);
+        return u32(greater(a.room - index, 0)) << a.field;
+      };
+      window.offset += corner.at[axis] * a.bytes;
+      window.low += carry_from(0);
+      window.high += carry_from(a.size);
+    }
+    return window;
+  }
 
-  HALOCONV_DEVICE PatchLoad(const Patch& patch, const void* image, Point corner, int channel, int channel_end,
-                            u32 stage)
-      : patch_(patch) {
-    corner.at[kWidth] -= lead(corner);
-    bounds_ = Bounds(patch, corner);
+  // A thread keeps to one piece of every few entries.
+  HALOCONV_DEVICE PatchLoad(const Patch& patch, const void* image) : patch_(patch) {
     int rest = ptx::thread_index();
     const int digit = take_digit(rest, patch.pieces_fastest ? patch.pieces : patch.lanes);
     const int piece = patch.pieces_fastest ? digit : rest, lane = patch.pieces_fastest ? rest : digit;
-    first_ = piece < patch.pieces.value && lane < patch.lanes.value ? lane : patch.entries;
-    channel += piece * kChannels;
-    channels_ = channel_end - channel;
-    i64 offset = channel * patch.channel_bytes;
-#pragma unroll
-    for (int axis = 0; axis < kAxes; ++axis) offset += corner.at[axis] * patch.axes[axis].bytes;
-    from_ = static_cast<const char*>(image) + offset;
-    to_ = stage + patch.offset + piece * patch.piece_bytes;
+    const bool busy = piece < patch.pieces.value && lane < patch.lanes.value;
+    tasks_ = ptx::here(busy ? divide(patch.entries - lane + patch.lanes.value - 1, patch.lanes) : 0);
+    line_ = ptx::here(ptx::shared_base() + patch.table + 8 * lane);
+    first_channel_ = ptx::here(piece * kChannels);
+    place_ = ptx::here(patch.offset + piece * patch.piece_bytes);
+    image_ = static_cast<const char*>(image) + first_channel_ * patch.channel_bytes;
+  }
+
+  // `channels` counts from the window's first to the group's end.
+  HALOCONV_DEVICE PatchLoad& aim(const Window& window, int channels, u32 stage) {
+    window_ = window;
+    channels_ = channels - first_channel_;
+    if (channels_ <= 0) window_.low = 0;
+    from_ = image_ + window.offset;
+    to_ = stage + place_;
+    return *this;
   }
 
   // The table is read in batches, because a read waits for every copy before it to be under way.
   HALOCONV_DEVICE void start() const {
-    const int lanes = patch_.lanes.value;
 #pragma unroll 1
-    for (int entry = first_; entry < patch_.entries; entry += kCopyBatch * lanes) {
+    for (int first = 0; first < tasks_; first += kCopyBatch) {
       Words2 lines[kCopyBatch];
 #pragma unroll
-      for (int i = 0; i < kCopyBatch; ++i) lines[i] = line_of(lesser(entry + i * lanes, patch_.entries - 1));
+      for (int i = 0; i < kCopyBatch; ++i) lines[i] = line_of(first, i);
 #pragma unroll
       for (int i = 0; i < kCopyBatch; ++i) {
-        const bool wanted = is_inside(lines[i]) & (channels_ > 0);
-        const char* const from = from_ + lines[i].at[0];
-        if (entry + i * lanes < patch_.entries) ptx::copy_async<kPieceBytes>(place_of(lines[i]), from, wanted);
+        if (i < tasks_ - first) ptx::copy_async<kPieceBytes>(place_of(lines[i]), from_ + lines[i].at[0], is_inside(lines[i]));
       }
     }
   }
@@ -121,10 +126,10 @@ class PatchLoad {
     Held held;
 #pragma unroll
     for (int task = 0; task < kTasks; ++task) {
-      const int entry = first_ + (round * kTasks + task) * patch_.lanes.value;
-      const Words2 line = line_of(lesser(entry, patch_.entries - 1));
-      const int channels = (entry < patch_.entries) & is_inside(line) ? channels_ : 0;
-      held.to[task] = entry < patch_.entries ? place_of(line) : 0;
+      const Words2 line = line_of(round * kTasks, task);
+      const bool exists = task < tasks_ - round * kTasks;
+      const int channels = exists & is_inside(line) ? channels_ : 0;
+      held.to[task] = exists ? place_of(line) : 0;
       const char* from = from_ + line.at[0];
       if constexpr (How == kPieces) {
         const Words4 piece = ptx::load_input_if<kPieceBytes>(channels > 0, from);
@@ -163,17 +168,21 @@ class PatchLoad {
       return ptx::permute_bytes(words[2 * i], words[2 * i + 1], pixel == 0 ? 0x5410 : 0x7632);
     }
   }
-  HALOCONV_DEVICE Words2 line_of(int entry) const {
-    return ptx::load_shared<Words2>(ptx::shared_base() + patch_.table + 8 * entry);
+  // It may lie past the table's end, where the host leaves room.
+  HALOCONV_DEVICE Words2 line_of(int first, int task) const {
+    const u32 stride = 8 * patch_.lanes.value;
+    return ptx::load_shared<Words2>(line_ + first * stride + task * stride);
   }
-  HALOCONV_DEVICE bool is_inside(const Words2& line) const { return bounds_.hold(line.at[1], patch_.guards); }
-  HALOCONV_DEVICE u32 place_of(const Words2& line) const { return to_ + (line.at[1] >> kSlotShift) * kPieceBytes; }
+  HALOCONV_DEVICE bool is_inside(const Words2& line) const { return window_.holds(line.at[1], patch_.guards); }
+  HALOCONV_DEVICE u32 place_of(const Words2& line) const { return to_ + (line.at[1] >> kOffsetShift); }
 
   const Patch& patch_;
-  Bounds bounds_;
+  const char* image_;
+  int tasks_, line_, first_channel_, place_;
+  Window window_;
   const char* from_;
   u32 to_;
-  int first_, channels_;
+  int channels_;
 };
 
 }  // namespace haloconv::kernels::mma

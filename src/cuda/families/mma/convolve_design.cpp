@@ -33,6 +33,13 @@ Sweeps sweeps_of(const Layer& layer, const Knobs& knobs) {
   return sweeps;
 }
 
+// Rows of three adjacent taps are unrolled, which saves most of the main loop's address arithmetic. Small crews do
+// without, so that small layers share their kernels.
+int run_of(const Layer& layer, const Crew& crew, const Sweeps& sweeps) {
+  const bool one_phase = std::ranges::all_of(layer.axes, [](const Layer::Axis& axis) { return axis.up == 1; });
+  return one_phase && crew.sums() >= 64 && sweeps[kWidth].taps == 3 && sweeps[kWidth].reach == 1 ? 3 : 1;
+}
+
 // False if a tile spans more elements than 32 bits count.
 bool plan_output(const Layer& layer, const Knobs& knobs, kernels::mma::Output& output) {
   const Tensor tensor = knobs.splits > 1 ? halo::partial_output(layer) : layer.output;
@@ -142,24 +149,24 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   }
   if (work.blocks >= 0x1p31 || Index{steps} * slice * kStepBytes > gpu.shared_bytes) return std::nullopt;
 
-  const int filter_bytes = steps * slice * kStepBytes;
+  const int filter_bytes = steps * slice * kStepBytes, run = run_of(layer, crew, sweeps);
+  p.filter_pieces = filter_bytes / chunk_steps / kPieceBytes;
+  work.step_instructions = (crew.rows + 6.0) / run;
   work.add(*load);
   if (gpu.arch < 80) work.rounds += ceil_div(filter_bytes, 4 * kPieceBytes * crew.threads());
   work.l2_bytes += work.steps * slice * kStepBytes;
   work.shared_cycles += work.steps * slice * kStepBytes / 64;
-  work.instructions += 40 + work.steps * slice * kStepBytes / (2 * crew.threads());
+  work.instructions += 30 + work.steps * slice * 2 / crew.threads() * (run > 1 ? 3 : 12);
   work.other_instructions += 600 + 50 * crew.rows + crew.sums() * (p.output.vectors ? 5 : 25);
   work.other_shared_cycles = crew.sums() * crew.warps * 3;
 
-  p.step_table = load->table_bytes();
+  p.run_table = load->table_bytes;
   p.filter_offset = round_up(load->bytes(), 128);
-  p.stages = {.first = round_up(p.step_table + 8 * (steps + 1), 128),
-              .bytes = p.filter_offset + filter_bytes,
-              .steps_per_round = ceil_div(steps - 1, std::max(work.rounds, 1))};
+  p.stages = plan_stages(p.run_table + 8 * (steps + 1), p.filter_offset + filter_bytes, steps / run, work.rounds);
   work.shared_bytes =
       std::max(p.stages.first + (one_stage ? 1 : 2) * p.stages.bytes, crew.warps * kernels::mma::slab_bytes(slice));
   if (work.shared_bytes > gpu.shared_bytes) return std::nullopt;
-  return ConvolveDesign{p, load->reading, work};
+  return ConvolveDesign{p, load->reading, run, work};
 }
 
 std::vector<Rated> rate_designs(const Layer& layer, const core::Gpu& gpu) {

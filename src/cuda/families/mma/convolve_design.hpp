@@ -10,6 +10,7 @@ using halo::Layer;
 struct ConvolveDesign {
   kernels::mma::ConvolveParams params;
   kernels::mma::Reading reading;
+  int run;
   Work work;
 };
 

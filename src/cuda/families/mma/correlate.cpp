@@ -104,13 +104,14 @@ std::optional<Design> design_correlate(const Convolution& c, const core::Gpu& gp
   work.add(*x);
   work.add(*y);
 
-  p.y.table = x->table_bytes();
-  p.zeros = p.y.table + y->table_bytes();
+  work.step_instructions = (crew.rows + 2) * (element_bytes == 4 ? 3 : 1) + 2;
+
+  p.y.table = x->table_bytes;
+  p.zeros = p.y.table + y->table_bytes;
   p.pixel_table = p.zeros + kPieceBytes;
   p.y.offset = round_up(x->bytes(), 128);
-  p.stages = {.first = round_up(p.pixel_table + 4 * (p.tile.pixels + 16), 128),
-              .bytes = round_up(p.y.offset + y->bytes(), 128),
-              .steps_per_round = ceil_div(steps - 1, std::max(work.rounds, 1))};
+  p.places = p.y.offset + y->bytes();
+  p.stages = plan_stages(p.pixel_table + 4 * p.tile.pixels, p.places + 8 * (p.tile.pixels + 16), steps, work.rounds);
   work.shared_bytes = p.stages.first + 2 * p.stages.bytes;
   if (work.shared_bytes > gpu.shared_bytes) return std::nullopt;
   return Design{p, x->reading, y->reading, static_cast<int>(bricks), work};
@@ -174,19 +175,20 @@ Launch sum_bricks(const Convolution& c, const Design& design) {
   using Params = kernels::mma::SumBricksParams;
   const kernels::mma::Bricks& bricks = design.params.bricks;
   const core::Strides& strides = c.w.strides;
+  const int rows = bricks.workers <= 16 ? 8 : 1;  // Few shares leave little to do but work out addresses.
   const Params p{.bricks = bricks,
-                 .rows = divisor_of(y_block_of(design.work.crew)),
+                 .row_sets = divisor_of(y_block_of(design.work.crew) / rows),
                  .columns = divisor_of(kWindow * bricks.windows),
                  .units = units_of(design.work.crew),
                  .taps_fastest = strides[1] != 1,
                  .y_stride = strides[0],
                  .x_stride = strides[1],
                  .tap_strides = {0, strides[2], strides[3], strides[4]}};
-  const int sums = bricks.count.value * p.rows.value * p.columns.value * bricks.taps.value;
+  const int sums = bricks.count.value * p.row_sets.value * p.columns.value * bricks.taps.value;
   Launch launch{.kernel = {"mma/sum_bricks.cuh", "mma::SumBricks", {}},
                 .grid = {ceil_div(sums, Params::kThreads), 1, 1},
-                .threads = Params::kThreads};
-  launch.kernel.with_type("T", core::name(c.dtype));
+                .threads = Params::kThreads, .starts_early = true};
+  launch.kernel.with_type("T", core::name(c.dtype)).with("kRows", rows);
   launch.set_params(p);
   return launch;
 }

@@ -9,6 +9,12 @@ namespace {
 // Of one multiprocessor of an H100, in cycles and in bytes a cycle.
 constexpr double kProductCycles = 1.6, kFragmentCycles = 4, kInstructionCycles = 3.5;
 constexpr double kMemoryLatency = 900, kL2Rate = 28;
+constexpr double kIssueCycles = 0.45;  // By which any other instruction delays the products.
+
+int resident_blocks(const Crew& crew, int shared_bytes, const core::Gpu& gpu) {
+  const int reserved = gpu.arch >= 80 ? 1024 : 0;
+  return std::min(crew.blocks(), static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
+}
 
 }  // namespace
 
@@ -57,9 +63,12 @@ void Work::add(const PatchPlan& load) {
   other_instructions += 40.0 * load.patch.entries / crew.threads();
 }
 
-int resident_blocks(const Crew& crew, int shared_bytes, const core::Gpu& gpu) {
-  const int reserved = gpu.arch >= 80 ? 1024 : 0;
-  return std::min(crew.blocks(), static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
+kernels::mma::Stages plan_stages(int table_bytes, int stage_bytes, int runs, int rounds) {
+  const int orders = halo::round_up(table_bytes, 128);
+  return {.first = orders + kernels::mma::kOrders * kernels::mma::kOrderBytes,
+          .bytes = halo::round_up(stage_bytes, 128),
+          .runs_per_round = halo::ceil_div(runs - 1, std::max(rounds, 1)),
+          .orders = orders};
 }
 
 // A multiprocessor is bound by its busiest unit, or by the time that a block would take with all units to itself.
@@ -68,7 +77,8 @@ double estimate_cycles(const Work& work, const core::Gpu& gpu) {
   const double warp_steps = work.steps * crew.warps;
   const double products = warp_steps * 2 * crew.rows * crew.columns * kProductCycles;
   const double fragments = warp_steps * ((crew.rows * work.row_conflicts + crew.columns) * kFragmentCycles + 1);
-  const double busy = halo::overlapped({work.stages * products,
+  const double others = work.stages * (work.steps * (crew.rows + crew.columns + work.step_instructions) + work.instructions) + work.other_instructions;
+  const double busy = halo::overlapped({work.stages * products + others * crew.warps * kIssueCycles,
                                         work.stages * (fragments + work.shared_cycles) + work.other_shared_cycles,
                                         work.stages * work.l2_bytes / kL2Rate});
   const double waiting = std::max(work.rounds, 1) * kMemoryLatency, loading = work.instructions * kInstructionCycles;

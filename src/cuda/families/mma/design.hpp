@@ -45,6 +45,7 @@ struct Work {
   int shared_bytes;
   double blocks, stages, steps;
   double row_conflicts = 1;
+  double step_instructions = 0;  // Beside products and reads of fragments.
   // Of a stage's loads.
   double l2_bytes = 0, shared_cycles = 0, instructions = 0;
   int rounds = 0;
@@ -54,7 +55,9 @@ struct Work {
   void add(const PatchPlan& load);
 };
 
-int resident_blocks(const Crew& crew, int shared_bytes, const core::Gpu& gpu);
+// Lays out the orders and the stages behind a block's tables.
+kernels::mma::Stages plan_stages(int table_bytes, int stage_bytes, int runs, int rounds);
+
 double estimate_cycles(const Work& work, const core::Gpu& gpu);
 // Of the launch that adds the shares of a split sum.
 double summing_cycles(double scratch_bytes, const core::Gpu& gpu);

@@ -12,10 +12,10 @@ namespace {
 using core::Index;
 using halo::ceil_div;
 using kernels::divisor_of;
-using kernels::mma::kSlotShift;
+using kernels::mma::kOffsetShift;
 using kernels::mma::Reading;
 
-constexpr int kMostSlots = 1 << (32 - kSlotShift);
+constexpr int kMostSlots = (1 << (32 - kOffsetShift)) / kPieceBytes;
 constexpr int kBankSlots = 8;  // That one pass over the banks serves.
 
 // Powers of two, and the sizes that cut the axis into a few equal parts.
@@ -59,9 +59,9 @@ void estimate(PatchPlan& plan, const Tensor& image, const PatchRequest& request)
   plan.l2_bytes = pixels_fetched(image, request.sweeps, request.tile) * request.pieces * kPieceBytes;
   if (plan.reading != Reading::kAsync) plan.patch.rounds = ceil_div(tasks, request.registers / words);
   plan.shared_cycles = whole ? warp_tasks * (request.pieces == 2 ? 14 : 10) : warp_tasks * 10 + plan.l2_bytes / 48;
-  plan.instructions = 80 + (plan.reading == Reading::kAsync
-                                ? 14.0 * tasks
-                                : (whole ? 24.0 : 24.0 + 6 * words) * plan.patch.rounds * request.registers / words);
+  const int batch = plan.reading == Reading::kAsync ? kernels::mma::kCopyBatch : request.registers / words;
+  plan.instructions = 15 + halo::round_up(tasks, batch) * (plan.reading == Reading::kAsync ? 10 : whole ? 20 : 18 + 5 * words);
+  plan.table_bytes = halo::round_up(8 * (halo::round_up(tasks, batch) * plan.patch.lanes.value + request.threads), 16);
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ std::optional<PatchPlan> plan_patch(const Tensor& image, const PatchRequest& req
     slots *= static_cast<int>(span);
     tile_pixels *= request.tile[axis];
   }
-  if (field > kSlotShift || extent >= 0x1p32) return std::nullopt;
+  if (field > kOffsetShift || extent >= 0x1p32) return std::nullopt;
 
   // Pieces that are written together, or read together as words, start in different banks.
   const int skew = request.read_by_words ? kBankSlots / 2 : std::max(kBankSlots / request.pieces, 1);

@@ -46,11 +46,11 @@ struct PatchRequest {
 struct PatchPlan {
   kernels::mma::Patch patch;
   kernels::mma::Reading reading;
+  int table_bytes;  // With room for the last batch to read past the end.
   // Estimates for one load.
   double l2_bytes, shared_cycles, instructions;
 
   int bytes() const { return patch.pieces.value * patch.piece_bytes; }
-  int table_bytes() const { return static_cast<int>(core::round_up(8 * patch.entries, 16)); }
 };
 
 // Nothing if the patch is too large to describe.
