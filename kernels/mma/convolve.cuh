@@ -153,8 +153,8 @@ struct Convolve {
     Load load(p.patch, operands.image);
     Products<T, kRows, kColumns, TapReader<kRows, kChannels, Spec::kRun>> products{};
     products.reader.aim(p);
-    const char* const filter =
-        static_cast<const char*>(operands.packed_filter) + (item.group * p.slices.value + item.slice) * p.slice_bytes;
+    const char* const filter = pinned(static_cast<const char*>(operands.packed_filter) +
+                                      (item.group * p.slices.value + item.slice) * p.slice_bytes);
     const u32 runs = ptx::here(taps.steps / Spec::kRun);
     ptx::wait_for_previous_grid();
 

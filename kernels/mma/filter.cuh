@@ -1,7 +1,6 @@
 #pragma once
 
-#include "common/entry.cuh"
-#include "mma/params.h"
+#include "mma/patch.cuh"
 
 namespace haloconv::kernels::mma {
 
@@ -40,7 +39,7 @@ struct FilterLoad {
       for (u32 first = ptx::thread_index(); first < count(); first += kCopyBatch * Threads) {
         const char* sources[kCopyBatch];
 #pragma unroll
-        for (u32 i = 0; i < kCopyBatch; ++i) sources[i] = from(first, i);
+        for (u32 i = 0; i < kCopyBatch; ++i) sources[i] = pinned(from(first, i));
 #pragma unroll
         for (u32 i = 0; i < kCopyBatch; ++i) {
           if (first + i * Threads < count()) ptx::copy_async<kPieceBytes>(to(first, i), sources[i], true);
@@ -56,8 +55,8 @@ struct FilterLoad {
     for (int step = 0; step < p.chunk_steps.value; ++step) {
 #pragma unroll 1
       for (int first = ptx::thread_index(); first < p.filter_pieces; first += kBatch * Threads) {
-        const char* const source = filter + u32(step * p.filter_step_bytes + first * kPieceBytes);
-        const u32 target = to(step * p.filter_pieces + first, 0);
+        const char* const source = pinned(filter + u32(step * p.filter_step_bytes + first * kPieceBytes));
+        const u32 target = ptx::here(to(step * p.filter_pieces + first, 0));
         const int left = ptx::here(p.filter_pieces - first);
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {

@@ -96,9 +96,9 @@ struct ConvolveParams {
   Output output;
   Divisor slices, groups, splits, chunk_steps;
   int inputs, chunks, chunks_per_split;
-  int filter_pieces;  // In a stage, for each 32 bytes of input channels.
+  int filter_pieces;             // In a stage, for each 32 bytes of input channels.
   int run_table, filter_offset;  // In shared memory, and in a stage.
-  int filter_step_bytes;          // Between 32 bytes of input channels and the next, in the packed filter.
+  int filter_step_bytes;         // Between 32 bytes of input channels and the next, in the packed filter.
   i64 slice_bytes;
 };
 
@@ -119,7 +119,7 @@ struct CorrelateParams {
   Tile tile;
   Stages stages;
   Bricks bricks;
-  int tiles, chain;  // `chain` tiles are summed on the tensor cores before the sums are set aside.
+  int tiles, chain;        // `chain` tiles are summed on the tensor cores before the sums are set aside.
   int pixel_table, zeros;  // In shared memory.
   int places;              // In a stage.
 };

@@ -5,6 +5,12 @@
 
 namespace haloconv::kernels::mma {
 
+// The same address, but the compiler keeps it whole instead of adding its parts up again at each use.
+HALOCONV_DEVICE const char* pinned(const char* address) {
+  const Words2 halves = ptx::bit_cast<Words2>(address);
+  return ptx::bit_cast<const char*>(Words2{u32(ptx::here(halves.at[0])), u32(ptx::here(halves.at[1]))});
+}
+
 struct Point {
   int at[kAxes];
 };
@@ -93,16 +99,16 @@ class PatchLoad {
     line_ = ptx::here(ptx::shared_base() + patch.table + 8 * lane);
     first_channel_ = ptx::here(piece * kChannels);
     place_ = ptx::here(patch.offset + piece * patch.piece_bytes);
-    image_ = static_cast<const char*>(image) + first_channel_ * patch.channel_bytes;
+    image_ = pinned(static_cast<const char*>(image) + first_channel_ * patch.channel_bytes);
   }
 
   // `channels` counts from the window's first to the group's end.
   HALOCONV_DEVICE PatchLoad& aim(const Window& window, int channels, u32 stage) {
     window_ = window;
     channels_ = channels - first_channel_;
-    if (channels_ <= 0) window_.low = 0;
-    from_ = image_ + window.offset;
-    to_ = stage + place_;
+    window_.low = ptx::here(channels_ > 0 ? window.low : 0);
+    from_ = pinned(image_ + window.offset);
+    to_ = ptx::here(stage + place_);
     return *this;
   }
 
@@ -115,7 +121,9 @@ class PatchLoad {
       for (int i = 0; i < kCopyBatch; ++i) lines[i] = line_of(first, i);
 #pragma unroll
       for (int i = 0; i < kCopyBatch; ++i) {
-        if (i < tasks_ - first) ptx::copy_async<kPieceBytes>(place_of(lines[i]), from_ + lines[i].at[0], is_inside(lines[i]));
+        const char* const from = pinned(from_ + lines[i].at[0]);
+        const u32 to = ptx::here(place_of(lines[i]));
+        if (i < tasks_ - first) ptx::copy_async<kPieceBytes>(to, from, is_inside(lines[i]));
       }
     }
   }

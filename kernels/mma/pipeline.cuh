@@ -7,8 +7,8 @@
 namespace haloconv::kernels::mma {
 
 // A warp's sums, Rows by Columns squares of 16, and the steps of one stage. The reader gives the fragments of a step,
-// row(i, step) and column(j, step), for a run of kRun steps, and moves to the next run with next(). Each fragment is read
-// again as soon as its last product has started, which hides latency with no second set of registers.
+// row(i, step) and column(j, step), for a run of kRun steps, and moves to the next run with next(). Each fragment is
+// read again as soon as its last product has started, which hides latency with no second set of registers.
 template <class T, int Rows, int Columns, class Reader>
 struct Products {
   static constexpr int kRun = Reader::kRun, kUnroll = Reader::kUnroll;

@@ -36,7 +36,8 @@ struct SumBricks {
 #pragma unroll kUnroll
     for (int worker = 0; worker < bricks.workers; ++worker, share += bricks.count.value * rows * p.units * 16) {
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) sums[i] += ptx::float_of(ptx::load_input_if<4>(true, share + i * p.units * 16).at[0]);
+      for (int i = 0; i < kRows; ++i)
+        sums[i] += ptx::float_of(ptx::load_input_if<4>(true, share + i * p.units * 16).at[0]);
     }
     const Blend<T> blend(operands);
 #pragma unroll

@@ -69,12 +69,11 @@ Launch pack_filter(const Layer& layer, const kernels::mma::ConvolveParams& c, in
 
 Launch convolve(const Layer& layer, const ConvolveDesign& design) {
   const Work& work = design.work;
-  Launch launch{
-      .kernel = work.crew.kernel(layer.input.dtype, "convolve.cuh", "Convolve"),
-      .grid = {static_cast<Index>(work.blocks), 1, 1},
-      .threads = work.crew.threads(),
-      .shared_bytes = work.shared_bytes,
-      .starts_early = true};
+  Launch launch{.kernel = work.crew.kernel(layer.input.dtype, "convolve.cuh", "Convolve"),
+                .grid = {static_cast<Index>(work.blocks), 1, 1},
+                .threads = work.crew.threads(),
+                .shared_bytes = work.shared_bytes,
+                .starts_early = true};
   launch.kernel.with("kReading", design.reading).with("kRun", design.run);
   launch.set_params(design.params);
   return launch;

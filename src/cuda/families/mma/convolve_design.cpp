@@ -13,7 +13,7 @@ using halo::round_up;
 using kernels::divisor_of;
 using kernels::mma::ConvolveParams;
 
-constexpr Crew kCrews[] = {{4, 4, 4}, {4, 8, 2}, {4, 4, 3}, {4, 4, 2}, {4, 8, 1}, {4, 2, 4}, {4, 2, 1}};
+constexpr Crew kCrews[] = {{4, 4, 4}, {8, 4, 4}, {4, 8, 2}, {4, 4, 3}, {4, 4, 2}, {4, 8, 1}, {4, 2, 4}, {4, 2, 1}};
 constexpr int kStepBytes = 2 * kPieceBytes;
 
 Layer::Axis axis_of(const Layer& layer, int axis) {

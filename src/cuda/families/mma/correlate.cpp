@@ -187,7 +187,8 @@ Launch sum_bricks(const Convolution& c, const Design& design) {
   const int sums = bricks.count.value * p.row_sets.value * p.columns.value * bricks.taps.value;
   Launch launch{.kernel = {"mma/sum_bricks.cuh", "mma::SumBricks", {}},
                 .grid = {ceil_div(sums, Params::kThreads), 1, 1},
-                .threads = Params::kThreads, .starts_early = true};
+                .threads = Params::kThreads,
+                .starts_early = true};
   launch.kernel.with_type("T", core::name(c.dtype)).with("kRows", rows);
   launch.set_params(p);
   return launch;

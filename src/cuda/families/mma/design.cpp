@@ -77,7 +77,9 @@ double estimate_cycles(const Work& work, const core::Gpu& gpu) {
   const double warp_steps = work.steps * crew.warps;
   const double products = warp_steps * 2 * crew.rows * crew.columns * kProductCycles;
   const double fragments = warp_steps * ((crew.rows * work.row_conflicts + crew.columns) * kFragmentCycles + 1);
-  const double others = work.stages * (work.steps * (crew.rows + crew.columns + work.step_instructions) + work.instructions) + work.other_instructions;
+  const double others =
+      work.stages * (work.steps * (crew.rows + crew.columns + work.step_instructions) + work.instructions) +
+      work.other_instructions;
   const double busy = halo::overlapped({work.stages * products + others * crew.warps * kIssueCycles,
                                         work.stages * (fragments + work.shared_cycles) + work.other_shared_cycles,
                                         work.stages * work.l2_bytes / kL2Rate});
