@@ -142,7 +142,7 @@ struct Convolve {
   using Params = ConvolveParams;
   static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kBlocks;
   static constexpr int kRows = Spec::kRows, kColumns = Spec::kColumns, kChannels = 16 * kColumns;
-  using Load = PatchLoad<T, Spec::kReading, kThreads, held_registers(8 * kRows * kColumns)>;
+  using Load = PatchLoad<T, Spec::kReading, kThreads, held_registers(8 * kRows * kColumns, HALOCONV_ARCH)>;
   using Store = TileStore<T, kRows, kColumns>;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {

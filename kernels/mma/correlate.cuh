@@ -115,8 +115,8 @@ struct Correlate {
   static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kBlocks;
   static constexpr int kRows = Spec::kRows, kColumns = Spec::kColumns;
   static constexpr int kUnits = 4 * kRows, kChannels = Spec::kWarps / 4 * 16 * kColumns;
-  using LoadX = PatchLoad<T, Spec::kReadingX, kThreads, held_registers(8 * kRows * kColumns)>;
-  using LoadY = PatchLoad<T, Spec::kReadingY, kThreads, held_registers(8 * kRows * kColumns)>;
+  using LoadX = PatchLoad<T, Spec::kReadingX, kThreads, held_registers(8 * kRows * kColumns, HALOCONV_ARCH)>;
+  using LoadY = PatchLoad<T, Spec::kReadingY, kThreads, held_registers(8 * kRows * kColumns, HALOCONV_ARCH)>;
   using Reader = PixelReader<T, kRows>;
   using Sums = float[kRows][2 * kColumns][4];
   struct Order {

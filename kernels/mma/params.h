@@ -62,7 +62,7 @@ constexpr int kOrders = 32, kOrderBytes = 32;
 constexpr int kCopyBatch = 6;  // Copies whose addresses are looked up together.
 
 // Registers that hold a load in flight.
-constexpr int held_registers(int sums) { return sums > 64 ? 32 : 16; }
+constexpr int held_registers(int sums, int arch) { return sums > 64 && arch >= 80 ? 32 : 16; }
 constexpr int task_registers(int reading, int element_bytes) {
   return reading == kPieces ? 4 : kPieceBytes / element_bytes;
 }

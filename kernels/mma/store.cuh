@@ -80,34 +80,37 @@ struct TileStore {
   }
 
   // Each lane knows the offset of one of the slab's pixels.
-  template <bool AlongChannels, int Count>
-  HALOCONV_DEVICE void drain(u32 slab, int lanes_offset) const {
+  template <bool AlongChannels, int Count, int Unroll, class Store>
+  HALOCONV_DEVICE void each_run(u32 slab, int lanes_offset, Store store) const {
     constexpr u32 kRuns = (AlongChannels ? kChannels : kSlabPixels) / Count;
-    const auto each_run = [&](auto store) {
-#pragma unroll 4
-      for (u32 i = 0; i < kChannels / Count; ++i) {
-        const u32 run = 32 * i + lane(), along = run % kRuns * Count, across = run / kRuns;
-        const int pixel = AlongChannels ? across : along, column = AlongChannels ? along : across;
-        const int offset = ptx::shuffle(lanes_offset, pixel);
-        store((offset >= 0) & (column < channels),
-              corner + offset + (AlongChannels ? column : column * output.channel_stride), column,
-              ptx::load_shared<Vector<float, Count>>(slab + place<AlongChannels>(pixel, column)));
-      }
-    };
+#pragma unroll Unroll
+    for (u32 i = 0; i < kChannels / Count; ++i) {
+      const u32 run = 32 * i + lane(), along = run % kRuns * Count, across = run / kRuns;
+      const int pixel = AlongChannels ? across : along, column = AlongChannels ? along : across;
+      const int offset = ptx::shuffle(lanes_offset, pixel);
+      store((offset >= 0) & (column < channels),
+            corner + offset + (AlongChannels ? column : column * output.channel_stride), column,
+            ptx::load_shared<Vector<float, Count>>(slab + place<AlongChannels>(pixel, column)));
+    }
+  }
+
+  // Only the plainest case is unrolled, to keep the compile short.
+  template <bool AlongChannels, int Count>
+  HALOCONV_DEVICE void drain(u32 slab, int offset) const {
     const Blend<T> blend(operands);
     T* const results = static_cast<T*>(operands.output);
     if (output.split_stride != 0) {
-      each_run([&](bool wanted, i64 at, int, const Vector<float, Count>& sums) {
+      each_run<AlongChannels, Count, 1>(slab, offset, [&](bool wanted, i64 at, int, const Vector<float, Count>& sums) {
         if (wanted) ptx::store_global(static_cast<float*>(operands.scratch) + at, sums);
       });
-    } else if (Count > 1 && blend.beta == 0 && blend.biases == nullptr) {
-      each_run([&](bool wanted, i64 at, int, Vector<float, Count> sums) {
+    } else if (blend.beta == 0 && blend.biases == nullptr) {
+      each_run<AlongChannels, Count, Count>(slab, offset, [&](bool wanted, i64 at, int, Vector<float, Count> sums) {
 #pragma unroll
         for (float& sum : sums.at) sum = ptx::fma(blend.alpha, sum, 0.f);
         store_rounded(wanted, results + at, sums);
       });
     } else {
-      each_run([&](bool wanted, i64 at, int column, Vector<float, Count> sums) {
+      each_run<AlongChannels, Count, 1>(slab, offset, [&](bool wanted, i64 at, int column, Vector<float, Count> sums) {
         if (!wanted) return;
         Vector<T, Count> old{};
         if (blend.beta != 0) old = ptx::load_global<Vector<T, Count>>(results + at);

@@ -118,8 +118,9 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   const int chunk_steps = knobs.chunk * layer.input.element_bytes() / kStepBytes, slice = 16 * crew.columns;
   const bool even =
       width.up == 1 && width.pad % 2 == 0 && knobs.tile[kWidth] % 2 == 0 && (knobs.is_inner(kWidth) || width.taps == 1);
-  const auto load = plan_patch(
-      layer.input, {sweeps, knobs.tile, 2 * chunk_steps, crew.threads(), crew.held_registers(), even}, gpu.arch);
+  const auto load =
+      plan_patch(layer.input,
+                 {sweeps, knobs.tile, 2 * chunk_steps, crew.threads(), crew.held_registers(gpu.arch), even}, gpu.arch);
   if (!load) return std::nullopt;
 
   ConvolveParams p{.patch = load->patch,
@@ -149,7 +150,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   }
   if (work.blocks >= 0x1p31 || Index{steps} * slice * kStepBytes > gpu.shared_bytes) return std::nullopt;
 
-  const int filter_bytes = steps * slice * kStepBytes, run = run_of(layer, crew, sweeps);
+  const int filter_bytes = steps * slice * kStepBytes, run = gpu.arch >= 80 ? run_of(layer, crew, sweeps) : 1;
   p.filter_pieces = filter_bytes / chunk_steps / kPieceBytes;
   work.step_instructions = (crew.rows + 6.0) / run;
   work.add(*load);

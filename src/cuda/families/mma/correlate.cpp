@@ -76,7 +76,7 @@ std::optional<Design> design_correlate(const Convolution& c, const core::Gpu& gp
   PatchRequest request{.tile = knobs.tile,
                        .pieces = y_block_of(crew) / piece,
                        .threads = crew.threads(),
-                       .registers = crew.held_registers(),
+                       .registers = crew.held_registers(gpu.arch),
                        .even_corners = even,
                        .may_lead = false,
                        .read_by_words = element_bytes == 4};

@@ -18,7 +18,7 @@ struct Crew {
 
   int threads() const { return 32 * warps; }
   int sums() const { return 8 * rows * columns; }
-  int held_registers() const { return kernels::mma::held_registers(sums()); }
+  int held_registers(int arch) const { return kernels::mma::held_registers(sums(), arch); }
   // That a multiprocessor's registers hold.
   int blocks() const { return std::max((sums() > 64 ? 8 : 12) / warps, 1); }
   Kernel kernel(core::DType type, const std::string& header, const std::string& name) const;

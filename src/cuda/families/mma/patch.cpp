@@ -35,7 +35,7 @@ double pixels_fetched(const Tensor& image, const Sweeps& sweeps, const Shape& ti
   for (int axis = 0; axis < kWidth; ++axis) pixels *= static_cast<double>(sweeps[axis].span(tile[axis]));
   const auto span = static_cast<double>(sweeps[kWidth].span(tile[kWidth]));
   if (image.channels_adjacent()) return pixels * span;
-  const double waste = (sweeps[kWidth].taps > 1 ? 48 : 16) / image.element_bytes();
+  const double waste = (sweeps[kWidth].taps > 1 ? 48.0 : 16.0) / image.element_bytes();
   return pixels * std::max(span, std::min<double>(span * sweeps[kWidth].load_step() + waste, image.size(2)));
 }
 
