@@ -1,5 +1,5 @@
 # Tools and tests link this; users get the C ABI alone.
-file(GLOB_RECURSE internal_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp cuda/*.cpp plan/*.cpp)
+file(GLOB_RECURSE internal_sources CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp cuda/*.cpp plan/*.cpp checking/*.cpp tuning/*.cpp)
 add_library(haloconv_internal STATIC ${internal_sources})
 target_include_directories(haloconv_internal PUBLIC . ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(haloconv_internal PUBLIC haloconv_fmt Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,14 +1,12 @@
 #include "cuda/cache.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 
+#include "core/files.hpp"
 #include "cuda/digest.hpp"
 #include "cuda/unavailable.hpp"
 
@@ -52,47 +50,6 @@ std::vector<Entry> entries_for(const std::string& folder, const Target& target) 
   return entries;
 }
 
-// Empty if it cannot be read.
-std::string read_file(const std::string& path) {
-  std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  if (error || size > kLargestEntry) return {};
-  std::string bytes(size, '\0');
-  std::FILE* file = std::fopen(path.c_str(), "rbe");
-  if (file == nullptr) return {};
-  bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file));
-  std::fclose(file);
-  return bytes;
-}
-
-std::error_code last_error() { return {errno, std::generic_category()}; }
-
-std::error_code write_all(int file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(file, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return last_error();
-    if (written > 0) bytes.remove_prefix(written);
-  }
-  return {};
-}
-
-// Readers see the old file or the new one, never a part.
-std::error_code write_whole(const std::string& folder, const std::string& name, std::string_view bytes) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) return error;
-  // Thread ids repeat across machines and containers, so the time is in the name too.
-  const std::string temporary =
-      fmt::format("{}/.{}-{}.tmp", folder, gettid(), std::chrono::system_clock::now().time_since_epoch().count());
-  const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (file < 0) return last_error();
-  error = write_all(file, bytes);
-  if (close(file) != 0 && !error) error = last_error();
-  if (!error) fs::rename(temporary, fs::path(folder) / name, error);
-  if (error) unlink(temporary.c_str());
-  return error;
-}
-
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
@@ -113,7 +70,7 @@ KernelCache::KernelCache(const std::string& root)
 std::optional<std::string> KernelCache::load(const Key& key, int nvrtc_version) const {
   if (folder_.empty()) return std::nullopt;
   const std::string name = file_name(key, nvrtc_version);
-  const std::string bytes = read_file(folder_ + "/" + name);
+  const std::string bytes = core::read_whole(folder_ + "/" + name, kLargestEntry).value_or("");
   const std::size_t title_end = bytes.find('\n');
   if (title_end == std::string::npos) return std::nullopt;
   std::string cubin = bytes.substr(title_end + 1);
@@ -136,14 +93,14 @@ std::optional<std::string> KernelCache::load_any(const Key& key, int driver_vers
 
 bool KernelCache::store(const Key& key, int nvrtc_version, std::string_view cubin) const {
   const std::string name = file_name(key, nvrtc_version);
-  return !folder_.empty() && !write_whole(folder_, name, title(name, cubin).append(cubin));
+  return !folder_.empty() && !core::write_whole(folder_, name, title(name, cubin).append(cubin));
 }
 
 int KernelCache::count(const Target& target) const { return static_cast<int>(entries_for(folder_, target).size()); }
 
 std::string KernelCache::why_unwritable() const {
   if (folder_.empty()) return "none of HALOCONV_CACHE_DIR, XDG_CACHE_HOME and HOME is set";
-  if (const std::error_code error = write_whole(folder_, ".probe", "probe\n")) return error.message();
+  if (const std::error_code error = core::write_whole(folder_, ".probe", "probe\n")) return error.message();
   unlink((folder_ + "/.probe").c_str());
   return {};
 }

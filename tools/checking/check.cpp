@@ -9,8 +9,6 @@
 
 #include "checking/parallel.hpp"
 #include "checking/sample.hpp"
-#include "checking/tolerance.hpp"
-#include "cpu/reference.hpp"
 
 namespace haloconv::checking {
 namespace {
@@ -81,14 +79,6 @@ Scan scan_output(const Memory& output, DType type, const std::vector<Sample>& sa
   return scan;
 }
 
-// As an index into the tensor in PyTorch's axis order.
-std::string index_text(const core::Problem& problem, const Position& position) {
-  if (problem.pass == core::Pass::bias_gradient) return fmt::format("[{}]", position[0]);
-  std::string text = fmt::format("[{}, {}", position[0], position[1]);
-  for (int axis = 5 - problem.rank; axis < 5; ++axis) text += fmt::format(", {}", position[axis]);
-  return text + "]";
-}
-
 // The gaps of a strided output start as NaN and must stay so.
 std::string coverage_failure(const core::Problem& problem, const Workload& workload, const Scan& scan) {
   const core::View view = output_view(problem);
@@ -104,51 +94,6 @@ std::string coverage_failure(const core::Problem& problem, const Workload& workl
   return text;
 }
 
-double rounded(DType type, double value) {
-  alignas(double) std::array<std::byte, sizeof(double)> element{};
-  core::store_element(type, element.data(), 0, value);
-  return core::load_element(type, element.data(), 0);
-}
-
-std::vector<double> reference_at(const core::Problem& problem, const Workload& workload,
-                                 const std::vector<Sample>& samples) {
-  const core::Convolution convolution = core::lower(problem);
-  const core::Buffers buffers = core::lower(problem, workload.on_host());
-  std::vector<double> expected(samples.size());
-  for_each_range(std::ssize(samples), 1 + std::ssize(samples) / 1024, [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) expected[i] = cpu::reference_element(convolution, buffers, samples[i].position);
-  });
-  return expected;
-}
-
-Report compare(const Subject& subject, Values values, const std::vector<Sample>& samples,
-               const std::vector<double>& actual, const std::vector<double>& expected) {
-  const core::Problem& problem = subject.problem;
-  const bool exact = values == Values::exact;
-  const Tolerance tolerance = exact ? Tolerance{} : tolerance_for(core::lower(problem), subject.tensor_cores);
-  Report report{.elements = output_view(problem).elements(), .compared = std::ssize(samples)};
-  double error_squares = 0, expected_squares = 0;
-  Index wrong = 0;
-  std::string first_wrong;
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    const double wanted = exact ? rounded(problem.dtype, expected[i]) : expected[i];
-    const double error = std::abs(actual[i] - wanted);
-    const double rounding = tolerance.for_rounding(wanted), summing = tolerance.for_summing(wanted);
-    const double allowed = rounding + summing;
-    error_squares += error * error;
-    expected_squares += wanted * wanted;
-    if (!exact) report.tolerance_used = std::max(report.tolerance_used, (error - rounding) / summing);
-    if (error <= allowed || wrong++ > 0) continue;
-    first_wrong =
-        fmt::format("{} is {:.9g}, and should be {:.9g}", index_text(problem, samples[i].position), actual[i], wanted);
-    if (!exact) first_wrong += fmt::format(" within {:.2g}", allowed);
-  }
-  report.relative_error = std::sqrt(expected_squares > 0 ? error_squares / expected_squares : error_squares);
-  if (wrong > 0)
-    report.failure = fmt::format("{} of {} compared elements differ: {}", wrong, samples.size(), first_wrong);
-  return report;
-}
-
 }  // namespace
 
 Report check(const Subject& subject, const Options& options) {
@@ -157,11 +102,10 @@ Report check(const Subject& subject, const Options& options) {
   subject.run(workload.on_device());
 
   const Index count = options.samples > 0 ? options.samples : affordable_samples(core::lower(problem));
-  const std::vector<Sample> samples = sample_of(output_view(problem), count, options.seed);
-  const std::vector<double> expected = reference_at(problem, workload, samples);
-  const Scan scan = scan_output(workload.output(), problem.dtype, samples);
+  const Expectation expectation(problem, workload, options.values, count, options.seed);
+  const Scan scan = scan_output(workload.output(), problem.dtype, expectation.samples());
 
-  Report report = compare(subject, options.values, samples, scan.sampled, expected);
+  Report report = expectation.compare(scan.sampled, subject.tensor_cores);
   if (std::string failure = coverage_failure(problem, workload, scan); !failure.empty()) {
     report.failure = std::move(failure);
   }

@@ -1,31 +1,15 @@
 #include <algorithm>
-#include <chrono>
 
 #include "checking/workload.hpp"
 #include "cli/measurement.hpp"
 #include "core/text.hpp"
+#include "cpu/timing.hpp"
 #include "cudnn_peer/peer.hpp"
 #include "formats/files.hpp"
 #include "plan/devices.hpp"
 
 namespace haloconv::cli {
 namespace {
-
-// The median, in microseconds, after one run to warm up. A run of seconds needs neither.
-double time_on_cpu(const std::function<void()>& work) {
-  const auto time_once = [&] {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-  };
-  if (const double first = time_once(); first > 2e6) return first;
-  std::vector<double> times;
-  for (double total = 0; times.size() < 3 || (times.size() < 15 && total < 3e5); total += times.back()) {
-    times.push_back(time_once());
-  }
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2];
-}
 
 Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof) {
   Measurement row{.subject = each, .choice = plan.choice(), .floor_us = roof.floor_us(each.problem)};
@@ -37,7 +21,7 @@ Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof) 
     arguments.stream = stream;
     plan.run(arguments);
   };
-  row.us = plan.device() == plan::kCpuDevice ? time_on_cpu([&] { run_on(nullptr); })
+  row.us = plan.device() == plan::kCpuDevice ? cpu::time_on_cpu([&] { run_on(nullptr); })
                                              : cuda::time_on_gpu(plan.device(), run_on);
   if (plan.device() != plan::kCpuDevice) row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
   return row;

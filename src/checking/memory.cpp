@@ -32,16 +32,27 @@ double usable_bytes(int device) {
 
 Memory::Memory(int device, Index bytes, int align) : bytes_(bytes) {
   const Index boundary = std::max<Index>(align, kGuardBytes);
-  const Index total = boundary + bytes + 3 * kGuardBytes;
+  allocated_bytes_ = boundary + bytes + 3 * kGuardBytes;
   if (device != plan::kCpuDevice) {
-    gpu_.emplace(device, total).fill(kUnwritten);
+    gpu_.emplace(device, allocated_bytes_);
   } else {
-    host_.reset(static_cast<std::byte*>(std::malloc(total)));
-    if (!host_) core::fail(core::Failure::out_of_memory, "{} of host memory are not free", core::readable_bytes(total));
-    std::memset(host_.get(), kUnwritten, total);
+    host_.reset(static_cast<std::byte*>(std::malloc(allocated_bytes_)));
+    if (!host_) {
+      core::fail(core::Failure::out_of_memory, "{} of host memory are not free",
+                 core::readable_bytes(allocated_bytes_));
+    }
   }
+  erase();
   const auto base = reinterpret_cast<Index>(data());
   start_ = core::round_up(base + kGuardBytes, boundary) - base + (align < 16 ? align : 0);
+}
+
+void Memory::erase() {
+  if (gpu_) {
+    gpu_->fill(kUnwritten);
+  } else {
+    std::memset(host_.get(), kUnwritten, allocated_bytes_);
+  }
 }
 
 void* Memory::data() const { return (gpu_ ? static_cast<std::byte*>(gpu_->data()) : host_.get()) + start_; }

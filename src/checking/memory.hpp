@@ -21,13 +21,15 @@ class Memory {
   void upload(const void* from, core::Index bytes, core::Index offset = 0);
   void download(void* to, core::Index bytes, core::Index offset = 0) const;
   bool guards_are_intact() const;
+  // Back to the state in which it started.
+  void erase();
 
  private:
   struct Free {
     void operator()(std::byte* block) const { std::free(block); }
   };
 
-  core::Index start_ = 0, bytes_;
+  core::Index start_ = 0, bytes_, allocated_bytes_;
   std::unique_ptr<std::byte, Free> host_;
   std::optional<cuda::DeviceMemory> gpu_;
 };

@@ -25,6 +25,12 @@ class Workload {
   // The same inputs where the CPU can read them, and no output.
   core::Arguments on_host() const;
 
+  // Fills the output and the workspace with NaN again.
+  void erase_results() {
+    output_->erase();
+    workspace_->erase();
+  }
+
   const Memory& output() const { return *output_; }
   const Memory& workspace() const { return *workspace_; }
 
