@@ -96,12 +96,30 @@ typedef struct haloconv_arguments {
   const void* packed_filter; /* from haloconv_plan_pack_filter; replaces w */
 } haloconv_arguments;
 
+/* For haloconv_find. */
+typedef struct haloconv_search {
+  size_t struct_size;
+  int32_t most_candidates; /* tries only this many, the most promising; 0 means all */
+  int32_t again;           /* 1 to time again what is already stored */
+  double seconds;          /* starts no further candidate after this long; 0 means no limit */
+  void* stream;            /* the caller's stream: if it is being captured, the search is refused */
+} haloconv_search;
+
+/* Only the library makes these, so later releases can append fields. */
+typedef struct haloconv_candidate {
+  const char* config; /* as haloconv_options takes it; the family alone if none of its kernels can serve */
+  const char* reason; /* why it has no time; NULL if it has one */
+  double microseconds;
+  uint64_t workspace_bytes;
+} haloconv_candidate;
+
 /* clang-format off */
 #define HALOCONV_PROBLEM_INIT                                                                                 \
   {sizeof(haloconv_problem), HALOCONV_FORWARD, HALOCONV_F32, HALOCONV_CHANNELS_FIRST, HALOCONV_MATH_STRICT,   \
    0, 0, 0, 16, 1, 0, 0, 1, {0}, {0}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, {0}, {0}, {0}}
 #define HALOCONV_OPTIONS_INIT {sizeof(haloconv_options), HALOCONV_DEVICE_AUTO, 0, UINT64_MAX, NULL}
 #define HALOCONV_ARGUMENTS_INIT {sizeof(haloconv_arguments), NULL, NULL, NULL, NULL, NULL, 1, 0, NULL, 0, NULL, NULL}
+#define HALOCONV_SEARCH_INIT {sizeof(haloconv_search), 0, 0, 0, NULL}
 /* clang-format on */
 
 typedef struct haloconv_plan haloconv_plan;
@@ -137,6 +155,13 @@ HALOCONV_API haloconv_status haloconv_plan_run(const haloconv_plan* plan, const 
 HALOCONV_API uint64_t haloconv_plan_packed_filter_bytes(const haloconv_plan* plan);
 HALOCONV_API haloconv_status haloconv_plan_pack_filter(const haloconv_plan* plan, const void* w, void* packed,
                                                        uint64_t packed_bytes, void* stream);
+
+/* Optional. Compiles, checks and times kernels for the problem, on tensors that it allocates and frees, and stores the
+ * times: plans made afterwards, by any process, take the fastest. It synchronises the device.
+ * `*candidates` becomes a list that ends with NULL: the fastest first, then those with no time. It is valid until this
+ * thread's next call of this function. `options`, `search` and `candidates` may be NULL. */
+HALOCONV_API haloconv_status haloconv_find(const haloconv_problem* problem, const haloconv_options* options,
+                                           const haloconv_search* search, const haloconv_candidate* const** candidates);
 
 /* The number of kernels that this process has compiled, as opposed to found in the cache. */
 HALOCONV_API uint64_t haloconv_compile_count(void);

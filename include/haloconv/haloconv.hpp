@@ -61,6 +61,31 @@ struct Arguments : haloconv_arguments {
   Arguments() : haloconv_arguments(HALOCONV_ARGUMENTS_INIT) {}
 };
 
+struct Search : haloconv_search {
+  Search() : haloconv_search(HALOCONV_SEARCH_INIT) {}
+};
+
+struct Candidate {
+  std::string config;
+  std::string reason;  // Why it has no time; empty if it has one.
+  double microseconds;
+  std::uint64_t workspace_bytes;
+};
+
+// The fastest first. Plans made afterwards take it.
+inline std::vector<Candidate> find(const haloconv_problem& problem, const haloconv_options& options = Options(),
+                                   const haloconv_search& search = Search()) {
+  const haloconv_candidate* const* list = nullptr;
+  detail::check(haloconv_find(&problem, &options, &search, &list));
+  std::vector<Candidate> candidates;
+  for (; *list != nullptr; ++list) {
+    const haloconv_candidate& each = **list;
+    candidates.push_back(
+        {each.config, each.reason != nullptr ? each.reason : "", each.microseconds, each.workspace_bytes});
+  }
+  return candidates;
+}
+
 // Movable, and safe to run from several threads at once if each brings its own workspace.
 class Plan {
  public:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <deque>
 #include <new>
 
 #include "api/structs.hpp"
@@ -10,6 +11,7 @@
 #include "core/rank.hpp"
 #include "cuda/compiler.hpp"
 #include "plan/devices.hpp"
+#include "plan/recall.hpp"
 
 namespace api = haloconv::api;
 namespace core = haloconv::core;
@@ -61,6 +63,30 @@ std::string describe(const core::Problem& problem, const haloconv::plan::Choice&
       to_text(problem), choice.config.family, to_text(choice.config), choice.tensor_cores, choice.workspace_bytes);
 }
 
+// Findings as C sees them. The deques keep their elements in place.
+class CandidateList {
+ public:
+  const haloconv_candidate* const* hold(const haloconv::tuning::Findings& findings) {
+    *this = {};
+    for (const auto& timed : findings.ranking) {
+      add({keep(to_text(timed.config)), nullptr, timed.microseconds, static_cast<uint64_t>(timed.workspace_bytes)});
+    }
+    for (const auto& [family, config, reason] : findings.exclusions) {
+      add({keep(config.empty() ? family : config), keep(reason), 0, 0});
+    }
+    pointers_.push_back(nullptr);
+    return pointers_.data();
+  }
+
+ private:
+  const char* keep(std::string text) { return texts_.emplace_back(std::move(text)).c_str(); }
+  void add(const haloconv_candidate& candidate) { pointers_.push_back(&candidates_.emplace_back(candidate)); }
+
+  std::deque<std::string> texts_;
+  std::deque<haloconv_candidate> candidates_;
+  std::vector<const haloconv_candidate*> pointers_;
+};
+
 }  // namespace
 
 const char* haloconv_version() { return HALOCONV_VERSION; }
@@ -96,7 +122,7 @@ haloconv_status haloconv_problem_describe(const haloconv_problem* problem, const
     const plan::Options wanted = api::read(options);
     const plan::Device device = plan::describe_device(plan::resolve_device(wanted.device), wanted.threads);
     thread_local std::string text;
-    text = describe(given, plan::choose(given, device, wanted.constraints));
+    text = describe(given, plan::recall_or_choose(given, device, wanted.constraints, plan::Verdicts::needed));
     *description = text.c_str();
   });
 }
@@ -137,6 +163,16 @@ uint64_t haloconv_plan_packed_filter_bytes(const haloconv_plan* plan) {
 haloconv_status haloconv_plan_pack_filter(const haloconv_plan* plan, const void* w, void* packed, uint64_t packed_bytes,
                                           void* stream) {
   return guarded([&] { plan_in(plan).pack_filter(w, packed, packed_bytes, stream); });
+}
+
+haloconv_status haloconv_find(const haloconv_problem* problem, const haloconv_options* options,
+                              const haloconv_search* search, const haloconv_candidate* const** candidates) {
+  return guarded([&] {
+    if (candidates != nullptr) *candidates = nullptr;
+    const auto findings = haloconv::tuning::find(api::read(problem), api::read(options), api::read(search));
+    thread_local CandidateList list;
+    if (candidates != nullptr) *candidates = list.hold(findings);
+  });
 }
 
 uint64_t haloconv_compile_count() { return haloconv::cuda::compile_count(); }

@@ -19,6 +19,9 @@ constexpr std::size_t oldest_size(const haloconv_options* /*type*/) {
 constexpr std::size_t oldest_size(const haloconv_arguments* /*type*/) {
   return offsetof(haloconv_arguments, packed_filter) + sizeof(void*);
 }
+constexpr std::size_t oldest_size(const haloconv_search* /*type*/) {
+  return offsetof(haloconv_search, stream) + sizeof(void*);
+}
 
 template <class Struct>
 std::size_t checked_size(std::string_view name, const Struct* given) {
@@ -118,6 +121,12 @@ plan::Options read(const haloconv_options* given) {
   if (given == nullptr) return {};
   const haloconv_options plain = in_this_release("options", given);
   return {plain.device, plain.threads, {plain.workspace_limit, plain.config == nullptr ? "" : plain.config}};
+}
+
+tuning::Search read(const haloconv_search* given) {
+  if (given == nullptr) return {};
+  const haloconv_search search = in_this_release("search", given);
+  return {search.most_candidates, search.seconds, enumerator("again", search.again, true), search.stream};
 }
 
 core::Tensor read(haloconv_tensor tensor) { return enumerator("tensor", tensor, core::Tensor::y); }

@@ -26,10 +26,6 @@ Choice build(const cuda::Family& family, const core::Convolution& convolution, c
   return {config, recipe.tensor_cores, recipe.workspace_bytes(), {}, std::move(recipe)};
 }
 
-bool agrees(const core::Config& candidate, const core::Config& forced) {
-  return std::ranges::includes(candidate.knobs, forced.knobs);
-}
-
 // The first candidate that agrees with the forced knobs and fits the limit. If there is none, the verdict says why.
 template <class Build>
 std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, std::uint64_t limit, const Build& build) {
@@ -40,10 +36,9 @@ std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, st
     if (static_cast<std::uint64_t>(choice.workspace_bytes) <= limit) return choice;
     least_workspace = std::min(choice.workspace_bytes, least_workspace.value_or(choice.workspace_bytes));
   }
-  verdict.reason = least_workspace
-                       ? fmt::format("it needs {} bytes of workspace, and the limit is {}", *least_workspace, limit)
-                       : fmt::format("none of its candidates has those knobs; the first is {}",
-                                     to_text(verdict.candidates.configs[0]));
+  verdict.reason = least_workspace ? over_the_limit(*least_workspace, limit)
+                                   : fmt::format("none of its candidates has those knobs; the first is {}",
+                                                 to_text(verdict.candidates.configs[0]));
   return std::nullopt;
 }
 
@@ -63,11 +58,13 @@ std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, st
 
 template <class Processor>
 Choice choose_on(const core::Problem& problem, const Processor& processor, const core::Config& forced,
-                 std::uint64_t workspace_limit) {
+                 std::uint64_t workspace_limit, Verdicts wanted) {
   const core::Convolution convolution = lower(problem);
   std::optional<Choice> choice;
   std::vector<Verdict> verdicts;
   for (const auto* family : families_of(processor)) {
+    const bool needed = !choice && (forced.family.empty() || forced.family == family->name);
+    if (!needed && wanted == Verdicts::needed) continue;
     Verdict& verdict =
         verdicts.emplace_back(Verdict{family->candidates(convolution, processor), std::string(family->name), {}});
     if (verdict.candidates.configs.empty()) {
@@ -81,6 +78,9 @@ Choice choose_on(const core::Problem& problem, const Processor& processor, const
                          [&](const core::Config& config) { return build(*family, convolution, processor, config); });
     }
   }
+  // The error lists every family.
+  if (!choice && wanted == Verdicts::needed)
+    return choose_on(problem, processor, forced, workspace_limit, Verdicts::all);
   if (!choice) explain_failure(problem, forced, verdicts);
   choice->verdicts = std::move(verdicts);
   return std::move(*choice);
@@ -88,14 +88,37 @@ Choice choose_on(const core::Problem& problem, const Processor& processor, const
 
 }  // namespace
 
-Choice choose(const core::Problem& problem, const Device& device, const Constraints& constraints) {
+Choice choose(const core::Problem& problem, const Device& device, const Constraints& constraints, Verdicts wanted) {
   validate(problem);
-  const core::Config forced = constraints.config.empty() ? core::Config{} : core::parse_config(constraints.config);
+  const core::Config forced = forced_config(constraints);
   const auto written = written_tensor(problem.pass);
   if (written && view_of(problem, *written).elements() == 0) return {.config = {std::string(kEmptyFamily), {}}};
   return std::visit(
-      [&](const auto& processor) { return choose_on(problem, processor, forced, constraints.workspace_limit); },
+      [&](const auto& processor) { return choose_on(problem, processor, forced, constraints.workspace_limit, wanted); },
       device);
+}
+
+Choice choice_of(const core::Problem& problem, const Device& device, const core::Config& config) {
+  const auto build_on = [&](const auto& processor) {
+    for (const auto* family : families_of(processor)) {
+      if (family->name == config.family) return build(*family, lower(problem), processor, config);
+    }
+    core::fail(core::Failure::internal, "there is no family {}", config.family);
+  };
+  return std::visit(build_on, device);
+}
+
+bool agrees(const core::Config& candidate, const core::Config& forced) {
+  return (forced.family.empty() || forced.family == candidate.family) &&
+         std::ranges::includes(candidate.knobs, forced.knobs);
+}
+
+std::string over_the_limit(core::Index workspace_bytes, std::uint64_t limit) {
+  return fmt::format("it needs {} bytes of workspace, and the limit is {}", workspace_bytes, limit);
+}
+
+core::Config forced_config(const Constraints& constraints) {
+  return constraints.config.empty() ? core::Config{} : core::parse_config(constraints.config);
 }
 
 }  // namespace haloconv::plan

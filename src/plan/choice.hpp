@@ -34,10 +34,23 @@ struct Choice {
   bool tensor_cores = false;
   core::Index workspace_bytes = 0;
   std::vector<Verdict> verdicts;
-  cuda::Recipe recipe;  // On a GPU.
+  cuda::Recipe recipe;    // On a GPU.
+  bool measured = false;  // It comes from the tuning store.
 };
 
+// Whether the families after the chosen one are asked too. A choice needs none of them.
+enum class Verdicts { all, needed };
+
 // A pure function: it needs no driver. Refuses an invalid problem, and a forced config that cannot serve it.
-Choice choose(const core::Problem& problem, const Device& device, const Constraints& constraints = {});
+Choice choose(const core::Problem& problem, const Device& device, const Constraints& constraints = {},
+              Verdicts wanted = Verdicts::all);
+
+// The choice of a config that its family offers for this problem, with no verdicts.
+Choice choice_of(const core::Problem& problem, const Device& device, const core::Config& config);
+
+// Whether a candidate has the family and knobs of `forced`, which may have neither.
+bool agrees(const core::Config& candidate, const core::Config& forced);
+core::Config forced_config(const Constraints& constraints);
+std::string over_the_limit(core::Index workspace_bytes, std::uint64_t limit);
 
 }  // namespace haloconv::plan

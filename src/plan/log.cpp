@@ -46,7 +46,7 @@ void log_reasons(const core::Problem& problem, int device, const Choice& choice)
     std::ranges::replace(reason, '\n', ' ');
     text += fmt::format("#   {}: {}\n", verdict.family, reason);
   }
-  if (choice.verdicts.empty()) text += "#   the output is empty, so nothing runs\n";
+  if (choice.config.family == kEmptyFamily) text += "#   the output is empty, so nothing runs\n";
   std::fputs(text.c_str(), stderr);
 }
 

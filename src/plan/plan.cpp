@@ -12,6 +12,7 @@
 #include "plan/log.hpp"
 #include "plan/numerics.hpp"
 #include "plan/operands.hpp"
+#include "plan/recall.hpp"
 
 namespace haloconv::plan {
 namespace {
@@ -31,18 +32,20 @@ std::unique_ptr<cpu::Routine> routine_for(const core::Problem& problem, const De
 }  // namespace
 
 struct Plan::State {
-  State(const core::Problem& given, const Options& options)
+  State(const core::Problem& given, const Options& options, const Choice* chosen)
       : problem(validated(given)),
         device(resolve_device(options.device)),
         description(describe_device(device, options.threads)) {
     // Before families see it, since they may size tables by the problem.
     require_memory(Operands(problem, false, 0, 0));
-    choice = choose(problem, description, options.constraints);
+    const int log_level = level_in_environment("HALOCONV_LOG");
+    const Verdicts wanted = log_level >= 2 ? Verdicts::all : Verdicts::needed;
+    choice = chosen != nullptr ? *chosen : recall_or_choose(problem, description, options.constraints, wanted);
     routine = routine_for(problem, description, choice);
     packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.packed_filter_bytes;
     operands = Operands(problem, device != kCpuDevice, choice.workspace_bytes, packed_filter_bytes);
     require_memory(operands);
-    start_watching();
+    start_watching(log_level);
     if (device != kCpuDevice && choice.config.family != kEmptyFamily) program.emplace(device, choice.recipe);
   }
 
@@ -53,8 +56,7 @@ struct Plan::State {
                core::readable_bytes(needed), device_text(device), core::readable_bytes(present), to_text(problem));
   }
 
-  void start_watching() {
-    const int log_level = level_in_environment("HALOCONV_LOG");
+  void start_watching(int log_level) {
     if (log_level >= 1) logged_command = replay_command(problem, device, choice);
     if (log_level >= 2) log_reasons(problem, device, choice);
     if (level_in_environment("HALOCONV_CHECK_NUMERICS") >= 1) {
@@ -82,7 +84,10 @@ struct Plan::State {
   std::optional<NumericsCheck> numerics;
 };
 
-Plan::Plan(const core::Problem& problem, const Options& options) : state_(std::make_unique<State>(problem, options)) {}
+Plan::Plan(const core::Problem& problem, const Options& options)
+    : state_(std::make_unique<State>(problem, options, nullptr)) {}
+Plan::Plan(const core::Problem& problem, const Options& options, const Choice& choice)
+    : state_(std::make_unique<State>(problem, options, &choice)) {}
 Plan::~Plan() = default;
 
 const core::Problem& Plan::problem() const { return state_->problem; }

@@ -23,6 +23,8 @@ int resolve_device(int device);
 class Plan {
  public:
   Plan(const core::Problem& problem, const Options& options);
+  // From a choice already made for this problem and device.
+  Plan(const core::Problem& problem, const Options& options, const Choice& choice);
   ~Plan();
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;

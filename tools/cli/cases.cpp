@@ -11,6 +11,8 @@
 #include "cuda/driver.hpp"
 #include "formats/problems.hpp"
 #include "plan/devices.hpp"
+#include "plan/recall.hpp"
+#include "tuning/shortlist.hpp"
 
 namespace haloconv::cli {
 namespace {
@@ -84,20 +86,19 @@ Record record_of(const plan::Choice& choice) {
           {"workspace_bytes", choice.workspace_bytes}};
 }
 
-std::vector<cuda::Kernel> kernels_of(const std::vector<Case>& cases, const core::Gpu& gpu) {
+std::vector<cuda::Kernel> kernels_of(const std::vector<Case>& cases, const core::Gpu& gpu, int top) {
   std::vector<cuda::Kernel> kernels;
   std::set<std::string> sources;
   for (const Case& each : cases) {
-    cuda::Recipe recipe;
+    std::vector<plan::Choice> choices;
     try {
-      recipe = plan::choose(each.problem, gpu, each.constraints).recipe;
+      if (top > 0) choices = tuning::shortlist(each.problem, gpu, each.constraints, top).choices;
+      choices.push_back(plan::recall_or_choose(each.problem, gpu, each.constraints, plan::Verdicts::needed));
     } catch (const core::Error&) {
       continue;
     }
-    for (const auto* launches : {&recipe.packing, &recipe.launches}) {
-      for (const cuda::Launch& launch : *launches) {
-        if (sources.insert(launch.kernel.source()).second) kernels.push_back(launch.kernel);
-      }
+    for (const cuda::Kernel& kernel : tuning::kernels_of(choices)) {
+      if (sources.insert(kernel.source()).second) kernels.push_back(kernel);
     }
   }
   return kernels;

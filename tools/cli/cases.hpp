@@ -37,8 +37,8 @@ std::string describe(const plan::Device& device);
 
 Record record_of(const plan::Choice& choice);
 
-// The distinct kernels of the cases that can be planned.
-std::vector<cuda::Kernel> kernels_of(const std::vector<Case>& cases, const core::Gpu& gpu);
+// The distinct kernels of the cases that can be planned, and of the `top` candidates of each.
+std::vector<cuda::Kernel> kernels_of(const std::vector<Case>& cases, const core::Gpu& gpu, int top = 0);
 
 // Calls `visit` for each case. One that fails is reported and the rest go on, unless the device itself has failed.
 ExitStatus for_each_case(const std::vector<Case>& cases, JsonList& json, const std::function<void(const Case&)>& visit);

@@ -127,6 +127,24 @@ void add_explain(CLI::App& app, int& exit_status) {
   add_problems(command, options);
 }
 
+void add_top(CLI::App& command, int& top, const char* help) {
+  command.add_option("--top", top, help)->type_name("N")->check(CLI::Range(1, 1 << 20).description(""));
+}
+
+void add_find(CLI::App& app, int& exit_status) {
+  auto [command, options] = add_command<FindOptions>(
+      app, exit_status, "find", "Check and time the candidate kernels, rank them, and remember the best",
+      "  haloconv find 'n=2 c=32 k=32 input=128x128x128 filter=3 pad=1 dtype=f16 layout=last'\n"
+      "  haloconv find bench/layers.csv --top 4 --workspace-limit 32MiB");
+  add_top(command, options.top, "Try only the N most promising candidates (default: all)");
+  command
+      .add_option("--seconds", options.seconds, "For each pass, start no candidate after this long (default: no limit)")
+      ->type_name("S")
+      ->check(check_not_negative, "");
+  command.add_flag("--again", options.again, "Time again what is already stored");
+  add_problems(command, options);
+}
+
 void add_precompile(CLI::App& app, int& exit_status) {
   auto [command, options] = add_command<PrecompileOptions>(
       app, exit_status, "precompile", "Fill the kernel cache, for deployment",
@@ -134,13 +152,14 @@ void add_precompile(CLI::App& app, int& exit_status) {
   command.add_option("--arch", options.archs, "Architectures to compile for (default: this machine's GPU)")
       ->type_name("sm_XX")
       ->delimiter(',');
+  add_top(command, options.top, "Also compile the N candidates that `find --top N` tries");
   add_problems(command, options);
 }
 
 }  // namespace
 
 void add_problem_commands(CLI::App& app, int& exit_status) {
-  for (const auto add : {add_conv, add_check, add_bench, add_explain, add_precompile}) add(app, exit_status);
+  for (const auto add : {add_conv, add_check, add_bench, add_explain, add_find, add_precompile}) add(app, exit_status);
 }
 
 }  // namespace haloconv::cli

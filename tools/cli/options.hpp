@@ -48,7 +48,14 @@ struct ExplainOptions : ProblemOptions {
   std::string arch;
 };
 
+struct FindOptions : ProblemOptions {
+  int top = 0;
+  double seconds = 0;
+  bool again = false;
+};
+
 struct PrecompileOptions : ProblemOptions {
+  int top = 0;
   std::vector<std::string> archs;
 };
 
@@ -56,6 +63,7 @@ int run(const ConvOptions& options);
 int run(const CheckOptions& options);
 int run(const BenchOptions& options);
 int run(const ExplainOptions& options);
+int run(const FindOptions& options);
 int run(const PrecompileOptions& options);
 
 }  // namespace haloconv::cli

@@ -55,9 +55,11 @@ int run(const PrecompileOptions& options) {
   JsonList json(options.json);
   ExitStatus status = kDone;
   for (const core::Gpu& gpu : gpus) {
-    const auto plan = [&](const Case& each) { plan::choose(each.problem, gpu, each.constraints); };
+    const auto plan = [&](const Case& each) {
+      plan::choose(each.problem, gpu, each.constraints, plan::Verdicts::needed);
+    };
     status = worse(status, for_each_case(cases, json, plan));
-    const std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu);
+    const std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu, options.top);
     const Index compiled = compile_all(kernels, gpu.arch);
     require_writable_cache();  // The disk may have filled.
     json.add({{"arch", fmt::format("sm_{}", gpu.arch)},

@@ -14,7 +14,7 @@ namespace haloconv::cli {
 struct Field;
 using Record = std::vector<Field>;
 using Value = std::variant<std::monostate, bool, core::Index, double, std::string, std::vector<core::Index>,
-                           std::vector<std::string>, std::vector<Record>>;
+                           std::vector<double>, std::vector<std::string>, std::vector<Record>>;
 
 struct Field {
   std::string key;

@@ -1,0 +1,77 @@
+#include "tuning/shortlist.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "plan/variety.hpp"
+
+namespace haloconv::tuning {
+namespace {
+
+// Where the first candidate of the second family goes: it is the best hedge against a poor fit of the first.
+constexpr std::size_t kPlaceOfRival = 3;
+
+// The candidates of one family that are within the constraints. If there are none, `reason` says why.
+std::vector<plan::Choice> choices_of(const plan::Verdict& verdict, const core::Problem& problem,
+                                     const plan::Device& device, const plan::Constraints& constraints, std::size_t most,
+                                     std::string& reason) {
+  const core::Config forced = plan::forced_config(constraints);
+  std::vector<plan::Choice> choices;
+  core::Index least_workspace = std::numeric_limits<core::Index>::max();
+  reason = verdict.reason;
+  for (const std::size_t pick : plan::varied_picks(verdict.candidates, verdict.candidates.configs.size())) {
+    const core::Config& config = verdict.candidates.configs[pick];
+    if (choices.size() == most || !plan::agrees(config, forced)) continue;
+    plan::Choice choice = plan::choice_of(problem, device, config);
+    least_workspace = std::min(least_workspace, choice.workspace_bytes);
+    reason = plan::over_the_limit(least_workspace, constraints.workspace_limit);
+    if (static_cast<std::uint64_t>(choice.workspace_bytes) <= constraints.workspace_limit) {
+      choices.push_back(std::move(choice));
+    }
+  }
+  return choices;
+}
+
+}  // namespace
+
+Shortlist shortlist(const core::Problem& problem, const plan::Device& device, const plan::Constraints& constraints,
+                    int most) {
+  const std::size_t room = most > 0 ? most : std::numeric_limits<std::size_t>::max();
+  const plan::Choice usual = plan::choose(problem, device, constraints);
+  if (usual.verdicts.empty()) return {};
+  Shortlist list{.choices = {plan::choice_of(problem, device, usual.config)},
+                 .last_resort = usual.verdicts.back().family};
+  int families = 0;
+  for (const plan::Verdict& verdict : usual.verdicts) {
+    std::string reason;
+    std::vector<plan::Choice> choices = choices_of(verdict, problem, device, constraints, room, reason);
+    if (choices.empty()) {
+      list.exclusions.push_back({verdict.family, {}, std::move(reason)});
+      continue;
+    }
+    bool is_rival = ++families == 2 && verdict.family != list.last_resort;
+    for (plan::Choice& choice : choices) {
+      if (choice.config == usual.config) continue;
+      is_rival = is_rival && choice.tensor_cores >= usual.tensor_cores && list.choices.size() > kPlaceOfRival;
+      const std::size_t place = std::exchange(is_rival, false) ? kPlaceOfRival : list.choices.size();
+      list.choices.insert(list.choices.begin() + static_cast<std::ptrdiff_t>(place), std::move(choice));
+    }
+  }
+  if (list.choices.size() > room) list.choices.resize(room);
+  return list;
+}
+
+std::vector<cuda::Kernel> kernels_of(std::span<const plan::Choice> choices) {
+  std::vector<cuda::Kernel> kernels;
+  for (const plan::Choice& choice : choices) {
+    for (const auto* launches : {&choice.recipe.packing, &choice.recipe.launches}) {
+      for (const cuda::Launch& launch : *launches) kernels.push_back(launch.kernel);
+    }
+  }
+  return kernels;
+}
+
+}  // namespace haloconv::tuning

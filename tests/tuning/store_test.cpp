@@ -1,0 +1,138 @@
+#include "plan/store.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "core/files.hpp"
+#include "core/problem_text.hpp"
+#include "cuda/digest.hpp"
+#include "cuda/standin/machine.hpp"
+#include "plan/recall.hpp"
+
+namespace haloconv::plan {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+class Store : public standin::Machine {
+ protected:
+  std::string text() const { return core::read_whole(entry.path(), 1 << 20).value_or(""); }
+  void overwrite(const std::string& bytes) const { std::ofstream(entry.path(), std::ios::binary) << bytes; }
+  std::string warning_on_reading() const {
+    ::testing::internal::CaptureStderr();
+    EXPECT_THAT(entry.read(), IsEmpty());
+    return ::testing::internal::GetCapturedStderr();
+  }
+  std::string recalled(const Constraints& constraints = {}) const {
+    return to_text(recall_or_choose(problem, gpu, constraints, Verdicts::needed).config);
+  }
+  std::string candidate(const std::string& family, std::size_t place) const {
+    const Choice choice = choose(problem, gpu);
+    return to_text(std::ranges::find(choice.verdicts, family, &Verdict::family)->candidates.configs.at(place));
+  }
+
+  const core::Problem problem = core::parse_problem("n=2 c=64 k=64 input=56x56 filter=3 pad=1 dtype=f16 layout=last");
+  const core::Gpu gpu = core::typical_gpu("sm_90");
+  const StoreEntry entry{problem, gpu};
+  const Timings some{{"a:x=1", 2.5}, {"b", std::nullopt}};
+};
+
+TEST_F(Store, KeepsEarlierConfigsAndTheLatestTime) {
+  ASSERT_FALSE(entry.add(some));
+  EXPECT_EQ(entry.read(), some);
+  ASSERT_FALSE(entry.add({{"a:x=1", 4}, {"c", 1}}));
+  EXPECT_EQ(entry.read(), (Timings{{"a:x=1", 4}, {"b", std::nullopt}, {"c", 1}}));
+}
+
+TEST_F(Store, IsByDeviceAndProblem) {
+  ASSERT_FALSE(entry.add(some));
+  core::Gpu smaller = gpu;
+  smaller.multiprocessors /= 2;
+  core::Problem larger = problem;
+  ++larger.n;
+  EXPECT_THAT(StoreEntry(problem, smaller).read(), IsEmpty());
+  EXPECT_THAT(StoreEntry(problem, core::Cpu{}).read(), IsEmpty());
+  EXPECT_THAT(StoreEntry(larger, gpu).read(), IsEmpty());
+}
+
+TEST_F(Store, AnyDamageIsSkippedWithOneWarningAndRepairedByTheNextWrite) {
+  ASSERT_FALSE(entry.add(some));
+  const std::string whole = text();
+  overwrite(whole + "x");
+  EXPECT_THAT(warning_on_reading(), HasSubstr(entry.path() + ": it is damaged"));
+  EXPECT_EQ(warning_on_reading(), "");
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    overwrite(whole.substr(0, i));
+    warning_on_reading();
+    overwrite(whole.substr(0, i) + static_cast<char>(whole[i] ^ 1) + whole.substr(i + 1));
+    warning_on_reading();
+  }
+  ASSERT_FALSE(entry.add(some));
+  EXPECT_EQ(text(), whole);
+}
+
+TEST_F(Store, AForeignFileIsSkippedWithAWarning) {
+  const StoreEntry other(problem, core::typical_gpu("sm_80"));
+  ASSERT_FALSE(other.add(some));
+  fs::copy_file(other.path(), entry.path());
+  EXPECT_THAT(warning_on_reading(), HasSubstr("another device or problem"));
+  overwrite("haloconv-tuning 2\n");
+  EXPECT_THAT(warning_on_reading(), HasSubstr("not a tuning file of version 1"));
+}
+
+TEST_F(Store, AGoodChecksumDoesNotExcuseABadLine) {
+  ASSERT_FALSE(entry.add({}));
+  const std::string heading = text().substr(0, text().find("checksum"));
+  for (const char* line : {"nan a\n", "-1 a\n", "1x a\n", "1\n", "1 a b\n", "1 a:x\n"}) {
+    overwrite(heading + line + "checksum " + cuda::digest(heading + line) + "\n");
+    EXPECT_THAT(warning_on_reading(), HasSubstr("skipping")) << line;
+  }
+}
+
+TEST_F(Store, FoldersMergeByCopying) {
+  const core::Gpu other = core::typical_gpu("sm_80");
+  ASSERT_FALSE(entry.add(some));
+  ASSERT_FALSE(StoreEntry(problem, other, folder() / "theirs").add({{"c", 1}}));
+  fs::copy(folder() / "theirs", cache(), fs::copy_options::recursive);
+  EXPECT_EQ(entry.read(), some);
+  EXPECT_EQ(StoreEntry(problem, other).read(), (Timings{{"c", 1}}));
+}
+
+TEST_F(Store, ReadersNeverSeeAPartOfWhatManyProcessesWrite) {
+  ASSERT_FALSE(entry.add(some));
+  for (int writer = 0; writer < 4; ++writer) {
+    if (fork() != 0) continue;
+    for (int i = 0; i < 50; ++i) entry.add({{fmt::format("w:x={},y={}", writer, i), i}});
+    _exit(0);
+  }
+  while (waitpid(-1, nullptr, WNOHANG) >= 0) ASSERT_TRUE(entry.read().contains("a:x=1"));
+  EXPECT_GT(entry.read().size(), some.size());
+}
+
+TEST_F(Store, APlanTakesTheFastestThatIsRightOfferedAndWithinTheLimit) {
+  const std::string usual = candidate("halo", 0), rival = candidate("mma", 1), wrong = candidate("halo", 2);
+  ASSERT_FALSE(entry.add({{usual, 9}, {rival, 5}, {wrong, std::nullopt}, {"halo:gone=1", 1}, {"gone", 2}}));
+  EXPECT_EQ(recalled(), rival);
+  const Choice choice = recall_or_choose(problem, gpu);
+  EXPECT_TRUE(choice.measured);
+  for (const Verdict& verdict : choice.verdicts) EXPECT_EQ(verdict.reason.empty(), verdict.family == "mma");
+  EXPECT_EQ(recalled({.config = "halo"}), usual);
+
+  const std::string frugal = to_text(choose(problem, gpu, {.workspace_limit = 0}).config);
+  ASSERT_FALSE(entry.add({{frugal, 50}}));
+  EXPECT_EQ(recalled({.workspace_limit = 0}), frugal);
+}
+
+TEST_F(Store, ItCountsOnlyIfItHasTriedTheUsualChoice) {
+  ASSERT_FALSE(entry.add({{candidate("halo", 1), 5}}));
+  EXPECT_EQ(recalled(), candidate("halo", 0));
+  ASSERT_FALSE(entry.add({{candidate("halo", 0), std::nullopt}}));
+  EXPECT_EQ(recalled(), candidate("halo", 1));
+}
+
+}  // namespace
+}  // namespace haloconv::plan
