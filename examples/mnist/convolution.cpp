@@ -100,4 +100,11 @@ KernelReport Convolution::report() {
           std::chrono::duration<double, std::micro>(best).count()};
 }
 
+std::vector<haloconv::Candidate> Convolution::rank_kernels(int most) {
+  problem_.pass = HALOCONV_FORWARD;
+  haloconv::Search search;
+  search.most_candidates = most;
+  return haloconv::find(problem_, on_device(device_), search);
+}
+
 }  // namespace mnist

@@ -37,6 +37,8 @@ class Convolution {
   std::vector<float> data_gradient(std::span<const float> output_gradient);
   // Runs the latest forward() again, to time it.
   KernelReport report();
+  // Times the most promising kernels for the forward pass. Plans made afterwards take the fastest.
+  std::vector<haloconv::Candidate> rank_kernels(int most);
 
  private:
   struct Pass {

@@ -50,6 +50,22 @@ void print_kernels(LeNet& network) {
   }
 }
 
+// The other layers are matrix products.
+void print_rankings(LeNet& network) {
+  constexpr int kConvolutions = 2, kRanked = 4;
+  for (int i = 0; i < kConvolutions; ++i) {
+    fmt::print("  Algorithms for {}, the fastest first:\n", kLayers[i].name);
+    for (const haloconv::Candidate& each : network.layer(i).rank_kernels(kRanked)) {
+      if (each.reason.empty()) {
+        fmt::print("    {:8.1f} us  {:8} bytes of workspace  {}\n", each.microseconds, each.workspace_bytes,
+                   each.config);
+      } else {
+        fmt::print("    not {}: {}\n", each.config, each.reason);
+      }
+    }
+  }
+}
+
 // Calls run(network), which says whether all was finite, for each type.
 template <class Run>
 int for_each_type(const Request& request, std::size_t digits, Run run) {
@@ -62,6 +78,7 @@ int for_each_type(const Request& request, std::size_t digits, Run run) {
     fmt::print("{} on {}, {} digits at a time\n", type, device_name(network), network.batch());
     if (!run(network)) status = kFailed;
     print_kernels(network);
+    if (type == request.types.front()) print_rankings(network);
   }
   if (status != kDone) fmt::print(stderr, "mnist: some results are not finite; the weights may overflow this type\n");
   return status;

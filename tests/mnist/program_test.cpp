@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
 
@@ -37,6 +38,13 @@ class Program : public WithScratchFolder {
 TEST_F(Program, ClassifiesItsDigitsInEveryType) {
   ASSERT_EQ(run(""), 0) << output;
   EXPECT_THAT(numbers_before("  ["), ElementsAre(2, 4, 7, 2, 4, 7, 2, 4, 7)) << output;
+}
+
+TEST_F(Program, RanksAlgorithmsForBothConvolutions) {
+  ASSERT_EQ(run("classify --dtype f32"), 0) << output;
+  const std::vector<int> times = numbers_before(" bytes of workspace  ");
+  ASSERT_EQ(times.size(), 8) << output;
+  EXPECT_TRUE(std::is_sorted(times.begin(), times.begin() + 4) && std::is_sorted(times.begin() + 4, times.end()));
 }
 
 TEST_F(Program, TrainsWeightsThatItCanUse) {
