@@ -90,6 +90,12 @@ TEST(Grouped, RealValuesAreAccurateAndRepeatable) {
   }
 }
 
+TEST(Grouped, LeavesWhatOverflowsItsFields) {
+  const char* far = "n=1 c=2 k=2 groups=2 input=5 filter=2 stride=4096 pad=0 pad_end=5000000000 dtype=f16";
+  EXPECT_EQ(choice_for(core::parse_problem(far), on_emulator()).config.family, "general");
+  expect_right("n=1 c=2 k=2 groups=2 input=40x2x3 filter=17x1x1 stride=17x1x1 dtype=f16 passes=f", "");
+}
+
 TEST(Grouped, WorkspaceIsBoundedOnEveryCard) {
   for (const char* layer : {"n=2 c=64 k=64 groups=64 input=512x512x512 filter=5 pad=2",
                             "n=1 c=2 k=2 groups=2 input=32800x32800 filter=3 pad=1",

@@ -13,7 +13,7 @@ using kernels::divisor_of;
 using kernels::grouped::kChunkBytes;
 using kernels::grouped::Window;
 
-constexpr Index kMostSlots = 24;
+constexpr Index kMostSlots = 24, kMostPlanes = 15;
 constexpr Index kMostUnrolled = 3000;  // Multiply instructions in a step: bounds the time to compile.
 
 // One of the two tensors under a tile.
@@ -69,6 +69,7 @@ Access access_to(const Side& s, const Geometry& g, const core::Gpu& gpu, const T
 }
 
 bool offsets_fit(const Side& s, const Access& access, const Geometry& g, const Tiling& t) {
+  if (s.planes > kMostPlanes) return false;
   const auto span = [](Index count, Index stride) {
     return static_cast<double>(count - 1) * static_cast<double>(stride);
   };

@@ -70,9 +70,8 @@ kernels::grouped::Filter filter_of(const Convolution& c, const Geometry& g) {
 bool fits_32_bits(const Convolution& c) {
   constexpr Index kMostPositions = Index{1} << 28, kMostStep = 1 << 12;
   for (int a = 0; a < 3; ++a) {
-    if (std::abs(c.pad[a]) > kMostPositions || std::max({c.stride[a], c.dilation[a], c.filter()[a]}) > kMostStep) {
-      return false;
-    }
+    if (std::max({c.stride[a], c.dilation[a], c.filter()[a]}) > kMostStep) return false;
+    if (std::abs(c.pad[a]) > kMostPositions || c.y.sizes[2 + a] > kMostPositions / c.stride[a]) return false;
   }
   return std::max({std::ranges::max(c.x.sizes), std::ranges::max(c.y.sizes), c.w.span(), c.w.elements()}) <=
          kMostPositions;
