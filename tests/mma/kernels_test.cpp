@@ -116,6 +116,14 @@ TEST(Mma, LongChainsAreSetAsideAndJoined) {
   EXPECT_TRUE(is_exact(job.problem, job.target));
 }
 
+// Each tap of so long a filter is a brick, and together they overflow the scratch.
+TEST(Mma, LargeGradientsAreMadeInRounds) {
+  for (const Job& job : jobs_of("n=1 c=1 k=2 input=4110 filter=4100 dtype=f16 passes=w", kSmallCrew)) {
+    EXPECT_GT(choice_for(job.problem, job.target).recipe.launches.size(), 2U);
+    EXPECT_TRUE(is_exact(job.problem, job.target, {.beta = 2}));
+  }
+}
+
 // A GPU's machine has the cores to compile any crew; the emulator keeps to the kernels of the tests above.
 TEST(Mma, RandomProblems) {
   std::mt19937_64 random(4);
