@@ -11,7 +11,6 @@ from pathlib import Path
 
 TITLE = "haloconv-dataset 1"
 CANDIDATES_OF_A_PROBLEM = 8
-H100 = Path(__file__).with_name("h100.txt")
 
 
 @dataclass
@@ -37,7 +36,7 @@ def to_text(device: str, problems: list[Problem]) -> str:
     return "\n".join([TITLE, f"device {device}", *lines, ""])
 
 
-def read(path: Path = H100) -> list[Problem]:
+def read(path: Path) -> list[Problem]:
     title, _device, *lines = path.read_text().splitlines()
     if title != TITLE:
         raise ValueError(f"{path} starts with {title!r}: it must start with {TITLE!r}")
@@ -57,6 +56,8 @@ def read(path: Path = H100) -> list[Problem]:
 
 def main() -> None:
     records = [record for record in map(json.loads, sys.stdin) if record.get("ranking")]
+    if not records:
+        sys.exit("standard input has no timed problem: it must be the output of measure.py")
     problems = []
     for record in records:
         rows = sorted(record["ranking"], key=lambda row: row["expected_rank"])

@@ -8,12 +8,23 @@
 #include "core/text.hpp"
 #include "cpu/family.hpp"
 #include "cuda/family.hpp"
+#include "plan/correction.hpp"
 
 namespace haloconv::plan {
 namespace {
 
 auto families_of(const core::Cpu& /*cpu*/) { return cpu::families(); }
 auto families_of(const core::Gpu& /*gpu*/) { return cuda::families(); }
+
+core::Candidates candidates_of(const cpu::Family& family, const core::Convolution& convolution, const core::Cpu& cpu) {
+  return family.candidates(convolution, cpu);
+}
+
+core::Candidates candidates_of(const cuda::Family& family, const core::Convolution& convolution, const core::Gpu& gpu) {
+  core::Candidates candidates = family.candidates(convolution, gpu);
+  correct_order(candidates, gpu);
+  return candidates;
+}
 
 Choice build(const cpu::Family& family, const core::Convolution& convolution, const core::Cpu& cpu,
              const core::Config& config) {
@@ -66,7 +77,7 @@ Choice choose_on(const core::Problem& problem, const Processor& processor, const
     const bool needed = !choice && (forced.family.empty() || forced.family == family->name);
     if (!needed && wanted == Verdicts::needed) continue;
     Verdict& verdict =
-        verdicts.emplace_back(Verdict{family->candidates(convolution, processor), std::string(family->name), {}});
+        verdicts.emplace_back(Verdict{candidates_of(*family, convolution, processor), std::string(family->name), {}});
     if (verdict.candidates.configs.empty()) {
       verdict.reason = verdict.candidates.rejection;
     } else if (!forced.family.empty() && forced.family != family->name) {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/config.hpp"
+#include "core/device.hpp"
+
+namespace haloconv::plan {
+
+// What tuning/fit.py has learnt of the errors of one family's estimates, and where it holds.
+struct Correction {
+  std::string_view family;
+  int arch = 0, multiprocessors = 0;
+  double least_cycles = 0, most_cycles = 0;
+  // Of the logarithm of the time, for the features that fit.py defines: one of the cycles, two of each term and one
+  // of each knob.
+  std::vector<double> weights;
+};
+
+const std::vector<Correction>& fitted_corrections();
+
+// Moves the candidate with the least corrected time to the front, from among those that a dataset would have measured.
+// With no correction for this family, card and size, the family's own order stays.
+void correct_order(core::Candidates& candidates, const core::Gpu& gpu,
+                   const std::vector<Correction>& corrections = fitted_corrections());
+
+}  // namespace haloconv::plan

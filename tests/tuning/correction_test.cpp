@@ -1,0 +1,43 @@
+#include "plan/correction.hpp"
+
+#include <gtest/gtest.h>
+
+namespace haloconv::plan {
+namespace {
+
+// The knob of the candidate that comes first, of three that are estimated at 100, 110 and 120 cycles.
+core::Index first_under(const Correction& correction) {
+  core::Candidates candidates{.configs = {{"f", {{"x", 3}}}, {"f", {{"x", 4}}}, {"f", {{"x", 1}}}},
+                              .estimates = {{100, {50}}, {110, {11}}, {120, {40}}}};
+  correct_order(candidates, core::typical_gpu("sm_90"), {correction});
+  const core::Index knob = candidates.configs[0]["x"];
+  EXPECT_EQ(candidates.estimates[0].cycles, knob == 3 ? 100 : knob == 4 ? 110 : 120);
+  return knob;
+}
+
+// tests/tuning/test_fit.py holds the script's features to the same numbers.
+TEST(Correction, EachFeatureTipsTheChoiceAtTheRightWeight) {
+  const auto first = [](std::vector<double> weights) {
+    return first_under({"f", 90, 132, 0, 1e9, std::move(weights)});
+  };
+  EXPECT_EQ(first({1, 0.065, 0, 0}), 3);
+  EXPECT_EQ(first({1, 0.067, 0, 0}), 4);
+  EXPECT_EQ(first({1, 0, 0.237, 0}), 3);
+  EXPECT_EQ(first({1, 0, 0.239, 0}), 4);
+  EXPECT_EQ(first({1, 0, 0, 0.262}), 3);
+  EXPECT_EQ(first({1, 0, 0, 0.264}), 1);
+}
+
+TEST(Correction, HoldsOnlyWhereItWasMeasured) {
+  const std::vector<double> weights{1, 0, 0, 1};
+  EXPECT_EQ(first_under({"f", 90, 132, 50, 200, weights}), 1);
+  EXPECT_EQ(first_under({"g", 90, 132, 50, 200, weights}), 3);
+  EXPECT_EQ(first_under({"f", 80, 132, 50, 200, weights}), 3);
+  EXPECT_EQ(first_under({"f", 90, 114, 50, 200, weights}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 101, 200, weights}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 50, 99, weights}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 50, 200, {1, 0, 0, 1, 0}}), 3);
+}
+
+}  // namespace
+}  // namespace haloconv::plan

@@ -1,0 +1,171 @@
+"""Fits a correction to each family's estimates from a dataset of an H100, and judges it on held-out layers.
+
+The dataset holds only problems, configs and times. The estimates come from the program, as its families are now.
+"""
+
+import argparse
+import json
+import subprocess
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dataset
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+ARCH, MULTIPROCESSORS = 90, 132
+FOLDS = 5
+RIDGE = 10
+OUTLIER = 0.08  # Errors in the logarithm of a time count only linearly beyond this.
+FITTED = Path(__file__).resolve().parents[1] / "src" / "plan" / "fitted.inc"
+HEADING = "// Written by tuning/fit.py: the corrections that beat the uncorrected order on held-out layers.\n"
+
+
+@dataclass
+class Case:
+    """One problem. The arrays have a row for each measured config of the family that is chosen for it."""
+
+    layer: str
+    family: str
+    times: Array
+    knobs: Array
+    features: Array  # The first is the logarithm of the estimate. A family with no model has its order there.
+    shortlist: list[float]  # The times of every family's configs, in the order that a search tries them.
+
+
+Chooser = Callable[[Case], int]
+
+
+def features_of(cycles: float, terms: list[float], knobs: list[int]) -> list[float]:
+    """src/plan/correction.cpp computes the same."""
+    of_terms = [feature for term in terms for feature in (np.log1p(term), min(term / cycles, 2))]
+    return [np.log(cycles), *of_terms, *np.log1p(knobs)]
+
+
+def case_of(problem: dataset.Problem, explanation: dict[str, Any]) -> Case | None:
+    (offer,) = (family for family in explanation["families"] if family["chosen"])
+    places = [place for place, config in enumerate(offer["candidates"]) if config in problem.times]
+    if not places:
+        return None
+    configs = [offer["candidates"][place] for place in places]
+    knobs = [[int(setting.partition("=")[2]) for setting in config.split(",") if "=" in setting] for config in configs]
+    features = [
+        features_of(**offer["estimates"][place], knobs=values) if offer["estimates"] else [place]
+        for place, values in zip(places, knobs, strict=True)
+    ]
+    arrays = (np.array(rows, float) for rows in ([problem.times[config] for config in configs], knobs, features))
+    return Case(problem.layer, offer["family"], next(arrays), next(arrays), next(arrays), list(problem.times.values()))
+
+
+def explain(problems: list[dataset.Problem], program: str) -> list[dict[str, Any]]:
+    command = [program, "explain", "-", f"--arch=sm_{ARCH}", "--json"]
+    lines = "\n".join(problem.text for problem in problems)
+    return list(json.loads(subprocess.run(command, input=lines, text=True, stdout=subprocess.PIPE, check=True).stdout))
+
+
+def fit(cases: list[Case]) -> Array:
+    """Only the order within a problem matters, so each problem's mean is taken out."""
+    features = np.concatenate([case.features - case.features.mean(0) for case in cases])
+    errors = np.concatenate([np.log(case.times) - np.log(case.times).mean() for case in cases]) - features[:, 0]
+    scale = np.concatenate([case.features for case in cases]).std(0) + 1e-6
+    scaled, trust = features / scale, np.ones(len(errors))
+    for _ in range(5):
+        trusted = scaled.T * trust
+        weights = np.linalg.solve(trusted @ scaled + RIDGE * np.eye(len(scale)), trusted @ errors)
+        trust = OUTLIER / np.maximum(abs(errors - scaled @ weights), OUTLIER)
+    weights = weights / scale
+    weights[0] += 1
+    return np.asarray(weights)
+
+
+def uncorrected(_training: list[Case]) -> Chooser:
+    return lambda case: int(case.features[:, 0].argmin())
+
+
+def corrected(training: list[Case]) -> Chooser:
+    if training[0].features.shape[1] == 1:
+        return uncorrected(training)
+    weights = fit(training)
+    return lambda case: int((case.features @ weights).argmin())
+
+
+def best_constant(training: list[Case]) -> Chooser:
+    """No config serves every problem, so each takes the one whose knobs are nearest to a constant set."""
+
+    def nearest(knobs: tuple[float, ...]) -> Chooser:
+        return lambda case: int(abs(np.log1p(case.knobs) - np.log1p(knobs)).sum(1).argmin())
+
+    winners = Counter(tuple(case.knobs[case.times.argmin()]) for case in training)
+    choosers = [nearest(knobs) for knobs, _ in winners.most_common(30)]
+    return min(choosers, key=lambda choose: sum(np.log(case.times[choose(case)]) for case in training))
+
+
+def held_out_speeds(cases: list[Case], learn: Callable[[list[Case]], Chooser]) -> Array:
+    """For each case of one family, the shares of the best speed that its choice reaches, alone and with three more."""
+    layers = sorted({case.layer for case in cases})
+    speeds = []
+    for fold in range(min(FOLDS, len(layers))):
+        held_out = set(layers[fold::FOLDS])
+        training = [case for case in cases if case.layer not in held_out]
+        choose = (learn if training else uncorrected)(training)
+        for case in cases:
+            if case.layer in held_out:
+                first, others = case.times[choose(case)], list(case.shortlist)
+                others.remove(first)
+                speeds.append(min(case.shortlist) / np.array([first, min([first, *others[:3]])]))
+    return np.array(speeds)
+
+
+def geometric_mean(values: Array) -> float:
+    return float(np.exp(np.log(values).mean()))
+
+
+def print_rows(family: str, speeds: dict[str, Array]) -> None:
+    for method, shares in speeds.items():
+        figures = geometric_mean(shares[:, 0]), shares[:, 0].min(), geometric_mean(shares[:, 1])
+        print(f"| {family} | {len(shares)} | {method} |", *(f"{figure:.1%} |" for figure in figures))
+
+
+def entry_of(cases: list[Case]) -> str:
+    cycles = [np.exp(case.features[:, 0].min()) for case in cases]
+    weights = ", ".join(f"{weight:.6g}" for weight in fit(cases))
+    return f'{{"{cases[0].family}", {ARCH}, {MULTIPROCESSORS}, {min(cycles):.6g}, {max(cycles):.6g}, {{{weights}}}}},\n'
+
+
+def judge(cases: list[Case]) -> str:
+    """Prints the table, and returns the text of fitted.inc."""
+    print("| family | problems | choice | first | worst | best of four |\n|---|---|---|---|---|---|")
+    methods = {"best constant": best_constant, "uncorrected": uncorrected, "corrected": corrected}
+    text, tables = HEADING, []
+    for family in sorted({case.family for case in cases}):
+        own = [case for case in cases if case.family == family]
+        speeds = {name: held_out_speeds(own, learn) for name, learn in methods.items()}
+        print_rows(family, speeds)
+        tables.append(speeds)
+        if geometric_mean(speeds["corrected"][:, 0]) > geometric_mean(speeds["uncorrected"][:, 0]):
+            text += entry_of(own)
+    print_rows("all", {name: np.concatenate([speeds[name] for speeds in tables]) for name in methods})
+    return text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=Path, help="as dataset.py writes it")
+    parser.add_argument("--haloconv", default="build/haloconv")
+    parser.add_argument("--output", type=Path, default=FITTED)
+    options = parser.parse_args()
+    problems = dataset.read(options.dataset)
+    cases = [case for case in map(case_of, problems, explain(problems, options.haloconv)) if case]
+    if not cases:
+        parser.error(f"the program no longer offers any config of {options.dataset}: measure it again")
+    print(f"{len(cases)} of {len(problems)} problems have measured configs that are still offered.\n")
+    options.output.write_text(judge(cases))
+
+
+if __name__ == "__main__":
+    main()
