@@ -151,8 +151,8 @@ Index registers(const Geometry& g, const Block& b) {
            in_flight(b.image) * 9 / 8 + in_flight(b.cells);
   }
   const Index held = t.hold == 0 ? 12 : g.outputs() == 1 ? b.fragments * g.lags() * factor : g.taps() * words * 3 / 2;
-  const Index slot_offsets = g.tensor_cores ? b.fragments : 5 + (inputs - 1) * 4;
-  return 34 + t.strips * (g.lags() * g.outputs() * sum + 1) + held * inputs + slot_offsets + in_flight(b.image);
+  const Index spare = g.tensor_cores ? b.fragments + held / 16 : 5 + (inputs - 1) * 4;
+  return 34 + t.strips * (g.lags() * g.outputs() * sum + 1) + held * inputs + spare + in_flight(b.image);
 }
 
 void set_constants(kernels::grouped::Params& p, const Geometry& g, const Tiling& t) {
