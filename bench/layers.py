@@ -25,6 +25,7 @@ from torch import Tensor
 
 import checkout  # noqa: F401
 import haloconv.torch
+import haloconv.torch._search
 from haloconv._abi import CPU, DTYPES
 from haloconv._plans import Device, kernel_for, plan_ahead
 from haloconv._problem import Problem
@@ -214,6 +215,7 @@ def main() -> int:
     options, rows = parse_options()
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
+    haloconv.torch._search.most_candidates = 0  # Tuned cuDNN meets our first choice.
     machine = torch.cuda.get_device_name() if options.device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     print(f"{machine}; PyTorch {torch.__version__}; cuDNN {torch.backends.cudnn.version()}; math {options.math}")
     bench = Bench(options)

@@ -18,6 +18,7 @@ from torch import Tensor
 
 import checkout  # noqa: F401
 import haloconv.torch
+import haloconv.torch._search
 from workloads import FULL, SMALL, Session
 
 WARM_UP_STEPS = 2
@@ -125,6 +126,7 @@ def main() -> int:
         parser.error(f"--steps is {options.steps}, but must be at least 1")
 
     torch.backends.cudnn.benchmark = True
+    haloconv.torch._search.most_candidates = 0  # Tuned cuDNN meets our first choice.
     on_gpu = options.device == "cuda"
     print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}; PyTorch {torch.__version__}; math {options.math}")
     workloads = FULL if on_gpu and not options.small else SMALL

@@ -5,7 +5,7 @@ import functools
 import os
 import struct
 import sys
-from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import NoReturn
 
@@ -46,6 +46,20 @@ class Options(ctypes.Structure):
     )
 
 
+class Search(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("most_candidates", c_int32),
+        ("again", c_int32),
+        ("seconds", c_double),
+        ("stream", c_void_p),
+    )
+
+
+class Candidate(ctypes.Structure):
+    _fields_ = (("config", c_char_p), ("reason", c_char_p), ("microseconds", c_double), ("workspace_bytes", c_uint64))
+
+
 # haloconv_arguments is filled on every call, and packing bytes is several times quicker than a ctypes structure.
 # struct_size, x, w, y, bias, output, alpha, beta, workspace, workspace_bytes, stream, packed_filter
 ARGUMENTS = struct.Struct("NPPPPPddPQPP")
@@ -69,6 +83,7 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "plan_destroy": (None, [c_void_p]),
     "plan_describe": (c_char_p, [c_void_p]),
     "plan_run": (c_int, [c_void_p, c_char_p]),
+    "find": (c_int, [POINTER(Problem), POINTER(Options), POINTER(Search), POINTER(POINTER(POINTER(Candidate)))]),
     "compile_count": (c_uint64, []),
 }
 

@@ -17,8 +17,8 @@ class Device(NamedTuple):
     ordinal: int  # Of a GPU, or _abi.CPU.
     threads: int = 0  # On the CPU; 0 means every core.
 
-    def options(self) -> _abi.Options:
-        return _abi.Options(ctypes.sizeof(_abi.Options), self.ordinal, self.threads, 2**64 - 1, None)
+    def options(self, config: bytes | None = None) -> _abi.Options:
+        return _abi.Options(ctypes.sizeof(_abi.Options), self.ordinal, self.threads, 2**64 - 1, config)
 
 
 class Kernel(NamedTuple):
@@ -44,11 +44,11 @@ def kernel_for(problem: Problem, device: Device) -> Kernel:
 class Plan:
     """A loaded kernel. Any thread may run it."""
 
-    def __init__(self, problem: Problem, device: Device) -> None:
+    def __init__(self, problem: Problem, device: Device, config: bytes | None = None) -> None:
         library = _abi.library()
         self._handle = ctypes.c_void_p()
         self._run, self._destroy = library.haloconv_plan_run, library.haloconv_plan_destroy
-        _abi.check(library.haloconv_plan_create(problem.to_struct(), device.options(), self._handle))
+        _abi.check(library.haloconv_plan_create(problem.to_struct(), device.options(config), self._handle))
         self.kernel = _kernel(library.haloconv_plan_describe(self._handle))
         self.workspace_bytes = self.kernel.workspace_bytes
 
@@ -68,6 +68,21 @@ class Plan:
 @functools.lru_cache(CACHE_ENTRIES)
 def plan_for(problem: Problem, device: Device) -> Plan:
     return Plan(problem, device)
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def fastest_plan_for(problem: Problem, device: Device, most: int) -> Plan:
+    """Time the `most` best candidates, unless the tuning store has them. This synchronises the device."""
+    search = _abi.Search(ctypes.sizeof(_abi.Search), most)
+    candidates = ctypes.POINTER(ctypes.POINTER(_abi.Candidate))()
+    _abi.check(_abi.library().haloconv_find(problem.to_struct(), device.options(), search, ctypes.byref(candidates)))
+    if not candidates[0]:
+        return plan_for(problem, device)  # The output is empty.
+    best = candidates[0].contents
+    if best.reason:
+        raise _abi.Error(f"no kernel passed its check in a search for {problem.layer_text()}")
+    # By name, since the store may not be writable.
+    return Plan(problem, device, best.config)
 
 
 @functools.cache

@@ -157,7 +157,8 @@ def test_works_without_pytorch():
 
 def test_structures_match_the_header(tmp_path):
     checks = [f"sizeof(haloconv_arguments) == {_abi.ARGUMENTS.size}"]
-    for name, structure in (("problem", _abi.Problem), ("options", _abi.Options)):
+    for structure in (_abi.Problem, _abi.Options, _abi.Search, _abi.Candidate):
+        name = structure.__name__.lower()
         checks.append(f"sizeof(haloconv_{name}) == {ctypes.sizeof(structure)}")
         for field, _ in structure._fields_:
             checks.append(f"offsetof(haloconv_{name}, {field.rstrip('_')}) == {getattr(structure, field).offset}")

@@ -87,7 +87,7 @@ def tf32_allowed() -> bool:
 
 # By dispatch key: every global setting that a Layer depends on.
 BACKEND_SETTINGS: dict[str, Callable[[], object]] = {
-    "CUDA": lambda: (torch._C._get_cudnn_enabled(), tf32_allowed()),
+    "CUDA": lambda: (torch._C._get_cudnn_enabled(), tf32_allowed(), torch._C._get_cudnn_benchmark()),
     "CPU": lambda: (torch._C._get_mkldnn_enabled(), torch.get_num_threads()),
 }
 

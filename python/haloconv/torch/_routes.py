@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import _abi
-from .._plans import kernel_for, plan_ahead, plan_for
+from .._plans import kernel_for, plan_ahead
 from .._problem import FULL_ALIGNMENT, PASS_NAMES, Problem, Sizes, alignment, sizes_text
 from ._layer import Geometry, Layer, architecture, check_alike
 from ._report import Tally, tally_for
 from ._rule import reason_to_pass_on
+from ._search import plan_to_run
 
 READS = {"f": "xw", "d": "yw", "w": "xy", "b": "y"}
 WRITES = {"f": "y", "d": "x", "w": "w"}
@@ -34,7 +35,7 @@ class Step:
     """One pass, ready to run."""
 
     def __init__(self, layer: Layer, problem: Problem) -> None:
-        self.plan = plan_for(problem, layer.device)
+        self.plan = plan_to_run(problem, layer.device)
         self._tally = tally_for(layer.problem.layer_text(), problem.pass_, kernel=self.plan.kernel.family)
         written = WRITES.get(problem.pass_)
         self._result = (layer.shapes[written], layer.strides[written]) if written else ((problem.k,), (1,))
