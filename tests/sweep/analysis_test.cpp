@@ -150,6 +150,11 @@ TEST(Analysis, NamesTheArgumentThatItCannotSupply) {
   EXPECT_THAT(refusal_of([] { plan_text("Unknown* thing", ""); }), HasSubstr("type of thing"));
 }
 
+TEST(Analysis, SaysWhenItCouldNotFollowTheCode) {
+  EXPECT_THAT(plan_text("float* a, int n", "if (i >= n) return; a[i] = [&] { return i; }();").findings,
+              testing::ElementsAre(HasSubstr("could not be traced")));
+}
+
 TEST(Analysis, EncodesSixteenBitReals) {
   EXPECT_EQ(encode(Scalar::f16, -1.5), std::string("\x00\xbe", 2));
   EXPECT_EQ(encode(Scalar::f16, 0x1p-24), std::string("\x01\x00", 2));

@@ -96,13 +96,13 @@ int print_kernels(const Value& kernels, const Flags& flags, const std::string& c
 
 }  // namespace
 
-int scan_action(Flags flags) {
+int scan_action(Flags& flags) {
   settle(flags);
   return print_kernels(scan_tree(flags.tree, flags.workers), flags,
                        fmt::format("can run; inputs are shown for size {}", kTypicalSide));
 }
 
-int run_action(Flags flags) {
+int run_action(Flags& flags) {
   settle(flags);
   SweepOptions& sweep = flags.sweep;
   if (!std::filesystem::exists(flags.tree.root)) core::refuse("cannot read {}: it does not exist", flags.tree.root);
@@ -121,7 +121,7 @@ int run_action(Flags flags) {
   return print_summary(results, flags);
 }
 
-int tune_action(Flags flags) {
+int tune_action(Flags& flags) {
   settle(flags);
   TuneOptions& options = flags.tune;
   if (options.output.empty() && options.replay.empty()) options.output = "tune-T4.json";
@@ -133,7 +133,7 @@ int tune_action(Flags flags) {
   return summary["best"].is_null() ? cli::kFailed : cli::kDone;
 }
 
-int merge_action(Flags flags) {
+int merge_action(Flags& flags) {
   if (flags.output.empty() && flags.csv.empty() && flags.t4.empty() && flags.dataset.empty()) {
     core::refuse("there is nothing to write; give --output, --csv, --t4 or --dataset");
   }
@@ -144,12 +144,12 @@ int merge_action(Flags flags) {
   return cli::kDone;
 }
 
-int report_action(Flags flags) {
+int report_action(Flags& flags) {
   refuse_overwriting(flags.results, {flags.html});
   return print_summary(read_results(flags.results), flags);
 }
 
-int predict_action(Flags flags) {
+int predict_action(Flags& flags) {
   settle(flags);
   flags.tree.keeps_duplicates = true;
   const std::string json = flags.model.empty() ? kBuiltInModel : read_file(flags.model);

@@ -22,11 +22,11 @@ struct Flags {
   bool json = false;
 };
 
-int scan_action(Flags flags);
-int run_action(Flags flags);
-int tune_action(Flags flags);
-int merge_action(Flags flags);
-int report_action(Flags flags);
-int predict_action(Flags flags);
+int scan_action(Flags& flags);
+int run_action(Flags& flags);
+int tune_action(Flags& flags);
+int merge_action(Flags& flags);
+int report_action(Flags& flags);
+int predict_action(Flags& flags);
 
 }  // namespace haloconv::sweep

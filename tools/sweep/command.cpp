@@ -79,7 +79,7 @@ void add_command(CLI::App& app, int& exit_status) {
   sweep->require_subcommand(1);
   const auto flags = std::make_shared<Flags>();
   flags->workers.jobs = core::this_cpu().threads;
-  const auto add = [&](const char* name, const char* job, int (*action)(Flags)) -> CLI::App& {
+  const auto add = [&](const char* name, const char* job, int (*action)(Flags&)) -> CLI::App& {
     CLI::App* command = sweep->add_subcommand(name, job);
     command->callback([flags, action, &exit_status] { exit_status = action(*flags); });
     if (action != merge_action) command->add_flag("--json", flags->json, "Print JSON");

@@ -137,6 +137,9 @@ void describe(const Program& program, const Guess& guess, const std::vector<Trac
     workload.findings.emplace_back("no bounds check: the block size must divide the data");
   if (stores_per_block)
     workload.findings.emplace_back("writes a result for each block, so its output depends on the block size");
+  if (mean([](const Trace& trace) { return trace.is_incomplete; }) > 0) {
+    workload.findings.emplace_back("part of its code could not be traced, so its buffers may be too small");
+  }
   if (has_open_loop) workload.findings.emplace_back("has a loop whose end could not be worked out");
 }
 

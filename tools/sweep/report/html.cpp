@@ -20,7 +20,7 @@ constexpr const char* kHead = R"(<!doctype html>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; vertical-align: top; padding: .3rem .6rem; border-bottom: 1px solid #ddd }
-td:first-child { overflow-wrap: anywhere }
+td:first-child { overflow-wrap: anywhere; min-width: 16rem }
 small { color: #555 } svg { width: 100%; font-size: 10px } line { stroke: #ddd }
 </style></head><body><h1>Block sizes</h1>
 )";
