@@ -6,6 +6,7 @@
 #include "cuda/gpu.hpp"
 #include "cuda/nvrtc.hpp"
 #include "support.hpp"
+#include "sweep/predict/model.hpp"
 #include "sweep/run/device.hpp"
 #include "sweep/run/results.hpp"
 
@@ -60,6 +61,12 @@ TEST_F(TheProgram, RefusesBadFlagsByName) {
     EXPECT_EQ(run(arguments), 2) << arguments;
     EXPECT_THAT(err_, HasSubstr(message));
   }
+}
+
+TEST_F(TheProgram, PredictsOrSaysThatItHasNoModel) {
+  const bool has_model = *kBuiltInModel != '\0';
+  EXPECT_EQ(run("predict " + kSamples), has_model ? 0 : 3);
+  EXPECT_THAT(out_ + err_, HasSubstr(has_model ? "saxpy: block" : "no model"));
 }
 
 TEST_F(TheProgram, SaysThatRunningNeedsAGpu) {

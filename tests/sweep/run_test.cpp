@@ -73,6 +73,15 @@ TEST_F(Running, CountsABlockOnlyIfItsOutputIsRight) {
   EXPECT_EQ(events("open").size(), 1U) << "one worker serves every kernel";
 }
 
+TEST_F(Running, LeavesOutWhatIsNotTunableOnlyWhileAsked) {
+  options_.only_tunable = true;
+  const Results results = run({"saxpy", "first_of_each_block"}, {192});
+  EXPECT_EQ(rows_of(results, "saxpy"), "64=ok 192=ok");
+  EXPECT_THAT(rows_of(results, "first_of_each_block"), HasSubstr("not tunable"));
+  options_.only_tunable = false;
+  EXPECT_EQ(rows_of(run({"first_of_each_block"}, {192}), "first_of_each_block"), "256=ok 192=mismatch");
+}
+
 TEST_F(Running, AFaultOrACrashCostsOneRow) {
   const Results results = run({"faults_at_128", "saxpy"}, {128, 64, 96, 192});
   EXPECT_EQ(rows_of(results, "saxpy"), "64=ok 128=ok 96=ok 192=ok");

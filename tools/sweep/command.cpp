@@ -52,6 +52,8 @@ void add_run_flags(CLI::App& run, Flags& flags) {
   run.add_option("--kernel", flags.sweep.only, "Only the kernels with these names")
       ->delimiter(',')
       ->allow_extra_args(false);
+  run.add_flag("--only-tunable", flags.sweep.only_tunable,
+               "Leave out kernels that need their block, print or may not end");
   run.add_option("--shard", flags.shard, "i/n: only one of n parts of the kernels");
   add_timing_flags(run, flags);
   add_table_flags(run, flags);

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-HERE = Path(__file__).parent
 LABELS = ("version", "gpu", "origin", "kernel", "side")
 TREES = 250
 SETTINGS = {
@@ -144,7 +143,7 @@ def model_text(data: Dataset, held_out: dict[str, Any]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset", type=Path, nargs="?", default=HERE / "h100.csv.gz")
+    parser.add_argument("dataset", type=Path)
     parser.add_argument("-o", "--output", type=Path, help="write the model here; without it, only evaluate")
     parser.add_argument("--folds", type=int, default=5, choices=range(2, 21), metavar="N")
     arguments = parser.parse_args()

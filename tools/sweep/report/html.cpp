@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -70,7 +71,7 @@ std::string histogram(const std::vector<double>& gains) {
   std::vector<std::string> labels;
   for (std::size_t bin = 0; bin + 1 < bins; ++bin) labels.push_back(fmt::format("{}–{}%", 5 * bin, 5 * bin + 5));
   labels.emplace_back("more");
-  Plot plot("Share of cases by gain", labels, 20 * (static_cast<int>(std::ranges::max(shares) - 1) / 20 + 1), "%");
+  Plot plot("Share of cases by gain", labels, 20 * std::ceil(std::ranges::max(shares) / 20 - 1e-9), "%");
   for (std::size_t bin = 0; bin < bins; ++bin) {
     plot.svg += fmt::format(R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}"/>)",
                             plot.x(bin) - 0.4 * plot.step(), plot.y(shares[bin]), 0.8 * plot.step(),

@@ -107,7 +107,7 @@ double Summary::share_above_a_fifth() const {
 
 std::string Summary::statistics_text() const {
   const auto timed = std::ranges::count(kernels, "ok", &Verdict::status);
-  const std::string text = fmt::format("{} of {} kernels were timed on {}.", timed, kernels.size(), gpu);
+  std::string text = fmt::format("{} of {} kernels were timed on {}.", timed, kernels.size(), gpu);
   if (gains_over_1024.empty()) return text;
   return fmt::format(
       "{} Over 1024 threads, the best block gains {:.1f}% on average, and more than 20% in {:.1f}% of {} cases.", text,

@@ -23,6 +23,13 @@ struct Prepared {
   std::shared_ptr<const Binary> binary;
 };
 
+// Such kernels give a dataset one row at best, and cause nearly all of the faults and hangs.
+const char* why_untunable(const Workload& workload) {
+  if (workload.needs_its_block) return "not tunable: its result may depend on the block size";
+  if (workload.features["open_loop"] == 1) return "not tunable: it may never end";
+  return workload.features["prints"] == 1 ? "not tunable: it prints" : nullptr;
+}
+
 template <class IsWanted>
 Prepared prepare(const Kernel& kernel, const SweepOptions& options, const DeviceFacts& device,
                  const WorkerOptions& workers, Compiler& compiler, const IsWanted& is_wanted) {
@@ -33,6 +40,7 @@ Prepared prepare(const Kernel& kernel, const SweepOptions& options, const Device
     const Program program = parse_program(kernel);
     for (const std::int64_t side : options.sides)
       prepared.workloads.push_back(plan_workload(kernel, program, side, options.blocks));
+    if (const char* reason = options.only_tunable ? why_untunable(prepared.workloads[0]) : nullptr) return {reason};
     if (!is_wanted(prepared.workloads)) return prepared;
     for (const Buffer& buffer : prepared.workloads[0].buffers) {
       if (!buffer.symbol.empty()) compilation.names.push_back('&' + buffer.symbol);

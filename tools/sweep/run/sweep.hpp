@@ -20,6 +20,7 @@ struct SweepOptions {
   std::vector<std::int64_t> sides = default_sides();
   std::vector<Dim> blocks = default_blocks();
   std::vector<std::string> only;  // Names of kernels; empty for all.
+  bool only_tunable = false;
   std::uint64_t shard = 0, shards = 1;
   std::string output;
 };

@@ -45,7 +45,8 @@ class Tree {
       sources_.push_back(root);
     }
     // A header's kernel is best read as part of a file that includes it.
-    std::ranges::stable_partition(sources_, [](const fs::path& path) { return path.extension() == ".cu"; });
+    std::stable_partition(sources_.begin(), sources_.end(),
+                          [](const fs::path& path) { return path.extension() == ".cu"; });
   }
 
   std::vector<Kernel> kernels() const {

@@ -106,7 +106,8 @@ void search(const Space& space, Strategy strategy, std::size_t budget, std::uint
   for (std::size_t left = order.size(); strategy != Strategy::exhaustive && left > 1; --left) {
     std::swap(order[left - 1], order[scramble(scramble(seed) + left) % left]);
   }
-  std::ranges::stable_partition(order, [&](std::size_t point) { return std::ranges::count(first, point) > 0; });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](std::size_t point) { return std::ranges::count(first, point) > 0; });
   budget = std::min(budget, order.size());
   if (strategy == Strategy::bayes) return GuidedSearch(space, order, measure).run(budget);
   order.resize(budget);

@@ -81,8 +81,8 @@ Value Space::configuration(std::size_t point) const {
 }
 
 std::size_t Space::find(const Value& configuration) const {
-  const auto found = std::ranges::equal_range(points, point_of(ranges, configuration));
-  return found.empty() ? points.size() : found.begin() - points.begin();
+  const auto [first, last] = std::equal_range(points.begin(), points.end(), point_of(ranges, configuration));
+  return first == last ? points.size() : first - points.begin();
 }
 
 Space space_from_t1(const Value& t1) {
