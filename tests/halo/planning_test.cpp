@@ -37,6 +37,15 @@ TEST(HaloPlans, FitTheCardAndBoundTheirScratch) {
   }
 }
 
+// Folded columns past 32 bits, and a slice of the filter past 64.
+TEST(HaloPlans, LeaveToOthersWhatTheirIntegersCannotHold) {
+  for (const char* line : {"n=1 c=16 k=64 input=33554434x8x16 filter=33554433x1x1 dtype=f16 layout=last",
+                           "n=1 c=16 k=2 input=64 filter=1 dtype=f16 x_strides=1024x64x1 y_strides=128x64x1 "
+                           "w_strides=288230376151711744x1x1"}) {
+    EXPECT_TRUE(halo_configs(core::parse_problem(line), kH100).empty()) << line;
+  }
+}
+
 TEST(HaloPlans, RespectAWorkspaceLimit) {
   const core::Problem problem = core::parse_problem("n=2 c=320 k=320 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last");
   const plan::Choice free = plan::choose(problem, kH100.emulated);

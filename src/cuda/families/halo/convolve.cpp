@@ -74,7 +74,9 @@ Launch pack_filter(const Layer& layer, const ConvolveDesign& design) {
 
   const Index misfit = layer.group_stride | layer.output_stride | depth.tap_stride | height.tap_stride |
                        width.tap_stride | layer.input.channels;
-  const bool whole = layer.input_stride == 1 && layer.input.align >= 16 && misfit % piece_channels == 0;
+  // A stem's channels run on through the taps of a row, so those must follow each other too.
+  const bool adjacent = layer.input_stride == 1 && (stem_taps == 0 || width.tap_stride == layer.input.channels);
+  const bool whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
   Launch launch{.kernel = halo_kernel(layer.input.dtype, "pack_filter.cuh", "PackFilter")
                               .with("kWhole", whole)
                               .with("kStem", stem_taps > 0),

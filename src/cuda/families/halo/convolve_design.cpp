@@ -79,11 +79,11 @@ bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   p.depth_tiles = p.depth.tiles.value;
   if (columns * p.depth_tiles > 1 << 30) return false;
   p.segment = std::min(design.shape.depth.up, 2);
-  int least = std::numeric_limits<int>::max();
+  Index least = std::numeric_limits<Index>::max();
   for (int cuts = 1; fold > 1 && cuts <= std::min(p.depth_tiles, gpu.multiprocessors); cuts += 1 + cuts / 16) {
     const int length = ceil_div(p.depth_tiles, cuts);
-    const int steps =
-        ceil_div(static_cast<int>(columns) * ceil_div(p.depth_tiles, length), most_blocks) * (length + fold - 1);
+    const Index waves = ceil_div(static_cast<int>(columns) * ceil_div(p.depth_tiles, length), most_blocks);
+    const Index steps = waves * (length + fold - 1);
     if (steps < least) least = steps, p.segment = length;
   }
   p.depth.tiles = divisor_of(ceil_div(p.depth_tiles, p.segment));
@@ -140,7 +140,6 @@ core::Config ConvolveKnobs::config() const {
            {"streamed", streamed},
            {"outer", outer},
            {"multipliers", multipliers},
-
            {"splits", splits}}};
 }
 

@@ -95,7 +95,7 @@ std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu
         for (const int slice : slices) {
           for (int folded = 0; folded <= (depth.taps > 1 && tile.planes == 1); ++folded) {
             // Narrow products starve the tensor cores, which is worth it only if the layer has no more channels.
-            const int columns = slice * (folded ? depth.taps : 1);
+            const core::Index columns = core::Index{slice} * (folded ? depth.taps : 1);
             if ((columns < 32 && slice != slices.back()) || columns * pixels > 192 * 512) continue;
             for (const int chunk : chunks) {
               ConvolveKnobs knobs{tile.planes, tile.rows, tile.columns, slice, chunk, folded, 0, outer, 2};

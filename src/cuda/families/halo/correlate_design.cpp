@@ -7,6 +7,7 @@
 namespace haloconv::cuda::halo {
 namespace {
 
+using core::Index;
 using kernels::divisor_of;
 using kernels::halo::Axis;
 using kernels::halo::CorrelateParams;
@@ -39,11 +40,12 @@ bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::G
   p.bricks.count = divisor_of(ceil_div(design.bricks, ceil_div(design.bricks, gpu.multiprocessors)));
   const int workers = gpu.multiprocessors / p.bricks.count.value;
   p.segment = 1;
-  int least = std::numeric_limits<int>::max();
+  Index least = std::numeric_limits<Index>::max();
   const int fewest = ceil_div(planes, kLongestChain / pixels), most = std::min(planes, fewest + workers);
   for (int cuts = fewest; design.shape.depth_taps > 1 && cuts <= most; cuts += 1 + cuts / 16) {
     const int length = ceil_div(planes, cuts);
-    const int steps = ceil_div(static_cast<int>(columns) * ceil_div(planes, length), workers) * (length + 1);
+    const Index waves = ceil_div(static_cast<int>(columns) * ceil_div(planes, length), workers);
+    const Index steps = waves * (length + 1);
     if (steps < least) least = steps, p.segment = length;
   }
   p.depth.tiles = divisor_of(ceil_div(planes, p.segment));
@@ -66,7 +68,7 @@ Correlation::Correlation(const core::Convolution& original, bool swapped)
   core::Strides& strides = convolution.w.strides;
   std::swap(strides[0], strides[1]);
   for (int axis = 0; axis < 3; ++axis) {
-    const core::Index last_tap = original.filter()[axis] - 1;
+    const Index last_tap = original.filter()[axis] - 1;
     convolution.pad[axis] = last_tap * original.dilation[axis] - original.pad[axis];
     first_tap += last_tap * strides[2 + axis];
     strides[2 + axis] = -strides[2 + axis];
@@ -88,7 +90,6 @@ core::Config CorrelateKnobs::config() const {
            {"chunk", x_chunk},
            {"outer", outer},
            {"multipliers", multipliers},
-
            {"swapped", swapped}}};
 }
 

@@ -18,6 +18,8 @@ constexpr int kSample = 0, kChannel = 1, kDepth = 2, kHeight = 3, kWidth = 4;
 // Kernels keep coordinates in 32 bits, and add a few of them; strides within a sample are 32-bit byte counts.
 constexpr Index kLargestCoordinate = Index{1} << 28;
 constexpr Index kLargestStrideBytes = (Index{1} << 32) - 1;
+// Leaves room in 64 bits for a whole slice of the filter, even if the filter has fewer channels.
+constexpr Index kLargestSpan = Index{1} << 48;
 
 // Whether each position of y reads just the same position of x along this axis.
 bool is_pointwise(const Convolution& c, int axis) {
@@ -109,6 +111,7 @@ std::string common_rejection(const Convolution& c, const core::Gpu& gpu) {
         kLargestStrideBytes / core::size_of(c.dtype)) {
       return "a stride within a sample is 4 GiB or more";
     }
+    if (view->span() > kLargestSpan) return "a tensor spans over 2^48 elements";
   }
   for (int axis = 0; axis < 3; ++axis) {
     const Index reach =
