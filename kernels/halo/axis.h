@@ -30,8 +30,8 @@ struct Axis {
 // What is known of an axis only at run time.
 struct Walk {
   Divisor tiles;
-  int taps, dilation;  // Of an outer axis; else 1.
-  int pad;             // Of an inner axis, divided by `up`.
+  int taps, dilation;  // Those that each load their own patch: one, on an inner axis.
+  int pad;             // On an inner axis it is divided by `up`, and Axis::shift has the remainder.
 };
 
 }  // namespace haloconv::kernels::halo

@@ -14,7 +14,7 @@ class Products {
   static constexpr int kCount = Spec::shape().products() / Spec::shape().crew.multipliers;
   static constexpr int kColumns = Spec::shape().columns();
   static constexpr int kXChunk = Spec::shape().x.patch.pixel_bytes / 2, kYChunk = Spec::shape().y.patch.pixel_bytes / 2;
-  static constexpr int kParts = Spec::shape().x.patch.parts, kRowTaps = Spec::shape().width.taps;
+  static constexpr int kParts = Spec::shape().x.patch.parts, kColumnTaps = Spec::shape().width.taps;
 
   static constexpr bool kPlanarY = Spec::shape().y.access.loader == kPlanarLoader;
 
@@ -57,9 +57,10 @@ class Products {
       const int shift = product.row_group * shape.row_shifts + row / kYChunk;
       const bool wanted = row / kYChunk < shape.row_shifts && shift < shape.height.taps;
       const int r = shape.row_shifts > 1 ? shape.height.taps - 1 - shift : shift;
-      float* to = brick + thread % 4 * 4 +
-                  shape.brick_offset(product.y_chunk * kYChunk + row % kYChunk,
-                                     (product.depth_tap * shape.height.taps + r) * kRowTaps, product.x_part * kXChunk);
+      float* to =
+          brick + thread % 4 * 4 +
+          shape.brick_offset(product.y_chunk * kYChunk + row % kYChunk,
+                             (product.depth_tap * shape.height.taps + r) * kColumnTaps, product.x_part * kXChunk);
 #pragma unroll
       for (int column = 0; column < kColumns; column += kWindow) {
         const Four before = wanted && again ? ptx::load_global<Four>(to + offset_of(column)) : Four{};
@@ -82,10 +83,10 @@ class Products {
   }
 
   // Under a stride, each part of x's patch serves every kParts-th tap, and the columns come part by part.
-  HALOCONV_DEVICE static constexpr int taps_of(int part) { return (kRowTaps - part + kParts - 1) / kParts; }
+  HALOCONV_DEVICE static constexpr int taps_of(int part) { return (kColumnTaps - part + kParts - 1) / kParts; }
 
   HALOCONV_DEVICE static constexpr int offset_of(int column) {
-    if (kRowTaps == 1) return Spec::shape().brick_offset(0, 0, column);
+    if (kColumnTaps == 1) return Spec::shape().brick_offset(0, 0, column);
     int tap = column / kXChunk, part = 0;
     while (tap >= taps_of(part)) tap -= taps_of(part++);
     return Spec::shape().brick_offset(0, tap * kParts + part, column % kXChunk);
@@ -100,10 +101,10 @@ class Products {
   HALOCONV_DEVICE static void multiply(float* sums, u32 x_at, u32 y_at) {
     constexpr CorrelateShape shape = Spec::shape();
     constexpr Patch x = shape.x.patch, y = shape.y.patch;
-    constexpr int kWidth = kRowTaps == 1 ? kColumns : taps_of(Part) * kXChunk;
+    constexpr int kWidth = kColumnTaps == 1 ? kColumns : taps_of(Part) * kXChunk;
     // A product takes two runs of eight pixels: one after the other if a row has enough, else one above the other.
     constexpr int kRows = shape.width.tile % 16 == 0 ? 1 : 2, kRowPitch = shape.height.pitch();
-    const Descriptor xs(x_at, kRowTaps == 1 ? x.chunk_bytes() : shape.width.dilation * x.pixel_bytes,
+    const Descriptor xs(x_at, kColumnTaps == 1 ? x.chunk_bytes() : shape.width.dilation * x.pixel_bytes,
                         kRows == 2 ? kRowPitch * x.row_bytes : 8 * x.pixel_bytes, x.pixel_bytes);
     const Descriptor ys = kPlanarY ? Descriptor(y_at, 16, 8 * y.box_width_bytes(), y.box_width_bytes())
                                    : Descriptor(y_at, shape.row_shifts > 1 ? shape.height.dilation * y.row_bytes : 0,

@@ -32,7 +32,7 @@ Walk walk_of(const Layer::Axis& axis, const Axis& tiled, int outputs) {
 }
 
 // Vector stores run along the channels if they are adjacent, and else along a row.
-void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_group) {
+void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_multiplier) {
   const int widest = 16 / output.element_bytes();
   shape.interleave = 1;
   shape.output.channel_vector = output.channel_vector(std::min(widest, shape.slice / 4 & -(shape.slice / 4)));
@@ -40,7 +40,7 @@ void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_grou
   shape.output.ragged = output.channels % shape.slice != 0;
   if (output.channels_adjacent() || (shape.width.outer && shape.width.up > 1)) return;
   const int phases = shape.width.phases(), vector = output.pixel_vector(8 / output.element_bytes());
-  const int most = std::min(blocks_per_group, shape.width.tile / (64 / shape.block_rows));
+  const int most = std::min(blocks_per_multiplier, shape.width.tile / (64 / shape.block_rows));
   while (shape.interleave * phases < vector && 2 * shape.interleave <= most) shape.interleave *= 2;
   shape.output.pixel_vector =
       output.pixel_vector(std::min(vector, shape.interleave * phases & -(shape.interleave * phases)));
@@ -75,19 +75,21 @@ bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   const int slices = p.slices.value, fold = design.shape.fold;
   const int most_blocks =
       design.knobs.streamed ? gpu.multiprocessors : std::max(gpu.multiprocessors / slices, 1) * slices;
-  const double columns = 1.0 * slices * p.splits.value * p.width.tiles.value * p.height.tiles.value * p.samples;
+  // A stack is the tiles that lie one behind the other in depth.
+  const double stacks = 1.0 * slices * p.splits.value * p.width.tiles.value * p.height.tiles.value * p.samples;
   p.depth_tiles = p.depth.tiles.value;
-  if (columns * p.depth_tiles > 1 << 30) return false;
+  if (stacks * p.depth_tiles > 1 << 30) return false;
+  // The phases of the depth have unequal numbers of taps, so an item takes two.
   p.segment = std::min(design.shape.depth.up, 2);
   Index least = std::numeric_limits<Index>::max();
   for (int cuts = 1; fold > 1 && cuts <= std::min(p.depth_tiles, gpu.multiprocessors); cuts += 1 + cuts / 16) {
     const int length = ceil_div(p.depth_tiles, cuts);
-    const Index waves = ceil_div(static_cast<int>(columns) * ceil_div(p.depth_tiles, length), most_blocks);
+    const Index waves = ceil_div(static_cast<int>(stacks) * ceil_div(p.depth_tiles, length), most_blocks);
     const Index steps = waves * (length + fold - 1);
     if (steps < least) least = steps, p.segment = length;
   }
   p.depth.tiles = divisor_of(ceil_div(p.depth_tiles, p.segment));
-  p.items = static_cast<int>(columns) * p.depth.tiles.value;
+  p.items = static_cast<int>(stacks) * p.depth.tiles.value;
   design.multiprocessors = gpu.multiprocessors;
   design.blocks = std::min(p.items, most_blocks);
   return true;
@@ -178,9 +180,10 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   shape.width = axis_of(width, knobs.columns, knobs.outer >= 2);
   shape.block_rows = knobs.rows >= 8 ? 8 : 1;
   shape.slice = knobs.slice;
-  const int blocks_per_group = shape.blocks() / knobs.multipliers;
-  const double sums = 0.5 * blocks_per_group * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice;
-  const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_group * knobs.chunk_bytes / 32;
+  const int blocks_per_multiplier = shape.blocks() / knobs.multipliers;
+  const double sums =
+      0.5 * blocks_per_multiplier * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice;
+  const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_multiplier * knobs.chunk_bytes / 32;
   if (sums > (knobs.folded ? kMostFoldedSums : kMostSums) || shape.columns() > 256 || products > kMostUnrolledProducts)
     return std::nullopt;
   if (1.0 * knobs.planes * shape.height.span() * shape.width.span() > kLargestPatchPixels) return std::nullopt;
@@ -188,7 +191,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   shape.output.partial = knobs.splits > 1;
   const Tensor output = shape.output.partial ? partial_output(layer) : layer.output;
   if (shape.output.partial && output.view.elements() > kLargestSplitScratch / 4 / knobs.splits) return std::nullopt;
-  plan_stores(output, shape, blocks_per_group);
+  plan_stores(output, shape, blocks_per_multiplier);
 
   p.depth = walk_of(depth, shape.depth, output.size(0));
   p.height = walk_of(height, shape.height, output.size(1));

@@ -35,8 +35,9 @@ struct LayerAxis {
 bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::Gpu& gpu) {
   CorrelateParams& p = design.params;
   const int planes = layer.y.size(0), pixels = design.knobs.rows * design.knobs.columns;
-  const double columns = 1.0 * p.width.tiles.value * p.height.tiles.value * layer.y.view.sizes[0];
-  if (columns * planes > 1 << 30) return false;
+  // A stack is the tiles that lie one behind the other in depth.
+  const double stacks = 1.0 * p.width.tiles.value * p.height.tiles.value * layer.y.view.sizes[0];
+  if (stacks * planes > 1 << 30) return false;
   p.bricks.count = divisor_of(ceil_div(design.bricks, ceil_div(design.bricks, gpu.multiprocessors)));
   const int workers = gpu.multiprocessors / p.bricks.count.value;
   p.segment = 1;
@@ -44,12 +45,12 @@ bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::G
   const int fewest = ceil_div(planes, kLongestChain / pixels), most = std::min(planes, fewest + workers);
   for (int cuts = fewest; design.shape.depth_taps > 1 && cuts <= most; cuts += 1 + cuts / 16) {
     const int length = ceil_div(planes, cuts);
-    const Index waves = ceil_div(static_cast<int>(columns) * ceil_div(planes, length), workers);
+    const Index waves = ceil_div(static_cast<int>(stacks) * ceil_div(planes, length), workers);
     const Index steps = waves * (length + 1);
     if (steps < least) least = steps, p.segment = length;
   }
   p.depth.tiles = divisor_of(ceil_div(planes, p.segment));
-  p.items = static_cast<int>(columns) * p.depth.tiles.value;
+  p.items = static_cast<int>(stacks) * p.depth.tiles.value;
   design.multiprocessors = gpu.multiprocessors;
   p.workers = std::min(workers, p.items);
   p.chain_items = std::max(kLongestChain / pixels / p.segment, 1);

@@ -120,9 +120,9 @@ kernels::Image Tensor::image() const {
   return {view.strides[0] * element_bytes(), bytes(1), bytes(2), bytes(3), bytes(4), size(0), size(1), size(2)};
 }
 
-int stem_pixel_bytes(const Tensor& tensor, Index row_taps) {
-  const Index bytes = row_taps * tensor.channels * tensor.element_bytes();
-  if (row_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > 6 || bytes > 128) return 0;
+int stem_pixel_bytes(const Tensor& tensor, Index column_taps) {
+  const Index bytes = column_taps * tensor.channels * tensor.element_bytes();
+  if (column_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > 6 || bytes > 128) return 0;
   return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
 }
 
