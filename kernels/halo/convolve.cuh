@@ -107,10 +107,11 @@ struct Convolve {
     // The baton leaves before the end of a turn, since the next warpgroup takes a while to start.
     constexpr int kTurn = greater(Spec::shape().turn_taps, 1), kPassAfter = greater(kTurn - 2 - kTurn / 8, 0);
     constexpr bool kTakesTurns = Spec::shape().turn_taps > 0;
+    [[maybe_unused]] constexpr int kUnrolledTaps = Spec::shape().loops_over_taps() ? 1 : kTaps;
     patches.wait_for_data();
     const Descriptor pixels = tile.pixels(patches.data());
     tile.pin();
-#pragma unroll
+#pragma unroll kUnrolledTaps
     for (int tap = 0; tap < kTaps; ++tap) {
       if constexpr (kStreamed) filters.wait_for_data();
       if (kTakesTurns && tap % kTurn == 0) baton.take();

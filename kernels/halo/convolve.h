@@ -32,6 +32,8 @@ struct ConvolveShape {
   constexpr int columns() const { return fold * slice; }
   constexpr int taps() const { return height.taps * width.taps; }
   constexpr int tap_bytes() const { return columns() * input.patch.pixel_bytes; }
+  // Each streamed tap waits on barriers, and ptxas takes most of a minute to unroll a hundred of those.
+  constexpr bool loops_over_taps() const { return filter_stages > 0 && taps() > 64; }
   constexpr int stage_bytes() const { return (input.patch.bytes() + 1023) / 1024 * 1024; }
   constexpr int barrier_bytes() const {
     return 16 * (stages + (filter_stages > 0 ? filter_stages : 1)) + 8 * crew.multipliers;

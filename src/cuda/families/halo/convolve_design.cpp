@@ -235,6 +235,8 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
     return plan_stages(design, bytes) && (has_slow_patches ? shape.turn_taps > 0 : shape.stages >= stages);
   });
   if (!plan_stages(design, room) || !plan_items(design, gpu)) return std::nullopt;
+  // A tap's phase picks its registers, so it must be known at compile time.
+  if (shape.loops_over_taps() && shape.height.phases() * shape.width.phases() > 1) return std::nullopt;
   design.cost = estimate_cost(layer, design);
   return design;
 }
