@@ -6,6 +6,12 @@
 
 namespace haloconv::kernels::epilogues {
 
+template <class T>
+HALOCONV_DEVICE float read_if(bool wanted, const T* from) {
+  using Bits = If<sizeof(T) == 2, u16, u32>;
+  return ptx::widen(ptx::bit_cast<T>(Bits(ptx::load_input_if<sizeof(T)>(wanted, from).at[0])));
+}
+
 // Writes alpha * sum + bias + beta * output straight from the accumulators. `Tile` says what a thread holds:
 //   kLines lines of kRun adjacent output columns, each with kValues channels;
 //   line(thread, i), where a line starts in the tile;  sum(line, column, value);  stores().
@@ -52,7 +58,7 @@ struct Store {
       float bias[kChannels];
 #pragma unroll
       for (int i = 0; i < kChannels; ++i)
-        bias[i] = kPartial ? 0 : read(exists & (operands.bias != nullptr), biases + further + i);
+        bias[i] = kPartial ? 0 : read_if(exists & (operands.bias != nullptr), biases + further + i);
 #pragma unroll
       for (int place = 0; place < kPlaces; ++place) {
         char* address = addresses[place] + u64(channel_bytes) * further;
@@ -69,11 +75,6 @@ struct Store {
         ptx::store_global_if(inside[place] & exists, address, narrowed(results));
       }
     }
-  }
-
-  HALOCONV_DEVICE static float read(bool wanted, const Element* from) {
-    using Bits = If<sizeof(Element) == 2, u16, u32>;
-    return ptx::widen(ptx::bit_cast<Element>(Bits(ptx::load_input_if<sizeof(Element)>(wanted, from).at[0])));
   }
 
   HALOCONV_DEVICE static void add_old(float (&results)[kCount], float beta, const char* address) {

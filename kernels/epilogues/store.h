@@ -7,7 +7,11 @@ struct Stores {
   int channel_vector, pixel_vector;  // Elements in one store.
   int ragged;                        // Whether a slice can pass the last channel.
   int partial;                       // Whether this is one share of a split reduction, kept in f32.
+  int by_pixel;                      // Whether store_by_pixel.cuh stores; channel_vector is then 2.
 };
+
+// Of that epilogue: eight pixels in f32, with a gap that spreads them over the banks.
+constexpr int staging_bytes_per_warp(int slice) { return 8 * ((slice + 31) / 32 * 128 + 32); }
 
 // Of its 64 x N product a thread holds columns 8 * i + 2 * quad + {0, 1}, with quad = lane % 4. The packed filter
 // puts the channels in such an order that these values, counted in turn, come as runs of `vector` adjacent channels.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "epilogues/store.cuh"
+#include "epilogues/store_by_pixel.cuh"
 #include "halo/baton.cuh"
 #include "halo/crew.cuh"
 #include "halo/ring.cuh"
@@ -20,7 +21,7 @@ struct Convolve {
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     constexpr Crew crew = Spec::shape().crew;
-    const u32 filters_at = ptx::shared_base() + Patches::kBytes;
+    const u32 filters_at = ptx::shared_base() + Patches::kBytes + Spec::shape().staging_bytes();
     const u32 barriers = filters_at + (kStreamed ? Filters::kBytes : p.slice_bytes);
     const Patches patches(ptx::shared_base(), barriers);
     const Filters filters(filters_at, barriers + Patches::kBarrierBytes);
@@ -97,9 +98,18 @@ struct Convolve {
     Work::for_each_step(p, [&](const Step& step) {
       Work::for_each_patch(p, step,
                            [&](const Corner&, int number) { add_patch(tile, patches, filters, baton, number); });
-      if (step.stores) epilogues::Store<T, Tile<Spec>>::run(tile, operands, p.output, Work::output_corner(p, step));
+      if (step.stores) store(tile, operands, p.output, Work::output_corner(p, step));
       tile.rotate();
     });
+  }
+
+  HALOCONV_DEVICE static void store(const Tile<Spec>& tile, const Operands& operands, const Image& image,
+                                    const Corner& at) {
+    if constexpr (Spec::shape().output.by_pixel) {
+      epilogues::StoreByPixel<T, Tile<Spec>>::run(tile, operands, image, at, ptx::shared_base() + Patches::kBytes);
+    } else {
+      epilogues::Store<T, Tile<Spec>>::run(tile, operands, image, at);
+    }
   }
 
   HALOCONV_DEVICE static void add_patch(Tile<Spec>& tile, Patches& patches, Filters& filters, TensorCores& baton,

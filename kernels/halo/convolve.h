@@ -35,6 +35,7 @@ struct ConvolveShape {
   // Each streamed tap waits on barriers, and ptxas takes most of a minute to unroll a hundred of those.
   constexpr bool loops_over_taps() const { return filter_stages > 0 && taps() > 64; }
   constexpr int stage_bytes() const { return (input.patch.bytes() + 1023) / 1024 * 1024; }
+  constexpr int staging_bytes() const { return output.by_pixel * 4 * crew.multipliers * staging_bytes_per_warp(slice); }
   constexpr int barrier_bytes() const {
     return 16 * (stages + (filter_stages > 0 ? filter_stages : 1)) + 8 * crew.multipliers;
   }

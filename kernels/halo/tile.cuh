@@ -62,6 +62,7 @@ class Tile {
   // The oldest plane, as an epilogue sees it. A thread has two rows of each product, eight apart.
   static constexpr int kLines = kBlocks / kInterleave * 2 * kRowPhases;
   static constexpr int kRun = kInterleave * kColumnPhases;
+  static constexpr int kColumnStep = kInterleave * Spec::shape().width.up;  // From a quad's line to the next's.
   static constexpr int kValues = Spec::shape().slice / 4;
   HALOCONV_DEVICE static constexpr Stores stores() { return Spec::shape().output; }
 

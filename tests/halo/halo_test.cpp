@@ -24,6 +24,8 @@ constexpr Case kCases[] = {
     {"SplitReduction", "n=1 c=512 k=40 input=6x8 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=f",
      "halo:splits=3"},
     {"OddChannelsLast", "n=2 c=45 k=30 input=3x7x9 filter=3 pad=1 dtype=f16 layout=last passes=fd", "halo"},
+    {"OddChannelsInPhases",
+     "n=1 c=16 k=39 input=5x9 filter=3 stride=2 transposed=1 bias=1 dtype=bf16 layout=last passes=f", "halo"},
     {"Stem", "n=2 c=3 k=20 input=3x14x18 filter=3x7x7 stride=1x2x2 pad=1x3x3 dtype=f16 passes=f", "halo"},
     {"StemOfVectors", "n=1 c=4 k=16 input=4x9x11 filter=3 pad=1 dtype=tf32 layout=last passes=f", "halo"},
     {"StemWithGapsBetweenTaps",

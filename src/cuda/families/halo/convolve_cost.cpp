@@ -8,6 +8,7 @@ namespace {
 
 // Cycles of the L1 data path that one tile's stores take: one for each cache line that an instruction touches.
 double store_cycles(const Layer& layer, const kernels::halo::ConvolveShape& shape, double elements) {
+  if (shape.output.by_pixel) return elements / 32 * 4;
   const int vector = shape.output.channel_vector * shape.output.pixel_vector;
   return elements / (32 * vector) * (layer.output.channels_adjacent() ? 12 : 5);
 }
@@ -55,8 +56,10 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
       waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5)) * (1 - 0.2 * (1 - busy));
   const double memory =
       (layer.input.view.elements() + layer.output.view.elements()) * layer.input.element_bytes() / kMemoryRate;
+  // Nothing overlaps the first patch or the last tile's stores.
+  const double uncovered = (load.bytes + output_bytes) * design.blocks / kMemoryRate;
   const double start =
-      14000 + (streamed ? 0 : p.slice_bytes / l2_rate) + 1.6 * p.slice_bytes * p.slices.value / kMemoryRate;
+      14000 + (streamed ? 0 : p.slice_bytes / l2_rate) + uncovered + 1.6 * p.slice_bytes * p.slices.value / kMemoryRate;
   const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate : 0;
   return cost_of(start + overlapped({steps * step, memory}) + finish,
                  {steps * tensor, steps * shared, steps * traffic, steps * loading, steps * latency, steps * epilogue,

@@ -36,6 +36,9 @@ void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_mult
   const int widest = 16 / output.element_bytes();
   shape.interleave = 1;
   shape.output.channel_vector = output.channel_vector(std::min(widest, shape.slice / 4 & -(shape.slice / 4)));
+  shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
+                          output.element_bytes() == 2 && shape.slice >= 24 && shape.slice <= 128;
+  if (shape.output.by_pixel) shape.output.channel_vector = 2;
   shape.output.pixel_vector = 1;
   shape.output.ragged = output.channels % shape.slice != 0;
   if (output.channels_adjacent() || (shape.width.outer && shape.width.up > 1)) return;
@@ -50,7 +53,7 @@ void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_mult
 bool plan_stages(ConvolveDesign& design, int shared_bytes) {
   constexpr int kBarrierRoom = 512, kFilterRingBytes = 48 << 10, kMostStages = 8;
   ConvolveShape& shape = design.shape;
-  const int room = shared_bytes - kBarrierRoom;
+  const int room = shared_bytes - kBarrierRoom - shape.staging_bytes();
   int filter_bytes = design.params.slice_bytes;
   if (design.knobs.streamed) {
     // With one tap a patch, the two rings drain at the same rate.
@@ -65,7 +68,8 @@ bool plan_stages(ConvolveDesign& design, int shared_bytes) {
   // The filter's ring must hold a whole turn, and what is on its way for the next.
   const auto fits_ring = [&](int taps) { return !design.knobs.streamed || taps + 3 <= shape.filter_stages; };
   shape.turn_taps = fits_ring(shape.taps()) ? shape.taps() : fits_ring(shape.width.taps) ? shape.width.taps : 0;
-  design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.barrier_bytes();
+  design.shared_bytes =
+      shape.stages * shape.stage_bytes() + filter_bytes + shape.staging_bytes() + shape.barrier_bytes();
   return shape.stages >= 2;
 }
 
