@@ -55,6 +55,9 @@ constexpr Case kCases[] = {
     {"GradientOfAllTaps", "n=2 c=32 k=32 input=7x18x20 filter=3 pad=1 dtype=f16 layout=last passes=w",
      "halo_wgrad:outer=0"},
     {"GradientOfSixteenChannels", "n=1 c=16 k=16 input=5x9x32 filter=3 pad=1 dtype=bf16 passes=w", "halo_wgrad"},
+    // Two teams of loaders on three stages, so each stage passes from one team to the other.
+    {"GradientWithTeamsThatShareStages", "n=1 c=32 k=32 input=9x8x56 filter=3 pad=1 dtype=f16 passes=w",
+     "halo_wgrad:rows=4,columns=64,outer=1,inputs=32"},
     {"GradientInRounds", "n=1 c=130 k=70 input=3x8x14 filter=3 pad=1 dtype=f16 passes=w", "halo_wgrad"},
     {"GradientSwapped", "n=2 c=128 k=40 groups=2 input=3x9x16 filter=3x2x3 pad=1x0x2 dtype=bf16 passes=w",
      "halo_wgrad:swapped=1"},

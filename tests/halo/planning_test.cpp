@@ -47,11 +47,12 @@ TEST(HaloPlans, LeaveToOthersWhatTheirIntegersCannotHold) {
 }
 
 TEST(HaloPlans, RespectAWorkspaceLimit) {
-  const core::Problem problem = core::parse_problem("n=2 c=320 k=320 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last");
+  const core::Problem problem = core::parse_problem("n=2 c=64 k=64 input=32x32x32 filter=3 pad=1 dtype=f16 passes=w");
   const plan::Choice free = plan::choose(problem, kH100.emulated);
-  ASSERT_GT(free.recipe.scratch_bytes, 0);
-  const plan::Choice limited = plan::choose(problem, kH100.emulated, {.workspace_limit = 0});
-  EXPECT_EQ(limited.workspace_bytes, 0);
+  ASSERT_EQ(free.config.family, "halo_wgrad");
+  for (const std::uint64_t limit : {free.workspace_bytes - 1, core::Index{0}}) {
+    EXPECT_LE(plan::choose(problem, kH100.emulated, {.workspace_limit = limit}).workspace_bytes, limit);
+  }
 }
 
 }  // namespace

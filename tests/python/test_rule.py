@@ -1,14 +1,13 @@
 """The rule takes the passes where the library is faster, and no pass where it is slower.
 
-h100.csv holds times on an H100, the library's beside autotuned cuDNN's in the same layout. After a change to the
-kernels, replace it with the output of `python bench/layers.py bench/layers.csv --output tests/python/h100.csv`.
+bench/h100.csv holds times on an H100, the library's beside autotuned cuDNN's in the same layout. After a change to
+the kernels, replace it with the output of `python bench/layers.py bench/layers.csv --output bench/h100.csv`.
 """
 
 import csv
 import dataclasses
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -21,7 +20,7 @@ from torch_support import ROOT
 LOSS, WIN = 0.95, 1.25
 
 LAYERS = {row.name: row.problem for row in read_rows(ROOT / "bench" / "layers.csv")}
-with Path(__file__).with_name("h100.csv").open() as file:
+with (ROOT / "bench" / "h100.csv").open() as file:
     MEASURED = list(csv.DictReader(file))
 WINS = [row for row in MEASURED if float(row["pytorch_us"]) / float(row["us"]) >= WIN]
 LOSSES = [row for row in MEASURED if float(row["pytorch_us"]) / float(row["us"]) < LOSS]

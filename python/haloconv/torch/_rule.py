@@ -34,12 +34,10 @@ def _reason_on_hopper(p: Problem, narrow: int, wide: int) -> str | None:
     positions = p.n * math.prod(p.input if p.transposed else p.shape("y")[0][2:])
     if narrow >= 128 and wide >= 256 and positions * wide < 2**24:
         upsamples = strided and p.pass_ == ("f" if p.transposed else "d")
-        if (last and not upsamples) or (p.pass_ == "w" and not p.transposed):
+        if (last and not upsamples) or (p.pass_ == "w" and not p.transposed) or (narrow >= 512 and taps >= 9):
             return "slower on a wide layer with few pixels"
     if taps == 1 and len(p.input) < 3 and narrow >= 64 and p.pass_ != "w":
         return "slower on a plain matrix product"
     if last and p.pass_ == "w" and strided and p.filter == p.stride and narrow >= 32:
         return "slower on a plain matrix product"
-    if last and p.pass_ == "d" and p.c % 2 and taps <= 3 and not strided:
-        return "slower where storing an odd number of channels is most of the work"
     return None
