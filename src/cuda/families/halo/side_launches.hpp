@@ -1,0 +1,24 @@
+#pragma once
+
+#include "cuda/families/halo/convolve_design.hpp"
+#include "halo/pack_filter.h"
+
+// The small launches before and after a forward pass or data gradient. The mma family uses them too.
+namespace haloconv::cuda::halo {
+
+// Where a main loop wants each 16-byte piece of the filter.
+struct PackedLayout {
+  std::array<core::Index, kernels::halo::PackFilterParams::kDigits> strides;  // In pieces, within a chunk.
+  core::Index chunk_stride;
+  int chunks, pieces_per_chunk;
+  int slices, slice;   // Of a group, and the channels of each.
+  int channel_vector;  // Of the epilogue.
+  bool is_stem = false, reverses_depth = false;
+};
+
+Launch pack_filter(const Layer& layer, const PackedLayout& layout);
+
+// Adds the shares that lie in the scratch as partial_output describes.
+Launch sum_splits(const Layer& layer, int splits);
+
+}  // namespace haloconv::cuda::halo
