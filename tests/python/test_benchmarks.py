@@ -10,7 +10,7 @@ import layer_file
 import layers
 import models
 import networks
-from haloconv.torch import _routes
+from haloconv.torch import _routes, _search
 from torch_support import ROOT
 
 LAYERS = """name,class,n,c,k,input,filter,stride,pad,dilation,groups,transposed,dtype,passes
@@ -21,6 +21,7 @@ up,strided,1,4,2,9,4,2,1,1,2,1,bf16,f
 
 def run(program, monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", ["bench", *map(str, arguments), "--device", "cpu"])
+    monkeypatch.setattr(_search, "most_candidates", _search.most_candidates)  # The programs change it.
     with torch.backends.cudnn.flags(enabled=True):
         return program.main()
 
