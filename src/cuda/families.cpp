@@ -16,14 +16,7 @@ extern const Family kMmaWgrad;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
-      &kBias,
-      &kGrouped,
-      &kHalo,
-      &kHaloWgrad,
-      &kMma,
-      &kMmaWgrad,
-      &kGemm,
-      &kGeneral,
+      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kMma, &kMmaWgrad, &kGemm, &kGeneral,
   };
   return kInOrder;
 }
