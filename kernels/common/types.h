@@ -46,6 +46,9 @@ struct Operands {
   double alpha, beta;
   // The same again, since an f64 instruction has to wait for other warps' matrix products.
   float alpha_f32, beta_f32;
+  void* extra[7];  // For a convolution, by FusedOperand.
 };
+
+enum FusedOperand : int { kX2, kScale, kShift, kResidual, kX2Gradient, kMoments };
 
 }  // namespace haloconv::kernels

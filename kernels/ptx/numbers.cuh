@@ -8,6 +8,13 @@ HALOCONV_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
 HALOCONV_DEVICE float float_of(u32 bits) { return __uint_as_float(bits); }
 HALOCONV_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 HALOCONV_DEVICE double fma(double a, double b, double c) { return __fma_rn(a, b, c); }
+// In f32 these two are the card's quick approximations, good to a few units in the last place.
+HALOCONV_DEVICE float exp(float x) { return __expf(x); }
+HALOCONV_DEVICE float reciprocal(float x) { return __fdividef(1.f, x); }
+HALOCONV_DEVICE double exp(double x) { return ::exp(x); }
+HALOCONV_DEVICE double reciprocal(double x) { return 1 / x; }
+HALOCONV_DEVICE float erf(float x) { return ::erff(x); }
+HALOCONV_DEVICE double erf(double x) { return ::erf(x); }
 HALOCONV_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 // Each of the selector's low four nibbles picks a byte: 0 to 3 of `low`, 4 to 7 of `high`.
 HALOCONV_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }

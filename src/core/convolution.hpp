@@ -20,6 +20,11 @@ struct Convolution {
   Index groups = 1;
   View x, w, y;  // The bias gradient always sums this y, and does not use x or w.
   Axes stride{1, 1, 1}, dilation{1, 1, 1}, pad{};
+  // Only families that fuse see these set. `x` is the tensor as it is stored, before the input's fusions, which only
+  // an untransposed forward pass or weight gradient has. The output's fusions apply to whatever tensor is written.
+  InputFusion on_input;
+  View x2;
+  OutputFusion on_output;
 
   Index batch() const { return y.sizes[0]; }
   Index c_per_group() const { return w.sizes[1]; }
@@ -44,6 +49,7 @@ struct Buffers {
   void* workspace = nullptr;            // 16-byte aligned.
   const void* packed_filter = nullptr;  // If set, it replaces `other`.
   double alpha = 1, beta = 0;
+  FusedBuffers fused;
 };
 
 // The user's tensors, as haloconv_arguments names them.
@@ -55,6 +61,7 @@ struct Arguments {
   std::uint64_t workspace_bytes = 0;
   void* stream = nullptr;
   const void* packed_filter = nullptr;
+  FusedBuffers fused;
 };
 
 Buffers lower(const Problem& problem, const Arguments& arguments);

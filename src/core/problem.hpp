@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/dtype.hpp"
+#include "core/fusion.hpp"
 #include "core/integers.hpp"
 
 namespace haloconv::core {
@@ -40,6 +41,9 @@ struct Problem {
   Axes input{1, 1, 1}, filter{1, 1, 1}, stride{1, 1, 1}, dilation{1, 1, 1};
   Axes pad{}, pad_end{}, output_pad{};
   Strides x_strides{}, w_strides{}, y_strides{};  // With Layout::strided.
+  InputFusion on_input;    // `input` is the size of x itself, and `c` counts the channels of x2 too.
+  OutputFusion on_output;  // Only the forward pass has it.
+  Strides x2_strides{};    // With Layout::strided.
 
   bool operator==(const Problem&) const = default;
 };

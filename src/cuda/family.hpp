@@ -16,6 +16,9 @@ struct Family {
   std::string_view name;
   core::Candidates (*candidates)(const core::Convolution&, const core::Gpu&);
   Recipe (*recipe)(const core::Convolution&, const core::Gpu&, const core::Config&);
+  // Whether it is offered convolutions with fusions, of which it rejects those that it cannot do. What a family does
+  // not fuse runs in launches of its own.
+  bool fuses = false;
 };
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.

@@ -36,6 +36,7 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
   if (packed_filter == nullptr && recipe.packed_filter_bytes > 0) {
     packed_filter = static_cast<std::byte*>(buffers.workspace) + recipe.packed_filter_offset();
   }
+  const core::FusedBuffers& fused = buffers.fused;
   return {.image = buffers.image,
           .other = buffers.other,
           .bias = buffers.bias,
@@ -45,7 +46,9 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
           .alpha = buffers.alpha,
           .beta = buffers.beta,
           .alpha_f32 = static_cast<float>(buffers.alpha),
-          .beta_f32 = static_cast<float>(buffers.beta)};
+          .beta_f32 = static_cast<float>(buffers.beta),
+          .extra = {const_cast<void*>(fused.x2), const_cast<void*>(fused.scale), const_cast<void*>(fused.shift),
+                    const_cast<void*>(fused.residual), fused.x2_gradient, fused.moments}};
 }
 
 const void* base_of(const TensorMap& map, const kernels::Operands& operands) {
@@ -54,6 +57,7 @@ const void* base_of(const TensorMap& map, const kernels::Operands& operands) {
     case Buffer::image: buffer = operands.image; break;
     case Buffer::other: buffer = operands.other; break;
     case Buffer::output: buffer = operands.output; break;
+    case Buffer::x2: buffer = operands.extra[kernels::kX2]; break;
     case Buffer::workspace: buffer = operands.scratch; break;
   }
   return static_cast<const std::byte*>(buffer) + map.offset_bytes;

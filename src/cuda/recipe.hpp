@@ -29,7 +29,7 @@ struct Kernel {
   bool operator==(const Kernel&) const = default;
 };
 
-enum class Buffer { image, other, output, workspace };
+enum class Buffer { image, other, output, workspace, x2 };
 
 // A tiled tensor map of five axes, the innermost first. Reads outside the tensor give zeros.
 struct TensorMap {

@@ -8,6 +8,12 @@ inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
 inline float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline float exp(float x) { return __builtin_expf(x); }
+inline float reciprocal(float x) { return 1 / x; }
+inline double exp(double x) { return __builtin_exp(x); }
+inline double reciprocal(double x) { return 1 / x; }
+inline float erf(float x) { return __builtin_erff(x); }
+inline double erf(double x) { return __builtin_erf(x); }
 inline u32 multiply_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   const u64 bytes = u64(high) << 32 | low;
