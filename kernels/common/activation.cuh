@@ -29,4 +29,20 @@ HALOCONV_DEVICE Real activate(Real x, Real slope) {
   return x;
 }
 
+// The gradient of x, given that of activate(x). At zero, the ReLUs take their slope from below, as PyTorch's do.
+template <int Kind, class Real>
+HALOCONV_DEVICE Real activation_gradient(Real x, Real slope, Real gradient) {
+  if constexpr (Kind == kRelu) return x <= 0 ? 0 : gradient;
+  if constexpr (Kind == kLeakyRelu) return x > 0 ? gradient : gradient * slope;
+  if constexpr (Kind == kGelu) {
+    return gradient * (normal_below(x) + x * Real(0.3989422804014327) * ptx::exp(Real(-0.5) * x * x));
+  }
+  if constexpr (Kind == kSilu || Kind == kGeluTanh) {
+    const Real gate = sigmoid(Kind == kSilu ? x : x * (Real(kGeluLinear) + Real(kGeluCubic) * x * x));
+    const Real rate = Kind == kSilu ? 1 : Real(kGeluLinear) + Real(3 * kGeluCubic) * x * x;
+    return gradient * gate * (1 + x * (1 - gate) * rate);
+  }
+  return gradient;
+}
+
 }  // namespace haloconv::kernels

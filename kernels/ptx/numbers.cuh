@@ -13,6 +13,8 @@ HALOCONV_DEVICE float exp(float x) { return __expf(x); }
 HALOCONV_DEVICE float reciprocal(float x) { return __fdividef(1.f, x); }
 HALOCONV_DEVICE double exp(double x) { return ::exp(x); }
 HALOCONV_DEVICE double reciprocal(double x) { return 1 / x; }
+HALOCONV_DEVICE float rsqrt(float x) { return ::rsqrtf(x); }
+HALOCONV_DEVICE double rsqrt(double x) { return ::rsqrt(x); }
 HALOCONV_DEVICE float erf(float x) { return ::erff(x); }
 HALOCONV_DEVICE double erf(double x) { return ::erf(x); }
 HALOCONV_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }

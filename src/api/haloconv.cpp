@@ -1,10 +1,9 @@
 #include "haloconv/haloconv.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <deque>
-#include <new>
 
+#include "api/boundary.hpp"
 #include "api/structs.hpp"
 #include "core/error.hpp"
 #include "core/problem_text.hpp"
@@ -15,6 +14,7 @@
 
 namespace api = haloconv::api;
 namespace core = haloconv::core;
+using api::guarded;
 
 struct haloconv_plan {
   haloconv::plan::Plan plan;
@@ -26,30 +26,6 @@ namespace {
 static_assert(HALOCONV_DEVICE_AUTO == haloconv::plan::kAutoDevice && HALOCONV_DEVICE_CPU == haloconv::plan::kCpuDevice);
 static_assert(HALOCONV_INVALID_ARGUMENT == static_cast<int>(core::Failure::invalid_argument) &&
               HALOCONV_INTERNAL_ERROR == static_cast<int>(core::Failure::internal));
-
-// Of fixed size, so that running out of memory can be reported too.
-thread_local char last_error[4096];
-
-haloconv_status record(haloconv_status status, const char* message) noexcept {
-  std::snprintf(last_error, sizeof last_error, "%s", message);
-  return status;
-}
-
-template <class Body>
-haloconv_status guarded(const Body& body) noexcept {
-  try {
-    body();
-    return HALOCONV_OK;
-  } catch (const core::Error& error) {
-    return record(static_cast<haloconv_status>(error.failure()), error.what());
-  } catch (const std::bad_alloc&) {
-    return record(HALOCONV_OUT_OF_MEMORY, "the host is out of memory");
-  } catch (const std::exception& error) {
-    return record(HALOCONV_INTERNAL_ERROR, error.what());
-  } catch (...) {
-    return record(HALOCONV_INTERNAL_ERROR, "an unknown exception was thrown");
-  }
-}
 
 const haloconv::plan::Plan& plan_in(const haloconv_plan* handle) {
   if (handle == nullptr) core::refuse("plan is null: it must come from haloconv_plan_create");
@@ -91,7 +67,7 @@ class CandidateList {
 
 const char* haloconv_version() { return HALOCONV_VERSION; }
 
-const char* haloconv_last_error() { return last_error; }
+const char* haloconv_last_error() { return api::last_error; }
 
 haloconv_status haloconv_problem_parse(const char* text, haloconv_problem* problem) {
   return guarded([&] {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/boundary.hpp"
 #include "core/error.hpp"
 #include "core/rank.hpp"
 
@@ -21,40 +22,6 @@ constexpr std::size_t oldest_size(const haloconv_arguments* /*type*/) {
 }
 constexpr std::size_t oldest_size(const haloconv_search* /*type*/) {
   return offsetof(haloconv_search, stream) + sizeof(void*);
-}
-
-template <class Struct>
-std::size_t checked_size(std::string_view name, const Struct* given) {
-  constexpr std::size_t kLargestSize = 4096;
-  if (given == nullptr) core::refuse("{0} is null: it must point to a haloconv_{0}", name);
-  if (given->struct_size < oldest_size(given) || given->struct_size > kLargestSize) {
-    core::refuse("{0}->struct_size is {1}: it must be sizeof(haloconv_{0}), which is {2} in this release", name,
-                 given->struct_size, sizeof(Struct));
-  }
-  return given->struct_size;
-}
-
-// An older caller's missing fields read as zero. A newer caller is served unless it uses a field that we lack.
-template <class Struct>
-Struct in_this_release(std::string_view name, const Struct* given) {
-  const std::size_t size = checked_size(name, given);
-  const std::size_t known = std::min(size, sizeof(Struct));
-  const auto* bytes = reinterpret_cast<const char*>(given);
-  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
-    core::refuse("{}->struct_size is {}: haloconv {} knows the first {} bytes, and newer fields must be zero", name,
-                 size, HALOCONV_VERSION, known);
-  }
-  Struct copy{};
-  std::memcpy(&copy, given, known);
-  return copy;
-}
-
-template <class Enum>
-Enum enumerator(std::string_view name, std::int32_t value, Enum last) {
-  if (value < 0 || value > static_cast<int>(last)) {
-    core::refuse("{} is {}: it must be from 0 to {}", name, value, static_cast<int>(last));
-  }
-  return static_cast<Enum>(value);
 }
 
 // Calls `visit` on each array of the C struct with its counterpart.
@@ -80,7 +47,7 @@ void for_each_strides(Plain& plain, Problem& problem, const Visit& visit) {
 }  // namespace
 
 core::Problem read(const haloconv_problem* given) {
-  const haloconv_problem plain = in_this_release("problem", given);
+  const haloconv_problem plain = in_this_release("problem", given, oldest_size(given));
   if (plain.rank < 1 || plain.rank > 3) core::refuse("rank is {}: there must be 1, 2 or 3 spatial axes", plain.rank);
   core::Problem problem{.pass = enumerator("pass", plain.pass, core::Pass::bias_gradient),
                         .dtype = enumerator("dtype", plain.dtype, core::DType::f64),
@@ -103,7 +70,7 @@ core::Problem read(const haloconv_problem* given) {
 }
 
 core::Arguments read(const haloconv_arguments* given) {
-  const haloconv_arguments plain = in_this_release("arguments", given);
+  const haloconv_arguments plain = in_this_release("arguments", given, oldest_size(given));
   return {.x = plain.x,
           .w = plain.w,
           .y = plain.y,
@@ -119,13 +86,13 @@ core::Arguments read(const haloconv_arguments* given) {
 
 plan::Options read(const haloconv_options* given) {
   if (given == nullptr) return {};
-  const haloconv_options plain = in_this_release("options", given);
+  const haloconv_options plain = in_this_release("options", given, oldest_size(given));
   return {plain.device, plain.threads, {plain.workspace_limit, plain.config == nullptr ? "" : plain.config}};
 }
 
 tuning::Search read(const haloconv_search* given) {
   if (given == nullptr) return {};
-  const haloconv_search search = in_this_release("search", given);
+  const haloconv_search search = in_this_release("search", given, oldest_size(given));
   return {search.most_candidates, search.seconds, enumerator("again", search.again, true), search.stream};
 }
 
@@ -133,7 +100,7 @@ core::Tensor read(haloconv_tensor tensor) { return enumerator("tensor", tensor, 
 
 void write(const core::Problem& problem, haloconv_problem* destination) {
   haloconv_problem plain = HALOCONV_PROBLEM_INIT;
-  plain.struct_size = checked_size("problem", destination);
+  plain.struct_size = checked_size("problem", destination, oldest_size(destination));
   plain.pass = static_cast<std::int32_t>(problem.pass);
   plain.dtype = static_cast<std::int32_t>(problem.dtype);
   plain.layout = static_cast<std::int32_t>(problem.layout);

@@ -124,21 +124,25 @@ Program::Program(Program&&) noexcept = default;
 Program& Program::operator=(Program&&) noexcept = default;
 
 void Program::pack_filter(const void* filter, void* packed, void* stream) const {
-  launch(0, recipe_.packing.size(), {.other = filter, .packed_filter = packed}, stream);
+  launch(0, recipe_.packing.size(), operands_for(recipe_, {.other = filter, .packed_filter = packed}), stream);
 }
 
 void Program::run(const core::Buffers& buffers, void* stream) const {
-  launch(buffers.packed_filter != nullptr ? recipe_.packing.size() : 0, steps_.size(), buffers, stream);
+  const std::size_t first = buffers.packed_filter != nullptr ? recipe_.packing.size() : 0;
+  launch(first, steps_.size(), operands_for(recipe_, buffers), stream);
 }
 
-void Program::launch(std::size_t first, std::size_t end, const core::Buffers& buffers, void* stream) const {
+void Program::launch_all(const kernels::Operands& operands, void* stream) const {
+  launch(0, steps_.size(), operands, stream);
+}
+
+void Program::launch(std::size_t first, std::size_t end, kernels::Operands operands, void* stream) const {
   static constexpr api::LaunchAttribute kStartEarly{api::kProgrammaticSerialization, {1}};
   const Driver& cu = driver();
   const DeviceScope scope(ordinal_);
   if (scope.context_id() != context_id_) {
     core::refuse("the plan was made before cuda:{} was reset, which unloaded its kernels; make it again", ordinal_);
   }
-  kernels::Operands operands = operands_for(recipe_, buffers);
   // Our kernels wait only for what our own earlier launch writes, so none may overtake the caller's work.
   bool follows_our_launch = false;
   for (std::size_t index = first; index < end; ++index) {

@@ -17,13 +17,14 @@ class Program {
   Program(Program&&) noexcept;
   Program& operator=(Program&&) noexcept;
 
-  // Both only queue work: they never allocate, load or wait.
+  // These only queue work: they never allocate, load or wait.
   void pack_filter(const void* filter, void* packed, void* stream) const;
   void run(const core::Buffers& buffers, void* stream) const;
+  void launch_all(const kernels::Operands& operands, void* stream) const;
 
  private:
   struct Step;
-  void launch(std::size_t first, std::size_t end, const core::Buffers& buffers, void* stream) const;
+  void launch(std::size_t first, std::size_t end, kernels::Operands operands, void* stream) const;
 
   int ordinal_;
   unsigned long long context_id_ = 0;

@@ -12,6 +12,8 @@ inline float exp(float x) { return __builtin_expf(x); }
 inline float reciprocal(float x) { return 1 / x; }
 inline double exp(double x) { return __builtin_exp(x); }
 inline double reciprocal(double x) { return 1 / x; }
+inline float rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
+inline double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 inline float erf(float x) { return __builtin_erff(x); }
 inline double erf(double x) { return __builtin_erf(x); }
 inline u32 multiply_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }

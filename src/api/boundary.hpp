@@ -1,0 +1,74 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+#include "core/error.hpp"
+#include "haloconv/haloconv.h"
+
+// What every function of the C interface does: it stops exceptions, and trusts no struct's size or enum's value.
+namespace haloconv::api {
+
+// Of fixed size, so that running out of memory can be reported too.
+inline thread_local char last_error[4096];
+
+inline haloconv_status record(haloconv_status status, const char* message) noexcept {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+  return status;
+}
+
+template <class Body>
+haloconv_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return HALOCONV_OK;
+  } catch (const core::Error& error) {
+    return record(static_cast<haloconv_status>(error.failure()), error.what());
+  } catch (const std::bad_alloc&) {
+    return record(HALOCONV_OUT_OF_MEMORY, "the host is out of memory");
+  } catch (const std::exception& error) {
+    return record(HALOCONV_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return record(HALOCONV_INTERNAL_ERROR, "an unknown exception was thrown");
+  }
+}
+
+// `name` is that of the type, without haloconv_.
+template <class Struct>
+std::size_t checked_size(std::string_view name, const Struct* given, std::size_t oldest_size) {
+  constexpr std::size_t kLargestSize = 4096;
+  const std::string_view argument = name.substr(name.rfind('_') + 1);
+  if (given == nullptr) core::refuse("{} is null: it must point to a haloconv_{}", argument, name);
+  if (given->struct_size < oldest_size || given->struct_size > kLargestSize) {
+    core::refuse("{}->struct_size is {}: it must be sizeof(haloconv_{}), which is {} in this release", argument,
+                 given->struct_size, name, sizeof(Struct));
+  }
+  return given->struct_size;
+}
+
+// An older caller's missing fields read as zero. A newer caller is served unless it uses a field that we lack.
+template <class Struct>
+Struct in_this_release(std::string_view name, const Struct* given, std::size_t oldest_size) {
+  const std::size_t size = checked_size(name, given, oldest_size);
+  const std::size_t known = std::min(size, sizeof(Struct));
+  const auto* bytes = reinterpret_cast<const char*>(given);
+  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
+    core::refuse("{}->struct_size is {}: haloconv {} knows the first {} bytes, and newer fields must be zero",
+                 name.substr(name.rfind('_') + 1), size, HALOCONV_VERSION, known);
+  }
+  Struct copy{};
+  std::memcpy(&copy, given, known);
+  return copy;
+}
+
+template <class Enum>
+Enum enumerator(std::string_view name, std::int32_t value, Enum last) {
+  if (value < 0 || value > static_cast<int>(last)) {
+    core::refuse("{} is {}: it must be from 0 to {}", name, value, static_cast<int>(last));
+  }
+  return static_cast<Enum>(value);
+}
+
+}  // namespace haloconv::api
