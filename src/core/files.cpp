@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -27,6 +28,12 @@ std::error_code write_all(int file, std::string_view bytes) {
   return {};
 }
 
+// A write past `ulimit -f` raises SIGXFSZ, which would end the caller's program.
+bool exceeds_size_limit(std::size_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur;
+}
+
 }  // namespace
 
 std::optional<std::string> read_whole(const std::string& path, std::uintmax_t most_bytes) {
@@ -47,6 +54,7 @@ std::optional<std::string> read_whole(const std::string& path, std::uintmax_t mo
 }
 
 std::error_code write_whole(const std::string& folder, const std::string& name, std::string_view bytes) {
+  if (exceeds_size_limit(bytes.size())) return std::make_error_code(std::errc::file_too_large);
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) return error;

@@ -31,7 +31,9 @@ api::Handle load(const DeviceScope& scope, const Binary& binary, const Kernel& k
   api::Handle module = nullptr, found = nullptr;
   check(cu.cuModuleLoadData(&module, binary.cubin.data()), "load " + entry);
   // Under lazy loading this is the call that puts the code on the GPU.
-  check(cu.cuModuleGetFunction(&found, module, entry.c_str()), "load " + entry);
+  const api::Result result = cu.cuModuleGetFunction(&found, module, entry.c_str());
+  if (result != api::kSuccess) cu.cuModuleUnload(module);
+  check(result, "load " + entry);
   return function = found;
 }
 

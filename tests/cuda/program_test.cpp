@@ -167,6 +167,17 @@ TEST_F(Programs, TheFirstOneCanBeMadeDuringCapture) {
   });
 }
 
+TEST_F(Programs, AKernelThatFindsNoMemoryLeavesNothingLoaded) {
+  with_driver([](standin::DriverState& state) {
+    const std::size_t free = std::exchange(state.free_bytes, 0);
+    EXPECT_THAT([] { Program(0, three_launches()); }, standin::fails(core::Failure::out_of_memory, "load"));
+    EXPECT_EQ(state.module_unloads, state.module_loads);
+    state.free_bytes = free;
+    Program(0, three_launches()).run(kBuffers, nullptr);
+    EXPECT_EQ(state.launches.size(), 3);
+  });
+}
+
 TEST_F(Programs, ManyThreadsMakeAndRunThem) {
   with_driver([](standin::DriverState& state) {
     std::vector<std::jthread> threads(6);

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <map>
 #include <mutex>
 #include <sstream>
 
@@ -35,7 +34,6 @@ std::mutex mutex;
 pid_t starter = 0;
 std::vector<Context> contexts;
 std::deque<Function> functions;
-std::map<void*, std::size_t> allocations;
 void* captured_stream = nullptr;
 std::size_t timer_reads = 0;
 thread_local std::vector<Context*> stack;
@@ -69,6 +67,7 @@ int delete_handle(void* handle) {
   return 0;
 }
 int note(char event) {
+  const std::lock_guard lock(mutex);
   state.timeline += event;
   return needs_context();
 }
@@ -154,6 +153,7 @@ int cuCtxPopCurrent_v2(void** context) {
 int cuCtxSynchronize() { return captured_stream != nullptr ? kCaptureUnsupported : needs_context(); }
 
 int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
+  const std::lock_guard lock(mutex);
   *free = state.free_bytes;
   return give(total, kMemoryBytes, needs_context());
 }
@@ -162,14 +162,14 @@ int cuMemAlloc_v2(void** data, std::size_t bytes) {
   const std::lock_guard lock(mutex);
   if (bytes > state.free_bytes) return api::kOutOfMemory;
   *data = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
-  state.free_bytes -= allocations[*data] = bytes;
+  state.free_bytes -= state.memory[*data] = bytes;
   ++state.allocations;
   return 0;
 }
 int cuMemFree_v2(void* data) {
   if (const int error = unsafe_in_capture()) return error;
   const std::lock_guard lock(mutex);
-  state.free_bytes += allocations.extract(data).mapped();
+  state.free_bytes += state.memory.extract(data).mapped();
   std::free(data);
   return 0;
 }
@@ -197,9 +197,14 @@ int cuModuleLoadData(void** module, const void* image) {
   ++state.module_loads;
   return give(module, const_cast<void*>(image), unsafe_in_capture());
 }
-int cuModuleUnload(void*) { return unsafe_in_capture(); }
+int cuModuleUnload(void*) {
+  const std::lock_guard lock(mutex);
+  ++state.module_unloads;
+  return unsafe_in_capture();
+}
 int cuModuleGetFunction(void** function, void* module, const char* entry) {
   const std::lock_guard lock(mutex);
+  if (state.free_bytes == 0) return api::kOutOfMemory;
   return give(function, &functions.emplace_back(Function{entry, static_cast<const char*>(module)}),
               unsafe_in_capture());
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -42,14 +43,15 @@ struct Launch {
 };
 
 struct DriverState {
-  int starts = 0, module_loads = 0, allocations = 0, context_pushes = 0;
+  int starts = 0, module_loads = 0, module_unloads = 0, allocations = 0, context_pushes = 0;
   int resets = 0;  // Raising it destroys every context.
   bool recording = true;
   std::vector<Launch> launches;
   std::function<void(const Launch&, const std::string& binary, const void* params)> on_launch;
-  std::size_t free_bytes = std::size_t{1} << 30;
-  std::vector<float> replay_milliseconds{1};  // What the timer reads, in rotation.
-  std::string timeline;                       // F for a fill, E for an event, G for a graph's replay.
+  std::size_t free_bytes = std::size_t{1} << 30;  // With none, no kernel can be loaded.
+  std::map<void*, std::size_t> memory;            // The size of each live allocation.
+  std::vector<float> replay_milliseconds{1};      // What the timer reads, in rotation.
+  std::string timeline;                           // F for a fill, E for an event, G for a graph's replay.
 };
 
 struct NvrtcState {
