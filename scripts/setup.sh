@@ -125,5 +125,5 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 build() {
   say "Building in build/"
-  cmake --build build --parallel "$jobs"
+  cmake --build build --parallel "$jobs" --target "$1"
 }
