@@ -4,10 +4,11 @@ namespace haloconv::kernels {
 
 // How a tile's sums reach global memory. At most one of the vectors is above 1.
 struct Stores {
-  int channel_vector, pixel_vector;  // Elements in one store.
-  int ragged;                        // Whether a slice can pass the last channel.
-  int partial;                       // Whether this is one share of a split reduction, kept in f32.
-  int by_pixel;                      // Whether store_by_pixel.cuh stores; channel_vector is then 2.
+  int channel_vector, pixel_vector;   // Elements in one store.
+  int ragged;                         // Whether a slice can pass the last channel.
+  int partial;                        // Whether this is one share of a split reduction, kept in f32.
+  int by_pixel;                       // Whether store_by_pixel.cuh stores; channel_vector is then 2.
+  int residual, activation, moments;  // Only store.cuh does these, and only to whole sums.
 };
 
 // Of that epilogue: eight pixels in f32, with a gap that spreads them over the banks.

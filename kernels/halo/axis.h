@@ -4,6 +4,8 @@
 
 namespace haloconv::kernels::halo {
 
+constexpr int kWinogradTerms = 4;
+
 // One spatial axis of  output[o] = sum over t of spread[o * stride + t * dilation - pad] * filter[t],  where `spread`
 // is the input with up - 1 zeros between its elements. A data gradient has that form, with a flipped filter and its
 // stride as `up`. The zeros are never multiplied: each tap serves just one of the `up` phases of the output.
@@ -16,7 +18,11 @@ struct Axis {
   int taps, dilation;  // Those that one patch covers.
   int stride, up;
   int shift;  // Of an inner axis: the padding modulo `up`.
+  // Whether outputs come in pairs from halo/winograd.cuh. The axis is then outer, with stride 2 and a tap for each
+  // term.
+  int paired;
 
+  constexpr int spacing() const { return paired ? 2 : up; }  // Of a tile's positions in the output.
   constexpr int phases() const { return outer ? 1 : up; }
   constexpr int phase(int tap) const { return outer ? 0 : ((shift - tap * dilation) % up + up) % up; }
   // Where in the patch the tap's first input lies.

@@ -6,8 +6,11 @@
 #include "halo/crew.cuh"
 #include "halo/ring.cuh"
 #include "halo/schedule.cuh"
+#include "halo/sideways_tile.cuh"
 #include "halo/tile.cuh"
+#include "halo/winograd.cuh"
 #include "loaders/loader.cuh"
+#include "loaders/pairing.cuh"
 
 namespace haloconv::kernels::halo {
 
@@ -21,7 +24,7 @@ struct Convolve {
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     constexpr Crew crew = Spec::shape().crew;
-    const u32 filters_at = ptx::shared_base() + Patches::kBytes + Spec::shape().staging_bytes();
+    const u32 filters_at = ptx::shared_base() + kSparesAt + Spec::shape().spare_bytes();
     const u32 barriers = filters_at + (kStreamed ? Filters::kBytes : p.slice_bytes);
     const Patches patches(ptx::shared_base(), barriers);
     const Filters filters(filters_at, barriers + Patches::kBarrierBytes);
@@ -37,7 +40,10 @@ struct Convolve {
     take_roles<Spec>([&](int group) { multiply(operands, p, patches, filters, TensorCores(batons, group), group); },
                      [&](int thread) {
                        if (thread == 128 * crew.loaders - 32) load_filter(operands, p, filters);
-                       if (thread < crew.teams * crew.team_threads) load_patches(operands, p, patches, thread);
+                       // Where registers are few, a team that is known to agree walks the schedule in uniform ones.
+                       const int first = Loader::kLandings > 0 ? ptx::shuffle(thread, 0) : thread;
+                       if (first >= crew.teams * kTeamThreads) return;
+                       load_patches(operands, p, patches, first / kTeamThreads, thread % kTeamThreads);
                      });
   }
 
@@ -48,22 +54,43 @@ struct Convolve {
   static constexpr bool kStreamed = Spec::shape().filter_stages > 0;
   static constexpr int kTaps = Spec::shape().taps(), kTapBytes = Spec::shape().tap_bytes();
   static constexpr int kTeamThreads = Spec::shape().crew.team_threads;
-  using Loader = loaders::Loader<T, Input, kTeamThreads>;
-  using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes()>;
+  static constexpr bool kPaired = Spec::shape().paired();
+  using Loader = If<kPaired, loaders::Pairing<T, Input, kTeamThreads>, loaders::Loader<T, Input, kTeamThreads>>;
+  using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), Loader::kLandings>;
+  static constexpr int kSparesAt = Patches::kBytes + Spec::shape().staging_bytes();
+  using Sums = If<Spec::shape().sideways != 0, SidewaysTile<Spec>, Tile<Spec>>;
+  using Moments = epilogues::RunningMoments<Sums::kValues>;
   using Filters = Ring<kStreamed ? Spec::shape().filter_stages : 1, kTapBytes>;
   using TensorCores = Baton<Spec::shape().crew.multipliers>;
   using Work = Schedule<Spec>;
   using Step = typename Work::Step;
 
-  HALOCONV_DEVICE static void load_patches(const Operands& operands, const Params& p, Patches patches, int thread) {
-    const Source source{operands.image, operands.maps[0], p.input};
-    Turns<Spec::shape().crew.teams> turns(thread / kTeamThreads);
+  HALOCONV_DEVICE static void load_patches(const Operands& operands, const Params& p, Patches patches, int team,
+                                           int thread) {
+    const loaders::Sources sources{{operands.image, operands.maps[0], p.input}, operands.maps[1], p.assembly, operands};
+    Turns<Spec::shape().crew.teams> turns(team);
     Work::for_each_step(p, [&](const Step& step) {
       Work::for_each_patch(p, step, [&](const Corner& corner, int) {
-        if (turns.next_is_mine()) Loader::load(source, corner, patches.data(), patches, thread % kTeamThreads);
+        if (turns.next_is_mine()) load_patch(sources, corner, step.term, patches, team, thread);
         patches.advance();
       });
     });
+  }
+
+  HALOCONV_DEVICE static void load_patch(const loaders::Sources& sources, const Corner& corner, int term,
+                                         const Patches& patches, int team, int thread) {
+    if constexpr (kPaired) {
+      const winograd::Inputs inputs = winograd::inputs_of(term);
+      const auto further = [&](int by) {
+        Corner at = corner;
+        (Spec::shape().depth.paired ? at.plane : at.row) += by;
+        return at;
+      };
+      const u32 spare = ptx::shared_base() + kSparesAt + team * Spec::shape().stage_bytes();
+      Loader::load(sources, {further(inputs.first), further(inputs.second), inputs.sign}, spare, patches, team, thread);
+    } else {
+      Loader::load(sources, corner, patches.data(), patches, thread);
+    }
   }
 
   HALOCONV_DEVICE static void load_filter(const Operands& operands, const Params& p, Filters filters) {
@@ -94,25 +121,50 @@ struct Convolve {
                                        TensorCores baton, int group) {
     ptx::wait_for_previous_grid();
     if constexpr (!kStreamed) filters.wait_for_data();
-    Tile<Spec> tile(group);
-    Work::for_each_step(p, [&](const Step& step) {
+    Sums tile(group);
+    winograd::WaitingSums<Sums::kSums> waiting;
+    Moments moments;
+    const auto take = [&](const Step& step) {
       Work::for_each_patch(p, step,
                            [&](const Corner&, int number) { add_patch(tile, patches, filters, baton, number); });
-      if (step.stores) store(tile, operands, p.output, Work::output_corner(p, step));
-      tile.rotate();
+      if (step.stores) {
+        store(tile, operands, p, Work::output_corner(p, step), moments);
+        if constexpr (kPaired) waiting.reopen(step.is_last_term, tile);
+      } else if constexpr (kPaired) {
+        waiting.follow(tile);
+      }
+      if constexpr (!kPaired) tile.rotate();
+    };
+    Work::for_each_step(p, take, [&](const Step& step, int item) {
+      if constexpr (Spec::shape().output.moments) flush_after_sample(moments, operands, p, step, item);
     });
   }
 
-  HALOCONV_DEVICE static void store(const Tile<Spec>& tile, const Operands& operands, const Image& image,
-                                    const Corner& at) {
+  HALOCONV_DEVICE static void store(Sums& tile, const Operands& operands, const Params& p, const Corner& at,
+                                    Moments& moments) {
+    tile.finish();
     if constexpr (Spec::shape().output.by_pixel) {
-      epilogues::StoreByPixel<T, Tile<Spec>>::run(tile, operands, image, at, ptx::shared_base() + Patches::kBytes);
+      epilogues::StoreByPixel<T, Sums>::run(tile, operands, p.output, at, ptx::shared_base() + Patches::kBytes);
     } else {
-      epilogues::Store<T, Tile<Spec>>::run(tile, operands, image, at);
+      epilogues::Store<T, Sums>{tile, operands, p.output, at, p.slope, moments}.run();
     }
   }
 
-  HALOCONV_DEVICE static void add_patch(Tile<Spec>& tile, Patches& patches, Filters& filters, TensorCores& baton,
+  // Samples come one after the other, and the grid is a multiple of the slices, so a block keeps its channels.
+  HALOCONV_DEVICE static void flush_after_sample(Moments& moments, const Operands& operands, const Params& p,
+                                                 const Step& step, int item) {
+    const int in_sample = item - step.sample * p.items_per_sample, thread = ptx::here(ptx::thread_index());
+    if (in_sample + ptx::block_count() < p.items_per_sample) return;
+    const int worker = divide(in_sample % ptx::block_count(), p.slices);
+    constexpr u32 kWarps = Spec::shape().warps_of_channel();
+    const int share = worker * kWarps + u32(thread) / 32 % kWarps;
+    const Corner at = Work::output_corner(p, step);
+    const int channel = at.channel + Sums::first_channel(thread);
+    auto* shares = static_cast<epilogues::Summary*>(operands.scratch) + (at.sample * p.channels + channel) * p.shares;
+    moments.flush(shares + share, p.shares, at.channel_end - channel, Spec::shape().output.channel_vector);
+  }
+
+  HALOCONV_DEVICE static void add_patch(Sums& tile, Patches& patches, Filters& filters, TensorCores& baton,
                                         int number) {
     // The baton leaves before the end of a turn, since the next warpgroup takes a while to start.
     constexpr int kTurn = greater(Spec::shape().turn_taps, 1), kPassAfter = greater(kTurn - 2 - kTurn / 8, 0);

@@ -27,17 +27,31 @@ struct ConvolveShape {
   Feed input;
   Stores output;
   Crew crew;
+  int sideways;  // Whether the sums are a SidewaysTile, which has no blocks.
 
-  constexpr int blocks() const { return depth.tile * height.tile * width.tile / 64; }
+  constexpr bool paired() const { return depth.paired || height.paired; }
+  constexpr int pixels() const { return depth.tile * height.tile * width.tile; }
+  constexpr int blocks() const { return pixels() / 64; }
   constexpr int columns() const { return fold * slice; }
+  constexpr int product_columns() const { return sideways ? pixels() : columns(); }
+  constexpr int products() const { return sideways ? crew.multipliers : blocks(); }  // For one tap and 32 bytes.
+  // The channels that one thread stores, and the warps that store the same ones.
+  constexpr int values() const { return sideways ? 4 : slice / 4; }
+  constexpr int warps_of_channel() const { return sideways ? 1 : 4 * crew.multipliers; }
+  // Open in one thread.
+  constexpr int sums() const {
+    return pixels() * height.phases() * width.phases() * columns() / 128 / crew.multipliers;
+  }
   constexpr int taps() const { return height.taps * width.taps; }
   constexpr int tap_bytes() const { return columns() * input.patch.pixel_bytes; }
   // Each streamed tap waits on barriers, and ptxas takes most of a minute to unroll a hundred of those.
   constexpr bool loops_over_taps() const { return filter_stages > 0 && taps() > 64; }
   constexpr int stage_bytes() const { return (input.patch.bytes() + 1023) / 1024 * 1024; }
   constexpr int staging_bytes() const { return output.by_pixel * 4 * crew.multipliers * staging_bytes_per_warp(slice); }
+  constexpr int spare_bytes() const { return paired() * crew.teams * stage_bytes(); }
   constexpr int barrier_bytes() const {
-    return 16 * (stages + (filter_stages > 0 ? filter_stages : 1)) + 8 * crew.multipliers;
+    const bool reworks = paired() || input.assembly.changes_values();
+    return (reworks ? 24 : 16) * stages + 16 * (filter_stages > 0 ? filter_stages : 1) + 8 * crew.multipliers;
   }
 
   constexpr Place block(int number) const {
@@ -59,6 +73,15 @@ struct ConvolveParams {
   int chunks, chunks_per_split;
   int samples;
   int slice_bytes;  // Of the packed filter.
+  AssemblyParams assembly;
+  float slope;
+  // For moments: each warp leaves a share for each sample in the scratch, as [sample][channel][share].
+  int items_per_sample, channels, shares;
+};
+
+struct MergeMomentsParams {
+  static constexpr int kThreads = 64, kShareBytes = 16;
+  int channels, shares;  // Channels of all samples.
 };
 
 // Ends a split reduction, whose shares are dense copies of the output in f32, one behind the other.

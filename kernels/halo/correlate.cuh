@@ -40,10 +40,10 @@ struct Correlate {
   };
   static constexpr int kTeamThreads = Spec::shape().crew.team_threads;
   static constexpr int kEarlierPlanes = Spec::shape().depth_taps - 1;
-  static constexpr bool kXHasMap = Spec::shape().x.access.loader == kTmaLoader;
+  static constexpr int kXMaps = Spec::shape().x.access.loader != kTmaLoader ? 0 : Spec::shape().x.assembly.join ? 2 : 1;
   using XLoader = loaders::Loader<T, X, kTeamThreads>;
-  using YLoader = loaders::Loader<T, Y, kTeamThreads>;
-  using Stages = Ring<Spec::shape().stages, Spec::shape().stage_bytes()>;
+  using YLoader = loaders::Reader<T, Y, kTeamThreads>;
+  using Stages = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), XLoader::kLandings>;
 
   // Calls visit(x, y, multiplies) for each plane of an item. The first few only bring the earlier planes of x.
   template <class Visit>
@@ -69,14 +69,16 @@ struct Correlate {
     for (int plane = first - kEarlierPlanes; plane < end; ++plane) {
       x.plane = plane * p.depth_stride + brick.depth_tap * p.depth.dilation + kEarlierPlanes - p.depth.pad;
       y.plane = plane >= first ? plane : -1;
-      if (kEarlierPlanes > 0 || within(x.plane, p.x.planes)) visit(x, y, kEarlierPlanes == 0 || plane >= first);
+      const bool counts = kEarlierPlanes > 0 || shape.x.assembly.moves_planes() || within(x.plane, p.x.planes);
+      if (counts) visit(x, y, kEarlierPlanes == 0 || plane >= first);
     }
   }
 
   HALOCONV_DEVICE static void load(const Operands& operands, const Params& p, const Brick& brick, int worker,
                                    Stages ring, int thread) {
-    const Source xs{p.swapped ? operands.other : operands.image, operands.maps[0], p.x};
-    const Source ys{p.swapped ? operands.image : operands.other, operands.maps[kXHasMap ? 1 : 0], p.y};
+    const Source first{p.swapped ? operands.other : operands.image, operands.maps[0], p.x};
+    const loaders::Sources xs{first, operands.maps[1], p.assembly, operands};
+    const Source ys{p.swapped ? operands.image : operands.other, operands.maps[kXMaps], p.y};
     Turns<Spec::shape().crew.teams> turns(thread / kTeamThreads);
 #pragma unroll 1
     for (int item = worker; item < p.items; item += p.workers) {

@@ -34,6 +34,7 @@ struct CorrelateShape {
   constexpr int brick_offset(int y_channel, int tap, int x_channel) const {
     return ((x_channel / kWindow * y_channels() + y_channel) * taps() + tap) * kWindow;
   }
+  constexpr int barrier_bytes_per_stage() const { return x.assembly.changes_values() ? 24 : 16; }
   constexpr int x_bytes() const { return (x.patch.bytes() + 1023) / 1024 * 1024; }
   constexpr int stage_bytes() const { return x_bytes() + (y.patch.bytes() + 1023) / 1024 * 1024; }
 };
@@ -54,6 +55,7 @@ struct CorrelateParams {
   int items, workers;
   int swapped;      // Whether x is Operands::other, and y the image.
   int chain_items;  // Items after which the sums move to memory.
+  AssemblyParams assembly;
 };
 
 struct SumBricksParams {

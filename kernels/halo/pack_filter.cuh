@@ -2,14 +2,16 @@
 
 #include "common/divisor.cuh"
 #include "epilogues/store.h"
+#include "halo/axis.h"
 #include "halo/pack_filter.h"
+#include "halo/winograd.cuh"
 #include "loaders/through_registers.cuh"
 
 namespace haloconv::kernels::halo {
 
 // Arranges a filter as halo/convolve.cuh reads it, padded with zeros:
 //   [group][slice][outer taps][chunk][inner taps][piece][folded tap][column]
-// Spec: T; kWhole, if every piece is 16 aligned bytes of the filter; kStem.
+// Spec: T; kWhole, if every piece is 16 aligned bytes of the filter; kStem; kPaired, for Winograd's terms.
 template <class Spec>
 struct PackFilter {
   using T = typename Spec::T;
@@ -36,11 +38,38 @@ struct PackFilter {
 
     const int output = digits[Params::kSlice] * p.slice + channel_of_column(digits[Params::kColumn], p.channel_vector);
     const T* weights = static_cast<const T*>(operands.other) + from + output * p.output_stride;
-    const Words4 piece = output < p.outputs ? read(weights, digits[Params::kPiece] * kChannels, p) : Words4{};
-    ptx::store_global(static_cast<Words4*>(operands.packed_filter) + to, piece);
+    const auto read_tap = [&](int tap) {
+      return output < p.outputs ? read(weights + tap * p.paired_stride, digits[Params::kPiece] * kChannels, p)
+                                : Words4{};
+    };
+    Words4* packed = static_cast<Words4*>(operands.packed_filter) + to;
+    if constexpr (Spec::kPaired) {
+      const Words4 taps[3] = {read_tap(0), read_tap(1), read_tap(2)};
+#pragma unroll
+      for (int term = 0; term < kWinogradTerms; ++term) write(packed + term * p.term_stride, piece_of_term(term, taps));
+    } else {
+      write(packed, read_tap(0));
+    }
   }
 
  private:
+  HALOCONV_DEVICE static void write(Words4* to, Words4 piece) {
+#pragma unroll
+    for (u32& word : piece.at) word = loaders::operand_bits<T>(word);
+    ptx::store_global(to, piece);
+  }
+
+  HALOCONV_DEVICE static Words4 piece_of_term(int term, const Words4 (&taps)[3]) {
+    using Piece = Vector<T, kChannels>;
+    Piece piece;
+#pragma unroll
+    for (int i = 0; i < kChannels; ++i) {
+      const auto tap = [&](int number) { return ptx::widen(ptx::bit_cast<Piece>(taps[number]).at[i]); };
+      piece.at[i] = ptx::narrow(winograd::weight_of(term, tap(0), tap(1), tap(2)), T{});
+    }
+    return ptx::bit_cast<Words4>(piece);
+  }
+
   HALOCONV_DEVICE static Words4 read(const T* weights, int first, const Params& p) {
     Words4 piece{};
     if constexpr (Spec::kWhole) {
@@ -56,8 +85,6 @@ struct PackFilter {
         piece.at[i * sizeof(T) / 4] |= bits << i * sizeof(T) % 4 * 8;
       }
     }
-#pragma unroll
-    for (u32& word : piece.at) word = loaders::operand_bits<T>(word);
     return piece;
   }
 };

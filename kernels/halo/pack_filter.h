@@ -23,6 +23,8 @@ struct PackFilterParams {
   // For the stem loader: `inputs` counts taps by channels.
   Divisor stem_channels;
   i64 stem_tap_stride;
+  // Along a paired axis, one thread reads all three taps and writes all terms.
+  i64 paired_stride, term_stride;
 };
 
 }  // namespace haloconv::kernels::halo

@@ -5,11 +5,25 @@
 
 namespace haloconv::kernels::halo {
 
-// One thread's place in a ring of shared-memory stages, each with a `full` and an `empty` barrier.
-template <int Stages, int StageBytes>
+// One thread's place in a ring of shared-memory stages, each with a `full` and an `empty` barrier. If loaders
+// rework a stage before they hand it over, its first writes make `Landings` arrivals on a third.
+template <int Stages, int StageBytes, int Landings = 0>
 class Ring {
  public:
-  static constexpr int kBytes = Stages * StageBytes, kBarrierBytes = 16 * Stages;
+  static constexpr int kBytes = Stages * StageBytes, kBarrierBytes = (Landings > 0 ? 24 : 16) * Stages;
+
+  // Takes the ring's place for those first writes.
+  struct Landing {
+    const Ring& ring;
+
+    HALOCONV_DEVICE u32 full() const { return ring.barriers_ + 16 * Stages + 8 * ring.stage_; }
+    HALOCONV_DEVICE void wait_for_room() const { ring.wait_for_room(); }
+    // Until there is room, the barrier may be a whole phase behind, which its parity cannot tell from being ahead.
+    HALOCONV_DEVICE void wait_for_data() const {
+      ring.wait_for_room();
+      ptx::wait(full(), ring.parity_);
+    }
+  };
 
   HALOCONV_DEVICE Ring(u32 data, u32 barriers) : data_(data), barriers_(barriers) {}
 
@@ -19,6 +33,7 @@ class Ring {
     for (int stage = 0; stage < Stages; ++stage) {
       ptx::init_barrier(barriers_ + 16 * stage, writer_arrivals);
       ptx::init_barrier(barriers_ + 16 * stage + 8, reader_warps);
+      if constexpr (Landings > 0) ptx::init_barrier(barriers_ + 16 * Stages + 8 * stage, Landings);
     }
     ptx::fence_async_proxy();
   }
@@ -27,6 +42,7 @@ class Ring {
   HALOCONV_DEVICE u32 full() const { return barriers_ + 16 * stage_; }
   HALOCONV_DEVICE void wait_for_room() const { ptx::wait(full() + 8, parity_ ^ 1); }
   HALOCONV_DEVICE void wait_for_data() const { ptx::wait(full(), parity_); }
+  HALOCONV_DEVICE Landing landing() const { return {*this}; }
 
   // By a whole warp that has finished reading the stage `back` before the current one.
   HALOCONV_DEVICE void release(int back = 0) const {

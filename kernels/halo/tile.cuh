@@ -17,6 +17,8 @@ class Tile {
   static constexpr int kColumns = Spec::shape().columns();
 
  public:
+  static constexpr int kSums = Spec::shape().sums();
+
   HALOCONV_DEVICE explicit Tile(int group) : first_(Spec::shape().block(group * kBlocks)) {}
 
   // Where this warpgroup's pixels start in the patch at `address`.
@@ -49,6 +51,9 @@ class Tile {
     for (auto& sums : sums_) ptx::pin(sums);
   }
 
+  HALOCONV_DEVICE float& operator[](int i) { return sums_[i / (kColumns / 2)][i % (kColumns / 2)]; }
+  HALOCONV_DEVICE void finish() {}
+
   // Drops the oldest plane, which is complete, and opens a new one.
   HALOCONV_DEVICE void rotate() {
     constexpr int kPlane = Spec::shape().slice / 2;
@@ -60,11 +65,12 @@ class Tile {
   }
 
   // The oldest plane, as an epilogue sees it. A thread has two rows of each product, eight apart.
-  static constexpr int kLines = kBlocks / kInterleave * 2 * kRowPhases;
+  static constexpr int kLines = kBlocks / kInterleave * 2 * kRowPhases, kLinesAtOnce = kLines;
   static constexpr int kRun = kInterleave * kColumnPhases;
   static constexpr int kColumnStep = kInterleave * Spec::shape().width.up;  // From a quad's line to the next's.
-  static constexpr int kValues = Spec::shape().slice / 4;
+  static constexpr int kValues = Spec::shape().values();
   HALOCONV_DEVICE static constexpr Stores stores() { return Spec::shape().output; }
+  HALOCONV_DEVICE static int first_channel(int) { return 0; }
 
   HALOCONV_DEVICE Place line(int thread, int number) const {
     constexpr ConvolveShape shape = Spec::shape();
@@ -73,7 +79,7 @@ class Tile {
     const int row = first_.row + block.row + (shape.block_rows == 8 ? eight : 0);
     const int column =
         first_.column + block.column + ((shape.block_rows == 8 ? 0 : 8 * eight) + lane / 4) * kInterleave;
-    return {(first_.plane + block.plane) * shape.depth.up, row * shape.height.up + number % kRowPhases,
+    return {(first_.plane + block.plane) * shape.depth.spacing(), row * shape.height.spacing() + number % kRowPhases,
             column * shape.width.up};
   }
 

@@ -43,8 +43,9 @@ struct GatherTasks {
     const Task task(number);
     const int channel = at.channel + task.band * kChannels;
     const int plane = at.plane + task.plane * feed.patch.plane_step;
-    const int row = at.row + task.row * feed.patch.row_step;
-    const int column = at.column + task.column * feed.patch.column_step;
+    const int row = feed.assembly.height.stored_at(at.row + task.row * feed.patch.row_step, image.rows, at.in_second);
+    const int column =
+        feed.assembly.width.stored_at(at.column + task.column * feed.patch.column_step, image.columns, at.in_second);
     const bool inside = (number < kCount) & image.holds(plane, row) & within(column, image.columns);
     const int channels = inside ? at.channel_end - channel : 0;
     const u32 step = feed.access.channels_fastest ? kLoadBytes : image.channel_bytes;

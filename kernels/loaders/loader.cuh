@@ -1,22 +1,11 @@
 #pragma once
 
-#include "loaders/gather.cuh"
-#include "loaders/planar.cuh"
-#include "loaders/stem.cuh"
-#include "loaders/tma.cuh"
+#include "loaders/activating.cuh"
 
 namespace haloconv::kernels::loaders {
 
-// A loader is a team of `Threads` threads that fills the patch of Fed::feed():
-//   load(source, corner, address, ring, thread)   waits for room in the ring's current stage, and writes the patch
-//   kArrivals                                     how often one load arrives on the stage's `full` barrier
-template <class T, class Fed, int Threads, int Kind = Fed::feed().access.loader>
-struct Loader : Tma<T, Fed, Threads> {};
+// A loader works as a reader does, but from the Sources of an input with fusions. kLandings is for the Ring.
 template <class T, class Fed, int Threads>
-struct Loader<T, Fed, Threads, kPlanarLoader> : Planar<T, Fed, Threads> {};
-template <class T, class Fed, int Threads>
-struct Loader<T, Fed, Threads, kGatherLoader> : Gather<T, Fed, Threads> {};
-template <class T, class Fed, int Threads>
-struct Loader<T, Fed, Threads, kStemLoader> : Stem<T, Fed, Threads> {};
+using Loader = If<Fed::feed().assembly.changes_values(), Activating<T, Fed, Threads>, Joining<T, Fed, Threads>>;
 
 }  // namespace haloconv::kernels::loaders

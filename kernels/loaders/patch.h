@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/types.h"
+#include "loaders/assembly.h"
 
 // Where loaders and main loops meet. Host and device share these; the structs of ints are compile-time constants.
 namespace haloconv::kernels {
@@ -49,6 +50,7 @@ struct Access {
 struct Feed {
   Patch patch;
   Access access;
+  Assembly assembly;
 };
 
 // A tensor of (sample, channel, plane, row, column).
@@ -67,6 +69,16 @@ struct Image {
 struct Corner {
   int sample, channel, channel_end;
   int plane, row, column;
+  bool in_second;  // Whether this is a place in the second of two joined inputs.
+};
+
+// What is known of an Assembly only at run time.
+struct AssemblyParams {
+  Image second;
+  int first_channels, front_planes;
+  int planes;       // Of both inputs together.
+  int scale_pitch;  // From one sample's scales to the next's.
+  float slope;
 };
 
 // A tensor that a loader reads.

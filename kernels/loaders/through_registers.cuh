@@ -13,6 +13,14 @@ HALOCONV_DEVICE u32 operand_bits(u32 stored) {
   return stored;
 }
 
+// By each warp that has written its part of the ring's current stage.
+template <class Ring>
+HALOCONV_DEVICE void hand_over(const Ring& ring, int thread) {
+  ptx::fence_async_proxy();
+  ptx::sync_warp();
+  if (thread % 32 == 0) ptx::arrive(ring.full());
+}
+
 // The frame of a loader that works in small tasks. Each thread starts the loads of a batch of them before it stores
 // any, and the first batch is on its way before the stage has room. `Tasks` provides kCount, Held, fetch and store.
 template <class Tasks, int Batch, int Threads>
@@ -35,9 +43,7 @@ struct ThroughRegisters {
         if (task < Tasks::kCount) Tasks::store(held[i], to, task);
       }
     }
-    ptx::fence_async_proxy();
-    ptx::sync_warp();
-    if (thread % 32 == 0) ptx::arrive(ring.full());
+    hand_over(ring, thread);
   }
 };
 

@@ -71,6 +71,18 @@ HALOCONV_DEVICE u32 narrow_pair(float low, float high, bf16) {
 #endif
 }
 
+// sm_80: a * b + c for both halves of the words, rounded once.
+HALOCONV_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c, f16) {
+  u32 result;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+HALOCONV_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c, bf16) {
+  u32 result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
 // sm_80: to nearest, ties away from zero. Tensor cores truncate operands that were not rounded first.
 HALOCONV_DEVICE u32 round_to_tf32(float value) {
   u32 result;

@@ -52,6 +52,13 @@ constexpr Case kCases[] = {
     {"LongestReach",
      "n=1 c=8 k=8 input=5x9 filter=2 dilation=134217728 pad=134217728 pad_end=0 dtype=f16 layout=last passes=d",
      "halo"},
+    {"PairedPlanesSideways",
+     "n=2 c=96 k=140 input=3x13x10 filter=3 pad=1 dtype=f16 layout=last bias=1 math=fast passes=f",
+     "halo:winograd=1,sideways=1"},
+    {"PairedPlanes", "n=1 c=40 k=96 input=4x9x17 filter=3 pad=0x1x2 dtype=bf16 layout=last math=fast passes=d",
+     "halo:winograd=1,sideways=0"},
+    {"PairedRows", "n=2 c=64 k=72 input=19x12 filter=3 pad=1 dtype=tf32 layout=last bias=1 math=fast passes=f",
+     "halo:winograd=2"},
     {"GradientOfAllTaps", "n=2 c=32 k=32 input=7x18x20 filter=3 pad=1 dtype=f16 layout=last passes=w",
      "halo_wgrad:outer=0"},
     {"GradientOfSixteenChannels", "n=1 c=16 k=16 input=5x9x32 filter=3 pad=1 dtype=bf16 passes=w", "halo_wgrad"},
@@ -74,8 +81,10 @@ TEST_P(Halo, IsExactAndConfinesNan) {
   std::vector<Job> jobs;
   for (const core::Problem& problem : core::parse_layer(GetParam().layer).passes) {
     jobs.push_back({problem, on_emulator(GetParam().config)});
+    // Tiles are offered by the size of the card, but Winograd's kinds always are.
     const std::string config = GetParam().config;
-    if (has_hopper()) jobs.push_back({problem, on_gpu(config.substr(0, config.find(':')))});
+    const bool is_paired = config.find("winograd") != std::string::npos;
+    if (has_hopper()) jobs.push_back({problem, on_gpu(is_paired ? config : config.substr(0, config.find(':')))});
   }
   compile_ahead(jobs);
   for (const Job& job : jobs) {

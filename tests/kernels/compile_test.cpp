@@ -23,6 +23,8 @@ const std::vector<const char*> kHopperLayers{
     "n=2 c=32 k=32 input=128x128x128 filter=3 pad=1 dtype=f16 layout=first passes=fw",
     "n=1 c=64 k=64 input=128x128x128 filter=3 pad=1 dtype=bf16 layout=last passes=fw",
     "n=1 c=256 k=256 input=16x120x208 filter=3 pad=1 dtype=bf16 layout=last passes=fw",
+    "n=1 c=256 k=256 input=16x120x208 filter=3 pad=1 dtype=bf16 layout=last math=fast passes=f",
+    "n=1 c=96 k=96 input=4x480x832 filter=3 pad=1 dtype=f16 layout=last math=fast passes=f",
     "n=2 c=32 k=64 input=128x128x128 filter=3 stride=2 pad=1 dtype=f16 layout=last",
     "n=64 c=3 k=64 input=224x224 filter=7 stride=2 pad=3 dtype=f16 layout=first passes=fw",
     "n=32 c=128 k=128 input=28x28 filter=3 pad=1 dtype=tf32 layout=last passes=fw",

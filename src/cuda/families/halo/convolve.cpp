@@ -2,6 +2,7 @@
 
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/convolve_design.hpp"
+#include "cuda/families/halo/fusion.hpp"
 #include "cuda/families/halo/reshape.hpp"
 #include "cuda/families/halo/side_launches.hpp"
 #include "cuda/family.hpp"
@@ -25,7 +26,8 @@ PackedLayout packed_layout(const ConvolveDesign& design) {
                       .channel_vector = shape.output.channel_vector,
                       .is_stem = shape.input.access.stem_taps > 0,
                       // The oldest open plane comes first, and it lacks only the last tap.
-                      .reverses_depth = shape.fold > 1};
+                      .reverses_depth = shape.fold > 1,
+                      .paired_axis = design.knobs.winograd - 1};
   layout.strides[Pack::kPiece] = shape.columns();
   layout.strides[Pack::kColumn] = 1;
   layout.strides[Pack::kSlice] = p.slice_bytes / 16;
@@ -44,8 +46,20 @@ Launch convolve(const Layer& layer, const ConvolveDesign& design) {
       .shared_bytes = design.shared_bytes,
       .starts_early = true};
   launch.set_params(design.params);
-  if (uses_tma(design.shape.input)) launch.maps = {tensor_map(layer.input, design.shape.input, Buffer::image)};
+  launch.maps = tensor_maps(layer.input, design.shape.input, Buffer::image);
+  // A pair is rounded once it has been added.
+  for (TensorMap& map : launch.maps) map.rounds_to_tf32 &= !design.shape.paired();
   return launch;
+}
+
+// Both lists whole, in the order of their estimates.
+core::Candidates merged(core::Candidates all, const core::Candidates& more) {
+  for (std::size_t i = 0; i < more.configs.size(); ++i) {
+    const auto after = std::ranges::upper_bound(all.estimates, more.estimates[i].cycles, {}, &core::Estimate::cycles);
+    all.configs.insert(all.configs.begin() + (after - all.estimates.begin()), more.configs[i]);
+    all.estimates.insert(after, more.estimates[i]);
+  }
+  return all;
 }
 
 core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
@@ -53,7 +67,11 @@ core::Candidates candidates(const core::Convolution& convolution, const core::Gp
     return core::reject("it serves the forward pass and the data gradient");
   }
   if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
-  return best_of(convolve_designs(Layer(reshaped(convolution)), gpu));
+  if (std::string reason = fusion_rejection(convolution); !reason.empty()) return core::reject(std::move(reason));
+  const Layer layer(reshaped(convolution));
+  core::Candidates direct = best_of(convolve_designs(layer, gpu));
+  if (convolution.math == core::Math::strict || direct.configs.empty()) return direct;
+  return merged(std::move(direct), best_of(winograd_designs(layer, gpu)));
 }
 
 Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
@@ -67,12 +85,17 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
     recipe.launches.push_back(sum_splits(layer, design.knobs.splits));
     recipe.scratch_bytes = 4 * layer.output.view.elements() * design.knobs.splits;
   }
+  if (layer.on_output.moments) {
+    const int channels = design.params.samples * design.params.channels, shares = design.params.shares;
+    recipe.launches.push_back(merge_moments(channels, shares));
+    recipe.scratch_bytes = Index{kernels::halo::MergeMomentsParams::kShareBytes} * channels * shares;
+  }
   return recipe;
 }
 
 }  // namespace
 }  // namespace halo
 
-extern const Family kHalo{"halo", halo::candidates, halo::recipe};
+extern const Family kHalo{"halo", halo::candidates, halo::recipe, true};
 
 }  // namespace haloconv::cuda

@@ -2,6 +2,7 @@
 
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/convolve_design.hpp"
+#include "cuda/families/halo/fusion.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -13,6 +14,16 @@ double store_cycles(const Layer& layer, const kernels::halo::ConvolveShape& shap
   return elements / (32 * vector) * (layer.output.channels_adjacent() ? 12 : 5);
 }
 
+// What a warpgroup spends on the fusions of one tile. It waits for the residual once for each batch of stores.
+double fusion_cycles(const kernels::halo::ConvolveShape& shape, double elements) {
+  constexpr double kMemoryLatency = 800;
+  const kernels::Stores& stores = shape.output;
+  const int instructions = 2 * stores.residual + activation_instructions(stores.activation) + 5 * stores.moments;
+  const int batches = shape.values() / stores.channel_vector * (shape.sideways ? ceil_div(shape.height.tile, 4) : 1);
+  return (instructions + 4 * shape.sideways) * elements / 128 / shape.crew.multipliers +
+         stores.residual * batches * kMemoryLatency;
+}
+
 }  // namespace
 
 Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
@@ -22,20 +33,24 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
   const auto outer_taps = [](const kernels::halo::Axis& axis, const kernels::halo::Walk& walk) {
     return axis.outer ? 1.0 * walk.taps / axis.up : 1.0;
   };
-  // Of one step.
+  // An odd last plane lacks one of the four terms.
+  const double terms_done = shape.depth.paired ? 1 - 0.25 * (p.output.planes % 2) / p.depth_tiles : 1;
+  // Of one step, or of all Winograd's terms of a pair of tiles.
   const double patches = outer_taps(shape.depth, p.depth) * outer_taps(shape.height, p.height) *
-                         outer_taps(shape.width, p.width) * p.chunks_per_split;
-  const double products = patches * shape.taps() * shape.blocks() * shape.input.patch.pixel_bytes / 32;
+                         outer_taps(shape.width, p.width) * p.chunks_per_split * terms_done;
+  const double products = patches * shape.taps() * shape.products() * shape.input.patch.pixel_bytes / 32;
   const double filter_bytes = streamed ? patches * shape.taps() * shape.tap_bytes() : 0;
-  const double outputs = 64.0 * shape.blocks() * shape.height.phases() * shape.width.phases() * shape.slice;
-  const double output_bytes = outputs * (shape.output.partial ? 4 : layer.output.element_bytes());
-  const LoadCost load = load_cost(layer.input, shape.input, shape.crew);
+  const double outputs =
+      (shape.paired() ? 2.0 : 1.0) * shape.pixels() * shape.height.phases() * shape.width.phases() * shape.slice;
+  const double output_bytes =
+      (1 + shape.output.residual) * outputs * (shape.output.partial ? 4 : layer.output.element_bytes());
+  const LoadCost load = load_cost(layer.input, shape.input, shape.crew, shape.paired());
   const double stores = store_cycles(layer, shape, outputs);
   const double l2_rate = std::min(kL2RatePerBlock, kL2Rate / design.blocks);
 
-  const double tensor = products * shape.columns() / 2;
-  const double shared =
-      0.85 * products * (16 + shape.columns() / 4.0) + patches * load.shared_cycles + filter_bytes / 128 + stores;
+  const double tensor = products * shape.product_columns() / 2;
+  const double shared = 0.85 * products * (16 + shape.product_columns() / 4.0) + patches * load.shared_cycles +
+                        filter_bytes / 128 + stores;
   const double traffic = 0.8 * (patches * load.bytes + filter_bytes + output_bytes) / l2_rate;
   // Teams overlap fully only if each has a stage to itself while another is being multiplied.
   const double loading = patches * std::max(load.team_cycles / std::min<double>(shape.crew.teams, shape.stages - 0.6),
@@ -43,8 +58,8 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
   // A ring must hold a memory latency's worth of stages.
   const double latency = patches * 1300 / (shape.stages - 0.5);
   // What one warpgroup does in turn, and no other can hide.
-  const double epilogue =
-      230 + std::max(stores, output_bytes / 32) + 0.009 * outputs * shape.fold / shape.crew.multipliers;
+  const double epilogue = 230 + std::max(stores, output_bytes / 32) +
+                          0.009 * outputs * shape.fold / shape.crew.multipliers + fusion_cycles(shape, outputs);
   const double serial = tensor / shape.crew.multipliers + epilogue + patches * (290 + streamed * shape.taps() * 60);
   const double step =
       overlapped({std::max(tensor, shared), traffic, loading, latency, serial}) + epilogue * (streamed ? 0.55 : 0.12);
@@ -55,15 +70,16 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
   const double steps =
       waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5)) * (1 - 0.2 * (1 - busy));
   const double memory =
-      (layer.input.view.elements() + layer.output.view.elements()) * layer.input.element_bytes() / kMemoryRate;
+      (layer.input.stored_bytes() + (1 + shape.output.residual) * layer.output.stored_bytes()) / kMemoryRate;
   // Nothing overlaps the first patch or the last tile's stores.
   const double uncovered = (load.bytes + output_bytes) * design.blocks / kMemoryRate;
   const double start =
       14000 + (streamed ? 0 : p.slice_bytes / l2_rate) + uncovered + 1.6 * p.slice_bytes * p.slices.value / kMemoryRate;
-  const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate : 0;
+  const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate
+                                             : 3300 * shape.output.moments;
   return cost_of(start + overlapped({steps * step, memory}) + finish,
                  {steps * tensor, steps * shared, steps * traffic, steps * loading, steps * latency, steps * epilogue,
-                  steps * serial, memory, start, finish, steps, busy, 1.0 * shape.stages, 1.0 * shape.columns(),
+                  steps * serial, memory, start, finish, steps, busy, 1.0 * shape.stages, 1.0 * shape.product_columns(),
                   1.0 * shape.input.access.loader, 1.0 * shape.output.channel_vector * shape.output.pixel_vector});
 }
 

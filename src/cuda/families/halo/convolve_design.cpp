@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/fusion.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -17,31 +18,39 @@ using kernels::halo::Walk;
 constexpr int kLargestPatchPixels = 4096, kMostUnrolledProducts = 512, kMostSums = 192;
 // Rotating the open planes takes registers too.
 constexpr int kMostFoldedSums = 160;
-constexpr Index kLargestSplitScratch = Index{32} << 20;
+constexpr Index kLargestScratch = Index{32} << 20;
 
-Axis axis_of(const Layer::Axis& axis, int tile, bool outer) {
+Axis axis_of(const Layer::Axis& axis, int tile, bool outer, bool paired = false) {
+  if (paired) return {tile, 1, 1, 1, 2, 1, 0, 1};
   if (outer) return {tile, 1, 1, 1, axis.stride, axis.up, 0};
   return {
       tile, 0, axis.taps, axis.dilation, axis.stride, axis.up, static_cast<int>(core::floor_mod(axis.pad, axis.up))};
 }
 
 Walk walk_of(const Layer::Axis& axis, const Axis& tiled, int outputs) {
-  const int tiles = ceil_div(outputs, tiled.tile * axis.up);
+  const int tiles = ceil_div(outputs, tiled.tile * tiled.spacing());
+  if (tiled.paired) return {divisor_of(tiles), kernels::halo::kWinogradTerms, 0, axis.pad};
   if (tiled.outer) return {divisor_of(tiles * axis.up), axis.taps, axis.dilation, axis.pad};
   return {divisor_of(tiles), 1, 1, static_cast<int>(core::floor_div(axis.pad, axis.up))};
 }
 
 // Vector stores run along the channels if they are adjacent, and else along a row.
-void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_multiplier) {
-  const int widest = 16 / output.element_bytes();
+void plan_stores(const Tensor& output, const core::OutputFusion& fusion, ConvolveShape& shape,
+                 int blocks_per_multiplier) {
+  // Two sets of sums leave registers for four values at a time.
+  const int widest = shape.paired() ? 4 : 16 / output.element_bytes(), values = shape.values();
+  shape.output.residual = fusion.residual;
+  shape.output.activation = static_cast<int>(fusion.activation.kind);
+  shape.output.moments = fusion.moments;
   shape.interleave = 1;
-  shape.output.channel_vector = output.channel_vector(std::min(widest, shape.slice / 4 & -(shape.slice / 4)));
+  shape.output.channel_vector = output.channel_vector(std::min(widest, values & -values));
   shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
-                          output.element_bytes() == 2 && shape.slice >= 24 && shape.slice <= 128;
+                          output.element_bytes() == 2 && shape.slice >= 24 && shape.slice <= 128 && !shape.sideways &&
+                          !fusion;
   if (shape.output.by_pixel) shape.output.channel_vector = 2;
   shape.output.pixel_vector = 1;
   shape.output.ragged = output.channels % shape.slice != 0;
-  if (output.channels_adjacent() || (shape.width.outer && shape.width.up > 1)) return;
+  if (output.channels_adjacent() || shape.sideways || (shape.width.outer && shape.width.up > 1)) return;
   const int phases = shape.width.phases(), vector = output.pixel_vector(8 / output.element_bytes());
   const int most = std::min(blocks_per_multiplier, shape.width.tile / (64 / shape.block_rows));
   while (shape.interleave * phases < vector && 2 * shape.interleave <= most) shape.interleave *= 2;
@@ -53,7 +62,7 @@ void plan_stores(const Tensor& output, ConvolveShape& shape, int blocks_per_mult
 bool plan_stages(ConvolveDesign& design, int shared_bytes) {
   constexpr int kBarrierRoom = 512, kFilterRingBytes = 48 << 10, kMostStages = 8;
   ConvolveShape& shape = design.shape;
-  const int room = shared_bytes - kBarrierRoom - shape.staging_bytes();
+  const int room = shared_bytes - kBarrierRoom - shape.staging_bytes() - shape.spare_bytes();
   int filter_bytes = design.params.slice_bytes;
   if (design.knobs.streamed) {
     // With one tap a patch, the two rings drain at the same rate.
@@ -68,17 +77,18 @@ bool plan_stages(ConvolveDesign& design, int shared_bytes) {
   // The filter's ring must hold a whole turn, and what is on its way for the next.
   const auto fits_ring = [&](int taps) { return !design.knobs.streamed || taps + 3 <= shape.filter_stages; };
   shape.turn_taps = fits_ring(shape.taps()) ? shape.taps() : fits_ring(shape.width.taps) ? shape.width.taps : 0;
-  design.shared_bytes =
-      shape.stages * shape.stage_bytes() + filter_bytes + shape.staging_bytes() + shape.barrier_bytes();
-  return shape.stages >= 2;
+  design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.staging_bytes() +
+                        shape.spare_bytes() + shape.barrier_bytes();
+  // With more teams than stages, one could be a whole phase ahead of a barrier.
+  return shape.stages >= std::max(shape.crew.teams, 2);
 }
 
 // Cuts the depth into segments, so that the last wave of items is as full as the extra planes of each cut allow.
 bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   ConvolveParams& p = design.params;
   const int slices = p.slices.value, fold = design.shape.fold;
-  const int most_blocks =
-      design.knobs.streamed ? gpu.multiprocessors : std::max(gpu.multiprocessors / slices, 1) * slices;
+  const bool keeps_slice = !design.knobs.streamed || design.shape.output.moments;
+  const int most_blocks = keeps_slice ? std::max(gpu.multiprocessors / slices, 1) * slices : gpu.multiprocessors;
   // A stack is the tiles that lie one behind the other in depth.
   const double stacks = 1.0 * slices * p.splits.value * p.width.tiles.value * p.height.tiles.value * p.samples;
   p.depth_tiles = p.depth.tiles.value;
@@ -99,6 +109,20 @@ bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   return true;
 }
 
+// False if the warps' shares would take too much scratch.
+bool plan_moments(const Layer& layer, ConvolveDesign& design) {
+  ConvolveParams& p = design.params;
+  p.items_per_sample = p.items / p.samples;
+  p.channels = static_cast<int>(layer.output.view.sizes[1]);
+  p.shares = std::min(p.items_per_sample, design.blocks) / p.slices.value * design.shape.warps_of_channel();
+  return 1.0 * p.samples * p.channels * p.shares * kernels::halo::MergeMomentsParams::kShareBytes <= kLargestScratch;
+}
+
+// Beside the open sums, a multiplying thread holds Winograd's waiting ones, and a mean and a spread for each channel.
+int held_registers(const ConvolveShape& shape) {
+  return shape.sums() * (shape.paired() ? 2 : 1) + (shape.output.moments ? 2 * shape.values() : 0);
+}
+
 bool can_fold(const Layer::Axis& depth) {
   return depth.taps > 1 && depth.stride == 1 && depth.up == 1 && depth.dilation == 1;
 }
@@ -106,14 +130,15 @@ bool can_fold(const Layer::Axis& depth) {
 }  // namespace
 
 Layer::Layer(const core::Convolution& c)
-    : input{c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())},
+    : input(assembled_input(c)),
       output{c.y, c.dtype, c.align, static_cast<int>(c.k_per_group())},
       groups(static_cast<int>(c.groups)),
       axes{},
       first_tap(0),
       group_stride(c.k_per_group() * c.w.strides[0]),
       input_stride(c.w.strides[1]),
-      output_stride(c.w.strides[0]) {
+      output_stride(c.w.strides[0]),
+      on_output(c.on_output) {
   const bool backward = c.pass == core::Pass::data_gradient;
   if (backward) {
     std::swap(input, output);
@@ -131,22 +156,26 @@ Layer::Layer(const core::Convolution& c)
 
 ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  return {knob("planes"), knob("rows"),     knob("columns"), knob("slice"),       knob("chunk"),
-          knob("folded"), knob("streamed"), knob("outer"),   knob("multipliers"), knob("splits")};
+  const auto if_there = [&](std::string_view name) { return config.knobs.contains(name) ? knob(name) : 0; };
+  return {knob("planes"),      knob("rows"),   knob("columns"),      knob("slice"),
+          knob("chunk"),       knob("folded"), knob("streamed"),     knob("outer"),
+          knob("multipliers"), knob("splits"), if_there("winograd"), if_there("sideways")};
 }
 
 core::Config ConvolveKnobs::config() const {
-  return {"halo",
-          {{"planes", planes},
-           {"rows", rows},
-           {"columns", columns},
-           {"slice", slice},
-           {"chunk", chunk_bytes},
-           {"folded", folded},
-           {"streamed", streamed},
-           {"outer", outer},
-           {"multipliers", multipliers},
-           {"splits", splits}}};
+  core::Config config{"halo",
+                      {{"planes", planes},
+                       {"rows", rows},
+                       {"columns", columns},
+                       {"slice", slice},
+                       {"chunk", chunk_bytes},
+                       {"folded", folded},
+                       {"streamed", streamed},
+                       {"outer", outer},
+                       {"multipliers", multipliers},
+                       {"splits", splits}}};
+  if (winograd) config.knobs.insert({{"winograd", winograd}, {"sideways", sideways}});
+  return config;
 }
 
 std::array<int, 5> partial_order(const Layer& layer) {
@@ -167,6 +196,8 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   auto [depth, height, width] = layer.axes;
   const int element_bytes = layer.input.element_bytes();
   if (knobs.folded && (!can_fold(depth) || knobs.planes > 1)) return std::nullopt;
+  if (knobs.splits > 1 && layer.on_output) return std::nullopt;
+  if (knobs.sideways && (height.up > 1 || width.up > 1)) return std::nullopt;
   ConvolveDesign design{knobs};
   ConvolveShape& shape = design.shape;
   ConvolveParams& p = design.params;
@@ -179,14 +210,15 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   shape.fold = knobs.folded ? depth.taps : 1;
   depth.pad -= shape.fold - 1;
   depth.taps /= shape.fold;
-  shape.depth = axis_of(depth, knobs.planes, true);
-  shape.height = axis_of(height, knobs.rows, knobs.outer >= 1);
+  shape.depth = axis_of(depth, knobs.planes, true, knobs.winograd == 1);
+  shape.height = axis_of(height, knobs.rows, knobs.outer >= 1, knobs.winograd == 2);
   shape.width = axis_of(width, knobs.columns, knobs.outer >= 2);
   shape.block_rows = knobs.rows >= 8 ? 8 : 1;
   shape.slice = knobs.slice;
-  const int blocks_per_multiplier = shape.blocks() / knobs.multipliers;
-  const double sums =
-      0.5 * blocks_per_multiplier * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice;
+  shape.sideways = knobs.sideways;
+  const int blocks_per_multiplier = knobs.sideways ? 1 : shape.blocks() / knobs.multipliers;
+  const double sums = 1.0 * shape.pixels() * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice *
+                      (shape.paired() ? 2 : 1) / (128 * knobs.multipliers);
   const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_multiplier * knobs.chunk_bytes / 32;
   if (sums > (knobs.folded ? kMostFoldedSums : kMostSums) || shape.columns() > 256 || products > kMostUnrolledProducts)
     return std::nullopt;
@@ -194,31 +226,41 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
 
   shape.output.partial = knobs.splits > 1;
   const Tensor output = shape.output.partial ? partial_output(layer) : layer.output;
-  if (shape.output.partial && output.view.elements() > kLargestSplitScratch / 4 / knobs.splits) return std::nullopt;
-  plan_stores(output, shape, blocks_per_multiplier);
+  if (shape.output.partial && output.view.elements() > kLargestScratch / 4 / knobs.splits) return std::nullopt;
+  plan_stores(output, layer.on_output, shape, blocks_per_multiplier);
 
   p.depth = walk_of(depth, shape.depth, output.size(0));
   p.height = walk_of(height, shape.height, output.size(1));
   p.width = walk_of(width, shape.width, output.size(2));
-  shape.input = plan_feed(layer.input, {.patch = {knobs.chunk_bytes, 1, shape.width.pitch() * shape.interleave,
-                                                  knobs.planes, shape.height.span(), shape.width.span(), depth.stride,
-                                                  shape.height.load_step(), shape.width.load_step()},
-                                        .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
-                                        .stem = stem});
+  shape.input = plan_feed(
+      layer.input,
+      {.patch = {knobs.chunk_bytes, 1, shape.width.pitch() * shape.interleave, knobs.planes, shape.height.span(),
+                 shape.width.span(), shape.depth.stride, shape.height.load_step(), shape.width.load_step()},
+       .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
+       .stem = stem});
+  if (!can_assemble(layer.input, shape.input.patch)) return std::nullopt;
+  if (shape.paired() && (!uses_tma(shape.input) || shape.input.assembly.changes_values())) return std::nullopt;
 
+  shape.crew.multipliers = knobs.multipliers;
+  // A patch with few taps is used up sooner than one team can load and add the next.
+  const int pairing_teams = !shape.paired() ? 0 : shape.taps() > 4 ? 1 : 3;
   const auto crew = plan_crew({.multipliers = knobs.multipliers,
-                               .sums = static_cast<int>(sums),
-                               .widest_product_sums = shape.columns() / 2,
+                               .sums = held_registers(shape),
+                               .widest_product_sums = shape.product_columns() / 2,
                                .least_spare = 40,
                                .ample_spare = 56,
                                .all_by_tma = uses_tma(shape.input),
-                               .streams_filter = knobs.streamed != 0});
+                               .streams_filter = knobs.streamed != 0,
+                               .activates = shape.input.assembly.changes_values(),
+                               .pairing_teams = pairing_teams});
   if (!crew) return std::nullopt;
   shape.crew = *crew;
   fit_batch(shape.input, element_bytes, shape.crew);
 
   p.input = layer.input.image();
   p.output = output.image();
+  if (!shape.input.assembly.is_plain()) p.assembly = assembly_params(layer.input);
+  p.slope = static_cast<float>(layer.on_output.activation.slope);
   p.samples = static_cast<int>(output.view.sizes[0]);
   p.inputs_per_group = layer.input.channels;
   p.outputs_per_group = output.channels;
@@ -239,6 +281,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
     return plan_stages(design, bytes) && (has_slow_patches ? shape.turn_taps > 0 : shape.stages >= stages);
   });
   if (!plan_stages(design, room) || !plan_items(design, gpu)) return std::nullopt;
+  if (shape.output.moments && !plan_moments(layer, design)) return std::nullopt;
   // A tap's phase picks its registers, so it must be known at compile time.
   if (shape.loops_over_taps() && shape.height.phases() * shape.width.phases() > 1) return std::nullopt;
   design.cost = estimate_cost(layer, design);

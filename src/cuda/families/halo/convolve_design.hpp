@@ -23,9 +23,12 @@ struct Layer {
   int groups;
   std::array<Axis, 3> axes;
   core::Index first_tap, group_stride, input_stride, output_stride;  // In the filter.
+  core::OutputFusion on_output;
 
   explicit Layer(const core::Convolution& convolution);
 };
+
+constexpr int kSidewaysSlice = 128;
 
 struct ConvolveKnobs {
   int planes, rows, columns;  // Of a tile.
@@ -33,7 +36,10 @@ struct ConvolveKnobs {
   int folded, streamed;
   int outer;  // 0: patches cover the taps of rows and columns; 1: of columns only; 2: of neither.
   int multipliers, splits;
+  int winograd;  // 0: direct; 1: planes come in pairs; 2: rows do.
+  int sideways;
 
+  bool operator==(const ConvolveKnobs&) const = default;
   static ConvolveKnobs from(const core::Config& config);
   core::Config config() const;
 };
@@ -49,6 +55,8 @@ struct ConvolveDesign {
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gpu& gpu, const ConvolveKnobs& knobs);
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu);
+bool can_pair(const Layer& layer, int axis);
+std::vector<ConvolveDesign> winograd_designs(const Layer& layer, const core::Gpu& gpu);
 Cost estimate_cost(const Layer& layer, const ConvolveDesign& design);
 
 // The shares of a split reduction are dense and f32, with their axes in this order, the fastest first.

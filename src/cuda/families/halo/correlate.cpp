@@ -19,10 +19,9 @@ Launch correlate(const Correlation& layer, const CorrelateDesign& design, const 
                 .threads = shape.crew.threads(),
                 .shared_bytes = design.shared_bytes};
   launch.set_params(p);
-  if (uses_tma(shape.x))
-    launch.maps.push_back(tensor_map(layer.x, shape.x, layer.swapped ? Buffer::other : Buffer::image));
-  if (uses_tma(shape.y))
-    launch.maps.push_back(tensor_map(layer.y, shape.y, layer.swapped ? Buffer::image : Buffer::other));
+  launch.maps = tensor_maps(layer.x, shape.x, layer.swapped ? Buffer::other : Buffer::image);
+  for (const TensorMap& map : tensor_maps(layer.y, shape.y, layer.swapped ? Buffer::image : Buffer::other))
+    launch.maps.push_back(map);
   return launch;
 }
 

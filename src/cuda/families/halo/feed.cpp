@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/fusion.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -14,13 +15,15 @@ using kernels::Patch;
 
 constexpr int kLargestBox = 256, kLargestBoxStep = 8;
 constexpr int kRegistersPerWarpgroupThread = 512;  // The register file, over 128.
+constexpr double kLoadLatency = 1100, kCyclesPerInstruction = 2.1;
 
 // The largest power of two, up to `most`, that divides the length of a run along `axis` and the start of every run.
 int vector_along(const Tensor& tensor, int axis, Index length, int most) {
   if (tensor.view.strides[axis] != 1) return 1;
   Index bits = length | most | tensor.align / tensor.element_bytes();
   for (int other = 0; other < 5; ++other) bits |= other == axis ? 0 : tensor.view.strides[other];
-  return static_cast<int>(bits & -bits);
+  const int vector = static_cast<int>(bits & -bits);
+  return tensor.assembly.join ? vector_along(tensor.second_alone(), axis, length, vector) : vector;
 }
 
 // Whether a tensor map can describe the tensor with `inner_axis` innermost.
@@ -30,15 +33,16 @@ bool is_mappable(const Tensor& tensor, int inner_axis) {
     const Index stride = tensor.view.strides[axis];
     if (tensor.view.sizes[axis] > 1 && (stride == 0 || stride >= Index{1} << 37)) return false;
   }
+  if (tensor.assembly.join && !is_mappable(tensor.second_alone(), inner_axis)) return false;
   return vector_along(tensor, inner_axis, 0, piece) == piece;
 }
 
 // Boxes that a part of the patch takes; 0 if TMA cannot read it.
 int tma_boxes(const Tensor& tensor, const Patch& patch) {
-  if (!is_mappable(tensor, 1)) return 0;
+  if (tensor.assembly.moves_pixels() || !is_mappable(tensor, 1)) return 0;
   // The copy engine stops at the tensor's last channel, not at the group's.
   const int patch_channels = patch.chunks * patch.pixel_bytes / tensor.element_bytes();
-  if (tensor.channels != tensor.view.sizes[1] && tensor.channels % patch_channels != 0) return 0;
+  if (tensor.channels < tensor.view.sizes[1] && tensor.channels % patch_channels != 0) return 0;
 
   const int column_step = patch.parts * patch.column_step;
   if (std::max({patch.plane_step, patch.row_step, column_step}) > kLargestBoxStep) return 0;
@@ -51,7 +55,7 @@ int tma_boxes(const Tensor& tensor, const Patch& patch) {
 Access gather_access(const Tensor& tensor, const PatchRequest& request) {
   const Patch& patch = request.patch;
   const bool pairs = tensor.element_bytes() == 2 && patch.column_step == 1 && request.first_column &&
-                     !tensor.channels_adjacent() && tensor.pixel_vector(2) == 2;
+                     tensor.assembly.width.is_plain() && !tensor.channels_adjacent() && tensor.pixel_vector(2) == 2;
   return {.loader = kernels::kGatherLoader,
           .channel_vector = tensor.channel_vector(16 / tensor.element_bytes()),
           .pixel_vector = pairs ? 2 : 1,
@@ -67,7 +71,7 @@ struct Tasks {
 };
 
 Tasks tasks_of(const Feed& feed, int element_bytes) {
-  const auto& [patch, access] = feed;
+  const auto& [patch, access, assembly] = feed;
   if (access.loader == kernels::kStemLoader) {
     const int values = access.stem_taps * access.stem_channels;
     return {patch.planes * patch.rows * patch.span, values / access.channel_vector,
@@ -80,11 +84,14 @@ Tasks tasks_of(const Feed& feed, int element_bytes) {
 }
 
 std::optional<kernels::halo::Crew> crew_with(const CrewRequest& request, int loaders) {
-  const bool tma = request.all_by_tma;
+  const bool tma = request.all_by_tma && !request.activates;
   const int groups = request.multipliers + loaders;
   const int at_launch = std::min(kRegistersPerWarpgroupThread / groups / 8 * 8, 248);
   kernels::halo::Crew crew{request.multipliers, loaders, loaders, 128, at_launch, at_launch, 0};
-  if (tma) {
+  if (request.pairing_teams > 0) {
+    crew.teams = request.pairing_teams;
+    crew.team_threads = 96 / crew.teams;
+  } else if (tma) {
     crew.team_threads = 1;
   } else if (request.streams_filter) {
     crew.teams = 1;
@@ -110,6 +117,32 @@ std::optional<kernels::halo::Crew> crew_with(const CrewRequest& request, int loa
   return crew.multiplier_registers >= request.sums + request.least_spare ? std::optional(crew) : std::nullopt;
 }
 
+TensorMap tensor_map(const Tensor& tensor, const Feed& feed, Buffer buffer) {
+  const Patch& patch = feed.patch;
+  const auto& [sizes, strides] = tensor.view;
+  const auto stride_bytes = [&](int axis) {
+    return std::max<Index>(tensor.view.strides[axis] * tensor.element_bytes(), 16);
+  };
+  if (feed.access.loader == kernels::kPlanarLoader) {
+    return {.buffer = buffer,
+            .sizes = {sizes[4], sizes[1], sizes[3], sizes[2], sizes[0]},
+            .stride_bytes = {stride_bytes(1), stride_bytes(3), stride_bytes(2), stride_bytes(0)},
+            .box = {patch.span / patch.boxes, patch.pixel_bytes / 2, patch.rows, 1, 1},
+            .swizzle_bytes = patch.box_width_bytes()};
+  }
+  const int column_step = patch.parts * patch.column_step;
+  return {.buffer = buffer,
+          .element_bytes = tensor.element_bytes(),
+          .sizes = {sizes[1], sizes[4], sizes[3], sizes[2], sizes[0]},
+          .stride_bytes = {stride_bytes(4), stride_bytes(3), stride_bytes(2), stride_bytes(0)},
+          .box = {patch.pixel_bytes / tensor.element_bytes(),
+                  patch.row_bytes / patch.pixel_bytes / patch.boxes * column_step, patch.rows * patch.row_step,
+                  patch.planes * patch.plane_step, 1},
+          .steps = {1, column_step, patch.row_step, patch.plane_step, 1},
+          .swizzle_bytes = patch.pixel_bytes,
+          .rounds_to_tf32 = tensor.dtype == core::DType::tf32};
+}
+
 }  // namespace
 
 int Tensor::channel_vector(int most) const { return vector_along(*this, 1, channels, most); }
@@ -117,17 +150,19 @@ int Tensor::pixel_vector(int most) const { return vector_along(*this, 4, view.si
 
 kernels::Image Tensor::image() const {
   const auto bytes = [&](int axis) { return static_cast<kernels::u32>(view.strides[axis] * element_bytes()); };
-  return {view.strides[0] * element_bytes(), bytes(1), bytes(2), bytes(3), bytes(4), size(0), size(1), size(2)};
+  const auto stored = [&](int axis) { return static_cast<int>(view.sizes[axis]); };
+  return {view.strides[0] * element_bytes(), bytes(1), bytes(2), bytes(3), bytes(4), stored(2), stored(3), stored(4)};
 }
 
 int stem_pixel_bytes(const Tensor& tensor, Index column_taps) {
   const Index bytes = column_taps * tensor.channels * tensor.element_bytes();
   if (column_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > 6 || bytes > 128) return 0;
+  if (!tensor.assembly.is_plain()) return 0;
   return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
 }
 
 Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
-  Feed feed{request.patch, {}};
+  Feed feed{request.patch, {}, tensor.assembly};
   Patch& patch = feed.patch;
   const bool fits_swizzle = patch.span == 16 || patch.span == 32 || patch.span % 64 == 0;
   if (request.may_be_planar && fits_swizzle && patch.rows <= kLargestBox && is_mappable(tensor, 4)) {
@@ -169,34 +204,14 @@ void fit_batch(Feed& feed, int element_bytes, const kernels::halo::Crew& crew) {
   feed.access.batch = ceil_div(rounds, ceil_div(rounds, most));
 }
 
-TensorMap tensor_map(const Tensor& tensor, const Feed& feed, Buffer buffer) {
-  const Patch& patch = feed.patch;
-  const auto& [sizes, strides] = tensor.view;
-  const auto stride_bytes = [&](int axis) {
-    return std::max<Index>(tensor.view.strides[axis] * tensor.element_bytes(), 16);
-  };
-  if (feed.access.loader == kernels::kPlanarLoader) {
-    return {.buffer = buffer,
-            .sizes = {sizes[4], sizes[1], sizes[3], sizes[2], sizes[0]},
-            .stride_bytes = {stride_bytes(1), stride_bytes(3), stride_bytes(2), stride_bytes(0)},
-            .box = {patch.span / patch.boxes, patch.pixel_bytes / 2, patch.rows, 1, 1},
-            .swizzle_bytes = patch.box_width_bytes()};
-  }
-  const int column_step = patch.parts * patch.column_step;
-  return {.buffer = buffer,
-          .element_bytes = tensor.element_bytes(),
-          .sizes = {sizes[1], sizes[4], sizes[3], sizes[2], sizes[0]},
-          .stride_bytes = {stride_bytes(4), stride_bytes(3), stride_bytes(2), stride_bytes(0)},
-          .box = {patch.pixel_bytes / tensor.element_bytes(),
-                  patch.row_bytes / patch.pixel_bytes / patch.boxes * column_step, patch.rows * patch.row_step,
-                  patch.planes * patch.plane_step, 1},
-          .steps = {1, column_step, patch.row_step, patch.plane_step, 1},
-          .swizzle_bytes = patch.pixel_bytes,
-          .rounds_to_tf32 = tensor.dtype == core::DType::tf32};
+std::vector<TensorMap> tensor_maps(const Tensor& tensor, const Feed& feed, Buffer buffer) {
+  if (!uses_tma(feed)) return {};
+  if (!tensor.assembly.join) return {tensor_map(tensor, feed, buffer)};
+  return {tensor_map(tensor, feed, buffer), tensor_map(tensor.second_alone(), feed, Buffer::x2)};
 }
 
 std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request) {
-  const auto crew = request.all_by_tma ? std::nullopt : crew_with(request, 2);
+  const auto crew = request.all_by_tma && !request.activates ? std::nullopt : crew_with(request, 2);
   return crew ? crew : crew_with(request, 1);
 }
 
@@ -206,8 +221,10 @@ double l1_cycles(double lines, int shared_bytes) {
   return lines * kLatency / (8 * (256 - kibibytes));
 }
 
-LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew) {
-  const auto& [patch, access] = feed;
+namespace {
+
+LoadCost reading_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew) {
+  const auto& [patch, access, assembly] = feed;
   const int element_bytes = tensor.element_bytes();
   const double lines = patch.planes * patch.rows, pixels = lines * patch.span;
   const double written = pixels * patch.chunks * patch.pixel_bytes;
@@ -220,7 +237,6 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::
     return {pixels * std::max(channels * element_bytes, 32), written / 128, 0, pixels * patch.chunks * 1.2};
   }
 
-  constexpr double kLatency = 1100, kCyclesPerInstruction = 2.1;
   const Tasks tasks = tasks_of(feed, element_bytes);
   const double warp_loads = tasks.count / 32.0 * tasks.loads;
   LoadCost cost;
@@ -238,8 +254,24 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::
   }
   cost.shared_cycles += written / 128;
   const int rounds = ceil_div(tasks.count, crew.team_threads);
-  cost.team_cycles =
-      ceil_div(rounds, access.batch) * kLatency + rounds * (45 + 4 * tasks.loads) * kCyclesPerInstruction;
+  cost.team_cycles = ceil_div(rounds, access.batch) * kLoadLatency +
+                     rounds * (45 + 15 * assembly.moves_pixels() + 4 * tasks.loads) * kCyclesPerInstruction;
+  return cost;
+}
+
+}  // namespace
+
+LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew, bool paired) {
+  constexpr double kSharedLatency = 80;
+  LoadCost cost = reading_cost(tensor, feed, crew);
+  if (!paired && !feed.assembly.changes_values()) return cost;
+  // The team waits for the patch to land, and goes over it in batches of two pieces.
+  const double passing = feed.patch.bytes() / 128.0, pieces = feed.patch.bytes() / 16.0 / crew.team_threads;
+  const int instructions = paired ? 8 : 40 + 8 * activation_instructions(feed.assembly.activation);
+  if (paired) cost = {2 * cost.bytes, 2 * cost.shared_cycles + passing, 0, 2 * cost.team_cycles};
+  cost.shared_cycles += 2 * passing;
+  cost.team_cycles +=
+      uses_tma(feed) * kLoadLatency + pieces * (kSharedLatency / 2 + instructions * kCyclesPerInstruction);
   return cost;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "core/device.hpp"
 #include "core/problem.hpp"
@@ -17,9 +18,23 @@ struct Tensor {
   core::DType dtype;
   int align;     // Bytes.
   int channels;  // Of a group.
+  // For an input with fusions, of which `view` is the first part as it is stored.
+  kernels::Assembly assembly{};
+  core::View second{};
+  bool scales_by_sample = false;
+  float slope = 0;
 
   int element_bytes() const { return static_cast<int>(core::size_of(dtype)); }
-  int size(int spatial_axis) const { return static_cast<int>(view.sizes[2 + spatial_axis]); }
+  int front_planes() const { return assembly.join == kernels::kJoinPlanes ? static_cast<int>(second.sizes[2]) : 0; }
+  // After upsampling and joining.
+  int size(int spatial_axis) const {
+    const kernels::Mapping& along = spatial_axis == 0   ? assembly.depth
+                                    : spatial_axis == 1 ? assembly.height
+                                                        : assembly.width;
+    return static_cast<int>(view.sizes[2 + spatial_axis] << along.doubled) + (spatial_axis == 0 ? front_planes() : 0);
+  }
+  Tensor second_alone() const { return {second, dtype, align, channels}; }
+  double stored_bytes() const { return 1.0 * (view.elements() + second.elements()) * element_bytes(); }
   bool channels_adjacent() const { return view.strides[1] == 1; }
   // The most elements, up to `most`, that one aligned access can take along the channels, or along a row.
   int channel_vector(int most) const;
@@ -47,7 +62,8 @@ struct PatchRequest {
 // Access::batch is left to fit_batch.
 kernels::Feed plan_feed(const Tensor& tensor, const PatchRequest& request);
 void fit_batch(kernels::Feed& feed, int element_bytes, const kernels::halo::Crew& crew);
-TensorMap tensor_map(const Tensor& tensor, const kernels::Feed& feed, Buffer buffer);
+// None, one, or with a join two.
+std::vector<TensorMap> tensor_maps(const Tensor& tensor, const kernels::Feed& feed, Buffer buffer);
 
 inline bool uses_tma(const kernels::Feed& feed) {
   return feed.access.loader == kernels::kTmaLoader || feed.access.loader == kernels::kPlanarLoader;
@@ -59,6 +75,8 @@ struct CrewRequest {
   int least_spare, ample_spare;   // Registers that it needs beside them, and that it can use.
   bool all_by_tma;
   bool streams_filter;
+  bool activates;     // Whether loaders rework what the copy engine brings.
+  int pairing_teams;  // If they add pairs of patches, the teams that three warps form; else 0.
 };
 
 // With two warpgroups to load through registers, or one if registers are short. Nothing if they do not suffice.
@@ -84,6 +102,7 @@ struct LoadCost {
   double lines = 0;          // Of L1.
   double team_cycles = 0;    // That it takes its team, or the copy engine.
 };
-LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::halo::Crew& crew);
+LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::halo::Crew& crew,
+                   bool paired = false);
 
 }  // namespace haloconv::cuda::halo

@@ -50,13 +50,15 @@ void merge_pixels(Convolution& c, int outer, int inner) {
   merge(c.y, outer, inner);
 }
 
-// Such a bias follows the channels of x, which must then stay as they are.
-bool adds_bias_to_x(const Convolution& c) { return c.bias && c.pass == core::Pass::data_gradient; }
+// A bias and moments follow the channels of the output, which must then stay as they are.
+bool keeps_channels_of_x(const Convolution& c) {
+  return (c.bias || c.on_output.moments) && c.pass == core::Pass::data_gradient;
+}
 
 // A filter as large as its input makes a plain matrix product, if both lie densely and in the same order.
 void merge_window_into_channels(Convolution& c) {
   const core::Axes ones{1, 1, 1};
-  if (c.groups != 1 || adds_bias_to_x(c) || c.y.spatial() != ones || c.x.spatial() != c.filter() ||
+  if (c.groups != 1 || keeps_channels_of_x(c) || c.y.spatial() != ones || c.x.spatial() != c.filter() ||
       c.pad != core::Axes{} || c.dilation != ones) {
     return;
   }
@@ -80,7 +82,7 @@ void merge_stride_into_channels(Convolution& c) {
     return view.sizes[kWidth] % stride == 0 && view.strides[kWidth] == channels &&
            (channels == 1 || view.strides[kChannel] == 1);
   };
-  if (stride == 1 || c.groups != 1 || adds_bias_to_x(c) || c.dilation[2] != 1 || c.pad[2] % stride != 0 ||
+  if (stride == 1 || c.groups != 1 || keeps_channels_of_x(c) || c.dilation[2] != 1 || c.pad[2] % stride != 0 ||
       !is_dense(c.x) || !is_dense(c.w) || channels * stride > kLargestCoordinate) {
     return;
   }
@@ -96,6 +98,13 @@ void merge_stride_into_channels(Convolution& c) {
 
 }  // namespace
 
+std::string view_rejection(const View& view, core::DType type) {
+  if (*std::max_element(view.sizes.begin(), view.sizes.end()) > kLargestCoordinate) return "an axis is over 2^28 long";
+  if (*std::max_element(view.strides.begin() + 1, view.strides.end()) > kLargestStrideBytes / core::size_of(type))
+    return "a stride within a sample is 4 GiB or more";
+  return view.span() > kLargestSpan ? "a tensor spans over 2^48 elements" : "";
+}
+
 std::string common_rejection(const Convolution& c, const core::Gpu& gpu) {
   if (gpu.arch != 90) return fmt::format("it needs wgmma, which sm_{} lacks", gpu.arch);
   if (c.dtype == core::DType::f32 || c.dtype == core::DType::f64) {
@@ -105,13 +114,7 @@ std::string common_rejection(const Convolution& c, const core::Gpu& gpu) {
   if (c.groups > 1 && std::min(c.c_per_group(), c.k_per_group()) < 8)
     return "groups of under 8 channels waste its tiles";
   for (const View* view : {&c.x, &c.y, &c.w}) {
-    if (*std::max_element(view->sizes.begin(), view->sizes.end()) > kLargestCoordinate)
-      return "an axis is over 2^28 long";
-    if (*std::max_element(view->strides.begin() + 1, view->strides.end()) >
-        kLargestStrideBytes / core::size_of(c.dtype)) {
-      return "a stride within a sample is 4 GiB or more";
-    }
-    if (view->span() > kLargestSpan) return "a tensor spans over 2^48 elements";
+    if (std::string reason = view_rejection(*view, c.dtype); !reason.empty()) return reason;
   }
   for (int axis = 0; axis < 3; ++axis) {
     const Index reach =
@@ -122,10 +125,12 @@ std::string common_rejection(const Convolution& c, const core::Gpu& gpu) {
 }
 
 Convolution reshaped(Convolution c) {
+  if (c.on_input) return c;
   merge_window_into_channels(c);
   merge_stride_into_channels(c);
   merge_pixels(c, kHeight, kWidth);
   merge_pixels(c, kDepth, kWidth);
+  if (c.on_output.moments) return c;
   merge_pixels(c, kSample, kWidth);
   // A tile can span planes, but not samples.
   merge_pixels(c, kSample, kDepth);

@@ -49,10 +49,16 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
     p.from_first += (depth.taps - 1) * depth.tap_stride;
     p.from_strides[Pack::kDepthTap] = -depth.tap_stride;
   }
-  order_by_memory(p,
-                  {layout.chunks * layout.pieces_per_chunk, layout.slice, layout.slices, layer.groups, depth.taps,
-                   height.taps, layout.is_stem ? 1 : width.taps},
-                  piece_channels);
+  std::array<Index, Pack::kDigits> sizes{
+      layout.chunks * layout.pieces_per_chunk, layout.slice, layout.slices, layer.groups, depth.taps, height.taps,
+      layout.is_stem ? 1 : width.taps};
+  if (layout.paired_axis >= 0) {
+    const int digit = Pack::kDepthTap + layout.paired_axis;
+    p.paired_stride = p.from_strides[digit];
+    p.term_stride = p.to_strides[digit];
+    sizes[digit] = 1;
+  }
+  order_by_memory(p, sizes, piece_channels);
 
   const Index misfit = layer.group_stride | layer.output_stride | depth.tap_stride | height.tap_stride |
                        width.tap_stride | layer.input.channels;
@@ -61,7 +67,8 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
   const bool whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
   Launch launch{.kernel = halo_kernel(layer.input.dtype, "pack_filter.cuh", "PackFilter")
                               .with("kWhole", whole)
-                              .with("kStem", layout.is_stem),
+                              .with("kStem", layout.is_stem)
+                              .with("kPaired", layout.paired_axis >= 0),
                 .grid = {ceil_div(p.count, Pack::kThreads), 1, 1},
                 .threads = Pack::kThreads};
   launch.set_params(p);
@@ -84,6 +91,16 @@ Launch sum_splits(const Layer& layer, int splits) {
                 .threads = Params::kThreads,
                 .starts_early = true};
   launch.set_params(p);
+  return launch;
+}
+
+Launch merge_moments(int channels, int shares) {
+  using Params = kernels::halo::MergeMomentsParams;
+  Launch launch{.kernel = {"halo/merge_moments.cuh", "halo::MergeMoments", {}},
+                .grid = {ceil_div(channels, Params::kThreads / 32), 1, 1},
+                .threads = Params::kThreads,
+                .starts_early = true};
+  launch.set_params(Params{channels, shares});
   return launch;
 }
 

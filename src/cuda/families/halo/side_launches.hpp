@@ -14,11 +14,15 @@ struct PackedLayout {
   int slices, slice;   // Of a group, and the channels of each.
   int channel_vector;  // Of the epilogue.
   bool is_stem = false, reverses_depth = false;
+  int paired_axis = -1;  // The spatial axis whose three taps become Winograd's terms.
 };
 
 Launch pack_filter(const Layer& layer, const PackedLayout& layout);
 
 // Adds the shares that lie in the scratch as partial_output describes.
 Launch sum_splits(const Layer& layer, int splits);
+
+// Merges the warps' shares of each of the channels of all samples.
+Launch merge_moments(int channels, int shares);
 
 }  // namespace haloconv::cuda::halo

@@ -43,6 +43,15 @@ inline u32 narrow_pair(float low, float high, bf16) {
   return narrow(low, bf16{}).bits | u32(narrow(high, bf16{}).bits) << 16;
 }
 
+// It rounds to f32 first, which changes nothing where a factor is 1 or -1.
+template <class T>
+u32 fma_pairs(u32 a, u32 b, u32 c, T) {
+  const auto half = [&](int shift) {
+    return fma(widen(T{u16(a >> shift)}), widen(T{u16(b >> shift)}), widen(T{u16(c >> shift)}));
+  };
+  return narrow_pair(half(0), half(16), T{});
+}
+
 using emulator::round_to_tf32;
 
 namespace detail {

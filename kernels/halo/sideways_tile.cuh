@@ -1,0 +1,68 @@
+#pragma once
+
+#include "halo/convolve.h"
+#include "halo/descriptor.cuh"
+#include "ptx/mma.cuh"
+#include "ptx/wgmma.cuh"
+
+namespace haloconv::kernels::halo {
+
+// As Tile, but a product has 64 channels as its rows, and all the tile's pixels, eight to a row of the image, as its
+// columns. So a tile can have any number of rows, and 192 pixels by 128 channels need the least traffic for their sums.
+template <class Spec>
+class SidewaysTile {
+  using T = typename Spec::T;
+
+ public:
+  static constexpr int kSums = Spec::shape().sums();
+
+  HALOCONV_DEVICE explicit SidewaysTile(int group) : group_(group) {}
+
+  HALOCONV_DEVICE Descriptor pixels(u32 address) const {
+    constexpr Patch patch = Spec::shape().input.patch;
+    return {address, 16, Spec::shape().height.pitch() * patch.row_bytes, patch.pixel_bytes};
+  }
+
+  HALOCONV_DEVICE void multiply(const Descriptor& pixels, u32 filter, int tap) {
+    constexpr ConvolveShape shape = Spec::shape();
+    const int offset = shape.input.patch.offset(0, 0, shape.height.offset(tap / shape.width.taps),
+                                                shape.width.offset(tap % shape.width.taps));
+    const Descriptor weights(filter + group_ * 64 * 16, shape.slice * 16, 128, 0);
+#pragma unroll
+    for (int bytes = 0; bytes < shape.input.patch.pixel_bytes; bytes += 32) {
+      ptx::wgmma<T, 2 * kSums>(sums_, weights.at(bytes * shape.slice), pixels.at(offset + bytes));
+    }
+  }
+
+  HALOCONV_DEVICE void pin() { ptx::pin(sums_); }
+  HALOCONV_DEVICE float& operator[](int i) { return sums_[i]; }
+
+  // Transposes each 8x8 block, so that a thread holds adjacent channels as it does in a Tile. The instruction moves
+  // 16-bit values, so the sums go in halves.
+  HALOCONV_DEVICE void finish() {
+#pragma unroll
+    for (int i = 0; i < kSums; i += 2) {
+      const u32 first = ptx::bits_of(sums_[i]), second = ptx::bits_of(sums_[i + 1]);
+      const u32 lows = ptx::transpose_matrix(ptx::permute_bytes(first, second, 0x5410));
+      const u32 highs = ptx::transpose_matrix(ptx::permute_bytes(first, second, 0x7632));
+      sums_[i] = ptx::float_of(ptx::permute_bytes(lows, highs, 0x5410));
+      sums_[i + 1] = ptx::float_of(ptx::permute_bytes(lows, highs, 0x7632));
+    }
+  }
+
+  // As an epilogue sees it after that. Each warp has its own 16 channels.
+  static constexpr int kLines = Spec::shape().height.tile, kLinesAtOnce = 4, kRun = 1, kValues = Spec::shape().values();
+  HALOCONV_DEVICE static constexpr Stores stores() { return Spec::shape().output; }
+  HALOCONV_DEVICE static int first_channel(int thread) { return u32(thread) / 32 * 16; }
+
+  HALOCONV_DEVICE Place line(int thread, int number) const {
+    return {0, number * Spec::shape().height.spacing(), int(u32(thread) % 32 / 4)};
+  }
+  HALOCONV_DEVICE float sum(int line, int, int value) const { return sums_[4 * line + value]; }
+
+ private:
+  int group_;
+  float sums_[kSums] = {};
+};
+
+}  // namespace haloconv::kernels::halo

@@ -1,0 +1,55 @@
+// Lists the designs that pair the outputs along one axis, for fast math.
+
+#include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/convolve_design.hpp"
+
+namespace haloconv::cuda::halo {
+namespace {
+
+// The part that covers `size` most evenly, if none is above `most`.
+int even_part(int size, int most, int multiple) { return round_up(ceil_div(size, ceil_div(size, most)), multiple); }
+
+// Two sets of sums must fit, so a tile has at most 128 x 192 of them.
+std::vector<ConvolveKnobs> tiles_of(const Layer& layer, int rows_of_tiles) {
+  std::vector<ConvolveKnobs> tiles;
+  const auto add = [&](int rows, int columns, int slice, int sideways) {
+    const ConvolveKnobs tile{.planes = 1, .rows = rows, .columns = columns, .slice = slice, .sideways = sideways};
+    if (std::ranges::count(tiles, tile) == 0) tiles.push_back(tile);
+  };
+  for (const int pixels : {128, 256}) {
+    for (const int rows : {1, 2, 4, 8, 16}) {
+      if (rows < 8 && pixels / rows < 64) continue;
+      for (const int multiple : {16, 8})
+        add(rows, pixels / rows, even_part(layer.output.channels, 128 * 192 / pixels, multiple), 0);
+    }
+  }
+  for (const int most_rows : {24, 16}) add(even_part(rows_of_tiles, most_rows, 1), 8, kSidewaysSlice, 1);
+  return tiles;
+}
+
+}  // namespace
+
+bool can_pair(const Layer& layer, int axis) {
+  const Layer::Axis& along = layer.axes[axis];
+  return along.taps == 3 && along.dilation == 1 && along.stride == 1 && along.up == 1 && layer.output.size(axis) > 1;
+}
+
+std::vector<ConvolveDesign> winograd_designs(const Layer& layer, const core::Gpu& gpu) {
+  std::vector<ConvolveDesign> designs;
+  for (const int axis : {0, 1}) {
+    if (!can_pair(layer, axis)) continue;
+    for (ConvolveKnobs knobs : tiles_of(layer, ceil_div(layer.output.size(1), 1 + axis))) {
+      knobs.winograd = 1 + axis;
+      knobs.outer = axis;
+      knobs.streamed = knobs.splits = 1;
+      knobs.multipliers = 2;
+      for (const int chunk : {128, 64}) {
+        knobs.chunk_bytes = chunk;
+        if (const auto design = design_convolve(layer, gpu, knobs)) designs.push_back(*design);
+      }
+    }
+  }
+  return designs;
+}
+
+}  // namespace haloconv::cuda::halo
