@@ -42,7 +42,7 @@ typedef enum haloconv_dtype {
 typedef enum haloconv_layout {
   HALOCONV_CHANNELS_FIRST = 0,
   HALOCONV_CHANNELS_LAST = 1,
-  HALOCONV_STRIDED = 2 /* x_strides, w_strides and y_strides apply */
+  HALOCONV_STRIDED = 2 /* x_strides, w_strides, y_strides and x2_strides apply */
 } haloconv_layout;
 
 typedef enum haloconv_math {
@@ -50,7 +50,31 @@ typedef enum haloconv_math {
   HALOCONV_MATH_FAST = 1 /* allows algorithms that round differently */
 } haloconv_math;
 
-typedef enum haloconv_tensor { HALOCONV_X = 0, HALOCONV_W = 1, HALOCONV_Y = 2 } haloconv_tensor;
+typedef enum haloconv_tensor { HALOCONV_X = 0, HALOCONV_W = 1, HALOCONV_Y = 2, HALOCONV_X2 = 3 } haloconv_tensor;
+
+/* Each keeps a NaN. */
+typedef enum haloconv_activation {
+  HALOCONV_NO_ACTIVATION = 0,
+  HALOCONV_RELU = 1,
+  HALOCONV_LEAKY_RELU = 2,
+  HALOCONV_SILU = 3,
+  HALOCONV_GELU = 4,
+  HALOCONV_GELU_TANH = 5
+} haloconv_activation;
+
+typedef enum haloconv_pad_mode {
+  HALOCONV_PAD_ZEROS = 0,
+  HALOCONV_PAD_REPLICATE = 1,
+  HALOCONV_PAD_REFLECT = 2,
+  HALOCONV_PAD_CIRCULAR = 3
+} haloconv_pad_mode;
+
+/* The shape of `scale` and `shift`, which are dense and cover x's own channels. */
+typedef enum haloconv_scaling {
+  HALOCONV_NO_SCALING = 0,
+  HALOCONV_SCALE_BY_CHANNEL = 1, /* (channels) */
+  HALOCONV_SCALE_BY_SAMPLE = 2   /* (n, channels) */
+} haloconv_scaling;
 
 /* One pass of one layer. Axes are in PyTorch's order, whatever the layout in memory:
  *   x is (n, c, input...), y is (n, k, output...), bias is k adjacent values,
@@ -65,12 +89,28 @@ typedef struct haloconv_problem {
   int32_t rank;       /* 1, 2 or 3 spatial axes */
   int32_t transposed; /* 0 or 1 */
   int32_t bias;       /* 1 if the forward pass adds a bias */
-  int32_t align;      /* x, w and y start on multiples of this many bytes. Under 16, GPU kernels are slower. */
+  int32_t align;      /* images and filters start on multiples of this many bytes. Under 16, GPUs are slower. */
   int64_t n, c, k, groups;
   int64_t input[3], filter[3], stride[3], dilation[3];
   int64_t pad[3], pad_end[3];                       /* near and far side; negative values crop */
   int64_t output_pad[3];                            /* transposed layers only */
   int64_t x_strides[5], w_strides[5], y_strides[5]; /* in elements */
+
+  /* Fusions, each off at zero. `input` is the size of x itself. They run in this order:
+   *   x * scale + shift, input_activation, rounding, upsampling, the join with x2, padding, the convolution,
+   *   alpha * sum + bias + residual, rounding, activation, rounding, moments.
+   * The weight gradient reads x in the same way. The data gradient undoes padding, join and upsampling, and so is that
+   * of x after its scale and activation. The steps after the convolution belong to the forward pass alone. */
+  int32_t scaling;                      /* haloconv_scaling */
+  int32_t input_activation, activation; /* haloconv_activation */
+  double input_slope, slope;            /* of HALOCONV_LEAKY_RELU below zero; otherwise ignored */
+  int64_t upsample[3];                  /* repeats each position so often; 0 reads as 1 */
+  int64_t join_channels;                /* the last so many of the c channels come from x2 */
+  int64_t join_depth;                   /* or so many positions of x2 lie in front along the first spatial axis */
+  int32_t pad_mode[3], pad_mode_end[3]; /* haloconv_pad_mode, of the near and far side */
+  int32_t residual;                     /* 1 to add a tensor of y's shape and strides; beta must then be 0 */
+  int32_t moments;                      /* 1 to write (n, k, 2): the mean and biased variance of y as stored */
+  int64_t x2_strides[5];
 } haloconv_problem;
 
 enum { HALOCONV_DEVICE_AUTO = -2, HALOCONV_DEVICE_CPU = -1 };
@@ -94,6 +134,10 @@ typedef struct haloconv_arguments {
   uint64_t workspace_bytes;
   void* stream;              /* a CUstream or cudaStream_t; ignored on the CPU */
   const void* packed_filter; /* from haloconv_plan_pack_filter; replaces w */
+
+  /* For fusions. scale, shift and moments are f32, or f64 in an f64 problem. */
+  const void *x2, *scale, *shift, *residual;
+  void *x2_gradient, *moments; /* x2_gradient lies as x2 does, and obeys alpha and beta */
 } haloconv_arguments;
 
 /* For haloconv_find. */
@@ -116,9 +160,12 @@ typedef struct haloconv_candidate {
 /* clang-format off */
 #define HALOCONV_PROBLEM_INIT                                                                                 \
   {sizeof(haloconv_problem), HALOCONV_FORWARD, HALOCONV_F32, HALOCONV_CHANNELS_FIRST, HALOCONV_MATH_STRICT,   \
-   0, 0, 0, 16, 1, 0, 0, 1, {0}, {0}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, {0}, {0}, {0}}
+   0, 0, 0, 16, 1, 0, 0, 1, {0}, {0}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, {0}, {0}, {0},                        \
+   0, 0, 0, 0, 0, {0}, 0, 0, {0}, {0}, 0, 0, {0}}
 #define HALOCONV_OPTIONS_INIT {sizeof(haloconv_options), HALOCONV_DEVICE_AUTO, 0, UINT64_MAX, NULL}
-#define HALOCONV_ARGUMENTS_INIT {sizeof(haloconv_arguments), NULL, NULL, NULL, NULL, NULL, 1, 0, NULL, 0, NULL, NULL}
+#define HALOCONV_ARGUMENTS_INIT                                                                               \
+  {sizeof(haloconv_arguments), NULL, NULL, NULL, NULL, NULL, 1, 0, NULL, 0, NULL, NULL,                       \
+   NULL, NULL, NULL, NULL, NULL, NULL}
 #define HALOCONV_SEARCH_INIT {sizeof(haloconv_search), 0, 0, 0, NULL}
 /* clang-format on */
 
@@ -130,7 +177,7 @@ HALOCONV_API const char* haloconv_last_error(void);
 
 /* Reads a line such as "n=2 c=32 k=32 input=64x64x64 filter=3 pad=1 dtype=f16". It may name one pass at most. */
 HALOCONV_API haloconv_status haloconv_problem_parse(const char* text, haloconv_problem* problem);
-/* Writes rank + 2 sizes and strides. Either array may be NULL. */
+/* Writes rank + 2 sizes and strides. Either array may be NULL. With no join, x2 has no channels. */
 HALOCONV_API haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv_tensor tensor,
                                                     int64_t* sizes, int64_t* strides);
 /* What haloconv_plan_describe would say of the problem's plan, found without compiling anything.

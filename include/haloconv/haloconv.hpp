@@ -49,7 +49,7 @@ struct Problem : haloconv_problem {
     const std::vector<std::int64_t> size = sizes(tensor), stride = strides(tensor);
     std::int64_t last = 0;
     for (std::size_t axis = 0; axis < size.size(); ++axis) last += (size[axis] - 1) * stride[axis];
-    return size[0] == 0 ? 0 : static_cast<std::size_t>(last + 1);
+    return size[0] == 0 || size[1] == 0 ? 0 : static_cast<std::size_t>(last + 1);
   }
 };
 

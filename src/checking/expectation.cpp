@@ -12,14 +12,7 @@
 namespace haloconv::checking {
 namespace {
 
-using core::DType;
 using core::Index;
-
-double rounded(DType type, double value) {
-  alignas(double) std::array<std::byte, sizeof(double)> element{};
-  core::store_element(type, element.data(), 0, value);
-  return core::load_element(type, element.data(), 0);
-}
 
 std::vector<double> reference_at(const core::Problem& problem, const Workload& workload,
                                  const std::vector<Sample>& samples) {

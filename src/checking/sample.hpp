@@ -7,7 +7,7 @@
 
 namespace haloconv::checking {
 
-using Position = std::array<core::Index, 5>;
+using core::Position;
 
 struct Sample {
   core::Index offset = 0;  // In elements.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/error.hpp"
+
 namespace haloconv::core {
 namespace {
 
@@ -31,7 +33,12 @@ void untranspose(Convolution& convolution) {
 
 }  // namespace
 
+bool can_lower(const Problem& problem) {
+  return (!problem.transposed && problem.pass != Pass::data_gradient) || !input_fusion(problem);
+}
+
 Convolution lower(const Problem& problem) {
+  if (!can_lower(problem)) fail(Failure::internal, "no convolution has the input fusions of this pass");
   Convolution convolution{.pass = problem.pass,
                           .dtype = problem.dtype,
                           .math = problem.math,
@@ -43,7 +50,10 @@ Convolution lower(const Problem& problem) {
                           .y = canonical_view(problem, Tensor::y),
                           .stride = problem.stride,
                           .dilation = problem.dilation,
-                          .pad = problem.pad};
+                          .pad = problem.pad,
+                          .on_input = input_fusion(problem),
+                          .on_output = output_fusion(problem)};
+  if (convolution.on_input.joins()) convolution.x2 = canonical_view(problem, Tensor::x2);
   if (problem.transposed) untranspose(convolution);
   for (int axis = 0; axis < 3; ++axis) {
     if (convolution.y.spatial()[axis] == 1) convolution.stride[axis] = 1;
@@ -58,7 +68,8 @@ Buffers lower(const Problem& problem, const Arguments& arguments) {
                   .output = arguments.output,
                   .workspace = arguments.workspace,
                   .alpha = arguments.alpha,
-                  .beta = arguments.beta};
+                  .beta = arguments.beta,
+                  .fused = arguments.fused};
   if (reads(problem.pass, Tensor::w)) {
     buffers.other = arguments.w;
     buffers.packed_filter = arguments.packed_filter;

@@ -32,6 +32,8 @@ struct Convolution {
   Axes filter() const { return w.spatial(); }
 };
 
+// Whether a Convolution can express the problem's input fusions. Lowering any other problem is an internal error.
+bool can_lower(const Problem& problem);
 Convolution lower(const Problem& problem);
 
 // The pointers of one run, by role:

@@ -90,4 +90,10 @@ void store_element(DType type, void* base, Index offset, double value) {
   }
 }
 
+double rounded(DType type, double value) {
+  double element = 0;
+  store_element(type, &element, 0, value);
+  return load_element(type, &element, 0);
+}
+
 }  // namespace haloconv::core

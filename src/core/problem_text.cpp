@@ -1,9 +1,10 @@
 #include "core/problem_text.hpp"
 
 #include <algorithm>
-#include <map>
+#include <utility>
 
 #include "core/error.hpp"
+#include "core/fusion_text.hpp"
 #include "core/rank.hpp"
 #include "core/text.hpp"
 
@@ -12,8 +13,9 @@ namespace {
 
 constexpr std::string_view kPassLetters = "fdwb";
 constexpr std::string_view kKeys =
-    "n c k input filter stride pad pad_end pad_mode output_pad dilation groups transposed bias dtype math layout "
-    "x_strides w_strides y_strides align passes name class";
+    "n c k input filter stride pad pad_end output_pad dilation groups transposed bias dtype math layout "
+    "x_strides w_strides y_strides align passes name class scaling input_activation input_slope upsample "
+    "join_channels join_depth x2_strides pad_mode pad_mode_end residual activation slope moments";
 
 constexpr std::array<std::pair<std::string_view, Axes Problem::*>, 7> kAxisKeys{{{"input", &Problem::input},
                                                                                  {"filter", &Problem::filter},
@@ -24,63 +26,6 @@ constexpr std::array<std::pair<std::string_view, Axes Problem::*>, 7> kAxisKeys{
                                                                                  {"output_pad", &Problem::output_pad}}};
 
 std::string strides_key(Tensor tensor) { return fmt::format("{}_strides", name(tensor)); }
-
-// Settings with known, distinct keys, read by type.
-class Values {
- public:
-  explicit Values(const std::vector<Setting>& settings) {
-    const auto known = split(kKeys, ' ');
-    for (const Setting& setting : settings) {
-      const std::string key = lower_case(trim(setting.key));
-      if (std::ranges::count(known, key) == 0) refuse("unknown key {}: the keys are {}", quote(setting.key), kKeys);
-      const auto [earlier, is_new] = values_.emplace(key, trim(setting.value));
-      if (!is_new)
-        refuse("{} is {} and {}: a key may appear only once", key, quote(earlier->second), quote(setting.value));
-    }
-  }
-
-  bool has(std::string_view key) const { return values_.contains(key); }
-
-  std::string_view text(std::string_view key, std::string_view otherwise = {}) const {
-    const auto found = values_.find(key);
-    return found == values_.end() ? otherwise : found->second;
-  }
-
-  Index integer(std::string_view key, Index otherwise) const {
-    return has(key) ? parse_integer(key, text(key)) : otherwise;
-  }
-
-  // Whether the value is `other`, as opposed to `usual`, which is the default.
-  bool picks(std::string_view key, std::string_view usual, std::string_view other) const {
-    const std::string value = lower_case(text(key, usual));
-    if (value != usual && value != other) refuse("{} is {}: it must be {} or {}", key, quote(text(key)), usual, other);
-    return value == other;
-  }
-
-  bool flag(std::string_view key) const {
-    const std::string value = lower_case(text(key));
-    return value != "false" && (value == "true" || picks(key, "0", "1"));
-  }
-
-  std::vector<Index> list(std::string_view key) const {
-    if (!has(key)) return {};
-    constexpr std::string_view kTimesSign = "\xc3\x97";
-    std::string value = lower_case(text(key));
-    if (value.size() > 200) refuse("{} is {}: it must be at most 5 integers joined by x", key, quote(value));
-    for (auto at = value.find(kTimesSign); at != std::string::npos; at = value.find(kTimesSign)) {
-      value.replace(at, kTimesSign.size(), "x");
-    }
-    const auto parts = split(value, 'x');
-    const std::string subject =
-        parts.size() == 1 ? std::string(key) : fmt::format("an axis of {}={}", key, quote(value));
-    std::vector<Index> numbers(parts.size());
-    std::ranges::transform(parts, numbers.begin(), [&](std::string_view part) { return parse_integer(subject, part); });
-    return numbers;
-  }
-
- private:
-  std::map<std::string, std::string_view, std::less<>> values_;
-};
 
 bool pads_same(const Values& values) { return lower_case(values.text("pad")) == "same"; }
 
@@ -104,7 +49,11 @@ int read_rank(const Values& values) {
   for (const auto& [key, member] : kAxisKeys) {
     if (const auto axes = axis_values(values, key).size(); axes > 1) observe(key, axes);
   }
-  for (const Tensor tensor : kTensors) {
+  if (const auto axes = values.list("upsample").size(); axes > 1) observe("upsample", axes);
+  for (const std::string_view key : {"pad_mode", "pad_mode_end"}) {
+    if (const auto axes = split(values.text(key), '/').size(); axes > 1) observe(key, axes);
+  }
+  for (const Tensor tensor : {Tensor::x, Tensor::w, Tensor::y, Tensor::x2}) {
     const std::string key = strides_key(tensor);
     if (!values.has(key)) continue;
     const auto count = values.list(key).size();
@@ -119,11 +68,13 @@ int read_rank(const Values& values) {
 void pad_to_same_size(const Values& values, Problem& problem) {
   if (values.has("pad_end") || problem.transposed) refuse("pad is 'same': it cannot go with pad_end or transposed=1");
   for (int axis = 0; axis < 3; ++axis) {
-    Index extent = 0;
+    Index extent = 0, input = 0;
     // validate() reports each of these.
-    if (std::min({problem.input[axis], problem.filter[axis], problem.stride[axis], problem.dilation[axis]}) < 1) return;
+    if (__builtin_mul_overflow(problem.input[axis], problem.on_input.upsample[axis], &input)) return;
+    if (__builtin_add_overflow(input, problem.on_input.join_front[axis], &input)) return;
+    if (std::min({input, problem.filter[axis], problem.stride[axis], problem.dilation[axis]}) < 1) return;
     if (__builtin_mul_overflow(problem.filter[axis] - 1, problem.dilation[axis], &extent)) return;
-    const Index total = std::max<Index>(extent - (problem.input[axis] - 1) % problem.stride[axis], 0);
+    const Index total = std::max<Index>(extent - (input - 1) % problem.stride[axis], 0);
     problem.pad[axis] = total / 2;
     problem.pad_end[axis] = total - total / 2;
   }
@@ -137,17 +88,19 @@ void read_geometry(const Values& values, Problem& problem) {
     set_axes(problem.*member, numbers);
   }
   if (!values.has("pad_end")) problem.pad_end = problem.pad;
+  read_fusions(values, problem);
   if (pads_same(values)) pad_to_same_size(values, problem);
-  if (lower_case(values.text("pad_mode", "zeros")) != "zeros") {
-    refuse("pad_mode is {}: it must be zeros", quote(values.text("pad_mode")));
-  }
 }
 
 // A tensor whose strides are not given keeps those of the layout.
 void read_strides(const Values& values, Problem& problem) {
-  if (std::ranges::none_of(kTensors, [&](Tensor tensor) { return values.has(strides_key(tensor)); })) return;
+  if (values.has("x2_strides") && !problem.on_input.joins()) {
+    refuse("x2_strides is {}: there is no x2 without join_channels or join_depth", quote(values.text("x2_strides")));
+  }
+  const auto tensors = tensors_of(problem);
+  if (std::ranges::none_of(tensors, [&](Tensor tensor) { return values.has(strides_key(tensor)); })) return;
   validate(problem);
-  for (const Tensor tensor : kTensors) {
+  for (const Tensor tensor : tensors) {
     auto strides = values.list(strides_key(tensor));
     if (strides.empty()) strides = in_rank(view_of(problem, tensor).strides, problem.rank);
     problem.*strides_member(tensor) = to_strides(strides);
@@ -213,10 +166,11 @@ std::string to_text(const Problem& problem) {
   if (problem.transposed) add("transposed", 1);
   if (problem.output_pad != usual.output_pad) add_axes("output_pad", problem.output_pad);
   if (problem.bias) add("bias", 1);
+  text += fusion_words(problem);
   add("dtype", name(problem.dtype));
   if (problem.math == Math::fast) add("math", "fast");
   if (problem.layout == Layout::strided) {
-    for (const Tensor tensor : kTensors) {
+    for (const Tensor tensor : tensors_of(problem)) {
       add(strides_key(tensor), join_sizes(in_rank(problem.*strides_member(tensor), problem.rank)));
     }
   } else {
@@ -228,7 +182,7 @@ std::string to_text(const Problem& problem) {
 }
 
 Layer parse_layer(const std::vector<Setting>& settings, std::string_view default_passes) {
-  const Values values(settings);
+  const Values values(settings, kKeys);
   Layer layer{std::string(values.text("name")), std::string(values.text("class")), {}};
   Problem problem = read_problem(values);
   for (const Pass pass : parse_passes(values.text("passes", default_passes))) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/problem.hpp"
+#include "core/settings.hpp"
 
 namespace haloconv::core {
 
@@ -22,9 +23,6 @@ struct Layer {
 Layer parse_layer(std::string_view text, std::string_view default_passes = "fdw");
 
 // The same from pairs that are already split, whose values may hold spaces.
-struct Setting {
-  std::string key, value;
-};
 Layer parse_layer(const std::vector<Setting>& settings, std::string_view default_passes = "fdw");
 
 // Refuses a line with several passes. The default is the forward pass.

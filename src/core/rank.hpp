@@ -28,12 +28,19 @@ inline Strides to_strides(std::span<const Index> values) {
   return strides;
 }
 
+// Those that every layer has.
 inline constexpr std::array kTensors{Tensor::x, Tensor::w, Tensor::y};
 
-constexpr std::string_view name(Tensor tensor) { return tensor == Tensor::x ? "x" : tensor == Tensor::w ? "w" : "y"; }
+inline std::span<const Tensor> tensors_of(const Problem& problem) {
+  static constexpr std::array kAll{Tensor::x, Tensor::w, Tensor::y, Tensor::x2};
+  return {kAll.data(), problem.on_input.joins() ? kAll.size() : kTensors.size()};
+}
+
+constexpr std::string_view name(Tensor tensor) { return std::array{"x", "w", "y", "x2"}[static_cast<int>(tensor)]; }
 
 constexpr Strides Problem::*strides_member(Tensor tensor) {
-  return tensor == Tensor::x ? &Problem::x_strides : tensor == Tensor::w ? &Problem::w_strides : &Problem::y_strides;
+  return std::array{&Problem::x_strides, &Problem::w_strides, &Problem::y_strides,
+                    &Problem::x2_strides}[static_cast<int>(tensor)];
 }
 
 }  // namespace haloconv::core

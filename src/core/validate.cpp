@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <limits>
 
 #include "core/error.hpp"
+#include "core/fusion_text.hpp"
 #include "core/overlap.hpp"
 #include "core/problem.hpp"
 #include "core/rank.hpp"
@@ -25,6 +28,14 @@ std::string on_axis(const Problem& problem, int axis) {
 std::string padding_text(const Problem& problem) {
   const std::string near = "pad=" + text(problem, problem.pad);
   return problem.pad == problem.pad_end ? near : near + " pad_end=" + text(problem, problem.pad_end);
+}
+
+std::string input_text(const Problem& problem) {
+  const InputFusion& fusion = problem.on_input;
+  std::string words = "input=" + text(problem, problem.input);
+  if (fusion.upsample != Axes{1, 1, 1}) words += " upsample=" + text(problem, fusion.upsample);
+  if (fusion.join_front != Axes{}) words += fmt::format(" join_depth={}", fusion.join_front[3 - problem.rank]);
+  return words;
 }
 
 void check_counts(const Problem& problem) {
@@ -55,22 +66,84 @@ void check_range(const Problem& problem, std::string_view key, const Axes& axes,
   }
 }
 
+void check_slope(std::string_view key, const Activation& activation) {
+  if (!(std::abs(activation.slope) <= std::numeric_limits<float>::max())) {
+    refuse("{} is {}: it must be finite in f32", key, activation.slope);
+  }
+  if (activation.slope != 0 && activation.kind != ActivationKind::leaky_relu) {
+    refuse("{} is {}: only leaky_relu has a slope, and the activation is {}", key, activation.slope,
+           name(activation.kind));
+  }
+}
+
+void check_join(const Problem& problem) {
+  const InputFusion& fusion = problem.on_input;
+  const Index depth = fusion.join_front[3 - problem.rank];
+  if (fusion.join_channels < 0 || fusion.join_channels >= problem.c) {
+    refuse("join_channels is {}: it must be from 0 to {}, which leaves x one of the c={} channels",
+           fusion.join_channels, problem.c - 1, problem.c);
+  }
+  if (depth < 0 || depth > kLargest) refuse("join_depth is {}: it must be from 0 to 2^60", depth);
+  if (std::ranges::count(fusion.join_front, 0) != (depth == 0 ? 3 : 2)) {
+    refuse("x2 lies {} in front: it may do so only along the first spatial axis", join_sizes(fusion.join_front));
+  }
+  if (depth > 0 && fusion.join_channels > 0) {
+    refuse("join_depth is {} and join_channels is {}: x2 can be joined in only one way", depth, fusion.join_channels);
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    if (Wide{problem.input[axis]} * fusion.upsample[axis] + fusion.join_front[axis] > kLargest) {
+      refuse("the input's size with {} is past 2^60, where coordinates overflow 64 bits", input_text(problem));
+    }
+  }
+}
+
+// `side` is "" or "_end".
+void check_pad_mode(const Problem& problem, int axis, std::string_view side, PadMode mode, Index pad) {
+  if (mode == PadMode::zeros) return;
+  const auto refuse_padding = [&](std::string_view rule) {
+    refuse("pad{0} is {1}{2}, with pad_mode{0}={3}: {4}", side, pad, on_axis(problem, axis), name(mode), rule);
+  };
+  const Index size = joined_size(problem)[axis];
+  if (axis < 3 - problem.rank) refuse_padding(fmt::format("rank {} has no such axis", problem.rank));
+  if (problem.transposed) refuse_padding("a transposed layer's mode must be zeros");
+  if (pad < 0) refuse_padding("only zeros allows negative padding");
+  if (mode == PadMode::reflect && pad >= size) {
+    refuse_padding(fmt::format("it must be less than the input's size, {} ({})", size, input_text(problem)));
+  }
+  if (mode == PadMode::circular && pad > size) {
+    refuse_padding(fmt::format("it must be at most the input's size, {} ({})", size, input_text(problem)));
+  }
+}
+
+void check_fusions(const Problem& problem) {
+  const InputFusion& fusion = problem.on_input;
+  check_slope("input_slope", fusion.activation);
+  check_slope("slope", problem.on_output.activation);
+  check_range(problem, "upsample", fusion.upsample, 1, 1);
+  check_join(problem);
+  for (int axis = 0; axis < 3; ++axis) {
+    check_pad_mode(problem, axis, "", fusion.pad_mode[axis], problem.pad[axis]);
+    check_pad_mode(problem, axis, "_end", fusion.pad_mode_end[axis], problem.pad_end[axis]);
+  }
+}
+
 void check_transposed_axis(const Problem& problem, int axis, Index reach) {
+  const Index input = joined_size(problem)[axis];
   if (problem.output_pad[axis] >= std::max(problem.stride[axis], problem.dilation[axis])) {
     refuse("output_pad is {}: it must be less than the stride ({}) or the dilation ({}){}",
            text(problem, problem.output_pad), text(problem, problem.stride), text(problem, problem.dilation),
            on_axis(problem, axis));
   }
-  if (Wide{problem.input[axis] - 1} * problem.stride[axis] > kLargest) {
-    refuse("stride is {}: with input={}, the output's size overflows 64-bit coordinates", text(problem, problem.stride),
-           text(problem, problem.input));
+  if (Wide{input - 1} * problem.stride[axis] > kLargest) {
+    refuse("stride is {}: with {}, the output's size overflows 64-bit coordinates", text(problem, problem.stride),
+           input_text(problem));
   }
-  const Index size = (problem.input[axis] - 1) * problem.stride[axis] + reach + problem.output_pad[axis] -
-                     problem.pad[axis] - problem.pad_end[axis];
+  const Index size =
+      (input - 1) * problem.stride[axis] + reach + problem.output_pad[axis] - problem.pad[axis] - problem.pad_end[axis];
   if (size < 1) {
-    refuse("the output size is {}{} with input={} filter={} stride={} {}: it must be at least 1", size,
-           on_axis(problem, axis), text(problem, problem.input), text(problem, problem.filter),
-           text(problem, problem.stride), padding_text(problem));
+    refuse("the output size is {}{} with {} filter={} stride={} {}: it must be at least 1", size,
+           on_axis(problem, axis), input_text(problem), text(problem, problem.filter), text(problem, problem.stride),
+           padding_text(problem));
   }
 }
 
@@ -84,22 +157,21 @@ void check_axis(const Problem& problem, int axis) {
   if (problem.output_pad[axis] != 0) {
     refuse("output_pad is {}: it must be 0 unless the layer is transposed", text(problem, problem.output_pad));
   }
-  const Index padded = problem.input[axis] + problem.pad[axis] + problem.pad_end[axis];
+  const Index padded = joined_size(problem)[axis] + problem.pad[axis] + problem.pad_end[axis];
   if (reach > padded) {
-    refuse(
-        "filter is {}: with dilation={} it spans {}{}, and must not be larger than the padded input, {} (input={} {})",
-        text(problem, problem.filter), text(problem, problem.dilation), reach, on_axis(problem, axis), padded,
-        text(problem, problem.input), padding_text(problem));
+    refuse("filter is {}: with dilation={} it spans {}{}, and must not be larger than the padded input, {} ({} {})",
+           text(problem, problem.filter), text(problem, problem.dilation), reach, on_axis(problem, axis), padded,
+           input_text(problem), padding_text(problem));
   }
 }
 
 // An empty batch counts as one sample, whose size is still a stride.
-void check_bytes(const Problem& problem, Tensor tensor, Index outer, Index channels, const Axes& axes) {
+void check_bytes(const Problem& problem, std::string_view tensor, Index outer, Index channels, const Axes& axes) {
   const std::array sizes{outer, channels, axes[0], axes[1], axes[2]};
   Wide bytes = size_of(problem.dtype);
   for (const Index size : sizes) bytes = std::min<Wide>(bytes * std::max<Index>(size, 1), kLargest + 1);
   if (bytes > kLargest) {
-    refuse("the shape of {} is {}: past 2^60 bytes, its size overflows 64 bits", name(tensor),
+    refuse("the shape of {} is {}: past 2^60 bytes, its size overflows 64 bits", tensor,
            join_sizes(in_rank(sizes, problem.rank)));
   }
 }
@@ -116,7 +188,7 @@ void check_strides(const Problem& problem, Tensor tensor) {
     span += Wide{std::max<Index>(view.sizes[axis] - 1, 0)} * view.strides[axis];
   }
   if (span > kLargest / size_of(problem.dtype)) refuse_strides("past 2^60 bytes, offsets overflow 64 bits");
-  if (written_tensor(problem.pass) != tensor) return;
+  if (written_tensor(problem.pass) != (tensor == Tensor::x2 ? Tensor::x : tensor)) return;
   const Overlap overlap = self_overlap(view);
   if (overlap == Overlap::yes) refuse_strides("this pass writes it, and an output must not overlap itself");
   if (overlap == Overlap::undecided) refuse_strides("an output must not overlap itself, and that cannot be ruled out");
@@ -133,14 +205,16 @@ void validate(const Problem& problem) {
   check_range(problem, "pad", problem.pad, 0, -kLargest);
   check_range(problem, "pad_end", problem.pad_end, 0, -kLargest);
   check_range(problem, "output_pad", problem.output_pad, 0, 0);
+  check_fusions(problem);
   for (int axis = 0; axis < 3; ++axis) check_axis(problem, axis);
 
-  check_bytes(problem, Tensor::x, problem.n, problem.c, problem.input);
+  check_bytes(problem, "x", problem.n, problem.c, problem.input);
+  check_bytes(problem, "the joined and padded input", problem.n, problem.c, assembled_size(problem));
   const auto [outer, inner] = problem.transposed ? std::pair{problem.c, problem.k} : std::pair{problem.k, problem.c};
-  check_bytes(problem, Tensor::w, outer, inner / problem.groups, problem.filter);
-  check_bytes(problem, Tensor::y, problem.n, problem.k, output_size(problem));
+  check_bytes(problem, "w", outer, inner / problem.groups, problem.filter);
+  check_bytes(problem, "y", problem.n, problem.k, output_size(problem));
   if (problem.layout != Layout::strided) return;
-  for (const Tensor tensor : kTensors) check_strides(problem, tensor);
+  for (const Tensor tensor : tensors_of(problem)) check_strides(problem, tensor);
 }
 
 }  // namespace haloconv::core

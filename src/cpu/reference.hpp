@@ -4,10 +4,9 @@
 
 namespace haloconv::cpu {
 
-// The definition of every pass, summed in float64. It shares no code with the fast kernels.
+// The definition of every pass with no fusions, summed in float64. It shares no code with the fast kernels.
 // Returns alpha * result + bias + beta * output, unrounded, for the output element at `position`
 // (for the bias gradient, position[0] is the channel). It writes nothing.
-double reference_element(const core::Convolution& convolution, const core::Buffers& buffers,
-                         const std::array<core::Index, 5>& position);
+double reference_element(const core::Convolution& conv, const core::Buffers& buffers, const core::Position& position);
 
 }  // namespace haloconv::cpu

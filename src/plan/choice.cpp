@@ -6,34 +6,22 @@
 #include "core/error.hpp"
 #include "core/problem_text.hpp"
 #include "core/text.hpp"
-#include "cpu/family.hpp"
-#include "cuda/family.hpp"
-#include "plan/correction.hpp"
+#include "plan/routes.hpp"
 
 namespace haloconv::plan {
 namespace {
 
 auto families_of(const core::Cpu& /*cpu*/) { return cpu::families(); }
 auto families_of(const core::Gpu& /*gpu*/) { return cuda::families(); }
+bool is_gpu(const core::Cpu& /*cpu*/) { return false; }
+bool is_gpu(const core::Gpu& /*gpu*/) { return true; }
 
-core::Candidates candidates_of(const cpu::Family& family, const core::Convolution& convolution, const core::Cpu& cpu) {
-  return family.candidates(convolution, cpu);
+Choice build(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu, const core::Config& config) {
+  return {.config = config, .workspace_bytes = routine_of(family, routes, cpu, config)->workspace_bytes()};
 }
 
-core::Candidates candidates_of(const cuda::Family& family, const core::Convolution& convolution, const core::Gpu& gpu) {
-  core::Candidates candidates = family.candidates(convolution, gpu);
-  correct_order(candidates, gpu);
-  return candidates;
-}
-
-Choice build(const cpu::Family& family, const core::Convolution& convolution, const core::Cpu& cpu,
-             const core::Config& config) {
-  return {.config = config, .workspace_bytes = family.routine(convolution, cpu, config)->workspace_bytes()};
-}
-
-Choice build(const cuda::Family& family, const core::Convolution& convolution, const core::Gpu& gpu,
-             const core::Config& config) {
-  cuda::Recipe recipe = family.recipe(convolution, gpu, config);
+Choice build(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, const core::Config& config) {
+  cuda::Recipe recipe = recipe_of(family, routes, gpu, config);
   return {config, recipe.tensor_cores, recipe.workspace_bytes(), {}, std::move(recipe)};
 }
 
@@ -55,6 +43,10 @@ std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, st
 
 [[noreturn]] void explain_failure(const core::Problem& problem, const core::Config& forced,
                                   const std::vector<Verdict>& verdicts) {
+  if (forced.family.empty() && is_fused(problem)) {
+    // The last family has a config that needs nothing beyond the route's tensor.
+    core::refuse("workspace_limit is too small for the fusions of {}: {}", to_text(problem), verdicts.back().reason);
+  }
   if (forced.family.empty()) core::fail(core::Failure::internal, "no family serves {}", to_text(problem));
   std::string families;
   for (const Verdict& verdict : verdicts) {
@@ -70,14 +62,14 @@ std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, st
 template <class Processor>
 Choice choose_on(const core::Problem& problem, const Processor& processor, const core::Config& forced,
                  std::uint64_t workspace_limit, Verdicts wanted) {
-  const core::Convolution convolution = lower(problem);
+  const Routes routes(problem, is_gpu(processor));
   std::optional<Choice> choice;
   std::vector<Verdict> verdicts;
   for (const auto* family : families_of(processor)) {
     const bool needed = !choice && (forced.family.empty() || forced.family == family->name);
     if (!needed && wanted == Verdicts::needed) continue;
     Verdict& verdict =
-        verdicts.emplace_back(Verdict{candidates_of(*family, convolution, processor), std::string(family->name), {}});
+        verdicts.emplace_back(Verdict{candidates_of(*family, routes, processor), std::string(family->name), {}});
     if (verdict.candidates.configs.empty()) {
       verdict.reason = verdict.candidates.rejection;
     } else if (!forced.family.empty() && forced.family != family->name) {
@@ -86,7 +78,7 @@ Choice choose_on(const core::Problem& problem, const Processor& processor, const
       verdict.reason = fmt::format("it could serve, but {} is preferred", choice->config.family);
     } else {
       choice = first_fit(verdict, forced, workspace_limit,
-                         [&](const core::Config& config) { return build(*family, convolution, processor, config); });
+                         [&](const core::Config& config) { return build(*family, routes, processor, config); });
     }
   }
   // The error lists every family.
@@ -112,7 +104,7 @@ Choice choose(const core::Problem& problem, const Device& device, const Constrai
 Choice choice_of(const core::Problem& problem, const Device& device, const core::Config& config) {
   const auto build_on = [&](const auto& processor) {
     for (const auto* family : families_of(processor)) {
-      if (family->name == config.family) return build(*family, lower(problem), processor, config);
+      if (family->name == config.family) return build(*family, Routes(problem, is_gpu(processor)), processor, config);
     }
     core::fail(core::Failure::internal, "there is no family {}", config.family);
   };

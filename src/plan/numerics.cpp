@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "core/rank.hpp"
-#include "cpu/reference.hpp"
+#include "cpu/fused_reference.hpp"
 #include "cuda/program.hpp"
 #include "plan/plan.hpp"
 
@@ -18,7 +18,7 @@ namespace haloconv::plan {
 namespace {
 
 using core::Index;
-using Position = std::array<Index, 5>;
+using core::Position;
 
 std::atomic<std::uint64_t> calls_checked{0};
 // What follows the first failure is mostly its consequence.
@@ -30,15 +30,7 @@ void report(const std::string& finding, const std::string& command) {
 }
 
 bool overflows(core::DType dtype, double value) {
-  double storage = 0;
-  store_element(dtype, &storage, 0, value);
-  return std::isfinite(value) && !std::isfinite(load_element(dtype, &storage, 0));
-}
-
-Index offset_of(const core::View& view, const Position& position) {
-  Index offset = 0;
-  for (int axis = 0; axis < 5; ++axis) offset += position[axis] * view.strides[axis];
-  return offset;
+  return std::isfinite(value) && !std::isfinite(rounded(dtype, value));
 }
 
 // Visits the elements in the order of memory, and not the gaps between them, which may hold anything.
@@ -63,28 +55,28 @@ class NumericsCheck::HostCopy {
  public:
   // With a null pointer it holds nothing, and counts as finite.
   HostCopy(const NumericsCheck& check, const Operand& operand, const void* pointer, void* stream)
-      : problem_(check.problem_), operand_(operand), bytes_(pointer == nullptr ? 0 : operand.span_bytes) {
+      : problem_(check.problem_), operand_(operand), bytes_(pointer == nullptr ? 0 : operand.bytes) {
     if (bytes_.empty()) return;
     if (check.device_ == kCpuDevice) {
       std::memcpy(bytes_.data(), pointer, bytes_.size());
     } else {
       cuda::copy_to_host(check.device_, bytes_.data(), pointer, bytes_.size(), stream);
     }
-    flaw_ = find_non_finite(problem_.dtype, operand_.view, bytes_.data());
+    flaw_ = find_non_finite(operand_.dtype, operand_.view, bytes_.data());
   }
 
+  const Operand& operand() const { return operand_; }
   const void* data() const { return bytes_.data(); }
   const std::optional<Position>& flaw() const { return flaw_; }
 
   // "x[0, 3, 5, 7] is NaN", or nothing if every element is finite.
   std::string flaw_text() const {
     if (!flaw_) return {};
-    const bool is_bias = operand_.name == "bias" || (operand_.name == "output" && !written_tensor(problem_.pass));
     std::string indices;
-    for (const Index index : is_bias ? std::vector{(*flaw_)[0]} : core::in_rank(*flaw_, problem_.rank)) {
+    for (const Index index : operand_.is_tensor ? core::in_rank(*flaw_, problem_.rank) : std::vector{(*flaw_)[0]}) {
       indices += fmt::format("{}{}", indices.empty() ? "" : ", ", index);
     }
-    const double value = load_element(problem_.dtype, data(), offset_of(operand_.view, *flaw_));
+    const double value = load_element(operand_.dtype, data(), offset_of(operand_.view, *flaw_));
     return fmt::format("{}[{}] is {}", operand_.name, indices, std::isnan(value) ? "NaN" : value > 0 ? "Inf" : "-Inf");
   }
 
@@ -105,29 +97,38 @@ bool NumericsCheck::is_active(void* stream) const {
 void NumericsCheck::around_run(const core::Arguments& arguments, const std::function<void()>& run) const {
   if (!is_active(arguments.stream)) return run();
   const std::uint64_t call = ++calls_checked;
-  const HostCopy old_output(*this, operands_.output(), arguments.beta == 0 ? nullptr : arguments.output,
-                            arguments.stream);
+  std::vector<HostCopy> old_outputs;
+  for (const Operand& output : operands_.outputs()) {
+    const bool is_read = arguments.beta != 0 && output.role != core::Role::moments;
+    old_outputs.emplace_back(*this, output, is_read ? pointer_of(arguments, output.role) : nullptr, arguments.stream);
+  }
   run();
-  const HostCopy output(*this, operands_.output(), arguments.output, arguments.stream);
-  if (const auto& position = output.flaw()) {
-    report(fmt::format("call {} is the first whose output is not finite: {}. {}", call, output.flaw_text(),
-                       cause(arguments, *position, old_output)),
-           command_);
+  for (const HostCopy& old_output : old_outputs) {
+    const Operand& operand = old_output.operand();
+    const HostCopy output(*this, operand, pointer_of(arguments, operand.role), arguments.stream);
+    if (const auto& position = output.flaw()) {
+      return report(fmt::format("call {} is the first whose output is not finite: {}. {}", call, output.flaw_text(),
+                                cause(arguments, *position, old_output)),
+                    command_);
+    }
   }
 }
 
 // The float64 value of the element decides first: a NaN elsewhere in an input need not be what spoiled it.
 std::string NumericsCheck::cause(const core::Arguments& arguments, const Position& position,
                                  const HostCopy& old_output) const {
+  const core::Role role = old_output.operand().role;
+  const std::string_view type = name(old_output.operand().dtype);
+  if (role == core::Role::moments) return fmt::format("Overflow: y is finite, but its squares do not fit {}.", type);
   const bool packed = operands_.uses_packed_filter(arguments);
-  core::Arguments on_host{
-      .output = const_cast<void*>(old_output.data()), .alpha = arguments.alpha, .beta = arguments.beta};
+  core::Arguments on_host{.alpha = arguments.alpha, .beta = arguments.beta};
+  set_pointer(on_host, role, old_output.data());
   std::vector<HostCopy> copies;
   std::string bad_input;
-  for (const Input& input : operands_.inputs()) {
-    if (packed && input.pointer == &core::Arguments::w) continue;
-    const HostCopy& copy = copies.emplace_back(*this, input, arguments.*input.pointer, arguments.stream);
-    on_host.*input.pointer = copy.data();
+  for (const Operand& input : operands_.inputs()) {
+    if (packed && input.role == core::Role::w) continue;
+    const HostCopy& copy = copies.emplace_back(*this, input, pointer_of(arguments, input.role), arguments.stream);
+    set_pointer(on_host, input.role, copy.data());
     if (bad_input.empty()) bad_input = copy.flaw_text();
   }
   if (old_output.flaw())
@@ -136,11 +137,12 @@ std::string NumericsCheck::cause(const core::Arguments& arguments, const Positio
     bad_input = fmt::format("alpha is {} and beta is {}", arguments.alpha, arguments.beta);
   }
 
-  const std::string_view type = name(problem_.dtype);
   if (!packed) {
-    const double exact = cpu::reference_element(lower(problem_), lower(problem_, on_host), position);
-    if (overflows(problem_.dtype, exact))
-      return fmt::format("Overflow: its true value, {:g}, does not fit {}.", exact, type);
+    const double exact = cpu::FusedReference(problem_, on_host).sum(role, position).value;
+    if (overflows(problem_.dtype, exact)) {
+      return fmt::format("Overflow: its true value{}, {:g}, does not fit {}.",
+                         output_fusion(problem_).activation ? " before the activation" : "", exact, type);
+    }
   }
   if (!bad_input.empty()) return fmt::format("Bad input: {}.", bad_input);
   return fmt::format("Overflow: every input is finite, so the result or a partial sum grew too large for {}.", type);

@@ -4,20 +4,15 @@
 #include <string_view>
 #include <vector>
 
-#include "core/convolution.hpp"
+#include "core/parameters.hpp"
 
 namespace haloconv::plan {
 
 // One buffer of a call.
-struct Operand {
+struct Operand : core::Parameter {
   std::string_view name;  // As haloconv_arguments has it.
-  core::View view;        // In elements of the problem's type.
-  std::uint64_t span_bytes = 0;
+  std::uint64_t bytes = 0;
   std::uint64_t alignment = 1;
-};
-
-struct Input : Operand {
-  const void* core::Arguments::*pointer = nullptr;
 };
 
 // The buffers that a plan touches, worked out once, so that checking a call takes a few comparisons.
@@ -28,10 +23,10 @@ class Operands {
 
   // A plan that packs nothing ignores the packed filter.
   bool uses_packed_filter(const core::Arguments& arguments) const {
-    return arguments.packed_filter != nullptr && packed_filter_.span_bytes > 0;
+    return arguments.packed_filter != nullptr && packed_filter_.bytes > 0;
   }
-  const std::vector<Input>& inputs() const { return inputs_; }
-  const Operand& output() const { return output_; }
+  const std::vector<Operand>& inputs() const { return inputs_; }
+  const std::vector<Operand>& outputs() const { return outputs_; }
   const Operand& filter() const { return filter_; }
   // The least memory that holds them all.
   double resident_bytes() const;
@@ -45,9 +40,9 @@ class Operands {
   void check_apart(const Operand& written, const void* written_at, const Operand& other, const void* other_at) const;
 
   core::Index element_bytes_ = 1;
-  std::vector<Input> inputs_;
-  Operand output_, filter_, workspace_;
-  Input packed_filter_;
+  bool adds_residual_ = false;
+  std::vector<Operand> inputs_, outputs_;
+  Operand filter_, workspace_, packed_filter_;
 };
 
 }  // namespace haloconv::plan

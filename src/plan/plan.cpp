@@ -13,6 +13,7 @@
 #include "plan/numerics.hpp"
 #include "plan/operands.hpp"
 #include "plan/recall.hpp"
+#include "plan/routes.hpp"
 
 namespace haloconv::plan {
 namespace {
@@ -26,7 +27,7 @@ std::unique_ptr<cpu::Routine> routine_for(const core::Problem& problem, const De
   const auto families = cpu::families();
   const auto family = std::ranges::find(families, choice.config.family, &cpu::Family::name);
   if (!std::holds_alternative<core::Cpu>(device) || family == families.end()) return nullptr;
-  return (*family)->routine(lower(problem), std::get<core::Cpu>(device), choice.config);
+  return routine_of(**family, Routes(problem, false), std::get<core::Cpu>(device), choice.config);
 }
 
 }  // namespace

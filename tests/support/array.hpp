@@ -11,7 +11,7 @@
 
 namespace haloconv::testing {
 
-using Position = std::array<core::Index, 5>;
+using core::Position;
 
 // Memory between two guard zones, at an address that has the given alignment and no more. Every byte starts as 0xff,
 // which is NaN in every type.

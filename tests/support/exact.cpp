@@ -7,6 +7,7 @@
 #include <limits>
 #include <vector>
 
+#include "checking/bounds.hpp"
 #include "core/problem_text.hpp"
 #include "support/experiment.hpp"
 
@@ -15,17 +16,14 @@ namespace {
 
 using core::DType;
 using core::Index;
+using core::Role;
 using ::testing::AssertionResult;
 
 constexpr double kReferenceTermsPerThread = 3e8;
 constexpr Index kTermsPerElement = 64;  // What finding an element's operands costs.
+constexpr double kCostOfFusedTerm = 8;
+constexpr double kLossOfFastMath = 2.5;
 constexpr std::size_t kMismatchesShown = 12;
-
-double rounded(DType type, double value) {
-  double stored = 0;
-  core::store_element(type, &stored, 0, value);
-  return core::load_element(type, &stored, 0);
-}
 
 std::string position_text(const Position& at) {
   return fmt::format("[{}, {}, {}, {}, {}]", at[0], at[1], at[2], at[3], at[4]);
@@ -34,9 +32,13 @@ std::string position_text(const Position& at) {
 // Picks the elements for which the reference is computed.
 class Sample {
  public:
-  explicit Sample(const Experiment& experiment) : output_(experiment.output()) {
-    const double work =
-        static_cast<double>(output_.view().elements()) * static_cast<double>(experiment.terms() + kTermsPerElement);
+  Sample(const Experiment& experiment, const Array& output) : output_(output) {
+    const core::Problem& problem = experiment.problem();
+    const Index elements = std::max(
+        output.view().elements(),
+        problem.pass == core::Pass::data_gradient ? problem.n * problem.c * core::product(assembled_size(problem)) : 0);
+    const double work = static_cast<double>(elements) * static_cast<double>(experiment.terms() + kTermsPerElement) *
+                        (is_fused(problem) ? kCostOfFusedTerm : 1);
     one_in_ = 1 + static_cast<std::uint64_t>(work / (kReferenceTermsPerThread * core::this_cpu().threads));
   }
   bool has(const Position& at) const { return one_in_ == 1 || scramble(0, output_.offset_of(at)) % one_in_ == 0; }
@@ -82,28 +84,6 @@ AssertionResult catching(const Experiment& experiment, Check check) {
   }
 }
 
-AssertionResult compare(const Experiment& experiment, const std::function<bool(const Position&)>& may_be_nan) {
-  const Array& output = experiment.output();
-  const auto wanted = [&](const Position& at) { return rounded(experiment.problem().dtype, experiment.expected(at)); };
-  const Sample sample(experiment);
-  std::vector<Mismatches> by_slot(core::this_cpu().threads);
-  output.for_each([&](const Position& at, int slot) {
-    const double got = output.get(at);
-    if (std::isfinite(got) && !sample.has(at)) return;
-    if (std::isnan(got) ? !may_be_nan(at) && !std::isnan(wanted(at)) : got != wanted(at)) by_slot[slot].add(at);
-  });
-  Mismatches all;
-  for (const Mismatches& part : by_slot) all.merge(part.count, part.low, part.high, part.first);
-  if (all.count == 0) return ::testing::AssertionSuccess() << experiment.config() << sample.note();
-
-  std::string report = fmt::format("{} of {} elements are wrong{}, from {} to {}", all.count, output.view().elements(),
-                                   sample.note(), position_text(all.low), position_text(all.high));
-  for (const Position& at : all.first) {
-    report += fmt::format("\n  {} is {}, not {}", position_text(at), output.get(at), wanted(at));
-  }
-  return failure(experiment, report);
-}
-
 // The root-mean-square error, relative to the results, that arithmetic may add to their rounding.
 double arithmetic_error(const Experiment& experiment) {
   const DType type = experiment.problem().dtype;
@@ -112,26 +92,115 @@ double arithmetic_error(const Experiment& experiment) {
   return roundoff * (2 + std::sqrt(static_cast<double>(experiment.terms()))) + (type == DType::tf32 ? 4.5e-4 : 0);
 }
 
-AssertionResult check_accuracy(const Experiment& experiment) {
-  struct Squares {
-    double values = 0, rounding = 0, errors = 0;
+// On small integers, relative to the sum of the terms' sizes. It is 0 unless an activation makes fractions of them.
+double summing_error(const Experiment& experiment) {
+  const core::Problem& problem = experiment.problem();
+  const auto& [kind, slope] = input_fusion(problem).activation;
+  if (kind <= core::ActivationKind::leaky_relu && 4 * slope == std::round(4 * slope)) return 0;
+  const double operand_roundoff = problem.dtype == DType::bf16 ? 0x1p-8 : 0x1p-11;
+  // Fast math rounds sums of inputs, and multiplies them by sums of taps.
+  const int roundings = problem.dtype >= DType::f32        ? 0
+                        : problem.math == core::Math::fast ? 4
+                        : problem.dtype == DType::tf32     ? 1
+                                                           : 0;
+  return arithmetic_error(experiment) + roundings * operand_roundoff;
+}
+
+// Those of the output as it was stored.
+AssertionResult check_moments(const Experiment& experiment) {
+  const Array &output = experiment.output(), &moments = experiment.array(Role::moments);
+  const auto [samples, channels, depth, height, width] = output.view().sizes;
+  for (Index i = 0; i < moments.view().elements() / 2; ++i) {
+    checking::Moments wanted;
+    for (Index pixel = 0; pixel < depth * height * width; ++pixel) {
+      wanted.add(
+          output.get({i / channels, i % channels, pixel / width / height, pixel / width % height, pixel % width}));
+    }
+    const std::string fault =
+        wanted.fault_of(experiment.problem().dtype, moments.get({2 * i}), moments.get({2 * i + 1}));
+    if (!fault.empty())
+      return failure(experiment, fmt::format("the moments of [{}, {}] {}", i / channels, i % channels, fault));
+  }
+  return ::testing::AssertionSuccess();
+}
+
+// Passes with the message of the output's own check.
+template <class Check>
+AssertionResult check_each_output(const Experiment& experiment, const Check& check) {
+  AssertionResult result = check(Role::output);
+  if (!result) return result;
+  if (experiment.array(Role::x2_gradient).size() > 0) {
+    if (AssertionResult second = check(Role::x2_gradient); !second) return second << " in x2_gradient";
+  }
+  const AssertionResult moments = check_moments(experiment);
+  return moments ? result : moments;
+}
+
+AssertionResult compare(const Experiment& experiment, Role role,
+                        const std::function<bool(const Position&)>& may_be_nan) {
+  const Array& output = experiment.array(role);
+  const cpu::FusedReference reference = experiment.reference();
+  const double error = summing_error(experiment);
+  const auto wanted = [&](const Position& at) {
+    const cpu::Sum sum = reference.sum(role, at);
+    return checking::bounds_of(experiment.problem(), sum, error > 0 ? error * sum.magnitude : 0);
   };
-  const Sample sample(experiment);
+  const Sample sample(experiment, output);
+  std::vector<Mismatches> by_slot(core::this_cpu().threads);
+  output.for_each([&](const Position& at, int slot) {
+    const double got = output.get(at);
+    if (std::isfinite(got) ? !sample.has(at) : std::isnan(got) && may_be_nan(at)) return;
+    if (!wanted(at).holds(got)) by_slot[slot].add(at);
+  });
+  Mismatches all;
+  for (const Mismatches& part : by_slot) all.merge(part.count, part.low, part.high, part.first);
+  if (all.count == 0) return ::testing::AssertionSuccess() << experiment.config() << sample.note();
+
+  std::string report = fmt::format("{} of {} elements are wrong{}, from {} to {}", all.count, output.view().elements(),
+                                   sample.note(), position_text(all.low), position_text(all.high));
+  for (const Position& at : all.first) {
+    const checking::Bounds bounds = wanted(at);
+    report += fmt::format("\n  {} is {}, not {}", position_text(at), output.get(at), bounds.ideal);
+    if (bounds.low < bounds.high) report += fmt::format(" ({} to {})", bounds.low, bounds.high);
+  }
+  return failure(experiment, report);
+}
+
+AssertionResult compare(const Experiment& experiment, const std::function<bool(const Position&)>& may_be_nan) {
+  return check_each_output(experiment, [&](Role role) { return compare(experiment, role, may_be_nan); });
+}
+
+AssertionResult check_accuracy(const Experiment& experiment, Role role) {
+  struct Squares {
+    double values = 0, rounding = 0, doubts = 0, errors = 0;
+  };
+  const core::Problem& problem = experiment.problem();
+  const core::Activation activation = output_fusion(problem).activation;
+  const double steepest = cpu::steepest_slope(activation);
+  const Array& output = experiment.array(role);
+  const cpu::FusedReference reference = experiment.reference();
+  const Sample sample(experiment, output);
   std::vector<Squares> by_slot(core::this_cpu().threads);
-  experiment.output().for_each([&](const Position& at, int slot) {
-    const double got = experiment.output().get(at);
+  output.for_each([&](const Position& at, int slot) {
+    const double got = output.get(at);
     if (std::isfinite(got) && !sample.has(at)) return;
-    const double exact = experiment.expected(at);
-    by_slot[slot].values += exact * exact;
-    by_slot[slot].rounding += std::pow(rounded(experiment.problem().dtype, exact) - exact, 2);
-    by_slot[slot].errors += std::pow(got - exact, 2);
+    const cpu::Sum sum = reference.sum(role, at);
+    const checking::Bounds bounds = checking::bounds_of(problem, sum, 0);
+    by_slot[slot].values += sum.value * sum.value;
+    by_slot[slot].rounding += std::pow(bounds.ideal - bounds.exact, 2);
+    by_slot[slot].doubts +=
+        std::pow(steepest * sum.doubt + cpu::activation_error(activation, problem.dtype, sum.value), 2);
+    by_slot[slot].errors += std::pow(got - bounds.exact, 2);
   });
   Squares all;
   for (const Squares& part : by_slot) {
-    all = {all.values + part.values, all.rounding + part.rounding, all.errors + part.errors};
+    all = {all.values + part.values, all.rounding + part.rounding, all.doubts + part.doubts, all.errors + part.errors};
   }
-  const double error = std::sqrt(all.errors / all.values);
-  const double limit = 1.02 * std::sqrt(all.rounding / all.values) + arithmetic_error(experiment);
+  const auto relative = [&](double squares) { return std::sqrt(squares / all.values); };
+  const double error = relative(all.errors);
+  const double limit =
+      (1.02 * relative(all.rounding) + relative(all.doubts) + steepest * arithmetic_error(experiment)) *
+      (problem.math == core::Math::fast ? kLossOfFastMath : 1);
   const std::string figures = fmt::format("the relative error is {:.3g}, and the limit {:.3g}", error, limit);
   if (all.errors == 0 || error <= limit) return ::testing::AssertionSuccess() << experiment.config() << ": " << figures;
   return failure(experiment, figures);
@@ -155,7 +224,8 @@ AssertionResult is_exact(const core::Problem& problem, const Target& target, con
 AssertionResult confines_nan(const core::Problem& problem, const Target& target, std::uint64_t seed) {
   Experiment experiment(problem, {.seed = seed});
   experiment.fill_with_integers();
-  Array& image = experiment.image();
+  const bool in_x2 = seed % 2 == 0 && !problem.transposed && experiment.array(Role::x2).size() > 0;
+  Array& image = in_x2 ? experiment.array(Role::x2) : experiment.image();
   if (image.view().elements() == 0) return is_exact(experiment, target);
   // Half of the time on each axis it lies at an end, where padding and ragged tiles are.
   Position spot{};
@@ -166,9 +236,10 @@ AssertionResult confines_nan(const core::Problem& problem, const Target& target,
   image.set(spot, std::numeric_limits<double>::quiet_NaN());
 
   // In an overlapping view, one element belongs to several channels.
-  std::vector<char> has_nan(image.view().sizes[1]);
+  std::vector<char> has_nan(std::max(problem.c, problem.k));
+  const Index first_channel = in_x2 && problem.on_input.join_channels > 0 ? problem.c - image.view().sizes[1] : 0;
   image.for_each([&](const Position& at, int) {
-    if (std::isnan(image.get(at))) has_nan[at[1]] = 1;
+    if (std::isnan(image.get(at))) has_nan[first_channel + at[1]] = 1;
   });
   const core::Convolution& conv = experiment.convolution();
   const auto is_tap_of_its_channel = [&](const Position& at) {
@@ -177,7 +248,7 @@ AssertionResult confines_nan(const core::Problem& problem, const Target& target,
   return catching(experiment, [&] {
     experiment.run(target);
     AssertionResult result = compare(experiment, is_tap_of_its_channel);
-    return result ? result : result << " with a NaN at " << position_text(spot);
+    return result ? result : result << " with a NaN at " << image.name() << position_text(spot);
   });
 }
 
@@ -185,12 +256,17 @@ AssertionResult is_accurate_and_repeatable(const core::Problem& problem, const T
   Experiment experiment(problem, {.seed = seed});
   experiment.fill_with_reals();
   return catching(experiment, [&] {
-    const std::span<const std::byte> output(experiment.output().data(), experiment.output().size());
-    experiment.run(target);
-    const std::vector<std::byte> first(output.begin(), output.end());
-    experiment.run(target);
-    if (!std::ranges::equal(first, output)) return failure(experiment, "a second run gave other bits");
-    return check_accuracy(experiment);
+    const auto run = [&] {
+      experiment.run(target);
+      std::vector<std::byte> bits;
+      for (const Role role : {Role::output, Role::x2_gradient, Role::moments}) {
+        const Array& output = experiment.array(role);
+        bits.insert(bits.end(), output.data(), output.data() + output.size());
+      }
+      return bits;
+    };
+    if (const auto first = run(); run() != first) return failure(experiment, "a second run gave other bits");
+    return check_each_output(experiment, [&](Role role) { return check_accuracy(experiment, role); });
   });
 }
 

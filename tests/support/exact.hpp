@@ -16,13 +16,14 @@ namespace haloconv::testing {
 class Experiment;
 
 // Runs on small integers, thinned so that every sum is exact, and compares with the reference for equality.
+// Where an activation leaves fractions, each element must lie within the bounds of its arithmetic instead.
 // Outputs, workspace and the gaps of strided views start as NaN, and guard zones must come back untouched.
 ::testing::AssertionResult is_exact(const core::Problem& problem, const Target& target, const Trial& trial = {});
 
 // The same on values that the caller has set.
 ::testing::AssertionResult is_exact(Experiment& experiment, const Target& target);
 
-// Puts one NaN into the image: it must reach its receptive field and nothing else.
+// Puts one NaN into the image, or with an even seed into x2: it must reach its receptive field and nothing else.
 ::testing::AssertionResult confines_nan(const core::Problem& problem, const Target& target, std::uint64_t seed = 1);
 
 // Runs twice on real values. The bits must repeat, and the error must be no more than the type's arithmetic explains.

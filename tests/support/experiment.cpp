@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <map>
 #include <stdexcept>
 #include <string_view>
 
-#include "cpu/reference.hpp"
+#include "core/route.hpp"
 #include "cuda/gpu.hpp"
 #include "emulator/emulator.hpp"
 #include "plan/plan.hpp"
@@ -18,24 +17,9 @@ namespace {
 using core::Convolution;
 using core::Index;
 using core::Pass;
-using core::View;
+using core::Role;
 
 constexpr std::size_t kScratchAlignment = 16;
-
-View adjacent(Index count) { return {{count, 1, 1, 1, 1}, {1, 0, 0, 0, 0}}; }
-
-View image_view(const Convolution& conv) {
-  return conv.pass == Pass::forward || conv.pass == Pass::weight_gradient ? conv.x : conv.y;
-}
-
-View other_view(const Convolution& conv) {
-  return conv.pass == Pass::bias_gradient ? adjacent(0) : conv.pass == Pass::weight_gradient ? conv.y : conv.w;
-}
-
-View output_view(const Convolution& conv) {
-  if (conv.pass == Pass::bias_gradient) return adjacent(conv.y.sizes[1]);
-  return conv.pass == Pass::forward ? conv.y : conv.pass == Pass::data_gradient ? conv.x : conv.w;
-}
 
 const core::Problem& validated(const core::Problem& problem) {
   validate(problem);
@@ -48,6 +32,8 @@ double nonzero_integer(std::uint64_t bits, int largest) {
 }
 
 double uniform(std::uint64_t bits) { return std::ldexp(static_cast<double>(static_cast<std::int64_t>(bits)), -63); }
+
+std::uint64_t seed_of(Role role, const Trial& trial) { return scramble(trial.seed, static_cast<int>(role)); }
 
 std::size_t hash_of(const GuardedBytes& bytes) {
   return std::hash<std::string_view>{}({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
@@ -75,14 +61,27 @@ struct Experiment::Scratch {
 
 Experiment::Experiment(const core::Problem& problem, const Trial& trial)
     : problem_(validated(problem)),
-      convolution_(lower(problem)),
+      convolution_(plain_convolution(problem)),
       trial_(trial),
-      image_("the image", problem.dtype, image_view(convolution_), convolution_.align),
-      other_("the other operand", problem.dtype, other_view(convolution_), convolution_.align),
-      bias_("the bias", problem.dtype, adjacent(convolution_.bias ? problem.k : 0), size_of(problem.dtype)),
-      output_("the output", problem.dtype, output_view(convolution_),
-              problem.pass == Pass::bias_gradient ? size_of(problem.dtype) : convolution_.align),
-      old_output_("the old output", problem.dtype, trial.beta != 0 ? output_.view() : adjacent(0), kScratchAlignment) {}
+      inputs_(inputs_of(problem)),
+      outputs_(outputs_of(problem)),
+      image_(reads(problem.pass, core::Tensor::x) ? Role::x : Role::y),
+      other_(problem.pass == Pass::weight_gradient ? Role::y : Role::w) {
+  if (problem.transposed && problem.pass == Pass::weight_gradient) std::swap(image_, other_);
+  if (output_fusion(problem).residual) trial_.beta = 0;
+  const auto add = [&](std::map<Role, Array>& arrays, const core::Parameter& parameter) {
+    const Index alignment = std::max<Index>(size_of(parameter.dtype), parameter.is_tensor ? problem.align : 1);
+    arrays.try_emplace(parameter.role, std::string(name(parameter.role)), parameter.dtype, parameter.view, alignment);
+  };
+  for (const core::Parameter& input : inputs_) add(arrays_, input);
+  for (const core::Parameter& output : outputs_) {
+    add(arrays_, output);
+    if (trial_.beta != 0 && output.role != Role::moments) add(old_outputs_, output);
+  }
+  for (int role = 0; role <= static_cast<int>(Role::moments); ++role) {
+    add(arrays_, {static_cast<Role>(role), problem.dtype, core::adjacent(0)});
+  }
+}
 
 Index Experiment::terms() const {
   const Convolution& conv = convolution_;
@@ -95,57 +94,72 @@ void Experiment::fill_with_integers() {
   // A sum of n such products has a deviation of 3.4 sqrt(n). It must stay where the type still holds every integer.
   const Index room = problem_.dtype == core::DType::bf16 ? 256 : problem_.dtype == core::DType::f16 ? 16384 : 1 << 22;
   const std::uint64_t one_in = std::max<Index>(1, core::ceil_div(terms(), room)), seed = trial_.seed * 4;
-  image_.fill([&](Index offset) {
-    const std::uint64_t bits = scramble(seed, offset);
-    return (bits >> 20) % one_in == 0 ? nonzero_integer(bits, 2) : 0;
-  });
-  other_.fill([&](Index offset) { return nonzero_integer(scramble(seed + 1, offset), 3); });
-  bias_.fill([&](Index offset) { return nonzero_integer(scramble(seed + 2, offset), 20); });
-  old_output_.fill([&](Index offset) { return nonzero_integer(scramble(seed + 3, offset), 8); });
+  const auto fill = [](Array& values, std::uint64_t own_seed, int largest, std::uint64_t thinning = 1) {
+    values.fill([&](Index offset) {
+      const std::uint64_t bits = scramble(own_seed, offset);
+      return (bits >> 20) % thinning == 0 ? nonzero_integer(bits, largest) : 0;
+    });
+  };
+  fill(image(), seed, 2, one_in);
+  fill(other(), seed + 1, 3);
+  fill(bias(), seed + 2, 20);
+  for (auto& [role, old_output] : old_outputs_) fill(old_output, seed + 3, 8);
+  fill(array(Role::x2), seed_of(Role::x2, trial_), 2, one_in);
+  fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
+  fill(array(Role::shift), seed_of(Role::shift, trial_), 2);
+  fill(array(Role::residual), seed_of(Role::residual, trial_), 20);
 }
 
 void Experiment::fill_with_reals() {
   const double scale = std::max(1.0 / 64, 1 / std::sqrt(static_cast<double>(std::max<Index>(terms(), 1))));
-  std::uint64_t seed = trial_.seed * 4;
-  for (Array* array : {&image_, &other_, &bias_, &old_output_}) {
-    array->fill([&](Index offset) { return uniform(scramble(seed, offset)) * (array == &image_ ? scale : 1); });
-    ++seed;
-  }
+  const auto fill = [](Array& values, std::uint64_t seed, double largest = 1) {
+    values.fill([&](Index offset) { return uniform(scramble(seed, offset)) * largest; });
+  };
+  // An activation needs values that reach its bend, so the other operand is scaled instead.
+  const bool scales_other = input_fusion(problem_).changes_values() && image_ == Role::x;
+  const std::uint64_t seed = trial_.seed * 4;
+  fill(image(), seed, scales_other ? 1 : scale);
+  fill(other(), seed + 1, scales_other ? scale : 1);
+  fill(bias(), seed + 2);
+  for (auto& [role, old_output] : old_outputs_) fill(old_output, seed + 3);
+  fill(array(Role::x2), seed_of(Role::x2, trial_), scales_other || image_ != Role::x ? 1 : scale);
+  fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
+  for (const Role role : {Role::shift, Role::residual}) fill(array(role), seed_of(role, trial_));
 }
 
-double Experiment::expected(const Position& position) const {
-  const core::Buffers buffers{.image = image_.data(),
-                              .other = (shares_image_ ? image_ : other_).data(),
-                              .bias = bias_.data(),
-                              .output = const_cast<std::byte*>(old_output_.data()),
-                              .alpha = trial_.alpha,
-                              .beta = trial_.beta};
-  return cpu::reference_element(convolution_, buffers, position);
+cpu::FusedReference Experiment::reference() const {
+  core::Arguments call{.alpha = trial_.alpha, .beta = trial_.beta};
+  for (const core::Parameter& input : inputs_) set_pointer(call, input.role, array(passed_as(input.role)).data());
+  for (const auto& [role, old_output] : old_outputs_) set_pointer(call, role, old_output.data());
+  return {problem_, call};
 }
 
 // `locate` gives the address that the device knows some memory by.
 template <class Locate>
 core::Arguments Experiment::arguments(Scratch& scratch, Locate locate) {
-  core::Arguments call{.bias = convolution_.bias ? locate(bias_) : nullptr,
-                       .output = locate(output_),
-                       .alpha = trial_.alpha,
+  core::Arguments call{.alpha = trial_.alpha,
                        .beta = trial_.beta,
                        .workspace = scratch.workspace.size() > 0 ? locate(scratch.workspace) : nullptr,
                        .workspace_bytes = scratch.workspace.size(),
                        .packed_filter = scratch.prepacks() ? locate(scratch.packed) : nullptr};
-  (reads(problem_.pass, core::Tensor::x) ? call.x : call.y) = locate(image_);
-  if (reads(problem_.pass, core::Tensor::w) && !scratch.prepacks()) call.w = locate(second());
-  if (problem_.pass == Pass::weight_gradient) {
-    call.y = locate(second());
-    if (problem_.transposed) std::swap(call.x, call.y);
+  for (const core::Parameter& input : inputs_) {
+    if (input.role != Role::w || !scratch.prepacks())
+      set_pointer(call, input.role, locate(array(passed_as(input.role))));
   }
+  for (const core::Parameter& output : outputs_) set_pointer(call, output.role, locate(array(output.role)));
   return call;
 }
 
 void Experiment::run(const Target& target) {
-  output_.poison();
-  std::memcpy(output_.data(), old_output_.data(), old_output_.size());
-  const auto fingerprint = [&] { return std::array{hash_of(image_), hash_of(other_), hash_of(bias_)}; };
+  for (const core::Parameter& output : outputs_) array(output.role).poison();
+  for (const auto& [role, old_output] : old_outputs_)
+    std::memcpy(array(role).data(), old_output.data(), old_output.size());
+  const auto fingerprint = [&] {
+    std::vector<std::size_t> hashes(inputs_.size());
+    std::ranges::transform(inputs_, hashes.begin(),
+                           [&](const core::Parameter& input) { return hash_of(array(input.role)); });
+    return hashes;
+  };
   const auto before = fingerprint();
   config_ = to_text(choice_for(problem_, target).config);
   switch (target.kind) {
@@ -155,8 +169,8 @@ void Experiment::run(const Target& target) {
   }
   ++runs_;
   if (fingerprint() != before) throw std::runtime_error("an input was written");
-  for (const Array* array : {&image_, &other_, &bias_, &output_}) array->check_guards();
-  output_.check_gaps();
+  for (const auto& [role, values] : arrays_) values.check_guards();
+  for (const core::Parameter& output : outputs_) array(output.role).check_gaps();
 }
 
 void Experiment::run_on_cpu(const Target& target) {
@@ -189,15 +203,18 @@ void Experiment::run_on_emulator(const Target& target) {
   const emulator::Machine machine{target.emulated, scramble(trial_.seed, runs_), target.overlay};
   Scratch scratch(recipe.workspace_bytes(), recipe.packed_filter_bytes, trial_.prepack);
   std::vector<cuda::Launch> launches = recipe.packing;
-  std::vector regions{region(image_, false), region(bias_, false), region(output_, true),
-                      region(scratch.workspace, true)};
+  std::vector regions{region(scratch.workspace, true)};
+  for (const core::Parameter& output : outputs_) regions.push_back(region(array(output.role), true));
+  for (const core::Parameter& input : inputs_) {
+    const bool packed = input.role == Role::w && scratch.prepacks();
+    regions.push_back(region(packed ? scratch.packed : array(passed_as(input.role)), false));
+  }
   if (scratch.prepacks()) {
     const core::Buffers buffers{.other = second().data(), .packed_filter = scratch.packed.data()};
     emulator::run(machine, launches, operands_for(recipe, buffers),
                   {region(second(), false), region(scratch.packed, true)});
     launches.clear();
   }
-  regions.push_back(region(scratch.prepacks() ? scratch.packed : second(), false));
   launches.insert(launches.end(), recipe.launches.begin(), recipe.launches.end());
   const core::Buffers buffers = lower(problem_, arguments(scratch, [](GuardedBytes& bytes) { return bytes.data(); }));
   emulator::run(machine, launches, operands_for(recipe, buffers), regions);

@@ -29,7 +29,7 @@ plan::Choice choice_for(const core::Problem& problem, const Target& target);
 
 struct Trial {
   std::uint64_t seed = 1;
-  double alpha = 1, beta = 0;
+  double alpha = 1, beta = 0;  // A problem with a residual takes beta as 0.
   bool prepack = false;
 };
 

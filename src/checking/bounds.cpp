@@ -1,0 +1,54 @@
+#include "checking/bounds.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace haloconv::checking {
+
+bool Bounds::holds(double value) const {
+  if (!std::isfinite(ideal)) return std::isnan(ideal) ? std::isnan(value) : value == ideal;
+  return value >= low && value <= high;
+}
+
+Bounds bounds_of(const core::Problem& problem, const cpu::Sum& sum, double summing_error) {
+  const core::DType type = problem.dtype;
+  const core::Activation activation = output_fusion(problem).activation;
+  // A part of a data gradient that is off by e may also round the other way, which costs another e at most.
+  const double error = sum.doubt + summing_error * (problem.pass == core::Pass::data_gradient ? 2 : 1);
+  const double stored = rounded(type, sum.value);
+  const double low = rounded(type, sum.value - error), high = rounded(type, sum.value + error);
+  if (!activation) return {sum.value, stored, low, high};
+
+  const double result = cpu::activated(activation, stored);
+  const double reach =
+      cpu::steepest_slope(activation) * std::max(high - stored, stored - low) +
+      std::max(cpu::activation_error(activation, type, low), cpu::activation_error(activation, type, high));
+  return {cpu::activated(activation, sum.value), rounded(type, result), rounded(type, result - reach),
+          rounded(type, result + reach)};
+}
+
+void Moments::add(double value) {
+  const double step = value - mean_;
+  mean_ += step / ++count_;
+  squares_ += step * (value - mean_);
+}
+
+// Partial means are rounded at the size of the values, and a mean that is off by e moves the variance by about
+// 2 e deviations. Sums of raw squares would be off by roundings of mean^2, which this does not allow.
+std::string Moments::fault_of(core::DType type, double mean, double variance) const {
+  const double wanted = squares_ / count_, deviation = std::sqrt(wanted);
+  const double roundings =
+      (type == core::DType::f64 ? 0x1p-53 : 0x1p-24) * (16 + std::pow(count_, type == core::DType::f64 ? 0.5 : 0.25));
+  const double mean_error = roundings * (std::abs(mean_) + deviation);
+  const double variance_error = 4 * roundings * wanted + mean_error * (2 * deviation + mean_error);
+  const bool right = std::isfinite(wanted) ? std::abs(mean - mean_) <= mean_error && variance >= 0 &&
+                                                 std::abs(variance - wanted) <= variance_error
+                                           : !std::isfinite(mean) && !std::isfinite(variance);
+  if (right) return {};
+  return fmt::format("are {:.9g} and {:.9g}, and should be {:.9g} within {:.2g} and {:.9g} within {:.2g}", mean,
+                     variance, mean_, mean_error, wanted, variance_error);
+}
+
+}  // namespace haloconv::checking

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "cpu/fused_reference.hpp"
+
+namespace haloconv::checking {
+
+// The values that a correct element of a fused problem's output may hold. With exact arithmetic there is only one.
+struct Bounds {
+  double exact = 0;  // With no rounding after the convolution.
+  double ideal = 0;  // With the roundings that the definition has, and no other error.
+  double low = 0, high = 0;
+
+  bool holds(double value) const;
+};
+
+// `summing_error` is the most that the convolution's own arithmetic may add to the sum.
+Bounds bounds_of(const core::Problem& problem, const cpu::Sum& sum, double summing_error);
+
+// The moments of values that come in any order, in float64.
+class Moments {
+ public:
+  void add(double value);
+  // Empty if a mean and a biased variance are as near as the arithmetic of `type` explains; else what is wrong.
+  std::string fault_of(core::DType type, double mean, double variance) const;
+
+ private:
+  double count_ = 0, mean_ = 0, squares_ = 0;
+};
+
+}  // namespace haloconv::checking

@@ -1,0 +1,72 @@
+#include "core/parameters.hpp"
+
+#include "core/rank.hpp"
+
+namespace haloconv::core {
+namespace {
+
+template <class Call, class Visit>
+auto visit_pointer(Call& arguments, Role role, const Visit& visit) {
+  switch (role) {
+    case Role::x: return visit(arguments.x);
+    case Role::w: return visit(arguments.w);
+    case Role::y: return visit(arguments.y);
+    case Role::x2: return visit(arguments.fused.x2);
+    case Role::bias: return visit(arguments.bias);
+    case Role::scale: return visit(arguments.fused.scale);
+    case Role::shift: return visit(arguments.fused.shift);
+    case Role::residual: return visit(arguments.fused.residual);
+    case Role::output: return visit(arguments.output);
+    case Role::x2_gradient: return visit(arguments.fused.x2_gradient);
+    default: return visit(arguments.fused.moments);
+  }
+}
+
+Parameter tensor(const Problem& problem, Role role, Tensor shape) {
+  return {role, problem.dtype, view_of(problem, shape), true};
+}
+
+}  // namespace
+
+std::string_view name(Role role) {
+  constexpr std::array kNames{"x",     "w",        "y",      "x2",          "bias",   "scale",
+                              "shift", "residual", "output", "x2_gradient", "moments"};
+  return kNames.at(static_cast<std::size_t>(role));
+}
+
+const void* pointer_of(const Arguments& arguments, Role role) {
+  return visit_pointer(arguments, role, [](const void* pointer) { return pointer; });
+}
+
+void set_pointer(Arguments& arguments, Role role, const void* pointer) {
+  visit_pointer(arguments, role, [&](auto& member) { member = const_cast<void*>(pointer); });
+}
+
+std::vector<Parameter> inputs_of(const Problem& problem) {
+  std::vector<Parameter> inputs;
+  for (const Tensor which : tensors_of(problem)) {
+    if (reads(problem.pass, which)) inputs.push_back(tensor(problem, static_cast<Role>(which), which));
+  }
+  if (problem.bias && problem.pass == Pass::forward) inputs.push_back({Role::bias, problem.dtype, adjacent(problem.k)});
+  if (const Scaling scaling = input_fusion(problem).scaling; scaling != Scaling::none) {
+    const Index count = (scaling == Scaling::sample ? problem.n : 1) * (problem.c - problem.on_input.join_channels);
+    for (const Role role : {Role::scale, Role::shift})
+      inputs.push_back({role, real_type(problem.dtype), adjacent(count)});
+  }
+  if (output_fusion(problem).residual) inputs.push_back(tensor(problem, Role::residual, Tensor::y));
+  return inputs;
+}
+
+std::vector<Parameter> outputs_of(const Problem& problem) {
+  const auto written = written_tensor(problem.pass);
+  std::vector outputs{written ? tensor(problem, Role::output, *written)
+                              : Parameter{Role::output, problem.dtype, adjacent(problem.k)}};
+  if (written == Tensor::x && problem.on_input.joins())
+    outputs.push_back(tensor(problem, Role::x2_gradient, Tensor::x2));
+  if (output_fusion(problem).moments) {
+    outputs.push_back({Role::moments, real_type(problem.dtype), adjacent(problem.n * problem.k * 2)});
+  }
+  return outputs;
+}
+
+}  // namespace haloconv::core

@@ -1,0 +1,122 @@
+#include "core/route.hpp"
+
+#include <algorithm>
+
+namespace haloconv::core {
+namespace {
+
+constexpr Index kPitchBytes = 16;
+// Kernels read so few channels best as they lie, and a wider pitch would multiply the traffic.
+constexpr Index kMostStemChannels = 6;
+
+Tensor image_of(const Problem& problem) { return problem.pass == Pass::data_gradient ? Tensor::y : Tensor::x; }
+
+bool suits_copy_engine(const Problem& problem, const View& image) {
+  const bool tensor_cores = problem.dtype != DType::f32 && problem.dtype != DType::f64;
+  return tensor_cores && problem.groups == 1 && image.sizes[1] > kMostStemChannels;
+}
+
+bool copy_engine_reads(const View& image, DType dtype) {
+  for (const int axis : {0, 2, 3, 4}) {
+    if (image.sizes[axis] > 1 && image.strides[axis] * size_of(dtype) % kPitchBytes != 0) return false;
+  }
+  return image.strides[1] == 1;
+}
+
+// One alignment holds for all of a convolution's tensors, so a copy cannot improve it.
+bool gains_by_a_copy(const Problem& problem) {
+  if (problem.math != Math::fast || !reads(problem.pass, Tensor::w) || problem.align < kPitchBytes) return false;
+  const View image = view_of(problem, image_of(problem));
+  return suits_copy_engine(problem, image) && !copy_engine_reads(image, problem.dtype);
+}
+
+void lay_out(Assembly& assembly, bool channels_last, bool widens_pixels) {
+  auto sizes = assembly.assembled.sizes;
+  if (channels_last && widens_pixels) sizes[1] = round_up(sizes[1], kPitchBytes / size_of(assembly.dtype));
+  assembly.assembled.strides = dense_strides(sizes, channels_last ? Layout::last : Layout::first);
+}
+
+// Gives `inner` the assembled tensor in place of x or y, and leaves the others as they lie.
+void substitute(Problem& inner, Tensor tensor, const Assembly& assembly) {
+  inner.x_strides = view_of(inner, Tensor::x).strides;
+  inner.w_strides = view_of(inner, Tensor::w).strides;
+  inner.y_strides = view_of(inner, Tensor::y).strides;
+  inner.x2_strides = view_of(inner, Tensor::x2).strides;
+  inner.layout = Layout::strided;
+  inner.align = std::min<int>(inner.align, kPitchBytes);
+  (tensor == Tensor::x ? inner.x_strides : inner.y_strides) = assembly.assembled.strides;
+  if (tensor == Tensor::y) return;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (inner.on_input.pad_mode[axis] != PadMode::zeros) inner.pad[axis] = 0;
+    if (inner.on_input.pad_mode_end[axis] != PadMode::zeros) inner.pad_end[axis] = 0;
+  }
+  inner.input = assembly.assembled.spatial();
+  inner.on_input = {};
+}
+
+// Those of which the problem has any, on the side of the convolution where they run.
+int fused_sides(const Problem& problem) {
+  const int input_side = problem.pass == Pass::data_gradient ? kOutputUnfused : kInputUnfused;
+  return (input_fusion(problem) ? input_side : 0) | (output_fusion(problem) ? kOutputUnfused : 0);
+}
+
+}  // namespace
+
+double Route::bytes_moved() const {
+  const auto elements = [](const View& view) { return static_cast<double>(view.elements()); };
+  double total = (activation ? 2 : moments ? 1 : 0) * elements(output()) + (residual ? 3 * elements(output()) : 0);
+  for (const auto* assembly : {&input, &gradient}) {
+    if (!*assembly) continue;
+    total += elements((*assembly)->assembled);
+    for (const Part& part : (*assembly)->parts) total += elements(part.view);
+  }
+  return total * static_cast<double>(size_of(convolution.dtype));
+}
+
+int Route::passes() const {
+  std::size_t count = moments ? 2 : activation ? 1 : 0;
+  for (const auto* assembly : {&input, &gradient, &residual}) count += *assembly ? (*assembly)->parts.size() : 0;
+  return static_cast<int>(count);
+}
+
+std::vector<int> routes_of(const Problem& problem, bool for_copy_engine) {
+  const int possible = fused_sides(problem) | (for_copy_engine && gains_by_a_copy(problem) ? kInputUnfused : 0);
+  const int required = can_lower(problem) ? 0 : problem.pass == Pass::data_gradient ? kOutputUnfused : kInputUnfused;
+  std::vector<int> routes;
+  for (int unfused = 0; unfused <= possible; ++unfused) {
+    if ((unfused & ~possible) == 0 && (required & ~unfused) == 0) routes.push_back(unfused);
+  }
+  return routes;
+}
+
+Route route_of(const Problem& problem, int unfused, bool for_copy_engine) {
+  Route route;
+  Problem inner = problem;
+  if ((unfused & kInputUnfused) != 0) {
+    Assembly& input =
+        route.input.emplace(image_of(problem) == Tensor::y ? copy_of_y(problem) : assembly_of_input(problem));
+    const bool widens = for_copy_engine && suits_copy_engine(problem, input.assembled);
+    lay_out(input, widens || is_channels_last(input.parts[0].view), widens);
+    substitute(inner, image_of(problem), input);
+    route.replaces_other = problem.transposed && problem.pass == Pass::weight_gradient;
+  }
+  if ((unfused & kOutputUnfused) != 0 && problem.pass == Pass::data_gradient) {
+    Assembly& gradient = route.gradient.emplace(assembly_of_input(problem));
+    lay_out(gradient, is_channels_last(gradient.parts[0].view),
+            for_copy_engine && suits_copy_engine(problem, gradient.assembled));
+    substitute(inner, Tensor::x, gradient);
+  } else if ((unfused & kOutputUnfused) != 0) {
+    if (problem.on_output.residual) route.residual = copy_of_y(problem);
+    route.activation = problem.on_output.activation;
+    route.moments = problem.on_output.moments;
+    inner.on_output = {};
+  }
+  route.convolution = lower(inner);
+  return route;
+}
+
+Convolution plain_convolution(const Problem& problem) {
+  return route_of(problem, fused_sides(problem), false).convolution;
+}
+
+}  // namespace haloconv::core

@@ -1,0 +1,93 @@
+#include "plan/routes.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.hpp"
+#include "cpu/unfused.hpp"
+#include "cuda/unfused.hpp"
+#include "plan/correction.hpp"
+
+namespace haloconv::plan {
+namespace {
+
+constexpr const char* kKnob = "unfused";
+// Of a pass over an H100's memory. Other cards are in about the same proportion to their multiprocessors.
+constexpr double kBytesPerCycleOfAMultiprocessor = 1650.0 / 132, kCyclesOfALaunch = 4000;
+
+// Each list keeps its own order, which need not be that of its estimates. With none, `first` stays in front.
+core::Candidates merged(core::Candidates first, core::Candidates second) {
+  if (first.configs.empty()) return second;
+  if (second.configs.empty()) return first;
+  const bool estimated = !first.estimates.empty() && !second.estimates.empty();
+  core::Candidates all;
+  for (std::size_t i = 0, j = 0; i < first.configs.size() || j < second.configs.size();) {
+    const bool from_second = i == first.configs.size() || (estimated && j < second.configs.size() &&
+                                                           second.estimates[j].cycles < first.estimates[i].cycles);
+    core::Candidates& from = from_second ? second : first;
+    const std::size_t next = from_second ? j++ : i++;
+    all.configs.push_back(std::move(from.configs[next]));
+    if (estimated) all.estimates.push_back(std::move(from.estimates[next]));
+  }
+  return all;
+}
+
+// If no route is accepted, the rejection is that of the last, which asks the least of the family.
+template <class Ask>
+core::Candidates over_routes(const Routes& routes, bool fuses, const Ask& ask) {
+  if (routes.names.back() == 0) return ask(routes.routes.back());
+  core::Candidates all;
+  for (std::size_t i = 0; i < routes.routes.size(); ++i) {
+    const core::Route& route = routes.routes[i];
+    if (!fuses && (route.convolution.on_input || route.convolution.on_output)) continue;
+    core::Candidates candidates = ask(route);
+    for (core::Config& config : candidates.configs) config.knobs.emplace(kKnob, routes.names[i]);
+    all = merged(std::move(all), std::move(candidates));
+  }
+  return all;
+}
+
+// Takes the knob out of the config.
+const core::Route& take_route(const Routes& routes, core::Config& config) {
+  const auto knob = config.knobs.extract(kKnob);
+  const auto name = std::ranges::find(routes.names, knob ? knob.mapped() : 0);
+  if (name == routes.names.end())
+    core::fail(core::Failure::internal, "{} names no route of its problem", to_text(config));
+  return routes.routes[name - routes.names.begin()];
+}
+
+}  // namespace
+
+Routes::Routes(const core::Problem& problem, bool on_gpu) : names(routes_of(problem, on_gpu)) {
+  for (const int name : names) routes.push_back(route_of(problem, name, on_gpu));
+}
+
+core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu) {
+  return over_routes(routes, false,
+                     [&](const core::Route& route) { return family.candidates(route.convolution, cpu); });
+}
+
+core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu) {
+  return over_routes(routes, family.fuses, [&](const core::Route& route) {
+    core::Candidates candidates = family.candidates(route.convolution, gpu);
+    correct_order(candidates, gpu);
+    if (route.is_direct()) return candidates;
+    const double cycles = route.bytes_moved() / (kBytesPerCycleOfAMultiprocessor * gpu.multiprocessors) +
+                          kCyclesOfALaunch * route.passes();
+    for (core::Estimate& estimate : candidates.estimates) estimate.cycles += cycles;
+    return candidates;
+  });
+}
+
+std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu,
+                                         core::Config config) {
+  const core::Route& route = take_route(routes, config);
+  return cpu::with_passes(route, cpu, family.routine(route.convolution, cpu, config));
+}
+
+cuda::Recipe recipe_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, core::Config config) {
+  const core::Route& route = take_route(routes, config);
+  return cuda::with_passes(route, gpu, family.recipe(route.convolution, gpu, config));
+}
+
+}  // namespace haloconv::plan

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/config.hpp"
+#include "core/route.hpp"
+#include "cpu/family.hpp"
+#include "cuda/family.hpp"
+
+// A family's candidates for a problem are those of every route that it accepts. Unless the problem's only route is
+// the direct one, the knob `unfused` says which route a candidate takes; the family never sees that knob.
+namespace haloconv::plan {
+
+struct Routes {
+  Routes(const core::Problem& problem, bool on_gpu);
+
+  std::vector<int> names;
+  std::vector<core::Route> routes;
+};
+
+core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu);
+core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu);
+
+// For a config that was offered.
+std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu,
+                                         core::Config config);
+cuda::Recipe recipe_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, core::Config config);
+
+}  // namespace haloconv::plan
