@@ -53,7 +53,7 @@ std::vector<Index> Values::list(std::string_view key) const {
   std::string value = lower_case(text(key));
   if (value.size() > 200) refuse("{} is {}: it must be at most 5 integers joined by x", key, quote(value));
   for (auto at = value.find(kTimesSign); at != std::string::npos; at = value.find(kTimesSign)) {
-    value.replace(at, kTimesSign.size(), "x");
+    value.replace(at, kTimesSign.size(), 1, 'x');
   }
   const auto parts = split(value, 'x');
   const std::string subject = parts.size() == 1 ? std::string(key) : fmt::format("an axis of {}={}", key, quote(value));

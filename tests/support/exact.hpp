@@ -32,5 +32,7 @@ class Experiment;
 
 // A small valid problem of any pass, rank, type, layout and geometry.
 core::Problem random_problem(std::mt19937_64& random);
+// The same with some fusions, of which at least one affects its pass.
+core::Problem random_fused_problem(std::mt19937_64& random);
 
 }  // namespace haloconv::testing

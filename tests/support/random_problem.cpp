@@ -64,19 +64,46 @@ core::Strides draw_strides(Dice& dice, const core::View& view, bool may_overlap)
 
 void draw_views(Dice& dice, core::Problem& problem) {
   const auto draw = [&](core::Tensor tensor) {
-    core::Strides strides = draw_strides(dice, view_of(problem, tensor), written_tensor(problem.pass) != tensor);
+    core::Strides strides = draw_strides(dice, view_of(problem, tensor), reads(problem.pass, tensor) || problem.pass == core::Pass::bias_gradient);
     std::fill_n(strides.begin() + 2, 3 - problem.rank, 0);
     return strides;
   };
   problem.x_strides = draw(core::Tensor::x);
   problem.w_strides = draw(core::Tensor::w);
   problem.y_strides = draw(core::Tensor::y);
+  if (problem.on_input.joins()) problem.x2_strides = draw(core::Tensor::x2);
   problem.layout = core::Layout::strided;
 }
 
-}  // namespace
+core::Activation draw_activation(Dice& dice) {
+  const auto kind = static_cast<core::ActivationKind>(dice.one_in(2) ? 0 : dice.between(1, 5));
+  return {kind, kind == core::ActivationKind::leaky_relu ? dice.among({0.01, 0.25, -1.5}) : 0};
+}
 
-core::Problem random_problem(std::mt19937_64& random) {
+void draw_fusions(Dice& dice, core::Problem& problem) {
+  core::InputFusion& input = problem.on_input;
+  const auto mode = [&](Index pad) { return static_cast<core::PadMode>(pad < 0 ? 0 : dice.between(0, 3)); };
+  const bool upsamples = dice.one_in(3), pads = !problem.transposed && dice.one_in(2);
+  for (int axis = 3 - problem.rank; axis < 3; ++axis) {
+    if (upsamples) input.upsample[axis] = dice.among({1, 2, 2, 3});
+    problem.input[axis] = core::ceil_div(problem.input[axis], input.upsample[axis]);
+    if (!pads) continue;
+    input.pad_mode[axis] = mode(problem.pad[axis]);
+    input.pad_mode_end[axis] = dice.one_in(2) ? input.pad_mode[axis] : mode(problem.pad_end[axis]);
+  }
+  if (dice.one_in(4)) {
+    input.join_channels = dice.one_in(2) ? problem.c / 2 : dice.between(0, problem.c - 1);
+  } else if (dice.one_in(4)) {
+    input.join_front[3 - problem.rank] = dice.between(1, 3);
+  }
+  if (dice.one_in(2)) {
+    input.scaling = static_cast<core::Scaling>(dice.between(0, 2));
+    input.activation = draw_activation(dice);
+  }
+  problem.on_output = {dice.one_in(3), draw_activation(dice), dice.one_in(3)};
+}
+
+core::Problem draw_problem(std::mt19937_64& random, bool fused) {
   using core::DType;
   using core::Pass;
   Dice dice(random);
@@ -94,16 +121,23 @@ core::Problem random_problem(std::mt19937_64& random) {
     draw_channels(dice, problem);
     const bool plain = dice.one_in(4);
     for (int axis = 3 - problem.rank; axis < 3; ++axis) draw_axis(dice, problem, axis, plain);
+    if (fused) draw_fusions(dice, problem);
     try {
       validate(problem);
     } catch (const core::Error&) {
       continue;
     }
+    if (is_fused(problem) != fused) continue;
     if (flops(problem) > (plain ? 8 : 1) * kMostFlops) continue;
     if (view_of(problem, core::Tensor::y).elements() > 1 << 16) continue;
     if (dice.one_in(4)) draw_views(dice, problem);
     return problem;
   }
 }
+
+}  // namespace
+
+core::Problem random_problem(std::mt19937_64& random) { return draw_problem(random, false); }
+core::Problem random_fused_problem(std::mt19937_64& random) { return draw_problem(random, true); }
 
 }  // namespace haloconv::testing
