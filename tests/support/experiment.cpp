@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/route.hpp"
+#include "cpu/reference.hpp"
 #include "cuda/gpu.hpp"
 #include "emulator/emulator.hpp"
 #include "plan/plan.hpp"
@@ -127,11 +128,18 @@ void Experiment::fill_with_reals() {
   for (const Role role : {Role::shift, Role::residual}) fill(array(role), seed_of(role, trial_));
 }
 
-cpu::FusedReference Experiment::reference() const {
+core::Arguments Experiment::host_arguments() const {
   core::Arguments call{.alpha = trial_.alpha, .beta = trial_.beta};
   for (const core::Parameter& input : inputs_) set_pointer(call, input.role, array(passed_as(input.role)).data());
   for (const auto& [role, old_output] : old_outputs_) set_pointer(call, role, old_output.data());
-  return {problem_, call};
+  return call;
+}
+
+cpu::FusedReference Experiment::reference() const { return {problem_, host_arguments()}; }
+
+double Experiment::expected(const Position& position) const {
+  if (is_fused(problem_)) return reference().sum(Role::output, position).value;
+  return cpu::reference_element(convolution_, lower(problem_, host_arguments()), position);
 }
 
 // `locate` gives the address that the device knows some memory by.

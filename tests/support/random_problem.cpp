@@ -64,7 +64,8 @@ core::Strides draw_strides(Dice& dice, const core::View& view, bool may_overlap)
 
 void draw_views(Dice& dice, core::Problem& problem) {
   const auto draw = [&](core::Tensor tensor) {
-    core::Strides strides = draw_strides(dice, view_of(problem, tensor), reads(problem.pass, tensor) || problem.pass == core::Pass::bias_gradient);
+    core::Strides strides = draw_strides(dice, view_of(problem, tensor),
+                                         reads(problem.pass, tensor) || problem.pass == core::Pass::bias_gradient);
     std::fill_n(strides.begin() + 2, 3 - problem.rank, 0);
     return strides;
   };
