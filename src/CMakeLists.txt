@@ -6,3 +6,6 @@ target_link_libraries(haloconv_internal PUBLIC haloconv_fmt Threads::Threads ${C
 include(${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
 add_subdirectory(api)
 include(cpu/vector/flags.cmake)
+# The norms' loops over rows are left to the vectoriser.
+set_property(SOURCE cpu/norm/forward.cpp cpu/norm/backward.cpp APPEND PROPERTY COMPILE_OPTIONS
+             -ftree-vectorize -funswitch-loops -fno-trapping-math -fno-math-errno)

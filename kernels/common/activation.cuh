@@ -38,9 +38,11 @@ HALOCONV_DEVICE Real activation_gradient(Real x, Real slope, Real gradient) {
     return gradient * (normal_below(x) + x * Real(0.3989422804014327) * ptx::exp(Real(-0.5) * x * x));
   }
   if constexpr (Kind == kSilu || Kind == kGeluTanh) {
-    const Real gate = sigmoid(Kind == kSilu ? x : x * (Real(kGeluLinear) + Real(kGeluCubic) * x * x));
+    const Real inner = Kind == kSilu ? x : x * (Real(kGeluLinear) + Real(kGeluCubic) * x * x);
     const Real rate = Kind == kSilu ? 1 : Real(kGeluLinear) + Real(3 * kGeluCubic) * x * x;
-    return gradient * gate * (1 + x * (1 - gate) * rate);
+    // From the sigmoid's small side, where nothing cancels.
+    const Real tail = sigmoid(lesser(inner, -inner));
+    return gradient * ((x < 0 ? tail : 1 - tail) + x * tail * (1 - tail) * rate);
   }
   return gradient;
 }

@@ -1,4 +1,4 @@
-add_library(haloconv SHARED haloconv.cpp structs.cpp)
+add_library(haloconv SHARED haloconv.cpp norm.cpp structs.cpp)
 add_library(haloconv::haloconv ALIAS haloconv)
 target_compile_definitions(haloconv PRIVATE HALOCONV_VERSION="${PROJECT_VERSION}")
 target_include_directories(haloconv PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -138,13 +138,14 @@ void Program::launch_all(const kernels::Operands& operands, void* stream) const 
   launch(0, steps_.size(), operands, stream);
 }
 
-void Program::launch(std::size_t first, std::size_t end, kernels::Operands operands, void* stream) const {
+void Program::launch(std::size_t first, std::size_t end, const kernels::Operands& given, void* stream) const {
   static constexpr api::LaunchAttribute kStartEarly{api::kProgrammaticSerialization, {1}};
   const Driver& cu = driver();
   const DeviceScope scope(ordinal_);
   if (scope.context_id() != context_id_) {
     core::refuse("the plan was made before cuda:{} was reset, which unloaded its kernels; make it again", ordinal_);
   }
+  kernels::Operands operands = given;
   // Our kernels wait only for what our own earlier launch writes, so none may overtake the caller's work.
   bool follows_our_launch = false;
   for (std::size_t index = first; index < end; ++index) {

@@ -24,7 +24,7 @@ class Program {
 
  private:
   struct Step;
-  void launch(std::size_t first, std::size_t end, kernels::Operands operands, void* stream) const;
+  void launch(std::size_t first, std::size_t end, const kernels::Operands& given, void* stream) const;
 
   int ordinal_;
   unsigned long long context_id_ = 0;

@@ -1,0 +1,110 @@
+#include "haloconv/norm.h"
+
+#include "api/boundary.hpp"
+#include "api/structs.hpp"
+#include "core/rank.hpp"
+#include "plan/norm_plan.hpp"
+
+namespace api = haloconv::api;
+namespace core = haloconv::core;
+
+struct haloconv_norm_plan {
+  haloconv::plan::NormPlan plan;
+};
+
+namespace {
+
+static_assert(HALOCONV_NORM_SCALE == static_cast<int>(core::NormKind::scale));
+
+// Where each struct ended in the first release.
+constexpr std::size_t kOldestProblem = offsetof(haloconv_norm_problem, residual_gradient_strides) + 5 * sizeof(int64_t);
+constexpr std::size_t kOldestArguments = offsetof(haloconv_norm_arguments, x_gradient_sum) + sizeof(void*);
+
+core::NormGradients read_gradients(std::int32_t bits) {
+  api::enumerator("gradients", bits, 2 * HALOCONV_NORM_X_GRADIENT_SUM - 1);
+  const auto has = [&](int bit) { return (bits & bit) != 0; };
+  return {has(HALOCONV_NORM_X_GRADIENT), has(HALOCONV_NORM_WEIGHT_GRADIENT), has(HALOCONV_NORM_BIAS_GRADIENT),
+          has(HALOCONV_NORM_RESIDUAL_GRADIENT), has(HALOCONV_NORM_X_GRADIENT_SUM)};
+}
+
+core::Norm read(const haloconv_norm_problem* given) {
+  using api::enumerator;
+  const haloconv_norm_problem plain = api::in_this_release("norm_problem", given, kOldestProblem);
+  const auto activation = enumerator("activation", plain.activation, core::ActivationKind::gelu_tanh);
+  core::Norm norm{.kind = enumerator("kind", plain.kind, core::NormKind::scale),
+                  .dtype = enumerator("dtype", plain.dtype, core::DType::f64),
+                  .rank = enumerator("rank", plain.rank, 3),
+                  .align = plain.align,
+                  .sizes = {plain.n, plain.c, 1, 1, 1},
+                  .groups = plain.groups,
+                  .eps = plain.eps,
+                  .factor = plain.factor,
+                  .activation = {activation, activation == core::ActivationKind::leaky_relu ? plain.slope : 0},
+                  .weight = enumerator("weight", plain.weight, true),
+                  .bias = enumerator("bias", plain.bias, true),
+                  .residual = enumerator("residual", plain.residual, true),
+                  .per_sample = enumerator("per_sample", plain.per_sample, true),
+                  .narrow_parameters = enumerator("narrow_parameters", plain.narrow_parameters, true),
+                  .moments = enumerator("moments", plain.moments, true),
+                  .updates_running = enumerator("updates_running", plain.updates_running, true),
+                  .gradients = read_gradients(plain.gradients)};
+  std::copy_backward(plain.size, plain.size + norm.rank, norm.sizes.end());
+  const core::Layout layout = enumerator("layout", plain.layout, core::Layout::strided);
+  if (layout != core::Layout::strided) {
+    norm.strides.fill(dense_strides(norm, layout));
+    return norm;
+  }
+  const auto strides = [&](const std::int64_t* values) { return core::to_strides({values, values + 2 + norm.rank}); };
+  norm.strides = {strides(plain.x_strides), strides(plain.y_strides), strides(plain.residual_strides),
+                  strides(plain.x_gradient_strides), strides(plain.residual_gradient_strides)};
+  return norm;
+}
+
+core::NormBuffers buffers_in(const haloconv_norm_arguments& plain) {
+  return {.x = plain.x,
+          .weight = plain.weight,
+          .bias = plain.bias,
+          .residual = plain.residual,
+          .moments = plain.moments,
+          .y = plain.y,
+          .statistics = plain.statistics,
+          .running_mean = plain.running_mean,
+          .running_variance = plain.running_variance,
+          .y_gradient = plain.y_gradient,
+          .x_gradient = plain.x_gradient,
+          .weight_gradient = plain.weight_gradient,
+          .bias_gradient = plain.bias_gradient,
+          .residual_gradient = plain.residual_gradient,
+          .x_gradient_sum = plain.x_gradient_sum,
+          .workspace = plain.workspace,
+          .momentum = plain.momentum};
+}
+
+}  // namespace
+
+haloconv_status haloconv_norm_plan_create(const haloconv_norm_problem* problem, const haloconv_options* options,
+                                          haloconv_norm_plan** plan) {
+  return api::guarded([&] {
+    if (plan == nullptr) core::refuse("plan is null: it must point to the variable that receives the plan");
+    *plan = nullptr;
+    *plan = new haloconv_norm_plan{{read(problem), api::read(options)}};
+  });
+}
+
+void haloconv_norm_plan_destroy(haloconv_norm_plan* plan) { delete plan; }
+
+int32_t haloconv_norm_plan_device(const haloconv_norm_plan* plan) {
+  return plan == nullptr ? HALOCONV_DEVICE_AUTO : plan->plan.device();
+}
+
+uint64_t haloconv_norm_plan_workspace_bytes(const haloconv_norm_plan* plan) {
+  return plan == nullptr ? 0 : plan->plan.workspace_bytes();
+}
+
+haloconv_status haloconv_norm_plan_run(const haloconv_norm_plan* plan, const haloconv_norm_arguments* arguments) {
+  return api::guarded([&] {
+    if (plan == nullptr) core::refuse("plan is null: it must come from haloconv_norm_plan_create");
+    const haloconv_norm_arguments plain = api::in_this_release("norm_arguments", arguments, kOldestArguments);
+    plan->plan.run(buffers_in(plain), plain.workspace_bytes, plain.stream);
+  });
+}

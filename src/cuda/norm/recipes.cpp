@@ -1,0 +1,222 @@
+#include "cuda/norm/recipes.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/error.hpp"
+#include "cuda/families/ordinary_cores.hpp"
+#include "cuda/norm/sweep.hpp"
+
+namespace haloconv::cuda {
+namespace {
+
+namespace device = kernels::norm;
+using core::Index;
+using core::Norm;
+using core::NormKind;
+using device::Source;
+using norm::Sweep;
+
+device::Terms terms_of(const Norm& norm, Source source) {
+  const auto channels = static_cast<int>(norm.channels());
+  return {.source = source,
+          .statistics_per_sample = norm.shares_statistics() ? 0 : static_cast<int>(channels / norm.group_channels()),
+          .group = kernels::divisor_of(norm.group_channels()),
+          .parameters_per_sample = norm.per_sample ? channels : 0,
+          .weight = norm.weight,
+          .bias = norm.bias,
+          .narrow = norm.narrow_parameters,
+          .eps = norm.eps,
+          .factor = norm.factor,
+          .slope = norm.activation.slope};
+}
+
+template <class Params>
+void add(Recipe& recipe, Launch launch, std::string_view file, std::string_view name, const Params& params) {
+  launch.kernel.header = fmt::format("norm/{}.cuh", file);
+  launch.kernel.name = fmt::format("norm::{}", name);
+  launch.set_params(params);
+  recipe.launches.push_back(std::move(launch));
+}
+
+// Pools the sweep's partial sums over `width` channels, and over all samples or none.
+device::Pool pool_of(const Sweep& sweep, Index width, bool over_samples) {
+  const Index channels = sweep.walk.channels,
+              members = (over_samples ? sweep.samples : 1) * width * sweep.walk.splits.value;
+  const Index sets = (over_samples ? 1 : sweep.samples) * (channels / width);
+  const kernels::Teams teams = teams_of(device::kBlockThreads, members, false);
+  if (std::max(members, sets / teams.count) > std::numeric_limits<int>::max() / 2) {
+    core::refuse("n is {}: with c={}, that is more sums than a GPU's grid holds", sweep.samples, channels);
+  }
+  return {teams,
+          sets,
+          static_cast<int>(members),
+          static_cast<int>(channels),
+          sweep.walk.splits,
+          kernels::divisor_of(width),
+          sweep.pixels,
+          sweep.chunk_pixels};
+}
+
+Index blocks_of(const device::Pool& pool) { return core::ceil_div(pool.sets, pool.teams.count); }
+
+Launch pooling(const Norm& norm, Index blocks) {
+  return {.kernel = kernel_on(norm.dtype, "", ""),
+          .grid = {blocks, 1, 1},
+          .threads = device::kBlockThreads,
+          .shared_bytes = device::kBlockThreads * 3 * sum_bytes(norm.dtype),
+          .starts_early = true};
+}
+
+void add_pool_of_moments(Recipe& recipe, const Norm& norm, const Sweep& sweep, Source source, Source destination) {
+  const device::Pool pool = pool_of(sweep, norm.group_channels(), norm.shares_statistics());
+  const auto count = static_cast<double>(norm.population());
+  const bool updates = norm.updates_running && count > 1;
+  const device::PoolMomentsParams params{
+      pool, source, destination, updates, norm.narrow_parameters, updates ? count / (count - 1) : 1};
+  add(recipe, pooling(norm, blocks_of(pool)), "pool", "PoolMoments", params);
+}
+
+// Any activation of `norm` is applied in place first.
+void add_moments(Recipe& recipe, const Norm& norm, const core::Gpu& gpu, bool in_place, Source destination) {
+  const Sweep sweep = norm::channel_sweep(norm, gpu, true);
+  const bool whole = norm.kind == NormKind::instance && sweep.walk.splits.value == 1;
+  add(recipe, sweep.launch, "forward", "Moments",
+      device::SweepParams{sweep.walk, terms_of(norm, Source::none), in_place, whole ? destination : Source::scratch});
+  if (whole) return;
+  add_pool_of_moments(recipe, norm, sweep, Source::scratch, destination);
+  recipe.scratch_bytes = 2 * sweep.partials() * sum_bytes(norm.dtype);
+}
+
+void add_apply(Recipe& recipe, const Norm& norm, const core::Gpu& gpu, bool in_place, Source source) {
+  const Sweep sweep = norm::channel_sweep(norm, gpu, false);
+  add(recipe, sweep.launch, "forward", "Apply", device::SweepParams{sweep.walk, terms_of(norm, source), in_place});
+}
+
+// Returns where the statistics then are.
+Source add_statistics(Recipe& recipe, const Norm& norm, const core::Gpu& gpu) {
+  if (!norm.measures()) return norm.kind == NormKind::running ? Source::running : Source::none;
+  if (norm.moments && norm.kind == NormKind::instance) return Source::moments;
+  if (norm.moments) {
+    Sweep given{.samples = norm.samples(), .pixels = norm.pixels(), .chunk_pixels = norm.pixels()};
+    given.walk.channels = static_cast<int>(norm.channels());
+    given.walk.splits = kernels::divisor_of(1);
+    add_pool_of_moments(recipe, norm, given, Source::moments, Source::statistics);
+  } else {
+    Norm plain = norm;
+    plain.activation = {};
+    plain.residual = false;
+    add_moments(recipe, plain, gpu, false, Source::statistics);
+  }
+  return Source::statistics;
+}
+
+void add_pixel_pass(Recipe& recipe, const Norm& norm, const core::Gpu& gpu, device::SweepParams params) {
+  const Sweep sweep = norm::pixel_sweep(norm, gpu);
+  const auto [weight, eps, limit] = pixel_scale(norm);
+  params.walk = sweep.walk;
+  add(recipe, sweep.launch, "pixel", norm.backward() ? "PixelBackward" : "PixelForward",
+      device::PixelParams{params, weight, eps, limit, norm.gradients.of_parameters()});
+}
+
+device::XGradientSum x_gradient_sum(const Norm& norm) {
+  if (!norm.gradients.x_sum) return device::XGradientSum::unwanted;
+  if (!norm.measures()) return device::XGradientSum::direct;
+  return norm.x_gradient_sums_to_zero() ? device::XGradientSum::zero : device::XGradientSum::corrected;
+}
+
+void add_pools_of_gradients(Recipe& recipe, const Norm& norm, const Sweep& sweep, const device::SweepParams& shared) {
+  device::PoolGradientsParams params{.corrections = pool_of(sweep, norm.group_channels(), norm.shares_statistics()),
+                                     .parameters = pool_of(sweep, 1, !norm.per_sample),
+                                     .terms = shared.terms,
+                                     .weight_gradient = norm.gradients.weight,
+                                     .bias_gradient = norm.gradients.bias,
+                                     .x_gradient_sum = x_gradient_sum(norm),
+                                     .scratch_offset = shared.scratch_offset,
+                                     .inverse_count = 1 / static_cast<double>(std::max<Index>(norm.population(), 1))};
+  const auto add_blocks = [&](Index for_corrections, Index for_parameters) {
+    params.correction_blocks = static_cast<int>(for_corrections);
+    add(recipe, pooling(norm, for_corrections + for_parameters), "pool", "PoolGradients", params);
+  };
+  if (params.x_gradient_sum == device::XGradientSum::corrected) {
+    add_blocks(blocks_of(params.corrections), 0);
+    add_blocks(0, blocks_of(params.parameters));
+  } else {
+    add_blocks(shared.corrected ? blocks_of(params.corrections) : 0,
+               norm.gradients.of_parameters() ? blocks_of(params.parameters) : 0);
+  }
+}
+
+// The scratch holds the partial sums, and then the corrections or each pixel's scale.
+Recipe backward(const Norm& norm, const core::Gpu& gpu) {
+  Recipe recipe;
+  Sweep sums = norm::channel_sweep(norm, gpu, true);
+  device::SweepParams params{.walk = sums.walk,
+                             .terms = terms_of(norm, norm.has_statistics() ? Source::statistics : Source::none),
+                             .x_gradient = norm.gradients.x,
+                             .residual_gradient = norm.gradients.residual,
+                             .corrected = norm.measures() && norm.gradients.x,
+                             .scratch_offset = core::round_up(3 * sums.partials(), 4)};
+  if (norm.over_channels()) add_pixel_pass(recipe, norm, gpu, params);
+  if (params.corrected || norm.gradients.of_parameters()) {
+    sums.launch.kernel.with("kPixelScales", norm.over_channels() ? 1 : 0);
+    add(recipe, sums.launch, "backward", "GradientSums", params);
+    add_pools_of_gradients(recipe, norm, sums, params);
+    const Index rest = norm.over_channels() ? norm.samples() * norm.pixels() : 2 * norm.statistics();
+    recipe.scratch_bytes = (params.scratch_offset + rest) * sum_bytes(norm.dtype);
+  }
+  if (!norm.over_channels() && norm.gradients.of_tensors()) {
+    const Sweep sweep = norm::channel_sweep(norm, gpu, false);
+    params.walk = sweep.walk;
+    add(recipe, sweep.launch, "backward", "ApplyGradient", params);
+  }
+  return recipe;
+}
+
+}  // namespace
+
+Recipe norm_recipe(const Norm& norm, const core::Gpu& gpu) {
+  if (norm.backward()) return backward(norm, gpu);
+  Recipe recipe;
+  if (norm.over_channels()) {
+    add_pixel_pass(recipe, norm, gpu, {.terms = terms_of(norm, Source::none)});
+  } else {
+    add_apply(recipe, norm, gpu, false, add_statistics(recipe, norm, gpu));
+  }
+  return recipe;
+}
+
+kernels::Operands norm_operands(const Norm& norm, const core::NormBuffers& buffers) {
+  const auto either = [&](const void* forward, void* backward) {
+    return norm.backward() ? backward : const_cast<void*>(forward);
+  };
+  kernels::Operands operands{.image = buffers.x,
+                             .other = buffers.y_gradient,
+                             .bias = buffers.bias,
+                             .output = either(buffers.y, buffers.x_gradient),
+                             .scratch = buffers.workspace,
+                             .alpha = buffers.momentum};
+  operands.extra[device::kWeight] = const_cast<void*>(buffers.weight);
+  operands.extra[device::kStatistics] = buffers.statistics;
+  operands.extra[kernels::kResidual] = const_cast<void*>(buffers.residual);
+  operands.extra[device::kWeightGradient] = either(buffers.running_mean, buffers.weight_gradient);
+  operands.extra[device::kBiasGradient] = either(buffers.running_variance, buffers.bias_gradient);
+  operands.extra[device::kResidualGradient] = either(buffers.moments, buffers.residual_gradient);
+  operands.extra[device::kXGradientSum] = buffers.x_gradient_sum;
+  return operands;
+}
+
+Recipe finish_output(const core::View& output, core::DType dtype, int align, core::Activation activation, bool moments,
+                     const core::Gpu& gpu) {
+  Recipe recipe;
+  if (output.elements() == 0) return recipe;
+  const Norm norm = in_place_norm(moments ? NormKind::instance : NormKind::scale, output, dtype, align, activation);
+  if (moments) {
+    add_moments(recipe, norm, gpu, true, Source::moments);
+  } else if (activation) {
+    add_apply(recipe, norm, gpu, true, Source::none);
+  }
+  return recipe;
+}
+
+}  // namespace haloconv::cuda

@@ -1,0 +1,1 @@
+haloconv_test_suite(norm haloconv_test_support haloconv)

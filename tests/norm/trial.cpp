@@ -1,0 +1,343 @@
+#include "norm/trial.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "core/text.hpp"
+#include "cpu/norm/routines.hpp"
+#include "cuda/gpu.hpp"
+#include "cuda/norm/recipes.hpp"
+#include "cuda/program.hpp"
+#include "emulator/emulator.hpp"
+#include "norm/reference.hpp"
+#include "support/array.hpp"
+
+namespace haloconv::testing {
+namespace {
+
+using core::DType;
+using core::Index;
+using core::Norm;
+using Locate = std::function<void*(GuardedBytes&)>;
+
+// Roundings of the accumulator that a result may be off by, relative to the size of its terms.
+constexpr double kRoundings = 8;
+
+double rounded(DType type, double value) {
+  double element = 0;
+  core::store_element(type, &element, 0, value);
+  return core::load_element(type, &element, 0);
+}
+
+// An array whose values are numbered in the order of its axes.
+class Tensor : public Array {
+ public:
+  Tensor(const char* name, DType type, const core::View& view, Index alignment)
+      : Array(name, type, view, std::max(alignment, size_of(type))), type_(type) {}
+  Tensor(const char* name, DType type, Index count) : Tensor(name, type, {{count, 1, 1, 1, 1}, {1}}, 1) {}
+
+  // Returns the values as they are stored.
+  Values draw(const std::function<double(Index)>& value) {
+    for (Index i = 0; i < view().elements(); ++i) set(position(i), value(i));
+    return values();
+  }
+  void clear(Index index) { set(position(index), 0); }
+  Values values() const {
+    Values result(view().elements());
+    for (Index i = 0; i < std::ssize(result); ++i) result[i] = get(position(i));
+    return result;
+  }
+
+  void expect(const Expected& expected) const {
+    const double epsilon = type_ == DType::f64 ? 0x1p-53 : 0x1p-24;
+    const Values actual = values();
+    for (Index i = 0; i < std::ssize(actual); ++i) {
+      const double wanted = expected.values[i], slack = kRoundings * epsilon * expected.sizes[i];
+      if (actual[i] >= rounded(type_, wanted - slack) && actual[i] <= rounded(type_, wanted + slack)) continue;
+      throw std::runtime_error(fmt::format("{}[{}] is {}, but should be {} give or take {:.2}", name(),
+                                           core::join_sizes(position(i)), actual[i], wanted, slack));
+    }
+    check_gaps();
+  }
+
+ private:
+  Position position(Index index) const {
+    Position result{};
+    for (int axis = 4; axis >= 0; index /= view().sizes[axis--]) result[axis] = index % view().sizes[axis];
+    return result;
+  }
+
+  DType type_;
+};
+
+// One pass, for each kind of target.
+struct Pass {
+  std::function<Index(const core::Cpu&)> cpu_workspace;
+  std::function<void(const core::Cpu&, const Locate&, void* workspace)> on_cpu;
+  std::function<cuda::Recipe(const core::Gpu&)> recipe;
+  std::function<kernels::Operands(const Locate&, void* workspace)> operands;
+  std::vector<GuardedBytes*> read, written;
+};
+
+void run_on_gpu(const Pass& pass, const cuda::Recipe& recipe, GuardedBytes& workspace) {
+  std::map<GuardedBytes*, cuda::DeviceMemory> copies;
+  const Locate locate = [&](GuardedBytes& bytes) {
+    const std::span<std::byte> whole = bytes.with_guards();
+    cuda::DeviceMemory& copy = copies.try_emplace(&bytes, 0, whole.size()).first->second;
+    copy.upload(whole.data(), whole.size());
+    return static_cast<std::byte*>(copy.data()) + (bytes.data() - whole.data());
+  };
+  cuda::Program(0, recipe).launch_all(pass.operands(locate, locate(workspace)), nullptr);
+  cuda::synchronize(0);
+  for (const auto& [bytes, copy] : copies) copy.download(bytes->with_guards().data(), copy.size());
+}
+
+void run_once(const Pass& pass, const Target& target, std::uint64_t seed) {
+  const Locate on_host = [](GuardedBytes& bytes) { return bytes.data(); };
+  if (target.kind == Target::Kind::cpu) {
+    // The second run has another number of threads.
+    const core::Cpu cpu{core::this_cpu().vectors, 1 + static_cast<int>(seed % 2)};
+    GuardedBytes workspace("workspace", pass.cpu_workspace(cpu), 16);
+    pass.on_cpu(cpu, on_host, workspace.data());
+    return workspace.check_guards();
+  }
+  const cuda::Recipe recipe = pass.recipe(target.kind == Target::Kind::gpu ? cuda::gpus()[0] : target.emulated);
+  GuardedBytes workspace("workspace", recipe.scratch_bytes, 16);
+  if (target.kind == Target::Kind::gpu) {
+    run_on_gpu(pass, recipe, workspace);
+    return workspace.check_guards();
+  }
+  std::vector<emulator::Region> regions{{"workspace", workspace.data(), workspace.size(), true}};
+  for (const GuardedBytes* bytes : pass.written) regions.push_back({bytes->name(), bytes->data(), bytes->size(), true});
+  for (const GuardedBytes* bytes : pass.read) regions.push_back({bytes->name(), bytes->data(), bytes->size(), false});
+  emulator::run({target.emulated, seed}, recipe.launches, pass.operands(on_host, workspace.data()), regions);
+}
+
+std::vector<std::vector<std::byte>> contents(const std::vector<GuardedBytes*>& buffers) {
+  std::vector<std::vector<std::byte>> result;
+  for (const GuardedBytes* bytes : buffers) result.emplace_back(bytes->data(), bytes->data() + bytes->size());
+  return result;
+}
+
+void run_twice(Pass pass, const Target& target, std::uint64_t seed) {
+  std::erase_if(pass.read, [&](GuardedBytes* bytes) { return std::ranges::count(pass.written, bytes) > 0; });
+  const auto inputs = contents(pass.read), before = contents(pass.written);
+  run_once(pass, target, seed);
+  const auto first = contents(pass.written);
+  for (std::size_t i = 0; i < before.size(); ++i) std::ranges::copy(before[i], pass.written[i]->data());
+  run_once(pass, target, seed + 1);
+  if (contents(pass.written) != first) throw std::runtime_error("two runs gave different bits");
+  if (contents(pass.read) != inputs) throw std::runtime_error("an input was written");
+  for (const GuardedBytes* bytes : pass.written) bytes->check_guards();
+}
+
+// Channels and samples differ in their means and spreads, so that mixing them up shows.
+Values draw_x(Tensor& x, const Norm& norm, const NormData& data, std::mt19937_64& random) {
+  std::normal_distribution<double> normal;
+  return x.draw([&](Index i) {
+    const auto row = static_cast<double>(i / norm.pixels());
+    const double value = (1 + std::sin(row) / 2) * normal(random) + std::cos(3 * row);
+    return data.mean + data.spread * value + (i % norm.pixels() == 0 ? data.first : 0);
+  });
+}
+
+class NormTrial {
+ public:
+  NormTrial(const Norm& norm, const NormData& data) : norm_(norm), forward_(norm), data_(data) {
+    forward_.gradients = {};
+    std::mt19937_64 random(data.seed);
+    std::normal_distribution<double> normal;
+    const auto any = [&](Index /*index*/) { return normal(random); };
+    inputs_ = {.x = draw_x(x_, norm, data, random),
+               .weight = weight_.draw(any),
+               .bias = bias_.draw(any),
+               .residual = residual_.draw(any),
+               .y_gradient = y_gradient_.draw(any),
+               .running_mean = running_mean_.draw([&](Index i) { return data.mean + data.spread * any(i); }),
+               .running_variance = running_variance_.draw([&](Index i) { return std::exp(any(i)); })};
+    Norm instance{.kind = core::NormKind::instance, .sizes = norm.sizes};
+    const auto moments = reference_norm(instance, inputs_).statistics.values;
+    moments_.draw([&](Index i) { return moments[i]; });
+    expected_ = reference_norm(norm, inputs_);
+  }
+
+  void forward(const Target& target) {
+    Tensor y("y", norm_.dtype, written_view(), norm_.align);
+    forward_.strides[core::kNormY] = y.view().strides;
+    if (data_.in_place) y.draw([&](Index i) { return inputs_.x[i]; });
+    Pass pass = pass_of(forward_, data_.in_place ? y : x_, &y);
+    pass.written = {&y, &statistics_};
+    if (norm_.updates_running) pass.written.insert(pass.written.end(), {&running_mean_, &running_variance_});
+    run_twice(pass, target, data_.seed);
+    y.expect(expected_.y);
+    if (norm_.samples() > 0) statistics_.expect(expected_.statistics);
+    if (!norm_.updates_running || norm_.samples() == 0) return;
+    running_mean_.expect(expected_.running_mean);
+    running_variance_.expect(expected_.running_variance);
+  }
+
+  void backward(const Target& target) {
+    avoid_the_kink();
+    const std::array<std::tuple<bool, Tensor*, const Expected*>, 5> outputs{
+        {{norm_.gradients.residual, &residual_gradient_, &expected_.residual_gradient},
+         {norm_.gradients.bias, &bias_gradient_, &expected_.bias_gradient},
+         {norm_.gradients.weight, &weight_gradient_, &expected_.weight_gradient},
+         {norm_.gradients.x, &x_gradient_, &expected_.x_gradient},
+         {norm_.gradients.x_sum, &x_gradient_sum_, &expected_.x_gradient_sum}}};
+    Pass pass = pass_of(norm_, x_, nullptr);
+    for (const auto& [wanted, tensor, expected] : outputs) (wanted ? pass.written : pass.read).push_back(tensor);
+    run_twice(pass, target, data_.seed);
+    for (const auto& [wanted, tensor, expected] : outputs) {
+      if (wanted) tensor->expect(*expected);
+    }
+  }
+
+ private:
+  // The norm's own y_strides are those of the gradient, which may repeat elements. y lies as x's gradient does.
+  core::View written_view() const { return norm_.view(data_.in_place ? core::kNormX : core::kNormXGradient); }
+
+  // Where a ReLU's argument is within rounding of zero, either slope is right. No gradient arrives there.
+  void avoid_the_kink() {
+    const double epsilon = norm_.dtype == DType::f64 ? 0x1p-53 : 0x1p-24;
+    if (!norm_.activation || norm_.activation.kind >= core::ActivationKind::silu) return;
+    for (Index i = 0; i < std::ssize(expected_.arguments); ++i) {
+      if (std::abs(expected_.arguments[i]) < kRoundings * epsilon * expected_.y.sizes[i]) y_gradient_.clear(i);
+    }
+    inputs_.y_gradient = y_gradient_.values();
+    expected_ = reference_norm(norm_, inputs_);
+  }
+
+  Pass pass_of(const Norm& norm, Tensor& x, Tensor* y) {
+    const auto buffers = [this, &x, y](const Locate& at, void* workspace) {
+      return core::NormBuffers{at(x),
+                               at(weight_),
+                               at(bias_),
+                               at(residual_),
+                               at(moments_),
+                               y != nullptr ? at(*y) : nullptr,
+                               at(statistics_),
+                               at(running_mean_),
+                               at(running_variance_),
+                               at(y_gradient_),
+                               at(x_gradient_),
+                               at(weight_gradient_),
+                               at(bias_gradient_),
+                               at(residual_gradient_),
+                               at(x_gradient_sum_),
+                               workspace,
+                               inputs_.momentum};
+    };
+    Pass pass{[&](const core::Cpu& cpu) { return cpu::NormRoutine(norm, cpu).workspace_bytes(); },
+              [&norm, buffers](const core::Cpu& cpu, const Locate& at, void* workspace) {
+                cpu::NormRoutine(norm, cpu).run(buffers(at, workspace));
+              },
+              [&](const core::Gpu& gpu) { return cuda::norm_recipe(norm, gpu); },
+              [&norm, buffers](const Locate& at, void* workspace) {
+                return cuda::norm_operands(norm, buffers(at, workspace));
+              },
+              {&x, &statistics_}};
+    // The emulator reports a read of anything else.
+    const auto allow = [&](bool used, Tensor& tensor) {
+      if (used) pass.read.push_back(&tensor);
+    };
+    allow(norm.weight, weight_);
+    allow(norm.bias, bias_);
+    allow(norm.uses(core::kNormResidual), residual_);
+    allow(norm.backward(), y_gradient_);
+    allow(!norm.backward() && norm.moments, moments_);
+    allow(!norm.backward() && norm.kind == core::NormKind::running, running_mean_);
+    allow(!norm.backward() && norm.kind == core::NormKind::running, running_variance_);
+    return pass;
+  }
+
+  Tensor tensor(const char* name, core::NormTensor which) const {
+    return {name, norm_.dtype, norm_.view(which), norm_.align};
+  }
+  Tensor parameter(const char* name) const { return {name, norm_.parameter_type(), norm_.parameters()}; }
+
+  Norm norm_, forward_;
+  NormData data_;
+  NormInputs inputs_;
+  NormResults expected_;
+  Tensor x_ = tensor("x", core::kNormX), residual_ = tensor("residual", core::kNormResidual);
+  Tensor y_gradient_ = tensor("y_gradient", core::kNormY), x_gradient_ = tensor("x_gradient", core::kNormXGradient);
+  Tensor residual_gradient_ = tensor("residual_gradient", core::kNormResidualGradient);
+  Tensor weight_ = parameter("weight"), bias_ = parameter("bias"), x_gradient_sum_ = parameter("x_gradient_sum");
+  Tensor weight_gradient_ = parameter("weight_gradient"), bias_gradient_ = parameter("bias_gradient");
+  Tensor running_mean_{"running_mean", norm_.parameter_type(), norm_.channels()};
+  Tensor running_variance_{"running_variance", norm_.parameter_type(), norm_.channels()};
+  Tensor statistics_{"statistics", norm_.real(), 2 * norm_.statistics()};
+  Tensor moments_{"moments", norm_.real(), 2 * norm_.samples() * norm_.channels()};
+};
+
+void finish(const Norm& norm, const Target& target, const NormData& data) {
+  const core::View view = norm.view(core::kNormX);
+  Tensor output("output", norm.dtype, view, norm.align);
+  Tensor moments("moments", norm.real(), norm.moments ? 2 * norm.samples() * norm.channels() : 0);
+  std::mt19937_64 random(data.seed);
+  NormInputs inputs{.x = draw_x(output, norm, data, random), .y_gradient = Values(view.elements())};
+  const auto finisher = [&](const core::Cpu& cpu) {
+    return cpu::OutputFinisher(view, norm.dtype, norm.activation, norm.moments, cpu);
+  };
+  run_twice({[&](const core::Cpu& cpu) { return finisher(cpu).workspace_bytes(); },
+             [&](const core::Cpu& cpu, const Locate& at, void* workspace) {
+               finisher(cpu).run(at(output), at(moments), workspace);
+             },
+             [&](const core::Gpu& gpu) {
+               return cuda::finish_output(view, norm.dtype, norm.align, norm.activation, norm.moments, gpu);
+             },
+             [&](const Locate& at, void* workspace) {
+               kernels::Operands operands{.output = at(output), .scratch = workspace};
+               operands.extra[kernels::kMoments] = at(moments);
+               return operands;
+             },
+             {},
+             {&output, &moments}},
+            target, data.seed);
+  output.expect(reference_norm({.sizes = norm.sizes, .activation = norm.activation}, inputs).y);
+  inputs.x = output.values();
+  moments.expect(reference_norm({.kind = core::NormKind::instance, .sizes = norm.sizes}, inputs).statistics);
+}
+
+::testing::AssertionResult attempt(const Norm& norm, const NormData& data, const std::function<void()>& body) {
+  try {
+    body();
+    return ::testing::AssertionSuccess();
+  } catch (const std::exception& error) {
+    return ::testing::AssertionFailure() << error.what() << "\nwith seed " << data.seed << " for " << describe(norm);
+  }
+}
+
+}  // namespace
+
+std::string describe(const Norm& norm) {
+  const core::NormGradients& wanted = norm.gradients;
+  std::string text = fmt::format(
+      "kind={} dtype={} shape={} align={} groups={} activation={} weight={} bias={} residual={} per_sample={} "
+      "narrow={} "
+      "moments={} updates_running={} gradients={:d}{:d}{:d}{:d}{:d} strides:",
+      static_cast<int>(norm.kind), name(norm.dtype), core::join_sizes(norm.sizes), norm.align, norm.groups,
+      static_cast<int>(norm.activation.kind), norm.weight, norm.bias, norm.residual, norm.per_sample,
+      norm.narrow_parameters, norm.moments, norm.updates_running, wanted.x, wanted.weight, wanted.bias, wanted.residual,
+      wanted.x_sum);
+  for (const core::Strides& strides : norm.strides) text += " " + core::join_sizes(strides);
+  return text;
+}
+
+::testing::AssertionResult is_accurate(const Norm& norm, const Target& target, const NormData& data) {
+  return attempt(norm, data, [&] {
+    NormTrial trial(norm, data);
+    trial.forward(target);
+    if (norm.backward()) trial.backward(target);
+  });
+}
+
+::testing::AssertionResult finishes_accurately(const Norm& norm, const Target& target, const NormData& data) {
+  return attempt(norm, data, [&] { finish(norm, target, data); });
+}
+
+}  // namespace haloconv::testing
