@@ -10,7 +10,7 @@
 
 namespace haloconv::cuda {
 
-// One algorithm. Both functions are pure and cheap. `recipe` is only given configs that `candidates` offered.
+// One algorithm. Its functions are pure and cheap. `recipe` is only given configs that the others offered.
 // Families never see an empty output; they may see an empty batch in a weight or bias gradient.
 struct Family {
   std::string_view name;
@@ -19,6 +19,10 @@ struct Family {
   // Whether it is offered convolutions with fusions, of which it rejects those that it cannot do. What a family does
   // not fuse runs in launches of its own.
   bool fuses = false;
+  // Configs, with estimates, that may run this convolution on the kernel of one that was chosen for another size of the
+  // layer. That config has all the family's knobs, but a user may have typed their values. Without this function, only
+  // `candidates` can share a kernel.
+  core::Candidates (*adapt)(const core::Convolution&, const core::Gpu&, const core::Config&) = nullptr;
 };
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.

@@ -37,6 +37,10 @@ struct Block {
 // The cells that the warps of a block have room for.
 Index capacity(const Geometry& geometry, const Tiling& tiling);
 
+// The two halves of block_for, for a search that tries several `hold` and `parts` on one tile. The first reads neither.
+bool plan_windows(Block& block, const Geometry& geometry, const core::Gpu& gpu);
+bool plan_registers(Block& block, const Geometry& geometry, const core::Gpu& gpu);
+
 // Nothing if it overflows registers, shared memory or 32-bit offsets.
 std::optional<Block> block_for(const Geometry& geometry, const core::Gpu& gpu, const Tiling& tiling);
 

@@ -65,6 +65,21 @@ kernels::grouped::Filter filter_of(const Convolution& c, const Geometry& g) {
   return filter;
 }
 
+Geometry completed(Geometry g) {
+  for (Axis* axis : {&g.march, &g.row, &g.column}) {
+    axis->reach = (axis->taps + axis->spread - 2 - axis->shift) / axis->spread + 1;
+    axis->cell_count = core::ceil_div(axis->cells.size, axis->spread * axis->fold);
+  }
+  g.chunk = 16 / (g.element_bytes() * g.fold());
+  g.lane_inputs = !g.tensor_cores && g.element_bytes() <= 4 && g.fan_in % 4 == 0 ? 4 : 1;
+  g.strip_cells = g.tensor_cores ? 16 : 32 / g.chunk;
+  g.planes = std::min(g.march.step, g.march.reach);
+  g.lags = core::ceil_div(g.march.reach, g.planes);
+  g.slots = g.planes * g.row.reach * g.column.reach;
+  g.march_cells = core::ceil_div(g.march.cell_count, g.march.dilation);
+  return g;
+}
+
 }  // namespace
 
 bool fits_32_bits(const Convolution& c) {
@@ -106,7 +121,7 @@ std::optional<Geometry> geometry_of(const Convolution& c, const core::Gpu& gpu, 
     if (axis.dilation > 1 && axis.spread > 1) return std::nullopt;
   }
   g.filter = filter_of(c, g);
-  if (arrangement.fold == 1) return g;
+  if (arrangement.fold == 1) return completed(g);
   const auto both_have_runs = [&](int axis, Index length) {
     return has_runs(image, axis, length, c) && has_runs(cells, axis, length, c);
   };
@@ -114,7 +129,7 @@ std::optional<Geometry> geometry_of(const Convolution& c, const core::Gpu& gpu, 
   if (!g.tensor_cores || gpu.arch < 80) return std::nullopt;
   if (!g.folds_along_rows && (arrangement.fold > 4 || !both_have_runs(1, 2))) return std::nullopt;
   fold(g, arrangement.fold);
-  return g;
+  return completed(g);
 }
 
 }  // namespace haloconv::cuda::grouped

@@ -17,18 +17,17 @@ struct Extent {
   Index size = 1, stride = 0;
 };
 
-// Cell u reads the image at u * step + j * dilation - pad for j below reach(), and covers `spread` positions of
+// Cell u reads the image at u * step + j * dilation - pad for j below reach, and covers `spread` positions of
 // `cells` from u * spread on.
 struct Axis {
   Extent image, cells;
   Index taps = 1, tap_stride = 0;
   Index step = 1, spread = 1, shift = 0, dilation = 1, pad = 0;
   Index fold = 1;  // Pixels in a wide one: see kernels/grouped/fold.cuh. Sizes, strides and `pad` count plain pixels.
+  Index reach = 1, cell_count = 1;  // These follow from the rest.
 
-  Index reach() const { return (taps + spread - 2 - shift) / spread + 1; }
-  Index cell_count() const { return core::ceil_div(cells.size, spread * fold); }
   // Positions of the image under `count` cells.
-  Index footprint(Index count) const { return (count - 1) * step + (reach() - 1) * dilation + 1; }
+  Index footprint(Index count) const { return (count - 1) * step + (reach - 1) * dilation + 1; }
 };
 
 struct Geometry {
@@ -41,19 +40,16 @@ struct Geometry {
   Axis outer, march, row, column;
   bool folds_along_rows = false;
 
+  // These follow from the rest. A search reads them thousands of times, and most take a division.
+  Index chunk = 1;        // In channels.
+  Index lane_inputs = 1;  // Input channels that a lane of the ordinary cores loads at once.
+  Index strip_cells = 1, planes = 1, lags = 1, slots = 1, march_cells = 1;
+
   Index element_bytes() const { return core::size_of(dtype); }
   Index fold() const { return column.fold; }
-  Index chunk() const { return 16 / (element_bytes() * fold()); }  // In channels.
-  // Input channels that a lane of the ordinary cores loads at once.
-  Index lane_inputs() const { return !tensor_cores && element_bytes() <= 4 && fan_in % 4 == 0 ? 4 : 1; }
-  Index strip_cells() const { return tensor_cores ? 16 : 32 / chunk(); }
-  Index planes() const { return std::min(march.step, march.reach()); }
-  Index lags() const { return core::ceil_div(march.reach(), planes()); }
-  Index slots() const { return planes() * row.reach() * column.reach(); }
   Index outputs() const { return march.spread * row.spread * column.spread; }
   Index taps() const { return march.taps * row.taps * column.taps; }
   Index filter_elements() const { return groups * fan_in * fan_out * march.taps * row.taps * filter.axes[2].taps; }
-  Index march_cells() const { return core::ceil_div(march.cell_count(), march.dilation); }
 };
 
 // Whether every size, and every offset into the filter, suits the kernels' 32-bit arithmetic.
@@ -64,6 +60,8 @@ struct Arrangement {
   // batch.
   bool along_batch = false;
   Index fold = 1;
+
+  bool operator==(const Arrangement&) const = default;
 };
 
 // Nothing if the problem cannot be arranged so.

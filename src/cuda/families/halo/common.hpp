@@ -44,6 +44,11 @@ inline double overlapped(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
+template <class Range, class Value>
+bool is_among(const Value& value, const Range& values) {
+  return std::ranges::find(values, value) != std::ranges::end(values);
+}
+
 // A kernel whose Spec has the element type T.
 inline Kernel halo_kernel(core::DType type, std::string header, std::string name) {
   Kernel kernel{"halo/" + std::move(header), "halo::" + std::move(name), {}};
@@ -61,10 +66,11 @@ Kernel with_shape(Kernel kernel, std::string_view type, const Shape& shape) {
   return kernel;
 }
 
+constexpr std::size_t kMostCandidates = 20;
+
 // The configs of the designs with the fewest estimated cycles.
 template <class Design>
 core::Candidates best_of(const std::vector<Design>& designs) {
-  constexpr std::size_t kMostCandidates = 20;
   if (designs.empty()) return core::reject("no tile of it fits the registers and shared memory");
   std::vector<const Design*> ranked;
   ranked.reserve(designs.size());
@@ -75,6 +81,8 @@ core::Candidates best_of(const std::vector<Design>& designs) {
   });
   ranked.erase(end, ranked.end());
   core::Candidates candidates;
+  candidates.configs.reserve(ranked.size());
+  candidates.estimates.reserve(ranked.size());
   for (const Design* design : ranked) {
     candidates.configs.push_back(design->knobs.config());
     candidates.estimates.push_back({design->cost.cycles, {design->cost.terms.begin(), design->cost.terms.end()}});

@@ -62,16 +62,27 @@ core::Candidates merged(core::Candidates all, const core::Candidates& more) {
   return all;
 }
 
-core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
+std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
   if (convolution.pass != core::Pass::forward && convolution.pass != core::Pass::data_gradient) {
-    return core::reject("it serves the forward pass and the data gradient");
+    return "it serves the forward pass and the data gradient";
   }
-  if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
-  if (std::string reason = fusion_rejection(convolution); !reason.empty()) return core::reject(std::move(reason));
+  if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return reason;
+  return fusion_rejection(convolution);
+}
+
+core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
+  if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
   const Layer layer(reshaped(convolution));
   core::Candidates direct = best_of(convolve_designs(layer, gpu));
   if (convolution.math == core::Math::strict || direct.configs.empty()) return direct;
   return merged(std::move(direct), best_of(winograd_designs(layer, gpu)));
+}
+
+core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
+  if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
+  const ConvolveKnobs knobs = ConvolveKnobs::from(config);
+  if (knobs.winograd != 0 && convolution.math == core::Math::strict) return core::reject("it needs fast math");
+  return best_of(adapted_designs(Layer(reshaped(convolution)), gpu, knobs));
 }
 
 Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
@@ -96,6 +107,6 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 }  // namespace
 }  // namespace halo
 
-extern const Family kHalo{"halo", halo::candidates, halo::recipe, true};
+extern const Family kHalo{"halo", halo::candidates, halo::recipe, true, halo::adapt};
 
 }  // namespace haloconv::cuda

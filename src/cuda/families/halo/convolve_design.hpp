@@ -57,6 +57,10 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu);
 bool can_pair(const Layer& layer, int axis);
 std::vector<ConvolveDesign> winograd_designs(const Layer& layer, const core::Gpu& gpu);
+// Whether winograd_designs tries these knobs at some size of the layer.
+bool is_ever_paired(const Layer& layer, const ConvolveKnobs& knobs);
+// The design that has these knobs but for the number of splits, if the search tries them at some size of the layer.
+std::vector<ConvolveDesign> adapted_designs(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs);
 Cost estimate_cost(const Layer& layer, const ConvolveDesign& design);
 
 // The shares of a split reduction are dense and f32, with their axes in this order, the fastest first.

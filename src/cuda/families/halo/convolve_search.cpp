@@ -1,5 +1,8 @@
 // Lists the designs worth comparing for a forward pass or a data gradient.
 
+#include <utility>
+
+#include "cuda/families/cutoff.hpp"
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/convolve_design.hpp"
 
@@ -8,7 +11,22 @@ namespace {
 
 struct TileSize {
   int planes, rows, columns;
+
+  bool operator==(const TileSize&) const = default;
 };
+
+constexpr std::array kTilePixels{128, 256, 512};
+
+std::vector<TileSize> every_tile(int pixels) {
+  std::vector<TileSize> tiles;
+  for (int planes = 1; planes * 64 <= pixels; planes *= 2) {
+    for (int rows = 1; rows <= 32 && planes * rows * 8 <= pixels; rows *= 2) {
+      const TileSize tile{planes, rows, pixels / planes / rows};
+      if (rows >= 8 || tile.columns >= 64) tiles.push_back(tile);
+    }
+  }
+  return tiles;
+}
 
 // Tiles of `pixels` that waste little more of their area than the best of them does.
 std::vector<TileSize> tile_sizes(const Layer& layer, int pixels) {
@@ -18,16 +36,9 @@ std::vector<TileSize> tile_sizes(const Layer& layer, int pixels) {
     };
     return 1.0 * along(0, tile.planes) * along(1, tile.rows) * along(2, tile.columns);
   };
-  std::vector<TileSize> tiles;
+  std::vector<TileSize> tiles = every_tile(pixels);
   double least = 1e300;
-  for (int planes = 1; planes * 64 <= pixels; planes *= 2) {
-    for (int rows = 1; rows <= 32 && planes * rows * 8 <= pixels; rows *= 2) {
-      const TileSize tile{planes, rows, pixels / planes / rows};
-      if (rows < 8 && tile.columns < 64) continue;
-      tiles.push_back(tile);
-      least = std::min(least, covered(tile));
-    }
-  }
+  for (const TileSize& tile : tiles) least = std::min(least, covered(tile));
   // Several planes only add border, so they must save area.
   double least_flat = 1e300;
   for (const TileSize& tile : tiles) least_flat = tile.planes == 1 ? std::min(least_flat, covered(tile)) : least_flat;
@@ -60,37 +71,65 @@ std::vector<int> chunk_sizes(const Layer& layer, int outer) {
   return chunks;
 }
 
+// As many as fill the card; 1 if there is no room for two.
+int splits_for(const ConvolveDesign& whole, const core::Gpu& gpu) {
+  const int chunks = whole.params.chunks, room = std::clamp(gpu.multiprocessors / whole.params.items, 1, chunks);
+  return ceil_div(chunks, ceil_div(chunks, room));
+}
+
+bool is_ever_tried(const Layer& layer, const ConvolveKnobs& knobs) {
+  if (knobs.winograd != 0 || knobs.sideways != 0) return is_ever_paired(layer, knobs);
+  const TileSize tile{knobs.planes, knobs.rows, knobs.columns};
+  const auto pixels = std::ranges::find_if(kTilePixels, [&](int each) { return is_among(tile, every_tile(each)); });
+  constexpr std::array kSwitch{0, 1};
+  return pixels != kTilePixels.end() && is_among(knobs.slice, slice_sizes(layer.output.channels)) &&
+         is_among(knobs.outer, std::array{0, 1, 2}) && is_among(knobs.chunk_bytes, chunk_sizes(layer, knobs.outer)) &&
+         is_among(knobs.folded, kSwitch) && is_among(knobs.streamed, kSwitch) &&
+         (knobs.splits == 1 || knobs.streamed != 0) &&
+         (knobs.multipliers == 2 || (knobs.multipliers == 4 && *pixels == 512));
+}
+
+// Those that may be among the candidates.
+struct Designs {
+  std::vector<ConvolveDesign> kept;
+  Cutoff cutoff{kMostCandidates};
+
+  void add(const ConvolveDesign& design) {
+    if (design.cost.cycles < cutoff.cycles()) kept.push_back(design);
+    cutoff.add(design.cost.cycles);
+  }
+};
+
 // Tries the ways to run one tile: where the filter lives, and how many blocks share a sum.
-void add_variants(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs, std::vector<ConvolveDesign>& designs) {
+void add_variants(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs, Designs& designs) {
   knobs.splits = 1;
   if (const auto resident = design_convolve(layer, gpu, knobs)) {
-    designs.push_back(*resident);
+    designs.add(*resident);
     // Streaming a filter that fits beside a deep ring can only add traffic.
     if (resident->shape.stages > 2 && resident->params.items > gpu.multiprocessors / 2) return;
   }
   knobs.streamed = 1;
   const auto streamed = design_convolve(layer, gpu, knobs);
   if (!streamed) return;
-  designs.push_back(*streamed);
-  const int chunks = streamed->params.chunks, room = std::min(gpu.multiprocessors / streamed->params.items, chunks);
-  if (room < 2) return;
-  knobs.splits = ceil_div(chunks, ceil_div(chunks, room));
-  if (const auto split = design_convolve(layer, gpu, knobs)) designs.push_back(*split);
+  designs.add(*streamed);
+  knobs.splits = splits_for(*streamed, gpu);
+  if (knobs.splits == 1) return;
+  if (const auto split = design_convolve(layer, gpu, knobs)) designs.add(*split);
 }
 
 }  // namespace
 
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu) {
-  std::vector<ConvolveDesign> designs;
-  designs.reserve(128);
+  Designs designs;
+  designs.kept.reserve(4 * kMostCandidates);
   const std::vector<int> slices = slice_sizes(layer.output.channels);
   const auto& [depth, height, width] = layer.axes;
   for (int outer = 0; outer <= 2; ++outer) {
     const Layer::Axis& axis = outer == 1 ? height : width;
     const bool spread_out = axis.up > 1 || axis.dilation > 2 || axis.stride > 2;
-    if (outer > 0 && !designs.empty() && !spread_out) continue;
+    if (outer > 0 && !designs.kept.empty() && !spread_out) continue;
     const std::vector<int> chunks = chunk_sizes(layer, outer);
-    for (const int pixels : {128, 256, 512}) {
+    for (const int pixels : kTilePixels) {
       for (const TileSize& tile : tile_sizes(layer, pixels)) {
         for (const int slice : slices) {
           for (int folded = 0; folded <= (depth.taps > 1 && tile.planes == 1); ++folded) {
@@ -108,7 +147,18 @@ std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu
       }
     }
   }
-  return designs;
+  return std::move(designs.kept);
+}
+
+std::vector<ConvolveDesign> adapted_designs(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs) {
+  if (!is_ever_tried(layer, knobs)) return {};
+  const bool is_split = std::exchange(knobs.splits, 1) != 1;
+  auto design = design_convolve(layer, gpu, knobs);
+  if (design && is_split) {
+    knobs.splits = std::max(splits_for(*design, gpu), 2);
+    design = design_convolve(layer, gpu, knobs);
+  }
+  return design ? std::vector{*design} : std::vector<ConvolveDesign>{};
 }
 
 }  // namespace haloconv::cuda::halo

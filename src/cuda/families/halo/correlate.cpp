@@ -63,10 +63,19 @@ Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const
   return launch;
 }
 
+std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
+  if (convolution.pass != core::Pass::weight_gradient) return "it serves the weight gradient";
+  if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return reason;
+  return convolution.dtype == core::DType::tf32 ? "wgmma transposes only 16-bit operands" : "";
+}
+
+core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
+  if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
+  return best_of(adapted_designs(reshaped(convolution), gpu, CorrelateKnobs::from(config)));
+}
+
 core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
-  if (convolution.pass != core::Pass::weight_gradient) return core::reject("it serves the weight gradient");
-  if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
-  if (convolution.dtype == core::DType::tf32) return core::reject("wgmma transposes only 16-bit operands");
+  if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
   return best_of(correlate_designs(reshaped(convolution), gpu));
 }
 
@@ -88,6 +97,6 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 }  // namespace
 }  // namespace halo
 
-extern const Family kHaloWgrad{"halo_wgrad", halo::candidates, halo::recipe};
+extern const Family kHaloWgrad{"halo_wgrad", halo::candidates, halo::recipe, false, halo::adapt};
 
 }  // namespace haloconv::cuda

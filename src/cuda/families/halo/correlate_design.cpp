@@ -44,8 +44,9 @@ bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::G
   Index least = std::numeric_limits<Index>::max();
   const int fewest = ceil_div(planes, kLongestChain / pixels), most = std::min(planes, fewest + workers);
   for (int cuts = fewest; design.shape.depth_taps > 1 && cuts <= most; cuts += 1 + cuts / 16) {
-    const int length = ceil_div(planes, cuts);
-    const Index waves = ceil_div(static_cast<int>(stacks) * ceil_div(planes, length), workers);
+    const int length = ceil_div(planes, cuts), segments = ceil_div(planes, length);
+    if (stacks * (planes + segments) >= 1.0 * least * workers) break;  // Even shares would not win, now or later.
+    const Index waves = ceil_div(static_cast<int>(stacks) * segments, workers);
     const Index steps = waves * (length + 1);
     if (steps < least) least = steps, p.segment = length;
   }
@@ -55,6 +56,58 @@ bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::G
   p.workers = std::min(workers, p.items);
   p.chain_items = std::max(kLongestChain / pixels / p.segment, 1);
   return true;
+}
+
+// Sets the shape's axes, and its patches up to their steps.
+Stem plan_patches(const Correlation& layer, const CorrelateKnobs& knobs, CorrelateShape& shape) {
+  const LayerAxis depth(layer.convolution, 0), height(layer.convolution, 1);
+  LayerAxis width(layer.convolution, 2);
+  Stem stem;
+  if (knobs.outer < 3 && knobs.x_chunk == knobs.x_channels &&
+      stem_pixel_bytes(layer.x, width.taps) == 2 * knobs.x_chunk) {
+    stem = {width.taps, width.dilation};
+    width.taps = 1;
+  }
+  shape.depth_taps = knobs.outer == 0 ? depth.taps : 1;
+  shape.height = height.tiled(knobs.rows, knobs.outer >= 2);
+  shape.width = width.tiled(knobs.columns, knobs.outer >= 3);
+
+  const int y_chunk = std::min(knobs.y_channels, 64);
+  const bool shifts_y = shape.height.taps > 1 && height.stride == 1 && y_chunk < 64;
+  shape.row_shifts = shifts_y ? 64 / y_chunk : 1;
+  shape.x.patch = {2 * knobs.x_chunk,
+                   knobs.x_channels / knobs.x_chunk,
+                   shape.width.pitch(),
+                   1,
+                   shifts_y ? knobs.rows : shape.height.span(),
+                   shape.width.span(),
+                   1,
+                   shape.height.load_step(),
+                   shape.width.load_step()};
+  shape.y.patch = {2 * y_chunk,
+                   knobs.y_channels / y_chunk,
+                   1,
+                   1,
+                   shifts_y ? shape.height.span() : knobs.rows,
+                   knobs.columns,
+                   1,
+                   1,
+                   1};
+  return stem;
+}
+
+int sums_of(const CorrelateShape& shape, const CorrelateKnobs& knobs) {
+  return shape.products() / knobs.multipliers * shape.columns() / 2;
+}
+
+int widest_product(const CorrelateShape& shape, const CorrelateKnobs& knobs) {
+  return shape.width.taps == 1 ? shape.columns() : ceil_div(shape.width.taps, shape.x.patch.parts) * knobs.x_chunk;
+}
+
+bool sums_fit(const CorrelateShape& shape, const CorrelateKnobs& knobs) {
+  return std::max({shape.depth_taps, shape.height.taps, shape.width.taps}) <= kMostInnerTaps &&
+         shape.products() % knobs.multipliers == 0 && sums_of(shape, knobs) <= kMostSums &&
+         widest_product(shape, knobs) <= 256;
 }
 
 }  // namespace
@@ -94,6 +147,12 @@ core::Config CorrelateKnobs::config() const {
            {"swapped", swapped}}};
 }
 
+bool can_share_sums(const Correlation& layer, const CorrelateKnobs& knobs) {
+  CorrelateShape shape{};
+  plan_patches(layer, knobs, shape);
+  return sums_fit(shape, knobs);
+}
+
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
                                                 const CorrelateKnobs& knobs) {
   const LayerAxis depth(layer.convolution, 0), height(layer.convolution, 1);
@@ -102,42 +161,26 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   CorrelateShape& shape = design.shape;
   CorrelateParams& p = design.params;
 
-  Stem stem;
-  if (knobs.outer < 3 && knobs.x_chunk == knobs.x_channels &&
-      stem_pixel_bytes(layer.x, width.taps) == 2 * knobs.x_chunk) {
-    stem = {width.taps, width.dilation};
-    width.taps = 1;
-  }
-  shape.depth_taps = knobs.outer == 0 ? depth.taps : 1;
-  shape.height = height.tiled(knobs.rows, knobs.outer >= 2);
-  shape.width = width.tiled(knobs.columns, knobs.outer >= 3);
+  const Stem stem = plan_patches(layer, knobs, shape);
+  if (stem.taps > 0) width.taps = 1;
   if (shape.depth_taps > 1 && (depth.stride > 1 || depth.dilation > 1)) return std::nullopt;
   if (shape.width.pitch() > 1 && width.dilation > 1) return std::nullopt;
-  if (std::max({shape.depth_taps, shape.height.taps, shape.width.taps}) > kMostInnerTaps) return std::nullopt;
   if (1.0 * shape.height.span() * shape.width.span() > kLargestPatchPixels) return std::nullopt;
 
-  const int y_chunk = std::min(knobs.y_channels, 64);
-  const bool shifts_y = shape.height.taps > 1 && height.stride == 1 && y_chunk < 64;
-  shape.row_shifts = shifts_y ? 64 / y_chunk : 1;
-  shape.x = plan_feed(layer.x, {.patch = {2 * knobs.x_chunk, knobs.x_channels / knobs.x_chunk, shape.width.pitch(), 1,
-                                          shifts_y ? knobs.rows : shape.height.span(), shape.width.span(), 1,
-                                          shape.height.load_step(), shape.width.load_step()},
+  if (!sums_fit(shape, knobs)) return std::nullopt;
+  const bool shifts_y = shape.row_shifts > 1;
+
+  shape.x = plan_feed(layer.x, {.patch = shape.x.patch,
                                 .first_column = shape.width.outer ? std::nullopt : std::optional(-width.pad),
                                 .stem = stem});
   shape.y =
-      plan_feed(layer.y, {.patch = {2 * y_chunk, knobs.y_channels / y_chunk, 1, 1,
-                                    shifts_y ? shape.height.span() : knobs.rows, knobs.columns, 1, 1, 1},
+      plan_feed(layer.y, {.patch = shape.y.patch,
                           .spare_rows = (shape.row_groups() * shape.row_shifts - shape.height.taps) * height.dilation,
                           .first_column = 0,
                           .may_be_planar = !shifts_y || height.dilation == 1});
-
-  const int sums = shape.products() / knobs.multipliers * shape.columns() / 2;
-  const int widest_product =
-      shape.width.taps == 1 ? shape.columns() : ceil_div(shape.width.taps, shape.x.patch.parts) * knobs.x_chunk;
-  if (shape.products() % knobs.multipliers != 0 || sums > kMostSums || widest_product > 256) return std::nullopt;
   const auto crew = plan_crew({.multipliers = knobs.multipliers,
-                               .sums = sums,
-                               .widest_product_sums = widest_product / 2,
+                               .sums = sums_of(shape, knobs),
+                               .widest_product_sums = widest_product(shape, knobs) / 2,
                                .least_spare = 32,
                                .ample_spare = 40,
                                .all_by_tma = uses_tma(shape.x) && uses_tma(shape.y)});

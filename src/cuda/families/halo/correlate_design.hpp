@@ -44,10 +44,22 @@ struct CorrelateDesign {
   Cost cost;
 };
 
+struct RatedKnobs {
+  CorrelateKnobs knobs;
+  Cost cost;
+};
+
+// Whether the multipliers can share a brick's sums. The tile does not matter.
+bool can_share_sums(const Correlation& layer, const CorrelateKnobs& knobs);
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
                                                 const CorrelateKnobs& knobs);
-std::vector<CorrelateDesign> correlate_designs(const core::Convolution& convolution, const core::Gpu& gpu);
+std::vector<RatedKnobs> correlate_designs(const core::Convolution& convolution, const core::Gpu& gpu);
+// The design that has these knobs, if the search tries them at some size of the layer.
+std::vector<RatedKnobs> adapted_designs(const core::Convolution& convolution, const core::Gpu& gpu,
+                                        const CorrelateKnobs& knobs);
 Cost estimate_cost(const Correlation& layer, const CorrelateDesign& design);
+// No tile and no crew gives this design's bricks a lower estimate.
+double least_cycles(const Correlation& layer, const CorrelateDesign& design);
 
 }  // namespace haloconv::cuda::halo

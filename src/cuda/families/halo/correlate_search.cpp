@@ -1,5 +1,6 @@
 // Lists the designs worth comparing for a weight gradient.
 
+#include "cuda/families/cutoff.hpp"
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/correlate_design.hpp"
 
@@ -8,6 +9,8 @@ namespace {
 
 struct TileSize {
   int rows, columns;
+
+  bool operator==(const TileSize&) const = default;
 };
 
 // Heights of 14 and 28 fit the many images whose sides are seven times a power of two.
@@ -29,6 +32,8 @@ std::vector<TileSize> tile_sizes(const Correlation& layer) {
 
 struct Channels {
   int count, chunk;
+
+  bool operator==(const Channels&) const = default;
 };
 
 std::vector<Channels> x_channel_counts(const Correlation& layer, int outer) {
@@ -51,41 +56,75 @@ std::vector<int> y_channel_counts(int channels) {
   return channels <= 128 ? std::vector{32, 64, 128} : std::vector{64, 128, 256};
 }
 
-void add_crews(const Correlation& layer, const core::Gpu& gpu, CorrelateKnobs knobs,
-               std::vector<CorrelateDesign>& designs) {
-  knobs.swapped = layer.swapped;
-  // One warpgroup alone leaves the tensor cores idle between stages, so it comes last.
-  for (const int multipliers : {3, 2, 4, 5, 1}) {
-    knobs.multipliers = multipliers;
-    if (const auto design = design_correlate(layer, gpu, knobs)) return designs.push_back(*design);
-  }
+// One warpgroup alone leaves the tensor cores idle between stages, so it comes last.
+constexpr std::array kMultipliers{3, 2, 4, 5, 1};
+
+bool can_swap(const core::Convolution& c) {
+  return c.stride == core::Axes{1, 1, 1} && c.c_per_group() != c.k_per_group();
 }
 
-void add_designs(const Correlation& layer, const core::Gpu& gpu, std::vector<CorrelateDesign>& designs) {
-  const std::vector<TileSize> tiles = tile_sizes(layer);
-  const core::Convolution& c = layer.convolution;
-  const std::size_t before = designs.size();
-  for (int outer = 0; outer <= 3; ++outer) {
-    const bool differs = outer == 0 || c.filter()[outer - 1] > 1;
-    if (designs.size() > before && (!differs || (outer == 3 && c.dilation[2] <= 2))) continue;
-    for (const Channels& x : x_channel_counts(layer, outer)) {
-      for (const int y_channels : y_channel_counts(layer.y.channels)) {
-        for (const TileSize& tile : tiles) {
-          add_crews(layer, gpu, {tile.rows, tile.columns, x.count, y_channels, x.chunk, outer}, designs);
+struct Search {
+  std::vector<RatedKnobs> designs;
+  Cutoff cutoff{kMostCandidates};
+
+  void add_tiles(const Correlation& layer, const core::Gpu& gpu, CorrelateKnobs knobs,
+                 const std::vector<TileSize>& tiles) {
+    std::vector<int> crews;
+    for (const int multipliers : kMultipliers) {
+      knobs.multipliers = multipliers;
+      if (can_share_sums(layer, knobs)) crews.push_back(multipliers);
+    }
+    for (const TileSize& tile : tiles) {
+      knobs.rows = tile.rows;
+      knobs.columns = tile.columns;
+      std::optional<CorrelateDesign> design;
+      for (auto crew = crews.begin(); crew != crews.end() && !design; ++crew) {
+        knobs.multipliers = *crew;
+        design = design_correlate(layer, gpu, knobs);
+      }
+      if (!design) continue;
+      designs.push_back({design->knobs, design->cost});
+      cutoff.add(design->cost.cycles);
+      if (design->cost.cycles > cutoff.cycles() && least_cycles(layer, *design) > cutoff.cycles()) return;
+    }
+  }
+
+  void add_bricks(const Correlation& layer, const core::Gpu& gpu) {
+    const std::vector<TileSize> tiles = tile_sizes(layer);
+    const core::Convolution& c = layer.convolution;
+    const std::size_t before = designs.size();
+    for (int outer = 0; outer <= 3; ++outer) {
+      const bool differs = outer == 0 || c.filter()[outer - 1] > 1;
+      if (designs.size() > before && (!differs || (outer == 3 && c.dilation[2] <= 2))) continue;
+      for (const Channels& x : x_channel_counts(layer, outer)) {
+        for (const int y_channels : y_channel_counts(layer.y.channels)) {
+          add_tiles(layer, gpu, {1, 1, x.count, y_channels, x.chunk, outer, 0, layer.swapped}, tiles);
         }
       }
     }
   }
-}
+};
 
 }  // namespace
 
-std::vector<CorrelateDesign> correlate_designs(const core::Convolution& c, const core::Gpu& gpu) {
-  std::vector<CorrelateDesign> designs;
-  add_designs(Correlation(c, false), gpu, designs);
-  if (c.stride == core::Axes{1, 1, 1} && c.c_per_group() != c.k_per_group())
-    add_designs(Correlation(c, true), gpu, designs);
-  return designs;
+std::vector<RatedKnobs> correlate_designs(const core::Convolution& c, const core::Gpu& gpu) {
+  Search search;
+  search.add_bricks(Correlation(c, false), gpu);
+  if (can_swap(c)) search.add_bricks(Correlation(c, true), gpu);
+  return std::move(search.designs);
+}
+
+std::vector<RatedKnobs> adapted_designs(const core::Convolution& c, const core::Gpu& gpu, const CorrelateKnobs& knobs) {
+  if (knobs.swapped != 0 && (knobs.swapped != 1 || !can_swap(c))) return {};
+  const Correlation layer(c, knobs.swapped != 0);
+  const bool is_ever_tried =
+      is_among(TileSize{knobs.rows, knobs.columns}, kTileSizes) && knobs.outer >= 0 && knobs.outer <= 3 &&
+      is_among(knobs.multipliers, kMultipliers) &&
+      is_among(Channels{knobs.x_channels, knobs.x_chunk}, x_channel_counts(layer, knobs.outer)) &&
+      is_among(knobs.y_channels, y_channel_counts(layer.y.channels));
+  const auto design = is_ever_tried ? design_correlate(layer, gpu, knobs) : std::nullopt;
+  if (!design) return {};
+  return {{knobs, design->cost}};
 }
 
 }  // namespace haloconv::cuda::halo

@@ -52,4 +52,18 @@ std::vector<ConvolveDesign> winograd_designs(const Layer& layer, const core::Gpu
   return designs;
 }
 
+bool is_ever_paired(const Layer& layer, const ConvolveKnobs& knobs) {
+  const int axis = knobs.winograd - 1;
+  if ((axis != 0 && axis != 1) || !can_pair(layer, axis) || knobs.rows < 1 || knobs.rows > 1 << 16) return false;
+  const auto tiles = tiles_of(layer, knobs.rows);
+  const ConvolveKnobs tile{.planes = knobs.planes,
+                           .rows = knobs.rows,
+                           .columns = knobs.columns,
+                           .slice = knobs.slice,
+                           .folded = knobs.folded,
+                           .sideways = knobs.sideways};
+  return is_among(tile, tiles) && knobs.outer == axis && knobs.streamed == 1 && knobs.splits == 1 &&
+         knobs.multipliers == 2 && (knobs.chunk_bytes == 128 || knobs.chunk_bytes == 64);
+}
+
 }  // namespace haloconv::cuda::halo

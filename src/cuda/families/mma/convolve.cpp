@@ -37,12 +37,20 @@ Launch convolve(const Layer& layer, const ConvolveDesign& design) {
   return launch;
 }
 
-core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
+core::Candidates search(const core::Convolution& convolution, const core::Gpu& gpu, const std::optional<Knobs>& like) {
   if (convolution.pass != core::Pass::forward && convolution.pass != core::Pass::data_gradient) {
     return core::reject("it serves the forward pass and the data gradient");
   }
   if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
-  return best_of(rate_designs(Layer(halo::reshaped(convolution)), gpu), "mma");
+  return rate_designs(Layer(halo::reshaped(convolution)), gpu, like).best("mma", gpu);
+}
+
+core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
+  return search(convolution, gpu, std::nullopt);
+}
+
+core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
+  return search(convolution, gpu, Knobs::from(config));
 }
 
 Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
@@ -62,6 +70,6 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 }  // namespace
 }  // namespace mma
 
-extern const Family kMma{"mma", mma::candidates, mma::recipe};
+extern const Family kMma{"mma", mma::candidates, mma::recipe, false, mma::adapt};
 
 }  // namespace haloconv::cuda

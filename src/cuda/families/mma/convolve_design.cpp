@@ -96,15 +96,18 @@ std::vector<int> splits_for(const ConvolveDesign& whole, const core::Gpu& gpu) {
   return splits;
 }
 
-void rate_splits(const Layer& layer, const core::Gpu& gpu, Knobs knobs, std::vector<Rated>& designs) {
+void rate_splits(const Layer& layer, const core::Gpu& gpu, Knobs knobs, bool may_split, Ranking& ranking) {
+  const auto rate = [&](const Work& work, double summing) {
+    ranking.add(knobs, work, summing, estimate_cycles(work, gpu, ranking.cutoff(knobs.crew) - summing) + summing);
+  };
   const auto whole = design_convolve(layer, gpu, knobs);
   if (!whole) return;
-  designs.push_back({knobs, estimate_cycles(whole->work, gpu)});
+  rate(whole->work, 0);
+  if (!may_split) return;
   for (const int splits : splits_for(*whole, gpu)) {
     knobs.splits = splits;
     if (const auto split = design_convolve(layer, gpu, knobs)) {
-      const double scratch = 4.0 * splits * static_cast<double>(split->params.output.split_stride);
-      designs.push_back({knobs, estimate_cycles(split->work, gpu) + summing_cycles(scratch, gpu)});
+      rate(split->work, summing_cycles(4.0 * splits * static_cast<double>(split->params.output.split_stride), gpu));
     }
   }
 }
@@ -170,23 +173,25 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   return ConvolveDesign{p, load->reading, run, work};
 }
 
-std::vector<Rated> rate_designs(const Layer& layer, const core::Gpu& gpu) {
+Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like) {
   const int step = kStepBytes / layer.input.element_bytes();
-  std::vector<Rated> designs;
+  Ranking ranking;
   for (const Crew& crew : kCrews) {
+    if (like && like->crew != crew) continue;
     if (crew.columns > 1 && 16 * (crew.columns - 1) >= layer.output.channels) continue;
     for (Knobs knobs{.crew = crew, .splits = 1}; knobs.inner < kAxes; ++knobs.inner) {
       if (knobs.inner > 0 && axis_of(layer, kAxes - knobs.inner).taps == 1) continue;
+      if (like && like->inner != knobs.inner) continue;
       for (const Shape& tile : tiles_for(layer.input, sweeps_of(layer, knobs), 16 * crew.rows * crew.warps, 1)) {
         knobs.tile = tile;
         for (knobs.chunk = step; knobs.chunk <= 8 * step; knobs.chunk *= 2) {
-          rate_splits(layer, gpu, knobs, designs);
+          rate_splits(layer, gpu, knobs, !like || like->splits > 1, ranking);
           if (knobs.chunk >= layer.input.channels) break;
         }
       }
     }
   }
-  return designs;
+  return ranking;
 }
 
 }  // namespace haloconv::cuda::mma

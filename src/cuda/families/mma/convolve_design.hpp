@@ -16,6 +16,7 @@ struct ConvolveDesign {
 
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gpu& gpu, const Knobs& knobs);
-std::vector<Rated> rate_designs(const Layer& layer, const core::Gpu& gpu);
+// With `like`, only the designs that may share its kernels.
+Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like);
 
 }  // namespace haloconv::cuda::mma

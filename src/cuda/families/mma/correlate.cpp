@@ -68,10 +68,20 @@ double plan_bricks(const Convolution& c, const Knobs& knobs, const Sweeps& sweep
   return count;
 }
 
+double least_stage_elements(const Knobs& knobs, const Sweeps& sweeps) {
+  double x = knobs.chunk, y = y_block_of(knobs.crew);
+  for (int axis = 0; axis < kAxes; ++axis) {
+    x *= static_cast<double>(sweeps[axis].span(knobs.tile[axis]));
+    y *= knobs.tile[axis];
+  }
+  return x + y;
+}
+
 std::optional<Design> design_correlate(const Convolution& c, const core::Gpu& gpu, const Knobs& knobs) {
   const Crew& crew = knobs.crew;
   const Sweeps sweeps = sweeps_of(c, knobs);
   const int element_bytes = x_of(c).element_bytes(), piece = kPieceBytes / element_bytes;
+  if (2 * least_stage_elements(knobs, sweeps) * element_bytes > gpu.shared_bytes) return std::nullopt;
   const bool even = knobs.tile[kWidth] % 2 == 0;
   PatchRequest request{.tile = knobs.tile,
                        .pieces = y_block_of(crew) / piece,
@@ -118,46 +128,62 @@ std::optional<Design> design_correlate(const Convolution& c, const core::Gpu& gp
 }
 
 // Tries the numbers of workers that fill the card once, twice, and so on.
-void rate_splits(const Convolution& c, const core::Gpu& gpu, Knobs knobs, std::vector<Rated>& designs) {
+// False if the design is so slow that the less promising tiles of its size need no trial.
+bool rate_splits(const Convolution& c, const core::Gpu& gpu, Knobs knobs, Ranking& ranking) {
+  constexpr double kHopeless = 1.2;
   auto design = design_correlate(c, gpu, knobs);
-  if (!design) return;
+  if (!design) return true;
   Work& work = design->work;
   const int tiles = design->params.tiles;
-  Rated best{knobs, INFINITY};
+  const auto split_into = [&](int splits) {
+    knobs.splits = splits;
+    work.blocks = 1.0 * design->bricks * splits;
+    work.stages = ceil_div(tiles, splits);
+    return work.blocks * static_cast<double>(brick_bytes(knobs.crew));
+  };
+  double least = kHopeless * ranking.cutoff(knobs.crew);
+  int best = 0;
   for (int each = 0; each <= 6; ++each) {
-    knobs.splits = std::clamp(each * gpu.multiprocessors / design->bricks, 1, tiles);
-    work.blocks = 1.0 * design->bricks * knobs.splits;
-    work.stages = ceil_div(tiles, knobs.splits);
-    const double scratch = work.blocks * static_cast<double>(brick_bytes(knobs.crew));
-    const double cycles = estimate_cycles(work, gpu) + summing_cycles(scratch, gpu);
-    if (cycles < best.cycles && (knobs.splits == 1 || scratch <= kLargestScratch)) best = {knobs, cycles};
+    const int splits = std::clamp(each * gpu.multiprocessors / design->bricks, 1, tiles);
+    if (each > 0 && splits == knobs.splits) continue;
+    const double scratch = split_into(splits), summing = summing_cycles(scratch, gpu);
+    if (splits > 1 && scratch > kLargestScratch) break;
+    const double cycles = estimate_cycles(work, gpu, least - summing) + summing;
+    if (cycles < least) least = cycles, best = splits;
   }
-  designs.push_back(best);
+  if (best == 0) return false;
+  const double summing = summing_cycles(split_into(best), gpu);
+  ranking.add(knobs, work, summing, least);
+  return true;
 }
 
-std::vector<Rated> correlate_designs(const Convolution& c, const core::Gpu& gpu) {
-  std::vector<Rated> designs;
+// With `like`, only the designs that may share its kernels.
+Ranking correlate_designs(const Convolution& c, const core::Gpu& gpu, const std::optional<Knobs>& like) {
+  Ranking ranking;
   const int windows = ceil_div(x_of(c).channels, kWindow);
-  Index taps = 1;
-  for (Knobs knobs{.splits = 1}; knobs.inner < kAxes; ++knobs.inner) {
-    const Index more_taps = knobs.inner > 0 ? c.filter()[kWidth - knobs.inner] : 1;
-    if (knobs.inner > 0 && more_taps == 1) continue;
-    taps *= more_taps;
+  // Patches with more taps tend to be faster, and a good design found early spares the most trials.
+  for (Knobs knobs{.inner = kWidth, .splits = 1}; knobs.inner >= 0; --knobs.inner) {
+    if (knobs.inner > 0 && c.filter()[kWidth - knobs.inner] == 1) continue;
+    if (like && like->inner != knobs.inner) continue;
+    const Sweeps sweeps = sweeps_of(c, knobs);
+    const Index taps = Index{sweeps[1].taps} * sweeps[2].taps * sweeps[3].taps;
     for (int pixels = 32; pixels <= 512; pixels *= 2) {
-      for (const Shape& tile : tiles_for(x_of(c), sweeps_of(c, knobs), pixels, 16)) {
-        if (pixels > 32 && 2 * tile[0] * tile[1] * tile[2] * tile[3] <= pixels) continue;
-        for (const Crew& crew : kCrews) {
-          const int most = static_cast<int>(std::min<Index>(units_of(crew) / taps, 16));
-          if (most == 0 || (crew.warps > 4 && y_block_of(crew) / 2 >= y_of(c).channels)) continue;
-          knobs.crew = crew;
+      const std::vector<Shape> tiles = tiles_for(x_of(c), sweeps, pixels, 16);
+      for (const Crew& crew : kCrews) {
+        if (like && like->crew != crew) continue;
+        const int most = static_cast<int>(std::min<Index>(units_of(crew) / taps, 16));
+        if (most == 0 || (crew.warps > 4 && y_block_of(crew) / 2 >= y_of(c).channels)) continue;
+        knobs.crew = crew;
+        knobs.chunk = kWindow * ceil_div(windows, ceil_div(windows, most));
+        for (const Shape& tile : tiles) {
+          if (pixels > 32 && 2 * tile[0] * tile[1] * tile[2] * tile[3] <= pixels) continue;
           knobs.tile = tile;
-          knobs.chunk = kWindow * ceil_div(windows, ceil_div(windows, most));
-          rate_splits(c, gpu, knobs, designs);
+          if (!rate_splits(c, gpu, knobs, ranking)) break;
         }
       }
     }
   }
-  return designs;
+  return ranking;
 }
 
 Launch correlate(const Convolution& c, const Design& design) {
@@ -194,10 +220,18 @@ Launch sum_bricks(const Convolution& c, const Design& design) {
   return launch;
 }
 
-core::Candidates candidates(const Convolution& convolution, const core::Gpu& gpu) {
+core::Candidates search(const Convolution& convolution, const core::Gpu& gpu, const std::optional<Knobs>& like) {
   if (convolution.pass != core::Pass::weight_gradient) return core::reject("it serves the weight gradient");
   if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
-  return best_of(correlate_designs(halo::reshaped(convolution), gpu), "mma_wgrad");
+  return correlate_designs(halo::reshaped(convolution), gpu, like).best("mma_wgrad", gpu);
+}
+
+core::Candidates candidates(const Convolution& convolution, const core::Gpu& gpu) {
+  return search(convolution, gpu, std::nullopt);
+}
+
+core::Candidates adapt(const Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
+  return search(convolution, gpu, Knobs::from(config));
 }
 
 // A gradient whose bricks overflow the scratch is made in several rounds.
@@ -220,6 +254,6 @@ Recipe recipe(const Convolution& convolution, const core::Gpu& gpu, const core::
 }  // namespace
 }  // namespace mma
 
-extern const Family kMmaWgrad{"mma_wgrad", mma::candidates, mma::recipe};
+extern const Family kMmaWgrad{"mma_wgrad", mma::candidates, mma::recipe, false, mma::adapt};
 
 }  // namespace haloconv::cuda

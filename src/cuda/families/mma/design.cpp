@@ -16,6 +16,53 @@ int resident_blocks(const Crew& crew, int shared_bytes, const core::Gpu& gpu) {
   return std::min(crew.blocks(), static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
 }
 
+constexpr std::size_t kMostCandidates = 24, kMostOfACrew = 6;
+constexpr double kWorthOffering = 1.2;  // Times the best estimate of all, for any but the best of a crew.
+
+// The cycles of one block.
+struct BlockCycles {
+  double tensor, issue, shared, traffic;  // For which it occupies each unit of a multiprocessor.
+  double alone;                           // That it would take with all units to itself.
+
+  double busy() const { return halo::overlapped({tensor + issue, shared, traffic}); }
+};
+
+BlockCycles block_cycles(const Work& work) {
+  const Crew& crew = work.crew;
+  const double warp_steps = work.steps * crew.warps;
+  const double products = warp_steps * 2 * crew.rows * crew.columns * kProductCycles;
+  const double fragments = warp_steps * ((crew.rows * work.row_conflicts + crew.columns) * kFragmentCycles + 1);
+  const double others =
+      work.stages * (work.steps * (crew.rows + crew.columns + work.step_instructions) + work.instructions) +
+      work.other_instructions;
+  const double waiting = std::max(work.rounds, 1) * kMemoryLatency, loading = work.instructions * kInstructionCycles;
+  const double multiplying = std::max(products, fragments) + 20 * work.steps;
+  return {.tensor = work.stages * products,
+          .issue = others * crew.warps * kIssueCycles,
+          .shared = work.stages * (fragments + work.shared_cycles) + work.other_shared_cycles,
+          .traffic = work.stages * work.l2_bytes / kL2Rate,
+          .alone = work.stages * (halo::overlapped({multiplying, waiting}) + loading + 100) + waiting +
+                   work.other_instructions * kInstructionCycles};
+}
+
+std::vector<float> terms_of(const Work& work, double summing, const core::Gpu& gpu) {
+  const BlockCycles block = block_cycles(work);
+  const double each = std::ceil(work.blocks / gpu.multiprocessors);
+  const double resident = resident_blocks(work.crew, work.shared_bytes, gpu);
+  const std::array terms{each * block.tensor,
+                         each * block.issue,
+                         each * block.shared,
+                         each * block.traffic,
+                         std::ceil(each / resident) * block.alone,
+                         summing,
+                         each * work.stages,
+                         resident,
+                         work.blocks / (each * gpu.multiprocessors),
+                         1.0 * work.rounds,
+                         work.row_conflicts};
+  return {terms.begin(), terms.end()};
+}
+
 }  // namespace
 
 Kernel Crew::kernel(core::DType type, const std::string& header, const std::string& name) const {
@@ -72,43 +119,49 @@ kernels::mma::Stages plan_stages(int table_bytes, int stage_bytes, int runs, int
 }
 
 // A multiprocessor is bound by its busiest unit, or by the time that a block would take with all units to itself.
-double estimate_cycles(const Work& work, const core::Gpu& gpu) {
-  const Crew& crew = work.crew;
-  const double warp_steps = work.steps * crew.warps;
-  const double products = warp_steps * 2 * crew.rows * crew.columns * kProductCycles;
-  const double fragments = warp_steps * ((crew.rows * work.row_conflicts + crew.columns) * kFragmentCycles + 1);
-  const double others =
-      work.stages * (work.steps * (crew.rows + crew.columns + work.step_instructions) + work.instructions) +
-      work.other_instructions;
-  const double busy = halo::overlapped({work.stages * products + others * crew.warps * kIssueCycles,
-                                        work.stages * (fragments + work.shared_cycles) + work.other_shared_cycles,
-                                        work.stages * work.l2_bytes / kL2Rate});
-  const double waiting = std::max(work.rounds, 1) * kMemoryLatency, loading = work.instructions * kInstructionCycles;
-  const double multiplying = std::max(products, fragments) + 20 * work.steps;
-  const double alone = work.stages * (halo::overlapped({multiplying, waiting}) + loading + 100) + waiting +
-                       work.other_instructions * kInstructionCycles;
+double estimate_cycles(const Work& work, const core::Gpu& gpu, double cutoff) {
+  const BlockCycles block = block_cycles(work);
+  const double busy = block.busy(), each = std::ceil(work.blocks / gpu.multiprocessors);
+  if (std::max(each * busy, block.alone) > cutoff) return INFINITY;
   const auto together = [&](double blocks) {
-    return blocks > 0 ? std::cbrt(std::pow(blocks * busy, 3) + std::pow(alone, 3)) : 0;
+    const auto cube = [](double value) { return value * value * value; };
+    return blocks > 0 ? std::cbrt(cube(blocks * busy) + cube(block.alone)) : 0;
   };
-  const double each = std::ceil(work.blocks / gpu.multiprocessors);
-  const int resident = resident_blocks(crew, work.shared_bytes, gpu);
-  return std::floor(each / resident) * together(resident) + together(std::fmod(each, resident));
+  const int resident = resident_blocks(work.crew, work.shared_bytes, gpu);
+  const double waves = std::floor(each / resident);
+  return (waves > 0 ? waves * together(resident) : 0) + together(each - waves * resident);
 }
 
 double summing_cycles(double scratch_bytes, const core::Gpu& gpu) {
   return 4000 + scratch_bytes / (0.35 * kL2Rate * gpu.multiprocessors);
 }
 
-core::Candidates best_of(std::vector<Rated> designs, const std::string& family) {
-  constexpr std::size_t kMostCandidates = 24;
-  constexpr int kMostOfACrew = 6;
-  if (designs.empty()) return core::reject("no tile of it fits the shared memory and 32-bit offsets");
-  std::ranges::stable_sort(designs, {}, &Rated::cycles);
-  std::map<std::array<int, 3>, int> offered;
+double Ranking::cutoff(const Crew& crew) const {
+  const auto found = cutoffs_.find(crew);
+  if (found == cutoffs_.end()) return INFINITY;
+  return std::min(found->second.cycles(), std::max(found->second.least(), kWorthOffering * least_));
+}
+
+void Ranking::add(const Knobs& knobs, const Work& work, double summing, double cycles) {
+  Cutoff& cutoff = cutoffs_.try_emplace(knobs.crew, kMostOfACrew).first->second;
+  if (cycles >= cutoff.cycles()) return;
+  cutoff.add(cycles);
+  least_ = std::min(least_, cycles);
+  designs_.push_back({knobs, work, summing, cycles});
+}
+
+core::Candidates Ranking::best(const std::string& family, const core::Gpu& gpu) const {
+  if (designs_.empty()) return core::reject("no tile of it fits the shared memory and 32-bit offsets");
+  std::vector<std::pair<double, const Rated*>> ranked;
+  ranked.reserve(designs_.size());
+  for (const Rated& design : designs_) ranked.emplace_back(design.cycles, &design);
+  std::ranges::sort(ranked);
+  std::map<Crew, std::size_t> offered;
   core::Candidates candidates;
-  for (const auto& [knobs, cycles] : designs) {
-    if (++offered[{knobs.crew.warps, knobs.crew.rows, knobs.crew.columns}] > kMostOfACrew) continue;
-    candidates.configs.push_back(knobs.config(family));
+  for (const auto& [cycles, design] : ranked) {
+    if (++offered[design->knobs.crew] > kMostOfACrew) continue;
+    candidates.configs.push_back(design->knobs.config(family));
+    candidates.estimates.push_back({cycles, terms_of(design->work, design->summing, gpu)});
     if (candidates.configs.size() == kMostCandidates) break;
   }
   return candidates;

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cmath>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "core/config.hpp"
 #include "core/device.hpp"
+#include "cuda/families/cutoff.hpp"
 #include "cuda/families/mma/patch.hpp"
 
 // What the two mma families share: their knobs, their limits, and the model that ranks their designs.
@@ -22,6 +25,7 @@ struct Crew {
   // That a multiprocessor's registers hold.
   int blocks() const { return std::max((sums() > 64 ? 8 : 12) / warps, 1); }
   Kernel kernel(core::DType type, const std::string& header, const std::string& name) const;
+  auto operator<=>(const Crew&) const = default;
 };
 
 struct Knobs {
@@ -58,16 +62,30 @@ struct Work {
 // Lays out the orders and the stages behind a block's tables.
 kernels::mma::Stages plan_stages(int table_bytes, int stage_bytes, int runs, int rounds);
 
-double estimate_cycles(const Work& work, const core::Gpu& gpu);
+// Infinite if it is plainly over `cutoff`.
+double estimate_cycles(const Work& work, const core::Gpu& gpu, double cutoff = INFINITY);
 // Of the launch that adds the shares of a split sum.
 double summing_cycles(double scratch_bytes, const core::Gpu& gpu);
 
-struct Rated {
-  Knobs knobs;
-  double cycles;
-};
+// The designs of a search that may be among the fastest few of their crew.
+class Ranking {
+ public:
+  // What a design of this crew must beat.
+  double cutoff(const Crew& crew) const;
+  // `cycles` includes `summing`.
+  void add(const Knobs& knobs, const Work& work, double summing, double cycles);
+  // The fastest first.
+  core::Candidates best(const std::string& family, const core::Gpu& gpu) const;
 
-// The fastest few of each crew, the fastest first.
-core::Candidates best_of(std::vector<Rated> designs, const std::string& family);
+ private:
+  struct Rated {
+    Knobs knobs;
+    Work work;
+    double summing, cycles;
+  };
+  std::vector<Rated> designs_;
+  std::map<Crew, Cutoff> cutoffs_;
+  double least_ = INFINITY;
+};
 
 }  // namespace haloconv::cuda::mma

@@ -19,15 +19,24 @@ constexpr int kMostSlots = (1 << (32 - kOffsetShift)) / kPieceBytes;
 constexpr int kBankSlots = 8;  // That one pass over the banks serves.
 
 // Powers of two, and the sizes that cut the axis into a few equal parts.
-std::vector<int> sizes_for(int positions, int most, int multiple) {
-  std::vector<int> sizes;
-  for (int size = 1; size <= most && (size < 2 * positions || size <= multiple); size *= 2) sizes.push_back(size);
-  for (int parts = 1; parts <= 3; ++parts) {
-    const int size = ceil_div(positions, parts);
-    if (size <= most && std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+class Sizes {
+ public:
+  Sizes(int positions, int most, int multiple) {
+    for (int size = 1; size <= most && (size < 2 * positions || size <= multiple); size *= 2) sizes_[count_++] = size;
+    for (int parts = 1; parts <= 3; ++parts) {
+      const int size = ceil_div(positions, parts);
+      if (size <= most && std::find(begin(), end(), size) == end()) sizes_[count_++] = size;
+    }
   }
-  return sizes;
-}
+
+  // The large ones first, which tend to win.
+  std::reverse_iterator<const int*> begin() const { return std::reverse_iterator(sizes_.data() + count_); }
+  std::reverse_iterator<const int*> end() const { return std::reverse_iterator(sizes_.data()); }
+
+ private:
+  std::array<int, 34> sizes_;
+  int count_ = 0;
+};
 
 // Rows of a channels-first image come in whole sectors, and short ones waste most of theirs.
 double pixels_fetched(const Tensor& image, const Sweeps& sweeps, const Shape& tile) {
@@ -78,22 +87,32 @@ std::vector<Shape> tiles_for(const Tensor& image, const Sweeps& sweeps, int pixe
   constexpr std::size_t kKept = 3;
   const double load_weight = image.channels_adjacent() ? 0.1 : 0.25;
   std::vector<std::pair<double, Shape>> ranked;
-  for (const int width : sizes_for(sweeps[3].positions, pixels, multiple)) {
-    for (const int height : sizes_for(sweeps[2].positions, pixels / width, 1)) {
-      for (const int depth : sizes_for(sweeps[1].positions, pixels / width / height, 1)) {
+  ranked.reserve(kKept + 1);
+  const Sweeps planar{Sweep{}, Sweep{}, sweeps[2], sweeps[3]};
+  for (const int width : Sizes(sweeps[3].positions, pixels, multiple)) {
+    for (const int height : Sizes(sweeps[2].positions, pixels / width, 1)) {
+      const double ragged = width % 8 == 0 ? 1 : 1.03, narrow = 1 + 0.02 / width;
+      // At best the planes and the samples fill the tile, and add no border.
+      const Shape flat{1, 1, height, width};
+      const double least =
+          height * width * (multiple > 1 ? 1.25 : 1) + load_weight * pixels_fetched(image, planar, flat);
+      if (ranked.size() == kKept && count_tiles(sweeps, flat) * least > ranked.back().first) continue;
+      for (const int depth : Sizes(sweeps[1].positions, pixels / width / height, 1)) {
         const int volume = depth * height * width, unit = multiple / std::gcd(multiple, volume);
         const Shape tile{std::min(sweeps[0].positions, pixels / volume) / unit * unit, depth, height, width};
         if (tile[0] == 0) continue;
         const double products = multiple > 1 ? tile[0] * volume + pixels / 4.0 : pixels;
-        const double cost = products * (width % 8 == 0 ? 1 : 1.03) + load_weight * pixels_fetched(image, sweeps, tile);
-        ranked.emplace_back(count_tiles(sweeps, tile) * cost * (1 + 0.02 / width), tile);
+        const double cost = products * ragged + load_weight * pixels_fetched(image, sweeps, tile);
+        const std::pair entry{count_tiles(sweeps, tile) * cost * narrow, tile};
+        if (ranked.size() == kKept && entry > ranked.back()) continue;
+        ranked.insert(std::ranges::upper_bound(ranked, entry), entry);
+        if (ranked.size() > kKept) ranked.pop_back();
       }
     }
   }
-  const auto kept = ranked.begin() + static_cast<std::ptrdiff_t>(std::min(kKept, ranked.size()));
-  std::partial_sort(ranked.begin(), kept, ranked.end());
   std::vector<Shape> tiles;
-  for (auto at = ranked.begin(); at != kept; ++at) tiles.push_back(at->second);
+  tiles.reserve(ranked.size());
+  for (const auto& [cost, tile] : ranked) tiles.push_back(tile);
   return tiles;
 }
 
