@@ -4,6 +4,7 @@ They run on every call, so all that they do for a kind of call seen before is to
 """
 
 import contextlib
+import functools
 import threading
 import warnings
 from collections import OrderedDict
@@ -35,7 +36,8 @@ class Override:
         self.settings = settings
         self._library = torch.library.Library("aten", "IMPL")
         for key in ("CUDA", "CPU") if settings.cpu else ("CUDA",):
-            original = torch.library.get_kernel("aten::convolution_backward", key).call_boxed
+            keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+            original = functools.partial(torch.library.get_kernel("aten::convolution_backward", key).call_boxed, keys)
             forward = _forward_kernel(settings, BACKEND_SETTINGS[key])
             backward = _backward_kernel(settings, BACKEND_SETTINGS[key], original)
             _hide_from_dynamo(forward)
@@ -43,7 +45,7 @@ class Override:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
                 self._library.impl("convolution", forward, key)
-                self._library.impl("convolution_backward", backward, key, with_keyset=True)
+                self._library.impl("convolution_backward", backward, key)
 
     def remove(self) -> None:
         self._library._destroy()
@@ -137,9 +139,9 @@ def _backward_kernel(
     settings: Settings, backend_settings: Callable[[], object], original: Callable[..., Any]
 ) -> Callable[..., tuple[Tensor | None, ...]]:
     def convolution_backward(
-        keys: object, y: Tensor, x: Tensor, w: Tensor, bias_sizes: list[int] | None, *rest: Any
-    ) -> tuple[Tensor | None, ...]:
-        stride, pad, dilation, transposed, output_pad, groups, mask = rest
+        y: Tensor, x: Tensor, w: Tensor, bias_sizes: list[int] | None, stride: list[int], pad: list[int],
+        dilation: list[int], transposed: bool, output_pad: list[int], groups: int, mask: list[bool],
+    ) -> tuple[Tensor | None, ...]:  # fmt: skip
         x_at, w_at, y_at = x.data_ptr(), w.data_ptr(), y.data_ptr()
         key = (
             x.shape, x.stride(), x.dtype, x.get_device(), x_at & 15,
@@ -150,24 +152,28 @@ def _backward_kernel(
         route = _routes.get(key)
         if route is None:
             passes = "".join(pass_ for pass_, wanted in zip("dwb", mask, strict=True) if wanted)
-            route = _remember(key, Route({"x": x, "w": w, "y": y}, None, Geometry(*rest[:-1]), passes, settings))
+            geometry = Geometry(stride, pad, dilation, transposed, output_pad, groups)
+            route = _remember(key, Route({"x": x, "w": w, "y": y}, None, geometry, passes, settings))
 
         if route.copied:
             # PyTorch takes the layout of its results from x and w, so those keep their names and go to it unchanged.
             dense_x, dense_w, y = route.arranged("x", x), route.arranged("w", w), route.arranged("y", y)
             x_at, w_at, y_at = dense_x.data_ptr(), dense_w.data_ptr(), y.data_ptr()
-        dx = dw = dbias = None
+        steps = route.steps
+        theirs: tuple[Tensor | None, ...] = (None, None, None)
         if route.passed_on:
-            dx, dw, dbias = original(keys, y, x, w, bias_sizes, *route.geometry, route.left_mask)
+            # PyTorch reads bias_sizes only where the input is empty.
+            theirs = original(y, x, w, None if x_at else bias_sizes, *route.left_arguments)
             if not settings.fallback:
                 raise route.refusal()
             for tally in route.passed_on.values():
                 tally.calls += 1
-        steps = route.steps
+            if not steps:
+                return theirs
         return (
-            steps["d"].run(0, w_at, y_at, 0) if "d" in steps else dx,
-            steps["w"].run(x_at, 0, y_at, 0) if "w" in steps else dw,
-            steps["b"].run(0, 0, y_at, 0) if "b" in steps else dbias,
+            steps["d"].run(0, w_at, y_at, 0) if "d" in steps else theirs[0],
+            steps["w"].run(x_at, 0, y_at, 0) if "w" in steps else theirs[1],
+            steps["b"].run(0, 0, y_at, 0) if "b" in steps else theirs[2],
         )
 
     return convolution_backward

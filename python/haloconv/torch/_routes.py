@@ -59,7 +59,7 @@ class Route:
     """Each pass that a call asks for is in `problems`, and after `load` in `steps`; or else in `passed_on`."""
 
     layer: Layer  # Set if the call is valid.
-    left_mask: list[bool]  # After `load`: the output mask of the gradients that are passed on.
+    left_arguments: tuple[object, ...]  # After `load`: the geometry, and the mask of the gradients that are passed on.
 
     def __init__(
         self, tensors: Mapping[str, Tensor], bias: Tensor | None, geometry: Geometry, passes: str, settings: Settings
@@ -106,7 +106,7 @@ class Route:
                 self.steps[pass_] = Step(self.layer, problem)
             except _abi.Error as error:
                 self._give_up(pass_, error)
-        self.left_mask = [pass_ in self.passed_on for pass_ in "dwb"]
+        self.left_arguments = (*self.geometry, [pass_ in self.passed_on for pass_ in "dwb"])
 
     def start_on_gradients(self, passes: str) -> None:
         if passes:
