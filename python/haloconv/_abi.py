@@ -33,6 +33,13 @@ class Problem(ctypes.Structure):
         *((name, c_int64) for name in ("n", "c", "k", "groups")),
         *((name, c_int64 * 3) for name in ("input", "filter", "stride", "dilation", "pad", "pad_end", "output_pad")),
         *((name, c_int64 * 5) for name in ("x_strides", "w_strides", "y_strides")),
+        *((name, c_int32) for name in ("scaling", "input_activation", "activation")),
+        *((name, c_double) for name in ("input_slope", "slope")),
+        ("upsample", c_int64 * 3),
+        *((name, c_int64) for name in ("join_channels", "join_depth")),
+        *((name, c_int32 * 3) for name in ("pad_mode", "pad_mode_end")),
+        *((name, c_int32) for name in ("residual", "moments")),
+        ("x2_strides", c_int64 * 5),
     )
 
 
@@ -61,15 +68,19 @@ class Candidate(ctypes.Structure):
 
 
 # haloconv_arguments is filled on every call, and packing bytes is several times quicker than a ctypes structure.
-# struct_size, x, w, y, bias, output, alpha, beta, workspace, workspace_bytes, stream, packed_filter
-ARGUMENTS = struct.Struct("NPPPPPddPQPP")
+# struct_size, x, w, y, bias, output, alpha, beta, workspace, workspace_bytes, stream, packed_filter,
+# x2, scale, shift, residual, x2_gradient, moments
+ARGUMENTS = struct.Struct("NPPPPPddPQPPPPPPPP")
 
 # The names of each enumeration, by value.
 PASSES = "fdwb"
 DTYPES = ("f16", "bf16", "tf32", "f32", "f64")
 LAYOUTS = ("first", "last", "strided")
 MATHS = ("strict", "fast")
-TENSORS = "xwy"
+TENSORS = ("x", "w", "y", "x2")
+ACTIVATIONS = (None, "relu", "leaky_relu", "silu", "gelu", "gelu_tanh")
+PAD_MODES = ("zeros", "replicate", "reflect", "circular")
+SCALINGS = (None, "channel", "sample")
 CPU = -1
 
 _ERRORS: dict[int, type[Error]] = {1: InvalidArgumentError, 2: UnavailableError, 3: OutOfMemoryError}

@@ -10,7 +10,17 @@ from . import _abi
 from ._abi import InvalidArgumentError
 from ._arrays import View, dense_strides, empty_like, view_of, wait_for_default_stream
 from ._plans import Device, plan_for
-from ._problem import FULL_ALIGNMENT, Problem, alignment, check_choice, forward_problem, whole_number
+from ._problem import (
+    FULL_ALIGNMENT,
+    Fusions,
+    Problem,
+    alignment,
+    check_choice,
+    forward_problem,
+    pad_modes,
+    slope_of,
+    whole_number,
+)
 
 _ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
 
@@ -26,6 +36,9 @@ def conv(
     *,
     transposed: bool = False,
     output_padding: int | Sequence[int] = 0,
+    pad_mode: str | Sequence[str] = "zeros",
+    activation: str | None = None,
+    slope: float = 0.01,
     tf32: bool = False,
     math: Literal["strict", "fast"] = "strict",
 ) -> Any:
@@ -36,7 +49,9 @@ def conv(
         w: (output channels, channels / groups, filter...), or if transposed (channels, output channels / groups, ...).
         bias: A value for each output channel.
         stride: One number, or one for each spatial axis. Likewise `padding`, `dilation` and `output_padding`.
-        padding: Zeros on both sides. "same" keeps the size at stride 1, with any odd one at the end.
+        padding: On both sides. "same" keeps the size at stride 1, with any odd one at the end.
+        pad_mode: "zeros", "replicate", "reflect" or "circular"; or one for each spatial axis.
+        activation: Applied to the result: "relu", "leaky_relu" with its `slope`, "silu", "gelu" or "gelu_tanh".
         tf32: Let a GPU round float32 operands to 11 bits, to use its tensor cores.
         math: "fast" allows algorithms that round differently.
 
@@ -60,6 +75,9 @@ def conv(
         output_padding,
         whole_number("groups", groups),
     )
+    modes, slope = pad_modes("pad_mode", pad_mode, len(problem.input)), slope_of("activation", activation, slope)
+    fusions = Fusions(pad_mode=modes, pad_mode_end=modes, activation=activation, slope=slope)
+    problem = dataclasses.replace(problem, fusions=fusions)
     if isinstance(padding, str):
         problem = _with_named_padding(problem, padding)
     if bias is not None and problem.k > 1 and views["bias"].strides != (1,):
@@ -133,7 +151,7 @@ def _adjacent(bias: Any, view: View) -> View:
 
 
 def _placed(problem: Problem, views: dict[str, View]) -> Problem:
-    x, w, y = tensors = [views[name] for name in _abi.TENSORS]
+    x, w, y = tensors = [views[name] for name in "xwy"]
     problem = dataclasses.replace(problem, align=alignment(x.address, w.address, y.address))
     for layout in ("first", "last"):
         if all(view.strides == dense_strides(view.shape, layout) for view in tensors):

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from . import _abi
 from ._problem import Problem
 
 CACHE_ENTRIES = 4096
+UNFUSED = (0,) * 6  # The addresses of x2, scale, shift, residual, x2_gradient and moments.
 
 
 class Device(NamedTuple):
@@ -56,10 +58,22 @@ class Plan:
         if self._handle:
             self._destroy(self._handle)
 
-    def run(self, x: int, w: int, y: int, bias: int, output: int, workspace: int, stream: int) -> None:
+    def run(
+        self,
+        x: int,
+        w: int,
+        y: int,
+        bias: int,
+        output: int,
+        workspace: int,
+        stream: int,
+        fused: Sequence[int] = UNFUSED,
+    ) -> None:
         """Takes addresses. Those that the pass does not read may be 0."""
-        size = _abi.ARGUMENTS.size
-        arguments = _abi.ARGUMENTS.pack(size, x, w, y, bias, output, 1, 0, workspace, self.workspace_bytes, stream, 0)
+        size, workspace_bytes = _abi.ARGUMENTS.size, self.workspace_bytes
+        arguments = _abi.ARGUMENTS.pack(
+            size, x, w, y, bias, output, 1, 0, workspace, workspace_bytes, stream, 0, *fused
+        )
         if status := self._run(self._handle, arguments):
             _abi.raise_error(status)
 

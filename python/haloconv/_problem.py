@@ -1,9 +1,11 @@
 """One pass of one layer, as a hashable value."""
 
 import ctypes
+import numbers
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from . import _abi
 from ._abi import InvalidArgumentError
@@ -12,6 +14,43 @@ Sizes = tuple[int, ...]
 
 PASS_NAMES = {"f": "forward", "d": "data gradient", "w": "weight gradient", "b": "bias gradient"}
 FULL_ALIGNMENT = 16
+
+
+class Fusions(NamedTuple):
+    """The fields of haloconv_problem that describe fusions. An empty tuple is the default on every axis."""
+
+    scaling: str | None = None
+    input_activation: str | None = None
+    input_slope: float = 0
+    upsample: Sizes = ()
+    join_channels: int = 0
+    join_depth: int = 0
+    pad_mode: tuple[str, ...] = ()
+    pad_mode_end: tuple[str, ...] = ()
+    residual: bool = False
+    activation: str | None = None
+    slope: float = 0
+    moments: bool = False
+
+    def struct_fields(self) -> dict[str, object]:
+        return self._asdict() | {
+            "scaling": _abi.SCALINGS.index(self.scaling),
+            "input_activation": _abi.ACTIVATIONS.index(self.input_activation),
+            "activation": _abi.ACTIVATIONS.index(self.activation),
+            "pad_mode": tuple(map(_abi.PAD_MODES.index, self.pad_mode)),
+            "pad_mode_end": tuple(map(_abi.PAD_MODES.index, self.pad_mode_end)),
+        }
+
+    def words(self) -> list[str]:
+        values = self._asdict() | {
+            "upsample": sizes_text(self.upsample),
+            "pad_mode": "/".join(self.pad_mode),
+            "pad_mode_end": "/".join(self.pad_mode_end or ("zeros",)) if self.pad_mode_end != self.pad_mode else "",
+        }
+        return [f"{key}={int(value) if value is True else value}" for key, value in values.items() if value]
+
+
+NO_FUSIONS = Fusions()
 
 
 @dataclass(frozen=True)
@@ -39,11 +78,14 @@ class Problem:
     x_strides: Sizes = ()
     w_strides: Sizes = ()
     y_strides: Sizes = ()
+    x2_strides: Sizes = ()
+    fusions: Fusions = NO_FUSIONS
 
     def to_struct(self) -> _abi.Problem:
-        numbers = {name: getattr(self, name) for name in ("n", "c", "k", "groups")}
-        arrays = {name: values for name, values in vars(self).items() if isinstance(values, tuple)}
-        for name, value in (*numbers.items(), *((name, v) for name, values in arrays.items() for v in values)):
+        counts = {name: getattr(self, name) for name in ("n", "c", "k", "groups")}
+        arrays = {name: values for name, values in vars(self).items() if type(values) is tuple}
+        sizes = arrays | {"upsample": self.fusions.upsample}
+        for name, value in (*counts.items(), *((name, v) for name, values in sizes.items() for v in values)):
             # ctypes would wrap it round in silence.
             if not -(2**63) <= value < 2**63:
                 raise InvalidArgumentError(f"{name} is {value}, but must fit in 64 bits")
@@ -57,12 +99,13 @@ class Problem:
             transposed=self.transposed,
             bias=self.bias,
             align=self.align,
-            **numbers,
+            **counts,
             **arrays,
+            **self.fusions.struct_fields(),
         )
 
     def shape(self, tensor: str) -> tuple[Sizes, Sizes]:
-        """The sizes and element strides of "x", "w" or "y". Refuses an invalid problem."""
+        """The sizes and element strides of "x", "w", "y" or "x2". Refuses an invalid problem."""
         sizes, strides = (ctypes.c_int64 * 5)(), (ctypes.c_int64 * 5)()
         _abi.check(_abi.library().haloconv_problem_shape(self.to_struct(), _abi.TENSORS.index(tensor), sizes, strides))
         axes = len(self.input) + 2
@@ -75,18 +118,20 @@ class Problem:
             values = getattr(self, name)
             if set(values) != {default}:
                 words.append(f"{name}={values[0] if len(set(values)) == 1 else sizes_text(values)}")
+        if self.pad_end != self.pad:
+            words.append(f"pad_end={sizes_text(self.pad_end)}")
         if self.groups != 1:
             words.append(f"groups={self.groups}")
         if self.transposed:
             words.append("transposed=1")
-        return " ".join([*words, f"dtype={self.dtype} layout={self.layout}"])
+        return " ".join([*words, *self.fusions.words(), f"dtype={self.dtype} layout={self.layout}"])
 
 
 def sizes_text(sizes: Sequence[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
     if value not in choices:
         raise InvalidArgumentError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
 
@@ -104,6 +149,26 @@ def per_axis(name: str, value: int | Sequence[int], rank: int) -> Sizes:
     if len(values) not in (1, rank):
         raise InvalidArgumentError(f"{name} is {value}, but must be one number, or one for each of {rank} spatial axes")
     return values * (rank // len(values))
+
+
+def pad_modes(name: str, value: str | Sequence[str], rank: int) -> tuple[str, ...]:
+    """One mode stands for every axis. The result is empty if all are zeros."""
+    modes = tuple(value) if isinstance(value, (list, tuple)) else (str(value),)
+    for mode in modes:
+        check_choice(name, mode, _abi.PAD_MODES)
+    if len(modes) not in (1, rank):
+        raise InvalidArgumentError(f"{name} is {value}, but must be one mode, or one for each of {rank} spatial axes")
+    return () if set(modes) == {"zeros"} else modes * (rank // len(modes))
+
+
+def slope_of(name: str, activation: str | None, slope: object) -> float:
+    """Check the activation called `name`, and return the slope that it uses."""
+    check_choice(name, activation, _abi.ACTIVATIONS)
+    if activation != "leaky_relu":
+        return 0
+    if not isinstance(slope, numbers.Real):
+        raise InvalidArgumentError(f"the slope of {name} is {slope!r}, but must be a number")
+    return float(slope)
 
 
 def alignment(*addresses: int) -> int:

@@ -50,6 +50,14 @@ def test_equals_pytorch(x, w, k, options, dtype):
     np.testing.assert_array_equal(y, by_pytorch(x, w, bias, **options).astype(dtype), strict=True)
 
 
+def test_pad_modes_and_activation():
+    x, w = array(2, 3, 4, 5), array(4, 3, 3, 3)
+    y = haloconv.conv(x, w, padding="same", pad_mode=("reflect", "circular"), activation="leaky_relu", slope=0.5)
+    padded = np.pad(np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)], "reflect"), [(0, 0)] * 3 + [(1, 1)], "wrap")
+    sums = by_pytorch(padded, w)
+    np.testing.assert_array_equal(y, np.where(sums < 0, sums / 2, sums))
+
+
 def misaligned(a):
     return np.frombuffer(b"\0" + a.tobytes(), a.dtype, offset=1).reshape(a.shape)
 

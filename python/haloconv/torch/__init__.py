@@ -1,9 +1,21 @@
 """haloconv for PyTorch: after `enable()`, an unmodified model uses the library for its convolutions."""
 
 from ._compare import Comparison, compare
+from ._operator import conv
 from ._prepare import prepare
 from ._report import report, reset_stats, stats
 from ._split import SplitAlongDepth
 from ._switch import disable, enable
 
-__all__ = ["Comparison", "SplitAlongDepth", "compare", "disable", "enable", "prepare", "report", "reset_stats", "stats"]
+__all__ = [
+    "Comparison",
+    "SplitAlongDepth",
+    "compare",
+    "conv",
+    "disable",
+    "enable",
+    "prepare",
+    "report",
+    "reset_stats",
+    "stats",
+]

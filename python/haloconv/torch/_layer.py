@@ -12,7 +12,7 @@ from .._arrays import dense_strides
 from .._plans import Device
 from .._problem import Problem, forward_problem
 
-_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
+DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 
 
 class Geometry(NamedTuple):
@@ -42,19 +42,18 @@ class Layer:
         for other in (w, bias):
             if other is not None:
                 check_alike(other, x)
-        if x.dtype not in _DTYPES:
-            raise _abi.InvalidArgumentError(f"haloconv has no kernels for {x.dtype}")
+        dtype = type_name(x.dtype)
         used = geometry if geometry.transposed else geometry._replace(output_padding=[0])
         problem = forward_problem(x.shape, w.shape, None if bias is None else bias.shape, *used)
-        self.shapes = {name: problem.shape(name)[0] for name in _abi.TENSORS}
+        problem.shape("y")  # The library's checks.
         # This also makes PyTorch's own checks, which are stricter than the library's: padding may not be negative.
         backend = torch._C._select_conv_backend(x, w, bias, *geometry)
-        self.problem = dataclasses.replace(
-            problem,
-            dtype="tf32" if _rounds_to_tf32(x, backend.name) else _DTYPES[x.dtype],
-            layout=_result_layout(x, w, backend),
-            math=math,
-        )
+        dtype = "tf32" if _rounds_to_tf32(x, backend.name) else dtype
+        self._describe(dataclasses.replace(problem, dtype=dtype, layout=_result_layout(x, w, backend), math=math), x)
+
+    def _describe(self, problem: Problem, x: Tensor) -> None:
+        self.problem = problem
+        self.shapes = {name: problem.shape(name)[0] for name in _abi.TENSORS}
         self.strides = {name: dense_strides(shape, self.problem.layout) for name, shape in self.shapes.items()}
         self.dtype, self.torch_device = x.dtype, x.device
         self.device = Device(x.get_device()) if x.is_cuda else Device(_abi.CPU, torch.get_num_threads())
@@ -66,6 +65,12 @@ class Layer:
         return torch.empty_strided(
             self.shapes[tensor], self.strides[tensor], dtype=self.dtype, device=self.torch_device
         )
+
+
+def type_name(dtype: torch.dtype) -> str:
+    if dtype not in DTYPES:
+        raise _abi.InvalidArgumentError(f"haloconv has no kernels for {dtype}")
+    return DTYPES[dtype]
 
 
 def check_alike(tensor: Tensor, x: Tensor) -> None:

@@ -8,24 +8,27 @@ import functools
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._plans import CACHE_ENTRIES
+from .._plans import CACHE_ENTRIES, Device
+from .._problem import Problem
 from ._layer import BACKEND_SETTINGS, Geometry, tf32_allowed
 from ._routes import Route, Settings
 
 Observer = Callable[[Tensor, Tensor, Tensor | None, Geometry], None]
+Foreseer = Callable[[Iterable[Problem], Device], None]
 
 
 class _ThreadState(threading.local):
     observer: Observer | None = None
+    foresee: Foreseer = staticmethod(lambda *_: None)
 
 
-_thread = _ThreadState()
+this_thread = _ThreadState()
 _routes: OrderedDict[tuple[object, ...], Route] = OrderedDict()
 
 
@@ -40,8 +43,8 @@ class Override:
             original = functools.partial(torch.library.get_kernel("aten::convolution_backward", key).call_boxed, keys)
             forward = _forward_kernel(settings, BACKEND_SETTINGS[key])
             backward = _backward_kernel(settings, BACKEND_SETTINGS[key], original)
-            _hide_from_dynamo(forward)
-            _hide_from_dynamo(backward)
+            hide_from_dynamo(forward)
+            hide_from_dynamo(backward)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
                 self._library.impl("convolution", forward, key)
@@ -52,13 +55,14 @@ class Override:
 
 
 @contextlib.contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    """Show this thread's forward calls to `observer`, and leave them to PyTorch."""
-    _thread.observer = observer
+def observing(observer: Observer, foresee: Foreseer = lambda *_: None) -> Iterator[None]:
+    """Leave this thread's forward calls to PyTorch. `observer` sees plain calls, and `foresee` fused ones' passes."""
+    before = this_thread.observer, this_thread.foresee
+    this_thread.observer, this_thread.foresee = observer, foresee
     try:
         yield
     finally:
-        _thread.observer = None
+        this_thread.observer, this_thread.foresee = before
 
 
 def wanted_gradients(x: Tensor, w: Tensor, bias: Tensor | None) -> str:
@@ -70,11 +74,12 @@ def wanted_gradients(x: Tensor, w: Tensor, bias: Tensor | None) -> str:
     return "dw" if inside_function else ""
 
 
-def _hide_from_dynamo(function: Callable[..., object]) -> None:
+def hide_from_dynamo(function: Callable[..., object]) -> None:
     """After a graph break, torch.compile would try to trace it. torch.compiler.disable costs time on each call."""
-    frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    with contextlib.suppress(AttributeError):  # `enable` warns of a PyTorch so old.
+        frames: Any = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def _remember(key: tuple[object, ...], route: Route) -> Route:
@@ -99,8 +104,8 @@ def _pytorch_forward(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geomet
 
 def _forward_kernel(settings: Settings, backend_settings: Callable[[], object]) -> Callable[..., Tensor]:
     def convolution(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-        if _thread.observer:
-            _thread.observer(x, w, bias, Geometry(*geometry))
+        if this_thread.observer:
+            this_thread.observer(x, w, bias, Geometry(*geometry))
             return _pytorch_forward(x, w, bias, Geometry(*geometry))
         stride, pad, dilation, transposed, output_pad, groups = geometry
         x_at, w_at = x.data_ptr(), w.data_ptr()

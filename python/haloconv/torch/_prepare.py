@@ -32,14 +32,18 @@ def prepare(model: nn.Module, example: Any, *, progress: bool = True) -> None:
     settings = current_settings() or Settings()
     plans: dict[tuple[Problem, Device], Future[Plan]] = {}
 
-    def start_compiling(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> None:
+    def start_compiling(problems: Iterable[Problem], device: Device) -> None:
+        for problem in problems:
+            if (problem, device) not in plans:
+                plans[problem, device] = plan_ahead(problem, device)
+
+    def observe(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> None:
         if x.is_cuda or settings.cpu:
             route = Route({"x": x, "w": w}, bias, geometry, "f", settings)
-            for problem in (*route.problems.values(), *route.gradient_problems(wanted_gradients(x, w, bias))):
-                if (key := (problem, route.layer.device)) not in plans:
-                    plans[key] = plan_ahead(*key)
+            if problems := [*route.problems.values(), *route.gradient_problems(wanted_gradients(x, w, bias))]:
+                start_compiling(problems, route.layer.device)
 
-    survey(model, example, start_compiling)
+    survey(model, example, observe, start_compiling)
     finished = as_completed(plans.values())
     for plan in with_progress_bar(finished, len(plans)) if progress else finished:
         # With fallback on, the real call warns of a failure and passes on.

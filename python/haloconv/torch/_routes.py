@@ -1,22 +1,22 @@
 """Decides, once for each kind of call, who runs each of its passes and on which tensors."""
 
-import dataclasses
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _abi
-from .._plans import kernel_for, plan_ahead
-from .._problem import FULL_ALIGNMENT, PASS_NAMES, Problem, Sizes, alignment, sizes_text
+from .._arrays import dense_strides
+from .._plans import UNFUSED, Device, kernel_for, plan_ahead
+from .._problem import PASS_NAMES, Problem, sizes_text
 from ._layer import Geometry, Layer, architecture, check_alike
+from ._placement import Placement, arrange, placements_of
 from ._report import Tally, tally_for
 from ._rule import reason_to_pass_on
 from ._search import plan_to_run
 
-READS = {"f": "xw", "d": "yw", "w": "xy", "b": "y"}
 WRITES = {"f": "y", "d": "x", "w": "w"}
 
 
@@ -26,31 +26,26 @@ class Settings(NamedTuple):
     cpu: bool = False
 
 
-class Placement(NamedTuple):
-    strides: Sizes
-    align: int = FULL_ALIGNMENT
-
-
 class Step:
     """One pass, ready to run."""
 
     def __init__(self, layer: Layer, problem: Problem) -> None:
         self.plan = plan_to_run(problem, layer.device)
         self._tally = tally_for(layer.problem.layer_text(), problem.pass_, kernel=self.plan.kernel.family)
-        written = WRITES.get(problem.pass_)
-        self._result = (layer.shapes[written], layer.strides[written]) if written else ((problem.k,), (1,))
+        shape = problem.shape(WRITES[problem.pass_])[0] if problem.pass_ in WRITES else (problem.k,)
+        self._result = shape, dense_strides(shape, layer.problem.layout) if len(shape) > 1 else (1,)
         self._dtype, self._device, self._ordinal = layer.dtype, layer.torch_device, layer.device.ordinal
 
-    def run(self, x: int, w: int, y: int, bias: int) -> Tensor:
+    def run(self, x: int, w: int, y: int, bias: int, fused: Sequence[int] = UNFUSED) -> Tensor:
         plan, device = self.plan, self._device
         result = torch.empty_strided(*self._result, dtype=self._dtype, device=device)
         stream = 0 if self._ordinal == _abi.CPU else torch._C._cuda_getCurrentRawStream(self._ordinal)
         if plan.workspace_bytes:
             # PyTorch's allocator reuses this only for later work on the same stream, so it may be dropped at once.
             workspace = torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=device)
-            plan.run(x, w, y, bias, result.data_ptr(), workspace.data_ptr(), stream)
+            plan.run(x, w, y, bias, result.data_ptr(), workspace.data_ptr(), stream, fused)
         else:
-            plan.run(x, w, y, bias, result.data_ptr(), 0, stream)
+            plan.run(x, w, y, bias, result.data_ptr(), 0, stream, fused)
         self._tally.calls += 1
         return result
 
@@ -70,24 +65,24 @@ class Route:
         self.problems: dict[str, Problem] = {}
         self.steps: dict[str, Step] = {}
         self.passed_on: dict[str, Tally] = {}
-        self.copied = ""  # The tensors to make dense first.
+        self.copied: set[str] = set()  # The tensors to make dense first.
         self.gradients_foreseen = False
         x, w = tensors["x"], tensors["w"]
         try:
             self.layer = Layer(x, w, bias, geometry, settings.math)
             if "y" in tensors:
-                _check_gradient(tensors["y"], x, self.layer)
+                check_gradient(tensors["y"], x, self.layer)
         except RuntimeError as error:
             self._name = f"x={sizes_text(x.shape)} w={sizes_text(w.shape)} {x.dtype}"
             self._pass_on(passes, str(error).partition("\n")[0])
             self.gradients_foreseen = True
             return
         self._name, self.geometry = self.layer.problem.layer_text(), geometry.shortened()
-        self._placements = {name: Placement(t.stride(), alignment(t.data_ptr())) for name, t in tensors.items()}
+        self._placements = placements_of(tensors)
         try:
             reasons = {pass_: self._reason(pass_) for pass_ in passes}
             taken = [pass_ for pass_ in passes if not reasons[pass_]]
-            self.copied, self.problems = _arrange(self.layer, self._placements, taken)
+            self.copied, self.problems = arrange(self.layer, self._placements, taken)
         except _abi.Error as error:
             self._give_up(passes, error)
             self.gradients_foreseen = True
@@ -124,7 +119,7 @@ class Route:
         self.gradients_foreseen = True
         placements = {**self._placements, "y": Placement(self.layer.strides["y"])}
         try:
-            return _arrange(self.layer, placements, [pass_ for pass_ in passes if not self._reason(pass_)])[1].values()
+            return arrange(self.layer, placements, [pass_ for pass_ in passes if not self._reason(pass_)])[1].values()
         except _abi.Error:
             return ()  # The backward call meets the same error, and reports it.
 
@@ -133,11 +128,7 @@ class Route:
         return _abi.Error(f"fallback is off, and the {PASS_NAMES[pass_]} pass of {self._name} needs it: {tally.reason}")
 
     def _reason(self, pass_: str) -> str | None:
-        device = self.layer.device
-        if device.ordinal == _abi.CPU or not self.settings.fallback:
-            return None
-        problem = self.layer.dense_pass(pass_)
-        return reason_to_pass_on(problem, kernel_for(problem, device), architecture(device.ordinal))
+        return reason_on(self.layer.device, self.layer.dense_pass(pass_), self.settings)
 
     def _pass_on(self, passes: str, reason: str) -> None:
         for pass_ in passes:
@@ -153,55 +144,17 @@ class Route:
         self._pass_on(passes, str(error).partition("\n")[0])
 
 
-def _check_gradient(y: Tensor, x: Tensor, layer: Layer) -> None:
+def reason_on(device: Device, problem: Problem, settings: Settings) -> str | None:
+    """Why PyTorch should run this pass, which has dense tensors and no fusion."""
+    if device.ordinal == _abi.CPU or not settings.fallback:
+        return None
+    return reason_to_pass_on(problem, kernel_for(problem, device), architecture(device.ordinal))
+
+
+def check_gradient(y: Tensor, x: Tensor, layer: Layer) -> None:
     check_alike(y, x)
     if y.shape != layer.shapes["y"]:
         raise _abi.InvalidArgumentError(f"the gradient has shape {tuple(y.shape)}, but must be {layer.shapes['y']}")
-
-
-def _arrange(layer: Layer, placements: Mapping[str, Placement], passes: list[str]) -> tuple[str, dict[str, Problem]]:
-    """Return the tensors to make dense, and the problem of each pass after that.
-
-    PyTorch copies every tensor that is not dense. Here a slice or an offset view stays where it is, if that keeps the
-    kernel which dense tensors would get.
-    """
-    read = {name for pass_ in passes for name in READS[pass_]}
-    irregular = {name for name in read if not _is_dense(layer, name, placements[name])}
-    reordered = {name for name in irregular - {"w"} if not _is_slice(layer, name, placements[name])}
-
-    def problems(copied: set[str]) -> dict[str, Problem]:
-        kept = {name: placements[name] for name in irregular - copied}
-        return {pass_: _placed(layer, pass_, kept) for pass_ in passes}
-
-    def configs(copied: set[str]) -> list[str]:
-        return [kernel_for(problem, layer.device).config for problem in problems(copied).values()]
-
-    attempts = (reordered, reordered | (irregular & {"w"}), irregular)
-    copied = next(attempt for attempt in attempts if attempt == irregular or configs(attempt) == configs(irregular))
-    return "".join(sorted(copied)), problems(copied)
-
-
-def _is_dense(layer: Layer, name: str, placement: Placement) -> bool:
-    axes = zip(layer.shapes[name], layer.strides[name], placement.strides, strict=True)
-    return placement.align == FULL_ALIGNMENT and all(size == 1 or dense == stride for size, dense, stride in axes)
-
-
-def _is_slice(layer: Layer, name: str, placement: Placement) -> bool:
-    """Whether it has the layer's order of axes, with adjacent elements along the innermost."""
-    axes = zip(layer.shapes[name], layer.strides[name], placement.strides, strict=True)
-    strides = [stride for _, stride in sorted((dense, stride) for size, dense, stride in axes if size > 1)]
-    return strides[:1] in ([], [1]) and strides == sorted(strides)
-
-
-def _placed(layer: Layer, pass_: str, kept: Mapping[str, Placement]) -> Problem:
-    kept = {name: placement for name, placement in kept.items() if name in READS[pass_]}
-    if not kept:
-        return layer.dense_pass(pass_)
-    x, w, y = (kept[name].strides if name in kept else layer.strides[name] for name in _abi.TENSORS)
-    align = min(placement.align for placement in kept.values())
-    return dataclasses.replace(
-        layer.dense_pass(pass_), layout="strided", x_strides=x, w_strides=w, y_strides=y, align=align
-    )
 
 
 _warned: set[str] = set()

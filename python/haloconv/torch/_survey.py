@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._override import Observer, observing
+from ._override import Foreseer, Observer, observing
 from ._routes import Settings
 from ._switch import current_settings, enable
 
 
-def survey(model: nn.Module, example: Any, observer: Observer) -> None:
+def survey(model: nn.Module, example: Any, observer: Observer, foresee: Foreseer = lambda *_: None) -> None:
     """`example` is the model's one argument, or a tuple of arguments, or a dict of keyword arguments."""
     settings = current_settings() or Settings()
-    with enable(settings.math, settings.fallback, cpu=True), _undisturbed(model), observing(observer):
+    with enable(settings.math, settings.fallback, cpu=True), _undisturbed(model), observing(observer, foresee):
         if isinstance(example, Mapping):
             model(**example)
         else:

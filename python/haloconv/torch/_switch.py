@@ -50,13 +50,7 @@ def enable(math: Literal["strict", "fast"] = "strict", fallback: bool = True, cp
         cpu: Take CPU tensors too.
     """
     check_choice("math", math, _abi.MATHS)
-    try:
-        _check_pytorch()
-        _abi.library()
-    except _abi.UnavailableError as error:
-        if not fallback:
-            raise
-        warn_once("unavailable", f"haloconv cannot run here, so PyTorch keeps its convolutions: {error}")
+    if not can_run(fallback):
         return Enabled(None)
     return Enabled(_switch(Settings(math, bool(fallback), bool(cpu))))
 
@@ -72,6 +66,19 @@ def disabled() -> Enabled:
 
 def current_settings() -> Settings | None:
     return _override.settings if _override else None
+
+
+def can_run(fallback: bool = True) -> bool:
+    """If not, it warns once, or raises with no fallback."""
+    try:
+        _check_pytorch()
+        _abi.library()
+    except _abi.UnavailableError as error:
+        if not fallback:
+            raise
+        warn_once("unavailable", f"haloconv cannot run here, so PyTorch keeps its convolutions: {error}")
+        return False
+    return True
 
 
 def _check_pytorch() -> None:

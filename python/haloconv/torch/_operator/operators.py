@@ -1,0 +1,161 @@
+"""haloconv::conv and haloconv::conv_backward, with their shapes, derivatives and casts."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .._override import hide_from_dynamo
+from . import kernels
+from .composed import composed, convolved, finished, scaled, sum_type
+from .layer import dense_like, join_axis, joined_shape, layout_of, output_shape
+from .options import Operands, Options, options_from
+
+_library = torch.library.Library("haloconv", "FRAGMENT")
+_library.define(
+    "conv(Tensor x, Tensor w, Tensor? bias, Tensor? x2, Tensor? scale, Tensor? shift, Tensor? residual, str options)"
+    " -> (Tensor, Tensor)",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_library.define(
+    "conv_backward(Tensor y, Tensor x, Tensor w, Tensor? x2, Tensor? scale, Tensor? shift, str options, str passes)"
+    " -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+conv_operator = torch.ops.haloconv.conv.default
+_backward_operator = torch.ops.haloconv.conv_backward.default
+
+Gradients = list[Tensor | None]
+
+
+def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
+    (x, w, _, x2, *_), options = arguments, options_from(arguments[-1])
+    shape = output_shape(x, w, x2, options)
+    moments = x.new_empty((*shape[:2], 2) if options.moments else 0, dtype=sum_type(x.dtype))
+    return dense_like(x, shape, layout_of(x, w)), moments
+
+
+def _backward_shapes(y: Tensor, x: Tensor, w: Tensor, x2: Tensor | None, *rest: Any) -> list[Tensor]:
+    options, passes = options_from(rest[-2]), rest[-1]
+    inputs = [joined_shape(x, x2, options)] if options.only_joins() else [t.shape for t in (x, x2) if t is not None]
+    shapes = inputs * ("d" in passes) + [w.shape] * ("w" in passes)
+    gradients = [dense_like(x, shape, layout_of(x, w)) for shape in shapes]
+    return [*gradients, x.new_empty(y.shape[1])] if "b" in passes else gradients
+
+
+class _Convolution(torch.autograd.Function):
+    """Its activation, if any, has a slope that the sign of the output tells."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        x, w, _, x2, scale, shift, _, ctx.text = arguments
+        with torch._C._AutoDispatchBelowAutograd():
+            y, moments = conv_operator(*arguments)
+        ctx.save_for_backward(x, w, x2, scale, shift, y if options_from(ctx.text).activation else None)
+        ctx.mark_non_differentiable(moments)
+        ctx.set_materialize_grads(False)
+        return y, moments
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, _: object) -> tuple[Tensor | None, ...]:
+        if dy is None:
+            return (None,) * 8
+        x, w, x2, scale, shift, y = ctx.saved_tensors
+        operands, options = Operands(x, w, None, x2, scale, shift), options_from(ctx.text)
+        if options.activation == "relu":
+            dy = torch.ops.aten.threshold_backward.default(dy, y, 0)
+        elif options.activation:
+            dy = torch.ops.aten.leaky_relu_backward.default(dy, y, options.slope, True)
+        assert dy is not None
+        if torch.is_grad_enabled():
+            gradients = _differentiable_gradients(dy, operands, options, ctx.needs_input_grad)
+        else:
+            gradients = _gradients(dy, operands, ctx.text, ctx.needs_input_grad)
+        return tuple(
+            g if needed else None for g, needed in zip((*gradients, dy, None), ctx.needs_input_grad, strict=True)
+        )
+
+
+def _gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...]) -> Gradients:
+    x, w, _, x2, scale, shift, _ = operands
+    options = options_from(text)
+    passes = kernels.gradient_passes(needs, options)
+    results = _backward_operator(dy, x, w, x2, scale, shift, text, passes) if passes else []
+    dbias = results.pop() if "b" in passes else dy.new_zeros(dy.shape[1]) if needs[2] else None
+    dw = results.pop() if "w" in passes else None
+    dx, dx2 = [*results, None, None][:2]
+    if dx is not None and x2 is not None and dx2 is None:
+        axis = join_axis(options)
+        if options.join == "channels":
+            dx, dx2 = dx.split_with_sizes([x.shape[axis], x2.shape[axis]], axis)
+        else:
+            dx2, dx = dx.split_with_sizes([x2.shape[axis], x.shape[axis]], axis)
+    dscale = dshift = None
+    if dx is not None and (scale is not None or options.input_activation) and (needs[0] or needs[4] or needs[5]):
+        dx, dscale, dshift = _through_scaling(dx, x, scale, shift, options)
+    return [dx, dw, dbias, dx2, dscale, dshift]
+
+
+def _through_scaling(dx: Tensor, x: Tensor, scale: Tensor | None, shift: Tensor | None, options: Options) -> Gradients:
+    with torch.enable_grad():
+        leaves = [t if t is None else t.detach().requires_grad_() for t in (x, scale, shift)]
+        found = torch.autograd.grad(scaled(*leaves, options), [t for t in leaves if t is not None], dx)
+    return [*found, None, None][:3]
+
+
+def _differentiable_gradients(dy: Tensor, operands: Operands, options: Options, needs: tuple[bool, ...]) -> Gradients:
+    # Views keep apart the gradients of operands that are the same tensor, or that depend on each other.
+    views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in operands]
+    wanted = [index for index, view in enumerate(views) if view is not None and needs[index]]
+    gradients: Gradients = [None, None, dy.sum([0, *range(2, dy.dim())]) if needs[2] else None, None, None, None]
+    if wanted:
+        with torch.autocast(dy.device.type, enabled=False):
+            y = convolved(Operands(*views), options)
+        found = torch.autograd.grad(y, [views[index] for index in wanted], dy, create_graph=True)
+        for index, gradient in zip(wanted, found, strict=True):
+            gradients[index] = gradient
+    return gradients
+
+
+def _with_autograd(*arguments: Any) -> Any:
+    tensors, text = arguments[:-1], arguments[-1]
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return composed(Operands(*tensors), options_from(text))
+    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
+        with torch._C._AutoDispatchBelowAutograd():
+            return conv_operator(*arguments)
+    options = options_from(text)
+    if options.activation in (None, "relu") or (options.activation == "leaky_relu" and options.slope >= 0):
+        return _Convolution.apply(*arguments)
+    # The other derivatives need the activation's input, so that must be stored too.
+    y, _ = _Convolution.apply(*tensors, options._replace(activation=None, slope=0, moments=False).text())
+    return finished(y, options)
+
+
+def _with_autocast(device_type: str, skipped: torch._C.DispatchKeySet, *arguments: Any) -> Any:
+    dtype = torch.get_autocast_dtype(device_type)
+    cast = list(arguments)
+    for index in (0, 1, 2, 3, 6):  # All but the scale and the shift.
+        tensor = cast[index]
+        if tensor is not None and tensor.dtype not in (dtype, torch.float64) and tensor.is_floating_point():
+            cast[index] = tensor.to(dtype)
+    with torch._C._ExcludeDispatchKeyGuard(skipped):
+        return conv_operator(*cast)
+
+
+def _register() -> None:
+    for function in (kernels.forward, kernels.backward, _with_autograd, _with_autocast):
+        hide_from_dynamo(function)
+    _library.impl("conv", _with_autograd, "Autograd")
+    _library.impl("conv", _forward_shapes, "Meta")
+    _library.impl("conv_backward", _backward_shapes, "Meta")
+    for key in ("CPU", "CUDA"):
+        _library.impl("conv", kernels.forward, key)
+        _library.impl("conv_backward", kernels.backward, key)
+        skipped = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"Autocast{key}"))
+        _library.impl("conv", functools.partial(_with_autocast, key.lower(), skipped), f"Autocast{key}")
+
+
+_register()
