@@ -27,12 +27,6 @@ using Locate = std::function<void*(GuardedBytes&)>;
 // Roundings of the accumulator that a result may be off by, relative to the size of its terms.
 constexpr double kRoundings = 8;
 
-double rounded(DType type, double value) {
-  double element = 0;
-  core::store_element(type, &element, 0, value);
-  return core::load_element(type, &element, 0);
-}
-
 // An array whose values are numbered in the order of its axes.
 class Tensor : public Array {
  public:
