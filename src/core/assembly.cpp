@@ -26,10 +26,10 @@ Assembly assembly_of_input(const Problem& problem) {
   return assembly;
 }
 
-Assembly copy_of_y(const Problem& problem) {
-  Part y{view_of(problem, Tensor::y)};
-  for (int a = 0; a < 3; ++a) y.axes[a] = {.length = y.view.spatial()[a], .size = y.view.spatial()[a], .repeat = 1};
-  return {problem.dtype, problem.align, {y}, y.view};
+Assembly copy_of(const View& view, DType dtype, int align) {
+  Part part{view};
+  for (int a = 0; a < 3; ++a) part.axes[a] = {.length = view.spatial()[a], .size = view.spatial()[a], .repeat = 1};
+  return {dtype, align, {part}, view};
 }
 
 bool is_channels_last(const View& view) {

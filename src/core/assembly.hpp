@@ -30,8 +30,8 @@ struct Assembly {
 
 // The assembled tensor has no strides yet.
 Assembly assembly_of_input(const Problem& problem);
-// A plain copy of y, with y's strides.
-Assembly copy_of_y(const Problem& problem);
+// A plain copy, with the same strides.
+Assembly copy_of(const View& view, DType dtype, int align);
 
 // Whether neighbouring channels are closer in memory than neighbouring pixels.
 bool is_channels_last(const View& view);

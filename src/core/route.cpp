@@ -30,6 +30,10 @@ bool gains_by_a_copy(const Problem& problem) {
   return suits_copy_engine(problem, image) && !copy_engine_reads(image, problem.dtype);
 }
 
+Assembly copy_of_y(const Problem& problem) {
+  return copy_of(view_of(problem, Tensor::y), problem.dtype, problem.align);
+}
+
 void lay_out(Assembly& assembly, bool channels_last, bool widens_pixels) {
   auto sizes = assembly.assembled.sizes;
   if (channels_last && widens_pixels) sizes[1] = round_up(sizes[1], kPitchBytes / size_of(assembly.dtype));

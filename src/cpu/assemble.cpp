@@ -3,9 +3,9 @@
 #include "cpu/assemble.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
+#include "cpu/norm/rows.hpp"
 #include "cpu/thread_pool.hpp"
 #include "cpu/vector_set.hpp"
 
@@ -57,6 +57,12 @@ class Stage {
         for (Index pixel = 0; pixel < pixels; ++pixel) visit(at(outer, pixel), outer, pixel);
       }
     }
+  }
+
+  template <class Visit>
+  void for_each_row(Index pixels, const Visit& visit) {
+    if (channels_last_) return visit(values_.data(), channels_ * pixels);
+    for (Index channel = 0; channel < channels_; ++channel) visit(&at(channel, 0), pixels);
   }
 
  private:
@@ -115,20 +121,6 @@ void for_each_run(Index count, Index step, const Position& position, const Visit
 }
 
 template <class Real>
-Real activate(core::ActivationKind kind, Real slope, Real x) {
-  const auto times_sigmoid = [x](Real z) { return x / (1 + std::exp(-z)); };
-  switch (kind) {
-    case core::ActivationKind::relu: return x < 0 ? 0 : x;
-    case core::ActivationKind::leaky_relu: return x < 0 ? x * slope : x;
-    case core::ActivationKind::silu: return times_sigmoid(x);
-    case core::ActivationKind::gelu: return x / 2 * std::erfc(x * Real(-0.7071067811865476));
-    case core::ActivationKind::gelu_tanh:
-      return times_sigmoid(Real(1.5957691216057308) * x * (1 + Real(0.044715) * x * x));
-    default: return x;
-  }
-}
-
-template <class Real>
 void change_values(const Part& part, const core::FusedBuffers& fused, const Tile& tile, Index pixels,
                    Stage<Real>& stage) {
   if (part.scaling != core::Scaling::none) {
@@ -139,9 +131,7 @@ void change_values(const Part& part, const core::FusedBuffers& fused, const Tile
     // In double the product of two floats is exact, so this rounds as a GPU's multiply-add does.
     stage.for_each(pixels, [&](Real& value, Index c, Index) { value = Real(double{value} * scale[c] + shift[c]); });
   }
-  if (!part.activation) return;
-  const auto slope = static_cast<Real>(part.activation.slope);
-  stage.for_each(pixels, [&](Real& value, Index, Index) { value = activate(part.activation.kind, slope, value); });
+  stage.for_each_row(pixels, [&](Real* row, Index size) { norm::activate(part.activation, row, size); });
 }
 
 // The tile has the part's channels, and the assembled tensor's pixels.

@@ -145,13 +145,13 @@ void Program::launch(std::size_t first, std::size_t end, const kernels::Operands
   if (scope.context_id() != context_id_) {
     core::refuse("the plan was made before cuda:{} was reset, which unloaded its kernels; make it again", ordinal_);
   }
-  kernels::Operands operands = given;
   // Our kernels wait only for what our own earlier launch writes, so none may overtake the caller's work.
   bool follows_our_launch = false;
   for (std::size_t index = first; index < end; ++index) {
     const Step& step = steps_[index];
     const Launch& launch = *step.launch;
     if (core::product(launch.grid) == 0) continue;
+    kernels::Operands operands = rebound(given, launch.rebinding);
     for (std::size_t map = 0; map < launch.maps.size(); ++map) {
       encode(cu, launch.maps[map], base_of(launch.maps[map], operands), operands.maps[map]);
     }

@@ -3,6 +3,23 @@
 #include <fmt/core.h>
 
 namespace haloconv::cuda {
+namespace {
+
+const void* address_of(const Place& place, const kernels::Operands& operands) {
+  const void* buffer = nullptr;
+  switch (place.buffer) {
+    case Buffer::image: buffer = operands.image; break;
+    case Buffer::other: buffer = operands.other; break;
+    case Buffer::output: buffer = operands.output; break;
+    case Buffer::workspace: buffer = operands.scratch; break;
+    case Buffer::x2: buffer = operands.extra[kernels::kX2]; break;
+    case Buffer::residual: buffer = operands.extra[kernels::kResidual]; break;
+    case Buffer::x2_gradient: buffer = operands.extra[kernels::kX2Gradient]; break;
+  }
+  return static_cast<const std::byte*>(buffer) + place.offset_bytes;
+}
+
+}  // namespace
 
 Kernel& Kernel::with_type(const std::string& member, std::string_view type) {
   spec += fmt::format("  using {} = {};\n", member, type);
@@ -51,16 +68,20 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
                     const_cast<void*>(fused.residual), fused.x2_gradient, fused.moments}};
 }
 
-const void* base_of(const TensorMap& map, const kernels::Operands& operands) {
-  const void* buffer = nullptr;
-  switch (map.buffer) {
-    case Buffer::image: buffer = operands.image; break;
-    case Buffer::other: buffer = operands.other; break;
-    case Buffer::output: buffer = operands.output; break;
-    case Buffer::x2: buffer = operands.extra[kernels::kX2]; break;
-    case Buffer::workspace: buffer = operands.scratch; break;
+kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebinding) {
+  kernels::Operands operands = call;
+  if (rebinding.image) operands.image = address_of(*rebinding.image, call);
+  if (rebinding.other) operands.other = address_of(*rebinding.other, call);
+  if (rebinding.output) operands.output = const_cast<void*>(address_of(*rebinding.output, call));
+  if (rebinding.beta) {
+    operands.beta = *rebinding.beta;
+    operands.beta_f32 = static_cast<float>(*rebinding.beta);
   }
-  return static_cast<const std::byte*>(buffer) + map.offset_bytes;
+  return operands;
+}
+
+const void* base_of(const TensorMap& map, const kernels::Operands& operands) {
+  return address_of({map.buffer, map.offset_bytes}, operands);
 }
 
 }  // namespace haloconv::cuda

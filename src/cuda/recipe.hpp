@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -29,7 +30,19 @@ struct Kernel {
   bool operator==(const Kernel&) const = default;
 };
 
-enum class Buffer { image, other, output, workspace, x2 };
+// The workspace is the scratch.
+enum class Buffer { image, other, output, workspace, x2, residual, x2_gradient };
+
+struct Place {
+  Buffer buffer = Buffer::image;
+  core::Index offset_bytes = 0;
+};
+
+// What one launch receives in place of the call's own operands. Its tensor maps follow.
+struct Rebinding {
+  std::optional<Place> image, other, output;
+  std::optional<double> beta;
+};
 
 // A tiled tensor map of five axes, the innermost first. Reads outside the tensor give zeros.
 struct TensorMap {
@@ -53,6 +66,7 @@ struct Launch {
   std::vector<TensorMap> maps;  // Become Operands::maps.
   // From sm_90 it may start while the launch before it still runs; the kernel must call ptx::wait_for_previous_grid.
   bool starts_early = false;
+  Rebinding rebinding;
 
   template <class Params>
   void set_params(const Params& value) {
@@ -81,7 +95,10 @@ struct Recipe {
 // What each kernel of one call receives, but for the tensor maps, which are left zero.
 kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffers);
 
-// Where a map's tensor starts. Buffer::workspace is the scratch.
+// What one launch of that call receives.
+kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebinding);
+
+// Where a map's tensor starts.
 const void* base_of(const TensorMap& map, const kernels::Operands& operands);
 
 }  // namespace haloconv::cuda

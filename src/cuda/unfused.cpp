@@ -1,11 +1,80 @@
 #include "cuda/unfused.hpp"
 
-#include "core/error.hpp"
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/assemble.hpp"
+#include "cuda/norm/recipes.hpp"
 
 namespace haloconv::cuda {
+namespace {
 
-Recipe with_passes(const core::Route& route, const core::Gpu& /*gpu*/, Recipe recipe) {
-  if (!route.is_direct()) core::fail(core::Failure::unavailable, "a GPU cannot yet run fusions in passes of their own");
+using core::Index;
+
+constexpr int kScratchAlignment = 16;
+
+Place reserve(Recipe& recipe, const core::Assembly& assembly) {
+  const Index offset = core::round_up(recipe.scratch_bytes, 256);
+  recipe.scratch_bytes = offset + assembly.bytes();
+  return {Buffer::workspace, offset};
+}
+
+// The convolution's launches must not overtake this, since they may read their operands before they wait.
+void prepend(Recipe& recipe, Launch launch) {
+  for (Launch& next : recipe.launches) {
+    next.starts_early = false;
+    if (core::product(next.grid) > 0) break;
+  }
+  recipe.launches.insert(recipe.launches.begin(), std::move(launch));
+}
+
+// A dense tensor of any layout moves fastest as one row of channels-last pixels.
+core::Assembly flattened(const core::Assembly& copy) {
+  const Index elements = copy.assembled.elements(), channels = std::gcd(elements, 64), pixels = elements / channels;
+  if (copy.assembled.span() != elements || channels < 8) return copy;
+  return core::copy_of({{1, channels, 1, 1, pixels}, {0, 1, 0, 0, channels}}, copy.dtype, copy.align);
+}
+
+}  // namespace
+
+// The scratch holds the convolution's own, then the assembled tensors. The pass over the output reuses it.
+Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe) {
+  if (route.is_direct()) return recipe;
+  const core::Convolution& convolution = route.convolution;
+  Recipe finish;
+  if (route.activation || route.moments) {
+    finish = finish_output(route.output(), convolution.dtype, convolution.align, route.activation, route.moments, gpu);
+  }
+
+  Rebinding inner;
+  std::optional<Place>& input = route.replaces_other ? inner.other : inner.image;
+  if (route.input) input = reserve(recipe, *route.input);
+  if (route.gradient) inner.output = reserve(recipe, *route.gradient);
+  if (route.gradient || route.residual) inner.beta = route.residual ? 1 : 0;
+  for (Launch& launch : recipe.launches) launch.rebinding = inner;
+
+  if (route.residual) {
+    const core::Assembly copy = flattened(*route.residual);
+    Launch launch = assembling(copy, copy.parts[0], copy.align);
+    launch.rebinding.image = {Buffer::residual};
+    prepend(recipe, std::move(launch));
+  }
+  if (route.input) {
+    for (const core::Part& part : route.input->parts) {
+      Launch launch = assembling(*route.input, part, kScratchAlignment);
+      const Buffer source = part.is_x2 ? Buffer::x2 : route.replaces_other ? Buffer::other : Buffer::image;
+      launch.rebinding = {.image = Place{source}, .output = input};
+      prepend(recipe, std::move(launch));
+    }
+  }
+  if (route.gradient) {
+    for (const core::Part& part : route.gradient->parts) {
+      Launch& launch = recipe.launches.emplace_back(folding(*route.gradient, part));
+      launch.rebinding = {.image = inner.output, .output = Place{part.is_x2 ? Buffer::x2_gradient : Buffer::output}};
+    }
+  }
+  recipe.launches.insert(recipe.launches.end(), finish.launches.begin(), finish.launches.end());
+  recipe.scratch_bytes = std::max(recipe.scratch_bytes, finish.scratch_bytes);
   return recipe;
 }
 

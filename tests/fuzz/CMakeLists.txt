@@ -39,7 +39,7 @@ endfunction()
 # Makes build/fuzz_<name> from <name>.cpp, core's text and problem code, and further sources (paths from the project's
 # root), and a test that runs it briefly on seeds/<name>/*. The target `fuzzers` builds them all.
 function(haloconv_fuzzer name)
-  set(core dtype overlap problem problem_text text validate)
+  set(core dtype fusion_text overlap problem problem_text settings text validate)
   list(TRANSFORM core REPLACE ".+" src/core/\\0.cpp)
   sanitized_objects(tests/fuzz/${name}.cpp ${core} ${ARGN})
   set(program ${PROJECT_BINARY_DIR}/fuzz_${name})

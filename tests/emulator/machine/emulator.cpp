@@ -107,7 +107,7 @@ void run(const Machine& machine, const std::vector<cuda::Launch>& launches, cons
   Scheduler scheduler(machine.seed);
   for (const cuda::Launch& launch : launches) {
     try {
-      run_launch(machine, launch, operands, global, scheduler);
+      run_launch(machine, launch, rebound(operands, launch.rebinding), global, scheduler);
     } catch (const Fault& error) {
       fault("{}: {}", launch.kernel.name, error.what());
     }
