@@ -1,6 +1,7 @@
 """haloconv for PyTorch: after `enable()`, an unmodified model uses the library for its convolutions."""
 
 from ._compare import Comparison, compare
+from ._norm import norm
 from ._operator import conv
 from ._prepare import prepare
 from ._report import report, reset_stats, stats
@@ -14,6 +15,7 @@ __all__ = [
     "conv",
     "disable",
     "enable",
+    "norm",
     "prepare",
     "report",
     "reset_stats",

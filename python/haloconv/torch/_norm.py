@@ -1,0 +1,175 @@
+"""Normalisation, fused with its residual and activation: as a function, and as the operators that tracers see."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .. import _abi
+from . import _norm_passes as passes
+from ._norm_passes import Inputs, Settings
+
+_KINDS = ("instance", "group", "batch", "rms", "l2", "scale")
+
+
+def norm(
+    x: Tensor,
+    kind: str,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    groups: int = 1,
+    eps: float = 1e-5,
+    activation: str | None = None,
+    slope: float = 0.01,
+    factor: float = 1.0,
+    residual: Tensor | None = None,
+    moments: Tensor | None = None,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    momentum: float = 0.1,
+    training: bool = True,
+) -> Tensor:
+    """Return activation(normalise(x) * factor * weight + bias + residual), with the type and memory format of x.
+
+    `kind` is "instance", "group" or "batch", as in torch.nn.functional; "rms" or "l2" (F.normalize) over the channels
+    of each pixel; or "scale", which does not normalise. `activation` is None, "relu", "leaky_relu", "silu", "gelu" or
+    "gelu_tanh". `weight` and `bias` are (c) or (n, c). `moments` is a hint that saves a pass: the (n, c, 2) means and
+    biased variances of x. Only a batch norm has running statistics, and only it heeds `training`.
+    """
+    if kind not in _KINDS:
+        raise _abi.InvalidArgumentError(f"kind is {kind!r}: it must be one of {_KINDS}")
+    if kind == "batch" and not training:
+        kind = "running"
+    settings = Settings(kind, groups, eps, activation, slope, factor)
+    tensors = (x, weight, bias, residual, moments, running_mean, running_var)
+    y: Tensor
+    if torch.compiler.is_compiling() or _needs_dispatch(tensors):
+        if kind != "batch" or running_mean is None or running_var is None:
+            y = torch.ops.haloconv.norm(*tensors, *settings)[0]
+        else:
+            y, statistics = torch.ops.haloconv.norm(*tensors[:5], None, None, *settings)
+            passes.update_running(x, statistics, running_mean, running_var, momentum)
+    elif _needs_autograd(tensors):
+        y = _Direct.apply(x, weight, bias, residual, Inputs(*tensors), settings, momentum)
+    else:
+        y = passes.forward(Inputs(*tensors), settings, momentum)[0]
+    return y
+
+
+def _needs_dispatch(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether anything may want to see the operator. If not, going around the dispatcher halves the host's time."""
+    for each in tensors:
+        if each is not None and (type(each) not in (Tensor, torch.nn.Parameter) or each.is_neg() or each.is_meta):
+            return True
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+
+
+def _needs_autograd(tensors: Sequence[Tensor | None]) -> bool:
+    # Forward mode is then refused, and does not lose its tangents in silence.
+    return (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)) or forward_ad._current_level >= 0
+
+
+def _save(ctx: Any, inputs: Inputs, settings: Settings, statistics: Tensor) -> None:
+    residual = inputs.residual if settings.activation else None
+    ctx.save_for_backward(inputs.x, inputs.weight, inputs.bias, residual, statistics)
+    ctx.settings = settings
+
+
+def _gradients(ctx: Any, y_gradient: Tensor) -> list[Tensor | None]:
+    x, weight, bias, residual, statistics = ctx.saved_tensors
+    needed = ctx.needs_input_grad
+    wanted = (*needed[:3], needed[3] and residual is not None)
+    inputs = Inputs(x, weight, bias, residual, None, None, None, y_gradient, statistics)
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or _needs_dispatch(inputs):
+        made = iter(torch.ops.haloconv.norm_backward(y_gradient, *inputs[:4], statistics, *ctx.settings, wanted))
+        gradients = [next(made) if each else None for each in wanted]
+    else:
+        gradients = passes.backward(inputs, ctx.settings, wanted)
+    if needed[3] and residual is None:
+        gradients[3] = y_gradient
+    return gradients
+
+
+class _Direct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        inputs, settings, momentum = arguments[4:]
+        y, statistics = passes.forward(inputs, settings, momentum)
+        _save(ctx, inputs, settings, statistics)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+        return *_gradients(ctx, gradients[0]), None, None, None
+
+
+# The operators change nothing: "running" is the kind that reads running statistics, and `norm` updates them itself.
+_SETTINGS = "str kind, int groups, float eps, str? activation, float slope, float factor"
+_library = torch.library.Library("haloconv", "FRAGMENT")
+_library.define(
+    "norm(Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor? moments, Tensor? running_mean, "
+    f"Tensor? running_var, {_SETTINGS}) -> (Tensor, Tensor)",
+    tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides],
+)
+_library.define(
+    "norm_backward(Tensor y_gradient, Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor statistics, "
+    f"{_SETTINGS}, bool[4] wanted) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides],
+)
+
+
+def _forward_call(arguments: Sequence[Any]) -> tuple[Inputs, Settings]:
+    inputs, settings = Inputs(*arguments[:7]), Settings(*arguments[7:])
+    if settings.kind == "batch" and inputs.running_mean is not None and inputs.running_var is not None:
+        raise _abi.InvalidArgumentError("kind is 'batch': the operator does not update a running_mean")
+    return inputs, settings
+
+
+def _backward_call(arguments: Sequence[Any]) -> tuple[Inputs, Settings, tuple[bool, ...]]:
+    y_gradient, x, weight, bias, residual, statistics, *settings, wanted = arguments
+    inputs = Inputs(x, weight, bias, residual, y_gradient=y_gradient, statistics=statistics)
+    return inputs, Settings(*settings), tuple(wanted)
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return passes.forward(*_forward_call(arguments))
+
+
+def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    inputs, settings = _forward_call(arguments)
+    passes.check(inputs, settings)
+    x = inputs.x
+    return torch.empty_like(x), x.new_empty(passes.statistics_shape(x, settings), dtype=passes.real_type(x))
+
+
+def _backward(*arguments: Any) -> list[Tensor]:
+    return [each for each in passes.backward(*_backward_call(arguments)) if each is not None]
+
+
+def _fake_backward(*arguments: Any) -> list[Tensor]:
+    inputs, _, wanted = _backward_call(arguments)
+    return [each for each in passes.empty_gradients(inputs, wanted, passes.parameter_type(inputs)) if each is not None]
+
+
+def _set_up(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
+    _save(ctx, *_forward_call(inputs), output[1])
+    ctx.mark_non_differentiable(output[1])
+
+
+def _differentiate(ctx: Any, y_gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    return *_gradients(ctx, y_gradient), *[None] * (len(ctx.needs_input_grad) - 4)
+
+
+def _refuse_second_derivative(*_: Any) -> NoReturn:
+    raise _abi.Error("haloconv.torch.norm has no second derivative")
+
+
+_library.impl("norm", _forward, "CompositeExplicitAutograd")
+_library.impl("norm_backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake("haloconv::norm", _fake_forward, lib=_library)
+torch.library.register_fake("haloconv::norm_backward", _fake_backward, lib=_library)
+torch.library.register_autograd("haloconv::norm", _differentiate, setup_context=_set_up, lib=_library)
+torch.library.register_autograd("haloconv::norm_backward", _refuse_second_derivative, lib=_library)
