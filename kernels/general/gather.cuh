@@ -1,12 +1,13 @@
 #pragma once
 
 #include "common/blend.cuh"
+#include "common/team_sum.cuh"
 #include "general/indexing.cuh"
 
 namespace haloconv::kernels::general {
 
 // The forward pass or the data gradient of any problem: each thread makes one output from the taps that reach it.
-// Spec: T, kBackward.
+// With kShared a team of threads makes one output, or one split of it for SumPartials. Spec: T, kBackward, kShared.
 template <class Spec>
 struct Gather {
   using T = typename Spec::T;
@@ -70,7 +71,7 @@ struct Gather {
     return sum;
   }
 
-  HALOCONV_DEVICE static Sum result(const Operands& operands, const Params& p, const Element& output) {
+  HALOCONV_DEVICE static Sum result(const Operands& operands, const Params& p, const Element& output, int share) {
     i64 group = output.at[1];
     const i64 channel = take_digit(group, p.output_channels);
     const T* image = static_cast<const T*>(operands.image) + output.at[0] * p.image_strides[0] +
@@ -90,17 +91,46 @@ struct Gather {
     }
     const Loop channels{p.image_channels, p.image_strides[1], p.image_channel_stride};
     const bool last = p.channels_innermost != 0;
-    const Loop loops[4] = {last ? taps[0] : channels, last ? taps[1] : taps[0], last ? taps[2] : taps[1],
-                           last ? channels : taps[2]};
+    Loop loops[4] = {last ? taps[0] : channels, last ? taps[1] : taps[0], last ? taps[2] : taps[1],
+                     last ? channels : taps[2]};
+#pragma unroll
+    for (int level = 3; Spec::kShared && level >= 0; --level) {
+      Loop& loop = loops[level];
+      const int bits = p.share_bits[level], parts = 1 << bits, part = share & (parts - 1);
+      if (part >= loop.count) return 0;
+      image += part * loop.image_step;
+      filter += part * loop.filter_step;
+      loop = {(loop.count - part + parts - 1) >> bits, wrapping_product(loop.image_step, parts),
+              wrapping_product(loop.filter_step, parts)};
+      share >>= bits;
+    }
     return dot<0>(image, filter, loops);
   }
 
+  HALOCONV_DEVICE static void run_in_teams(const Operands& operands, const Params& p) {
+    const Member member(p.teams);
+    const int split = ptx::block_index(1);
+    const i64 number = i64(ptx::block_index()) * p.teams.count + member.team;
+    const bool wanted = number < p.output.count;
+    const Element output = locate(wanted ? number : 0, p.output);
+    Sum sum = wanted ? result(operands, p, output, split * p.teams.size + member.rank) : 0;
+    sum = team_sum(sum, p.teams, member);
+    if (!wanted || member.rank != 0) return;
+    if (p.splits > 1) {
+      ptx::store_global(static_cast<Sum*>(operands.scratch) + split * p.output.count + number, sum);
+    } else {
+      const Blend<T> blend(operands);
+      blend.store(static_cast<T*>(operands.output) + output.offset, sum, blend.bias(output.at[1]));
+    }
+  }
+
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    if constexpr (Spec::kShared) return run_in_teams(operands, p);
     const Blend<T> blend(operands);
     const i64 step = i64(ptx::block_count()) * kThreads;
     for (i64 i = i64(ptx::block_index()) * kThreads + ptx::thread_index(); i < p.output.count; i += step) {
       const Element output = locate(i, p.output);
-      blend.store(static_cast<T*>(operands.output) + output.offset, result(operands, p, output),
+      blend.store(static_cast<T*>(operands.output) + output.offset, result(operands, p, output, 0),
                   blend.bias(output.at[1]));
     }
   }

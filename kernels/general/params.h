@@ -29,6 +29,11 @@ struct GatherParams {
   i64 group_stride, output_channel_stride, image_channel_stride, tap_strides[3];
   i64 output_channels, image_channels;  // Of a group.
   int channels_innermost;
+  // Where threads share a sum, its four loops are dealt out by so many bits of a thread's rank and split, the innermost
+  // loop by the lowest.
+  int share_bits[4];
+  Teams teams;
+  int splits;
 };
 
 struct CorrelateParams {

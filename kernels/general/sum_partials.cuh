@@ -18,7 +18,7 @@ struct SumPartials {
     const Member member(p.teams);
     const i64 number = i64(ptx::block_index()) * p.teams.count + member.team;
     const bool wanted = number < p.output.count;
-    const i64 offset = locate(wanted ? number : 0, p.output).offset;
+    const Element output = locate(wanted ? number : 0, p.output);
     const Sum* partials = static_cast<const Sum*>(operands.scratch);
     ptx::wait_for_previous_grid();
 
@@ -28,7 +28,9 @@ struct SumPartials {
       sum += ptx::load_global<Sum>(partials + i * p.output.count + number);
     }
     sum = team_sum(sum, p.teams, member);
-    if (wanted && member.rank == 0) Blend<T>(operands).store(static_cast<T*>(operands.output) + offset, sum);
+    if (!wanted || member.rank != 0) return;
+    const Blend<T> blend(operands);
+    blend.store(static_cast<T*>(operands.output) + output.offset, sum, blend.bias(output.at[1]));
   }
 };
 

@@ -78,6 +78,33 @@ TEST(General, SumsNeedNoWorkspace) {
   EXPECT_TRUE(is_accurate_and_repeatable(problem, on_emulator("general")));
 }
 
+TEST(General, FewLongSumsAreSharedOut) {
+  for (const char* layout : {"first", "last"}) {
+    for (const char* shape : {"n=1 c=37 k=1 input=13x12x11 filter=13x11x11 passes=f",
+                              "n=1 c=14 k=2 groups=2 input=150x140 filter=75x71 stride=80 dilation=2 pad=9 passes=f",
+                              "n=1 c=2 k=1 input=40000 filter=40000 pad=39999 transposed=1 passes=f",
+                              "n=1 c=1 k=70 input=2x1 filter=44x33 stride=2x1 pad=43x32 passes=d"}) {
+      const std::string line = fmt::format("{} bias=1 dtype=f16 layout={}", shape, layout);
+      const std::vector<Job> jobs = jobs_of({line}, "general");
+      EXPECT_GT(choice_for(jobs[0].problem, jobs[0].target).config["splits"], 1) << line;
+      EXPECT_TRUE(is_accurate_and_repeatable(jobs[0].problem, jobs[0].target));
+      expect_right(jobs);
+      expect_right(jobs_of({line}, "general:splits=1"));
+    }
+  }
+}
+
+TEST(General, AFilterAsLargeAsItsImageFillsTheCardWithLittleWorkspace) {
+  for (const char* rest : {"input=192x192x192 dtype=f16 layout=last", "input=192x192x192 dtype=tf32",
+                           "input=194x194x194 dtype=f32", "input=193x200x192 dtype=bf16 layout=last"}) {
+    for (const Problem& problem : core::parse_layer(fmt::format("n=2 c=32 k=1 filter=192 {}", rest)).passes) {
+      const plan::Choice choice = plan::choose(problem, core::typical_gpu("sm_90"));
+      EXPECT_LE(choice.workspace_bytes, 64 << 20) << to_text(problem);
+      EXPECT_GE(core::product(choice.recipe.launches[0].grid), 2 * 132) << to_text(problem);
+    }
+  }
+}
+
 constexpr const char* kSmallTile = "gemm:row_warps=2,column_warps=2,lane_rows=4";
 
 TEST(Gemm, RandomProblemsAreExact) {
@@ -121,6 +148,21 @@ TEST(Gemm, SplitSumsAreAccurateAndRepeatable) {
   for (const Job& job : jobs_of({"n=8 c=4 k=8 input=30x30 filter=3 pad=1 dtype=f32 passes=w"}, kSmallTile)) {
     EXPECT_GT(choice_for(job.problem, job.target).config["splits"], 1);
     EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
+  }
+}
+
+TEST(Gemm, SmallImagesSplitTheirSums) {
+  for (const char* layout : {"first", "last"}) {
+    for (const char* shape : {"n=2 c=300 k=30 input=4x5 filter=3 pad=1 passes=f",
+                              "n=1 c=5 k=600 input=7x6 filter=3x1 stride=2 pad=1x0 passes=d",
+                              "n=2 c=1100 k=6 input=3x2 filter=2 stride=2 transposed=1 passes=f"}) {
+      const std::string line = fmt::format("{} bias=1 dtype=f32 layout={}", shape, layout);
+      const Job job{core::parse_problem(line), on_emulator(kSmallTile, 90, 8)};
+      EXPECT_GT(choice_for(job.problem, job.target).config["splits"], 1) << line;
+      EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
+      expect_right({job, job});
+      if (has_gpu()) expect_right({{job.problem, on_gpu(kSmallTile)}});
+    }
   }
 }
 

@@ -53,21 +53,48 @@ Index tiles_of(const Params& p, const Tile& t) {
 // Whole waves of blocks, and enough of them to keep the sums short.
 Index splits_for(const Convolution& c, const Params& p, const Tile& t, Index room) {
   const Index tiles = tiles_of(p, t), waves = ceil_div(ceil_div(p.terms.count, kMostSplitTerms) * tiles, room);
-  const Index most = std::min(p.terms.count / kLeastSplitTerms, kMostScratch / (c.w.elements() * sum_bytes(c.dtype)));
+  const Index most =
+      std::min(p.terms.count / kLeastSplitTerms, kMostScratch / sum_bytes(c.dtype) / output_of(c).elements());
+  // The other passes have larger outputs and shorter sums, and split only to occupy idle multiprocessors.
+  if (c.pass != core::Pass::weight_gradient) return tiles > room / 8 ? 1 : std::clamp<Index>(most, 1, room / tiles);
   return std::max<Index>(1, std::min((tiles > room / 4 ? waves + 3 : waves) * room / tiles, most));
 }
 
-// Instructions that the busiest multiprocessor issues, counted dearer where it has too few warps to hide latencies.
-double cost(const std::vector<Params>& products, const core::Gpu& gpu, const Tile& t, Index splits) {
-  const double term = t.lane_rows * t.lane_columns + 0.5 * (t.lane_rows + t.lane_columns) + 3 +
-                      0.8 * slots_of(t.rows(), t) + 0.5 * slots_of(t.columns(), t);
-  const double ends = 400 + 12.0 * t.lane_rows * t.lane_columns;
-  double total = 0;
+// From the instructions that the busiest multiprocessor issues, four a cycle, counted dearer where it has too few warps
+// to hide latencies.
+core::Estimate estimate(const Convolution& c, const std::vector<Params>& products, const core::Gpu& gpu, const Tile& t,
+                        Index splits) {
+  constexpr double kSummingCycles = 4000, kSummedBytesPerCycle = 10;  // The latter, of one multiprocessor.
+  const double multiplies = t.lane_rows * t.lane_columns, reads = 0.5 * (t.lane_rows + t.lane_columns) + 3;
+  const double loads = 0.8 * slots_of(t.rows(), t) + 0.5 * slots_of(t.columns(), t), ends = 400 + 12 * multiplies;
+  double turns = 0, starts = 0, latency = 0;
   for (const Params& p : products) {
     const Index warps = ceil_div(tiles_of(p, t) * splits, gpu.multiprocessors) * t.threads() / 32;
-    total += (warps + 2.0) * (ceil_div(p.terms.count, splits) * term + ends);
+    const double terms = ceil_div(p.terms.count, splits);
+    turns += warps * terms / 4;
+    starts += warps / 4.0;
+    latency += (terms * (multiplies + reads + loads) + ends) / 2;
   }
-  return total;
+  const double scratch = splits > 1 ? 1.0 * splits * output_of(c).elements() * sum_bytes(c.dtype) : 0;
+  const double summing = splits > 1 ? kSummingCycles + scratch / (kSummedBytesPerCycle * gpu.multiprocessors) : 0;
+  const std::array terms{turns * multiplies,
+                         turns * reads,
+                         turns * loads,
+                         starts * ends,
+                         latency,
+                         summing,
+                         1.0 * resident_blocks(c, gpu, t)};
+  // Nearly every candidate of a weight gradient splits, so the last launch does not rank them.
+  const double charged = c.pass == core::Pass::weight_gradient ? 0 : summing;
+  return {terms[0] + terms[1] + terms[2] + terms[3] + latency + charged, {terms.begin(), terms.end()}};
+}
+
+// Whether long sums for a handful of outputs would leave all but a corner of the smallest tile idle.
+bool is_mostly_padding(const Params& p) {
+  constexpr Index kLongSum = 1 << 14, kLeastShare = 32;
+  const Tile& t = kTiles.back();
+  const Index used = std::min<Index>(p.rows.count, t.rows()) * std::min<Index>(p.columns.count, t.columns());
+  return p.terms.count > kLongSum && used * kLeastShare < t.rows() * t.columns();
 }
 
 core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
@@ -76,8 +103,11 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   if (c.groups > 1 && c.c_per_group() * c.k_per_group() < 16) return core::reject("its groups are too small to tile");
   const std::vector<Params> products = products_of(c);
   if (products.empty()) return core::reject("it has too many pixels or phases, or too wide a padded filter");
+  if (c.pass != core::Pass::weight_gradient && is_mostly_padding(products[0])) {
+    return core::reject("its outputs are too few to tile");
+  }
 
-  std::vector<std::pair<double, core::Config>> ranked;
+  std::vector<std::pair<core::Estimate, core::Config>> ranked;
   for (const Tile& t : kTiles) {
     const Index room = resident_blocks(c, gpu, t) * gpu.multiprocessors;
     if (room == 0 || tiles_of(products[0], t) > Index{1} << 30) continue;
@@ -88,16 +118,20 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
                                  {"lane_rows", t.lane_rows},
                                  {"lane_columns", t.lane_columns},
                                  {"splits", splits}}};
-      ranked.emplace_back(cost(products, gpu, t, splits), config);
+      ranked.emplace_back(estimate(c, products, gpu, t, splits), config);
     };
-    const Index splits = c.pass == core::Pass::weight_gradient ? splits_for(c, products[0], t, room) : 1;
+    const Index splits = splits_for(c, products[0], t, room);
     offer(splits);
-    if (splits > 1 && &t == &kTiles.back()) offer(1);  // For a caller with no workspace.
+    // Whole sums need no workspace, and no second launch.
+    if (splits > 1 && (&t == &kTiles.back() || c.pass != core::Pass::weight_gradient)) offer(1);
   }
   if (ranked.empty()) return core::reject("it has over 2^30 tiles");
-  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first.cycles; });
   core::Candidates result;
-  for (auto& entry : ranked) result.configs.push_back(std::move(entry.second));
+  for (auto& [estimate, config] : ranked) {
+    result.configs.push_back(std::move(config));
+    result.estimates.push_back(std::move(estimate));
+  }
   return result;
 }
 
@@ -112,18 +146,25 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
   launch.threads = t.threads();
   launch.shared_bytes = 2 * (depth * (t.rows() + t.columns() + 8) * sum_bytes(c.dtype) + t.threads() * (16 << wide));
 
+  std::vector<Params> products = products_of(c);
+  const auto split_terms = [&](const Params& p) {
+    return core::round_up(ceil_div(p.terms.count, config["splits"]), depth);
+  };
+  // Every phase writes the same number of partials, some of them perhaps of no terms.
+  Index splits = 1;
+  for (const Params& p : products)
+    splits = std::max(splits, ceil_div(p.terms.count, std::max<Index>(split_terms(p), 1)));
+  const AxisOrder order = splits > 1 ? write_partials(products, c) : AxisOrder{};
   Recipe recipe;
-  for (Params p : products_of(c)) {
+  for (Params& p : products) {
     p.row_tiles = kernels::divisor_of(ceil_div(p.rows.count, t.rows()));
     p.column_tiles = kernels::divisor_of(ceil_div(p.columns.count, t.columns()));
-    p.split_terms = core::round_up(ceil_div(p.terms.count, config["splits"]), depth);
-    const Index splits = config["splits"] > 1 ? ceil_div(p.terms.count, p.split_terms) : 1;
-    const AxisOrder order = splits > 1 ? write_partials(p, c) : AxisOrder{};
+    p.split_terms = split_terms(p);
     launch.grid = {tiles_of(p, t) * splits, 1, 1};
     launch.set_params(p);
     recipe.launches.push_back(launch);
-    if (splits > 1) add_sum_of_partials(recipe, c.dtype, c.w, order, splits);
   }
+  if (splits > 1) add_sum_of_partials(recipe, c.dtype, output_of(c), order, splits);
   return recipe;
 }
 

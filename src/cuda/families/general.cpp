@@ -1,6 +1,7 @@
-// Serves every problem on every GPU, with three kernels a type.
+// Serves every problem on every GPU, with a handful of kernels a type.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -44,12 +45,49 @@ kernels::general::Axis axis_of(const Convolution& c, int a) {
           .inverse = inverse_modulo(dilation / gcd, stride / gcd)};
 }
 
-Recipe gather(const Convolution& c) {
+Index bit_floor(Index value) { return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(value))); }
+
+// The most turns of the loops of one sum: over the taps of each axis, and over the channels.
+std::array<Index, 4> loop_counts(const Convolution& c) {
+  const bool backward = c.pass == Pass::data_gradient;
+  std::array<Index, 4> counts{0, 0, 0, backward ? c.k_per_group() : c.c_per_group()};
+  for (int a = 0; a < 3; ++a) {
+    const kernels::general::Axis axis = axis_of(c, a);
+    counts[a] = backward ? std::min(core::ceil_div(axis.taps, axis.tap_step), core::ceil_div(axis.y_size, axis.y_step))
+                         : std::min<Index>(axis.taps, core::ceil_div(axis.x_size, axis.dilation));
+  }
+  return counts;
+}
+
+// The threads that share a sum: a power of two, above 1 only if the sums are long and too few to fill the GPU.
+Index useful_shares(const Convolution& c, const core::Gpu& gpu) {
+  constexpr Index kThreadsPerMultiprocessor = 2048, kLeastShares = 8, kLeastTerms = 4 * kTermsPerThread;
+  const Index outputs = (c.pass == Pass::data_gradient ? c.x : c.y).elements();
+  const Index shares =
+      std::min(kThreadsPerMultiprocessor * gpu.multiprocessors / outputs, core::product(loop_counts(c)) / kLeastTerms);
+  return shares >= kLeastShares ? bit_floor(shares) : 1;
+}
+
+// A warp's lanes take neighbours of the innermost loop. The other shares divide the outer loops, which leaves each
+// thread long runs of the inner ones.
+void deal_loops(kernels::general::GatherParams& p, std::array<Index, 4> counts, Index shares) {
+  if (p.channels_innermost == 0) std::rotate(counts.begin(), counts.begin() + 3, counts.end());
+  const auto deal = [&](int level, Index most) {
+    const Index parts = bit_floor(std::min({counts[level] >> p.share_bits[level], shares, most}));
+    p.share_bits[level] += std::countr_zero(static_cast<std::uint64_t>(parts));
+    shares /= parts;
+  };
+  deal(3, 32);
+  for (int level = 0; level < 4; ++level) deal(level, shares);
+}
+
+Recipe gather(const Convolution& c, const core::Gpu& gpu, Index splits) {
   const bool backward = c.pass == Pass::data_gradient;
   const core::View& image = backward ? c.y : c.x;
   const core::View& output = backward ? c.x : c.y;
   kernels::general::GatherParams p{};
-  p.output = numbering_of(output, memory_order(output));
+  const AxisOrder order = memory_order(output);
+  p.output = numbering_of(output, order);
   for (int a = 0; a < 3; ++a) {
     p.axes[a] = axis_of(c, a);
     p.tap_strides[a] = c.w.strides[2 + a];
@@ -61,13 +99,24 @@ Recipe gather(const Convolution& c) {
   p.output_channels = backward ? c.c_per_group() : c.k_per_group();
   p.image_channels = backward ? c.k_per_group() : c.c_per_group();
   p.channels_innermost = p.image_channels >= c.filter()[2] / (backward ? p.axes[2].tap_step : 1) ? 1 : 0;
+  p.teams = teams_of(kBlockThreads, useful_shares(c, gpu), false);
+  p.splits = static_cast<int>(splits);
+  const bool shared = p.teams.size > 1;
+  if (shared) {
+    p.channels_innermost = image.strides[1] == 1 ? 1 : 0;
+    deal_loops(p, loop_counts(c), p.teams.size * splits);
+  }
 
   Launch launch;
-  launch.kernel = kernel_on(c.dtype, "general/gather.cuh", "general::Gather").with("kBackward", backward ? 1 : 0);
-  launch.grid = {std::min(core::ceil_div(p.output.count, kBlockThreads), kMostBlocks), 1, 1};
+  launch.kernel = kernel_on(c.dtype, "general/gather.cuh", "general::Gather");
+  launch.kernel.with("kBackward", backward ? 1 : 0).with("kShared", shared ? 1 : 0);
+  launch.grid = {std::min(core::ceil_div(p.output.count, p.teams.count), kMostBlocks), splits, 1};
   launch.threads = kBlockThreads;
+  launch.shared_bytes = shared ? kBlockThreads * sum_bytes(c.dtype) : 0;
   launch.set_params(p);
-  return {.launches = {launch}};
+  Recipe recipe{.launches = {launch}};
+  if (splits > 1) add_sum_of_partials(recipe, c.dtype, output, order, splits);
+  return recipe;
 }
 
 core::View summed_output(const Convolution& c) { return c.pass == Pass::bias_gradient ? bias_view(c) : c.w; }
@@ -119,14 +168,14 @@ bool sums_over_pixels(const Convolution& c) { return c.pass == Pass::weight_grad
 
 core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   core::Candidates result;
-  const Index splits = sums_over_pixels(c) ? useful_splits(c, gpu) : 1;
+  const Index splits = sums_over_pixels(c) ? useful_splits(c, gpu) : useful_shares(c, gpu) / kBlockThreads;
   if (splits > 1) result.configs.push_back({"general", {{"splits", splits}}});
   result.configs.push_back({"general", {{"splits", 1}}});
   return result;
 }
 
-Recipe recipe(const Convolution& c, const core::Gpu&, const core::Config& config) {
-  return sums_over_pixels(c) ? correlate(c, config["splits"]) : gather(c);
+Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& config) {
+  return sums_over_pixels(c) ? correlate(c, config["splits"]) : gather(c, gpu, config["splits"]);
 }
 
 }  // namespace

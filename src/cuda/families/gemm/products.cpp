@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 namespace haloconv::cuda::gemm {
 namespace {
@@ -166,16 +167,22 @@ std::vector<Params> products_of(const Convolution& c) {
   return products;
 }
 
-AxisOrder write_partials(Params& product, const Convolution& c) {
-  Index stride = 1;
-  for (Digit& digit : product.rows.digits) {
-    digit.strides[1] = stride;
-    stride *= digit.radix.value;
-  }
-  for (Digit& digit : product.columns.digits) digit.strides[1] = stride;  // Only the channel has several values.
-  product.output = {0, stride * product.columns.count};
-  product.partial_elements = c.w.elements();
-  return c.x.strides[1] == 1 ? AxisOrder{1, 4, 3, 2, 0} : AxisOrder{4, 3, 2, 1, 0};
+const core::View& output_of(const Convolution& c) {
+  return c.pass == Pass::forward ? c.y : c.pass == Pass::data_gradient ? c.x : c.w;
+}
+
+AxisOrder write_partials(std::vector<Params>& products, const Convolution& c) {
+  // Neighbouring lanes hold neighbouring rows.
+  const AxisOrder order = c.pass != Pass::weight_gradient ? AxisOrder{4, 3, 2, 0, 1}
+                          : c.x.strides[1] == 1           ? AxisOrder{1, 4, 3, 2, 0}
+                                                          : AxisOrder{4, 3, 2, 1, 0};
+  Convolution dense = c;
+  core::View& partial = c.pass == Pass::forward ? dense.y : c.pass == Pass::data_gradient ? dense.x : dense.w;
+  Index elements = 1;
+  for (const int axis : order) partial.strides[axis] = std::exchange(elements, elements * partial.sizes[axis]);
+  products = products_of(dense);
+  for (Params& product : products) product.partial_elements = elements;
+  return order;
 }
 
 }  // namespace haloconv::cuda::gemm

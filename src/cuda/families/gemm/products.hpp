@@ -12,7 +12,10 @@ namespace haloconv::cuda::gemm {
 // None if the pass does not suit the kernel's 32-bit numbers and fields, or has too many phases.
 std::vector<kernels::gemm::Params> products_of(const core::Convolution& convolution);
 
-// Points the product of a weight gradient at partials in the scratch, and returns the order of their axes.
-AxisOrder write_partials(kernels::gemm::Params& product, const core::Convolution& convolution);
+// The tensor that a pass writes.
+const core::View& output_of(const core::Convolution& convolution);
+
+// Points the products at partials in the scratch, and returns the order of their axes.
+AxisOrder write_partials(std::vector<kernels::gemm::Params>& products, const core::Convolution& convolution);
 
 }  // namespace haloconv::cuda::gemm

@@ -96,6 +96,19 @@ void merge_stride_into_channels(Convolution& c) {
   c.stride[2] = 1;
 }
 
+// A packed filter has its inputs in whole products, and its outputs in eights. With few pixels to use it, packing
+// takes far longer than the ordinary cores would.
+bool packs_mostly_padding(const Convolution& c) {
+  constexpr double kHarmlessBytes = 64 << 20, kFewPixels = 256;
+  if (c.pass == core::Pass::weight_gradient || 1.0 * c.batch() * core::product(c.y.spatial()) > kFewPixels)
+    return false;
+  const auto [inputs, outputs] = c.pass == core::Pass::forward ? std::pair{c.c_per_group(), c.k_per_group()}
+                                                               : std::pair{c.k_per_group(), c.c_per_group()};
+  const Index bytes = core::size_of(c.dtype);
+  const double growth = 1.0 * core::round_up(inputs, 32 / bytes) / inputs * core::round_up(outputs, 8) / outputs;
+  return growth >= 4 && growth * c.w.elements() * bytes > kHarmlessBytes;
+}
+
 }  // namespace
 
 std::string view_rejection(const View& view, core::DType type) {
@@ -121,6 +134,7 @@ std::string common_rejection(const Convolution& c, const core::Gpu& gpu) {
         std::max({std::abs(c.pad[axis]), c.y.spatial()[axis] * c.stride[axis], c.filter()[axis] * c.dilation[axis]});
     if (reach > kLargestCoordinate || c.stride[axis] > 1 << 16) return "padding, stride or dilation reach too far";
   }
+  if (packs_mostly_padding(c)) return "its packed filter would be over 64 MiB, mostly padding, for few pixels";
   return {};
 }
 
