@@ -4,6 +4,7 @@
 #include "epilogues/store_by_pixel.cuh"
 #include "halo/baton.cuh"
 #include "halo/crew.cuh"
+#include "halo/filter.cuh"
 #include "halo/ring.cuh"
 #include "halo/schedule.cuh"
 #include "halo/sideways_tile.cuh"
@@ -39,7 +40,7 @@ struct Convolve {
 
     take_roles<Spec>([&](int group) { multiply(operands, p, patches, filters, TensorCores(batons, group), group); },
                      [&](int thread) {
-                       if (thread == 128 * crew.loaders - 32) load_filter(operands, p, filters);
+                       if (thread == 128 * crew.loaders - 32) FilterLoader<Spec>::run(operands, p, filters);
                        // Where registers are few, a team that is known to agree walks the schedule in uniform ones.
                        const int first = Loader::kLandings > 0 ? ptx::shuffle(thread, 0) : thread;
                        if (first >= crew.teams * kTeamThreads) return;
@@ -90,30 +91,6 @@ struct Convolve {
       Loader::load(sources, {further(inputs.first), further(inputs.second), inputs.sign}, spare, patches, team, thread);
     } else {
       Loader::load(sources, corner, patches.data(), patches, thread);
-    }
-  }
-
-  HALOCONV_DEVICE static void load_filter(const Operands& operands, const Params& p, Filters filters) {
-    const auto load = [&](int slice, int offset, int bytes) {
-      const char* from = static_cast<const char*>(operands.packed_filter) + i64(slice) * p.slice_bytes + offset;
-      ptx::arrive_expecting(filters.full(), bytes);
-      ptx::load_bytes(filters.data(), from, bytes, filters.full());
-    };
-    ptx::wait_for_previous_grid();
-    if constexpr (kStreamed) {
-      Work::for_each_step(p, [&](const Step& step) {
-        Work::for_each_patch(p, step, [&](const Corner&, int number) {
-#pragma unroll 1
-          for (int tap = 0; tap < kTaps; ++tap, filters.advance()) {
-            filters.wait_for_room();
-            load(step.slice, (number * kTaps + tap) * kTapBytes, kTapBytes);
-          }
-        });
-      });
-    } else {
-      // The grid is a multiple of the slices, so all of a block's items have this one.
-      int item = ptx::block_index();
-      load(take_digit(item, p.slices), 0, p.slice_bytes);
     }
   }
 

@@ -12,6 +12,14 @@ struct Place {
   int plane, row, column;
 };
 
+// How one tap of the filter lies in shared memory. The last two are how the copy engine brings it from where it lies,
+// swizzled, which needs no packing.
+enum FilterForm : int {
+  kPacked,           // [16 bytes of input channels][column]
+  kInputsAdjacent,   // [column][input channel]
+  kOutputsAdjacent,  // [a width of columns][input channel][column], with the columns in the order of the channels
+};
+
 // The compile-time constants of halo/convolve.cuh.
 struct ConvolveShape {
   Axis depth, height, width;  // Depth is always outer.
@@ -28,13 +36,15 @@ struct ConvolveShape {
   Stores output;
   Crew crew;
   int sideways;  // Whether the sums are a SidewaysTile, which has no blocks.
+  int filter_form;
 
   constexpr bool paired() const { return depth.paired || height.paired; }
   constexpr int pixels() const { return depth.tile * height.tile * width.tile; }
   constexpr int blocks() const { return pixels() / 64; }
   constexpr int columns() const { return fold * slice; }
-  constexpr int product_columns() const { return sideways ? pixels() : columns(); }
-  constexpr int products() const { return sideways ? crew.multipliers : blocks(); }  // For one tap and 32 bytes.
+  constexpr int product_columns() const { return sideways ? 8 * height.tile : columns(); }
+  // For one tap and 32 bytes.
+  constexpr int products() const { return sideways ? crew.multipliers * width.tile / 8 : blocks(); }
   // The channels that one thread stores, and the warps that store the same ones.
   constexpr int values() const { return sideways ? 4 : slice / 4; }
   constexpr int warps_of_channel() const { return sideways ? 1 : 4 * crew.multipliers; }
@@ -43,6 +53,11 @@ struct ConvolveShape {
     return pixels() * height.phases() * width.phases() * columns() / 128 / crew.multipliers;
   }
   constexpr int taps() const { return height.taps * width.taps; }
+  // Columns after which the order of the channels repeats.
+  constexpr int channel_period() const { return 4 * (output.channel_vector < 2 ? 2 : output.channel_vector); }
+  constexpr int filter_width_bytes() const {
+    return filter_form == kOutputsAdjacent ? 2 * ((slice | 64) & -(slice | 64)) : input.patch.pixel_bytes;
+  }
   constexpr int tap_bytes() const { return columns() * input.patch.pixel_bytes; }
   // Each streamed tap waits on barriers, and ptxas takes most of a minute to unroll a hundred of those.
   constexpr bool loops_over_taps() const { return filter_stages > 0 && taps() > 64; }
@@ -62,6 +77,12 @@ struct ConvolveShape {
   }
 };
 
+// Of a filter that is not packed: where its taps lie along an axis of its tensor map.
+struct FilterWalk {
+  Divisor chunks;
+  int first_tap, tap_step;
+};
+
 struct ConvolveParams {
   Image input, output;
   Walk depth, height, width;  // The depth's `tiles` are segments.
@@ -77,6 +98,7 @@ struct ConvolveParams {
   float slope;
   // For moments: each warp leaves a share for each sample in the scratch, as [sample][channel][share].
   int items_per_sample, channels, shares;
+  FilterWalk filter;
 };
 
 struct MergeMomentsParams {

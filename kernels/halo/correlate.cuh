@@ -40,7 +40,6 @@ struct Correlate {
   };
   static constexpr int kTeamThreads = Spec::shape().crew.team_threads;
   static constexpr int kEarlierPlanes = Spec::shape().depth_taps - 1;
-  static constexpr int kXMaps = Spec::shape().x.access.loader != kTmaLoader ? 0 : Spec::shape().x.assembly.join ? 2 : 1;
   using XLoader = loaders::Loader<T, X, kTeamThreads>;
   using YLoader = loaders::Reader<T, Y, kTeamThreads>;
   using Stages = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), XLoader::kLandings>;
@@ -78,7 +77,7 @@ struct Correlate {
                                    Stages ring, int thread) {
     const Source first{p.swapped ? operands.other : operands.image, operands.maps[0], p.x};
     const loaders::Sources xs{first, operands.maps[1], p.assembly, operands};
-    const Source ys{p.swapped ? operands.image : operands.other, operands.maps[kXMaps], p.y};
+    const Source ys{p.swapped ? operands.image : operands.other, operands.maps[Spec::shape().x.maps()], p.y};
     Turns<Spec::shape().crew.teams> turns(thread / kTeamThreads);
 #pragma unroll 1
     for (int item = worker; item < p.items; item += p.workers) {
@@ -113,7 +112,11 @@ struct Correlate {
           ring.advance();
         });
       }
-      products.flush(partial, chain > 0);
+      if constexpr (Spec::shape().in_place) {
+        products.finish(operands, p, brick);
+      } else {
+        products.flush(partial, chain > 0);
+      }
     }
   }
 };

@@ -21,6 +21,7 @@ struct CorrelateShape {
   int stages;
   Feed x, y;
   Crew crew;
+  int in_place;  // Whether a brick has one worker and one chain, and goes straight to the gradient.
 
   constexpr int row_groups() const { return (height.taps + row_shifts - 1) / row_shifts; }
   // A product's columns are the taps of a filter row, or with one tap the chunks of x.
@@ -47,6 +48,16 @@ struct Bricks {
   int x_per_group, y_per_group;
 };
 
+// Strides in elements.
+struct Gradient {
+  i64 first_tap, group_stride, y_stride, x_stride, tap_strides[3];
+
+  constexpr i64 offset(int group, int y_channel, int depth_tap, int row_tap, int column_tap) const {
+    return first_tap + group * group_stride + y_channel * y_stride + depth_tap * tap_strides[0] +
+           row_tap * tap_strides[1] + column_tap * tap_strides[2];
+  }
+};
+
 struct CorrelateParams {
   Image x, y;
   Bricks bricks;
@@ -56,6 +67,7 @@ struct CorrelateParams {
   int swapped;      // Whether x is Operands::other, and y the image.
   int chain_items;  // Items after which the sums move to memory.
   AssemblyParams assembly;
+  Gradient gradient;
 };
 
 struct SumBricksParams {
@@ -70,7 +82,7 @@ struct SumBricksParams {
   Divisor stem_channels;                // With the stem loader, x's channels count taps by channels.
   int x_count;                          // Channels of a group, counted in that way.
   int taps_fastest;                     // In the gradient's memory.
-  i64 first_tap, group_stride, y_stride, x_stride, tap_strides[3];  // Of the gradient, in elements.
+  Gradient gradient;
 };
 
 }  // namespace haloconv::kernels::halo

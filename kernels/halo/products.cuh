@@ -1,5 +1,6 @@
 #pragma once
 
+#include "halo/brick.cuh"
 #include "halo/correlate.h"
 #include "halo/descriptor.cuh"
 #include "ptx/wgmma.cuh"
@@ -20,6 +21,14 @@ class Products {
 
   struct Product {
     int x_part, y_chunk, row_group, depth_tap;
+  };
+  // Of a product, and where in the brick they start. The rest of the place is a Column.
+  struct Row {
+    bool is_wanted;
+    int y_channel, depth_tap, row_tap, x_channel;
+  };
+  struct Column {
+    int tap, x_channel;
   };
 
  public:
@@ -52,28 +61,79 @@ class Products {
     const u32 thread = ptx::here(ptx::thread_index());
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
-      const Product product = numbered(ptx::here(first_) + i / 2);
-      const int row = thread / 32 % 4 * 16 + i % 2 * 8 + thread % 32 / 4;
-      const int shift = product.row_group * shape.row_shifts + row / kYChunk;
-      const bool wanted = row / kYChunk < shape.row_shifts && shift < shape.height.taps;
-      const int r = shape.row_shifts > 1 ? shape.height.taps - 1 - shift : shift;
-      float* to =
-          brick + thread % 4 * 4 +
-          shape.brick_offset(product.y_chunk * kYChunk + row % kYChunk,
-                             (product.depth_tap * shape.height.taps + r) * kColumnTaps, product.x_part * kXChunk);
+      const Row row = row_of(thread, i);
+      const bool wanted = row.is_wanted;
+      const int first_tap = (row.depth_tap * shape.height.taps + row.row_tap) * kColumnTaps;
+      float* to = brick + thread % 4 * 4 + shape.brick_offset(row.y_channel, first_tap, row.x_channel);
 #pragma unroll
       for (int column = 0; column < kColumns; column += kWindow) {
         const Four before = wanted && again ? ptx::load_global<Four>(to + offset_of(column)) : Four{};
         Words4 after;
 #pragma unroll
-        for (int j = 0; j < 4; ++j)
-          after.at[j] = ptx::bits_of(before.at[j] + sums_[i / 2][column / 2 + j / 2 * 4 + i % 2 * 2 + j % 2]);
+        for (int j = 0; j < 4; ++j) after.at[j] = ptx::bits_of(before.at[j] + sum(i, column, j));
         ptx::store_global_if(wanted, to + offset_of(column), after);
       }
     }
   }
 
+  // Writes whole sums to a gradient whose channels of x are adjacent.
+  HALOCONV_DEVICE void finish(const Operands& operands, const CorrelateParams& p, const Brick& brick) {
+    constexpr CorrelateShape shape = Spec::shape();
+    const Gradient& gradient = p.gradient;
+    const u32 thread = ptx::here(ptx::thread_index());
+    const bool is_odd = thread % 2 != 0;
+#pragma unroll
+    for (int i = 0; i < 2 * kCount; ++i) {
+      const Row row = row_of(thread, i);
+      const int y = brick.y_block * shape.y_channels() + row.y_channel;
+      const int x = brick.x_block * shape.x_channels() + row.x_channel + is_odd * 8 + thread % 4 / 2 * 4;
+      T* to = static_cast<T*>(operands.output) + x +
+              gradient.offset(brick.group, y, brick.depth_tap + row.depth_tap, brick.row_tap + row.row_tap,
+                              brick.column_tap);
+      const int channels = row.is_wanted && y < p.bricks.y_per_group ? p.bricks.x_per_group - x : 0;
+#pragma unroll
+      for (int column = 0; column < kColumns; column += kWindow) {
+        // Neighbours trade pairs, so that a row's four threads fill a whole sector.
+        float values[4];
+#pragma unroll
+        for (int j = 0; j < 2; ++j) {
+          const float traded = ptx::shuffle_xor(is_odd ? sum(i, column, j) : sum(i, column, j + 2), 1);
+          values[j] = is_odd ? traded : sum(i, column, j);
+          values[j + 2] = is_odd ? sum(i, column, j + 2) : traded;
+        }
+        const Column place = column_at(column);
+        blend_if(place.x_channel < channels, to + place.tap * gradient.tap_strides[2] + place.x_channel, values,
+                 operands);
+      }
+    }
+  }
+
  private:
+  // A thread has two rows of each product, and of each window the columns 0, 1, 8 and 9 from its own on.
+  HALOCONV_DEVICE float sum(int row, int window, int j) const {
+    return sums_[row / 2][window / 2 + j / 2 * 4 + row % 2 * 2 + j % 2];
+  }
+
+  HALOCONV_DEVICE Row row_of(u32 thread, int number) const {
+    constexpr CorrelateShape shape = Spec::shape();
+    const Product product = numbered(ptx::here(first_) + number / 2);
+    const int row = thread / 32 % 4 * 16 + number % 2 * 8 + thread % 32 / 4;
+    const int shift = product.row_group * shape.row_shifts + row / kYChunk;
+    const bool is_wanted = row / kYChunk < shape.row_shifts && shift < shape.height.taps;
+    const int row_tap = shape.row_shifts > 1 ? shape.height.taps - 1 - shift : shift;
+    return {is_wanted, product.y_chunk * kYChunk + row % kYChunk, product.depth_tap, row_tap, product.x_part * kXChunk};
+  }
+
+  HALOCONV_DEVICE static void blend_if(bool wanted, T* to, float (&values)[4], const Operands& operands) {
+    const bool adds_old = wanted && operands.beta_f32 != 0;
+    const auto old = adds_old ? ptx::load_global<Vector<T, 4>>(to) : Vector<T, 4>{};
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      values[j] = ptx::fma(operands.beta_f32, ptx::widen(old.at[j]), operands.alpha_f32 * values[j]);
+    ptx::store_global_if(
+        wanted, to, Words2{{ptx::narrow_pair(values[0], values[1], T{}), ptx::narrow_pair(values[2], values[3], T{})}});
+  }
+
   HALOCONV_DEVICE static Product numbered(u32 number) {
     constexpr CorrelateShape shape = Spec::shape();
     constexpr u32 kXParts = shape.x_parts(), kYChunks = shape.y.patch.chunks, kRowGroups = shape.row_groups();
@@ -85,11 +145,15 @@ class Products {
   // Under a stride, each part of x's patch serves every kParts-th tap, and the columns come part by part.
   HALOCONV_DEVICE static constexpr int taps_of(int part) { return (kColumnTaps - part + kParts - 1) / kParts; }
 
-  HALOCONV_DEVICE static constexpr int offset_of(int column) {
-    if (kColumnTaps == 1) return Spec::shape().brick_offset(0, 0, column);
+  HALOCONV_DEVICE static constexpr Column column_at(int column) {
+    if (kColumnTaps == 1) return {0, column};
     int tap = column / kXChunk, part = 0;
     while (tap >= taps_of(part)) tap -= taps_of(part++);
-    return Spec::shape().brick_offset(0, tap * kParts + part, column % kXChunk);
+    return {tap * kParts + part, column % kXChunk};
+  }
+
+  HALOCONV_DEVICE static constexpr int offset_of(int column) {
+    return Spec::shape().brick_offset(0, column_at(column).tap, column_at(column).x_channel);
   }
 
   HALOCONV_DEVICE static int y_offset_of(int chunk, int row, int column) {

@@ -1,17 +1,18 @@
 #pragma once
 
 #include "halo/convolve.h"
-#include "halo/descriptor.cuh"
+#include "halo/filter.cuh"
 #include "ptx/mma.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace haloconv::kernels::halo {
 
-// As Tile, but a product has 64 channels as its rows, and all the tile's pixels, eight to a row of the image, as its
+// As Tile, but a product has 64 channels as its rows, and a block of pixels, eight wide and as high as the tile, as its
 // columns. So a tile can have any number of rows, and 192 pixels by 128 channels need the least traffic for their sums.
 template <class Spec>
 class SidewaysTile {
   using T = typename Spec::T;
+  static constexpr int kBlocks = Spec::shape().width.tile / 8, kColumns = Spec::shape().product_columns();
 
  public:
   static constexpr int kSums = Spec::shape().sums();
@@ -25,17 +26,26 @@ class SidewaysTile {
 
   HALOCONV_DEVICE void multiply(const Descriptor& pixels, u32 filter, int tap) {
     constexpr ConvolveShape shape = Spec::shape();
-    const int offset = shape.input.patch.offset(0, 0, shape.height.offset(tap / shape.width.taps),
-                                                shape.width.offset(tap % shape.width.taps));
-    const Descriptor weights(filter + group_ * 64 * 16, shape.slice * 16, 128, 0);
+    const int row = shape.height.offset(tap / shape.width.taps), column = shape.width.offset(tap % shape.width.taps);
+    const Weights<Spec> weights(filter, group_ * 64);
 #pragma unroll
     for (int bytes = 0; bytes < shape.input.patch.pixel_bytes; bytes += 32) {
-      ptx::wgmma<T, 2 * kSums>(sums_, weights.at(bytes * shape.slice), pixels.at(offset + bytes));
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        const int offset = shape.input.patch.offset(0, 0, row, column + 8 * block * shape.width.pitch());
+        ptx::wgmma<T, kColumns, Weights<Spec>::kTransposed>(sums_ + block * kColumns / 2, weights.at(bytes),
+                                                            pixels.at(offset + bytes));
+      }
     }
   }
 
   HALOCONV_DEVICE void pin() { ptx::pin(sums_); }
   HALOCONV_DEVICE float& operator[](int i) { return sums_[i]; }
+
+  HALOCONV_DEVICE void rotate() {
+#pragma unroll
+    for (float& sum : sums_) sum = 0;
+  }
 
   // Transposes each 8x8 block, so that a thread holds adjacent channels as it does in a Tile. The instruction moves
   // 16-bit values, so the sums go in halves.
@@ -51,14 +61,17 @@ class SidewaysTile {
   }
 
   // As an epilogue sees it after that. Each warp has its own 16 channels.
-  static constexpr int kLines = Spec::shape().height.tile, kLinesAtOnce = 4, kRun = 1, kValues = Spec::shape().values();
+  static constexpr int kLines = Spec::shape().height.tile * kBlocks, kLinesAtOnce = 4, kRun = 1,
+                       kValues = Spec::shape().values();
   HALOCONV_DEVICE static constexpr Stores stores() { return Spec::shape().output; }
   HALOCONV_DEVICE static int first_channel(int thread) { return u32(thread) / 32 * 16; }
 
   HALOCONV_DEVICE Place line(int thread, int number) const {
-    return {0, number * Spec::shape().height.spacing(), int(u32(thread) % 32 / 4)};
+    return {0, number / kBlocks * Spec::shape().height.spacing(), number % kBlocks * 8 + int(u32(thread) % 32 / 4)};
   }
-  HALOCONV_DEVICE float sum(int line, int, int value) const { return sums_[4 * line + value]; }
+  HALOCONV_DEVICE float sum(int line, int, int value) const {
+    return sums_[line % kBlocks * kColumns / 2 + line / kBlocks * 4 + value];
+  }
 
  private:
   int group_;

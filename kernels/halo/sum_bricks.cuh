@@ -57,7 +57,7 @@ struct SumBricks {
     const int first_y = (brick.y_block * p.row_blocks.value + row_block) * p.rows;
     const int first_x = (brick.x_block * p.windows.value + window) * kWindow;
     const int rows = lesser(p.rows, p.bricks.y_per_group - first_y);
-    T* gradient = static_cast<T*>(operands.output) + p.first_tap + brick.group * p.group_stride + first_y * p.y_stride;
+    T* gradient = static_cast<T*>(operands.output) + p.gradient.offset(brick.group, first_y, 0, 0, 0);
     const Blend<T> blend(operands);
 #pragma unroll 1
     for (int task = ptx::thread_index(); task < p.row_sets * p.taps.value * kWindow; task += kThreads) {
@@ -75,7 +75,7 @@ struct SumBricks {
         for (int team = 0; team < p.teams; ++team) {
           sum += ptx::load_shared<float>(shared(team * p.lines.value + row * p.taps.value + tap, channel));
         }
-        blend.store(to + row * p.y_stride, sum);
+        blend.store(to + row * p.gradient.y_stride, sum);
       }
     }
   }
@@ -85,8 +85,9 @@ struct SumBricks {
     channel = take_digit(stem_tap, p.stem_channels);
     const int s = brick.column_tap + stem_tap + take_digit(tap, p.column_taps);
     const int r = brick.row_tap + take_digit(tap, p.row_taps);
-    return channel * p.x_stride + (brick.depth_tap + tap) * p.tap_strides[0] + r * p.tap_strides[1] +
-           s * p.tap_strides[2];
+    const auto& tap_strides = p.gradient.tap_strides;
+    return channel * p.gradient.x_stride + (brick.depth_tap + tap) * tap_strides[0] + r * tap_strides[1] +
+           s * tap_strides[2];
   }
 };
 

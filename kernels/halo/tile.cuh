@@ -1,7 +1,7 @@
 #pragma once
 
 #include "halo/convolve.h"
-#include "halo/descriptor.cuh"
+#include "halo/filter.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace haloconv::kernels::halo {
@@ -29,19 +29,19 @@ class Tile {
     return {address + input_offset(first_, 0, 0), 16, kEightPixels, patch.pixel_bytes};
   }
 
-  // Starts the products of one tap, whose filter is [16 bytes of channels][column] at `filter`.
+  // Starts the products of one tap, whose weights are at `filter`.
   HALOCONV_DEVICE void multiply(const Descriptor& pixels, u32 filter, int tap) {
     constexpr ConvolveShape shape = Spec::shape();
     const int r = tap / shape.width.taps, s = tap % shape.width.taps;
     const int phase = shape.height.phase(r) * kColumnPhases + shape.width.phase(s);
-    const Descriptor weights(filter, kColumns * 16, 128, 0);
+    const Weights<Spec> weights(filter);
 #pragma unroll
     for (int bytes = 0; bytes < shape.input.patch.pixel_bytes; bytes += 32) {
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
         const int offset = input_offset(shape.block(block), shape.height.offset(r), shape.width.offset(s));
-        ptx::wgmma<T, kColumns>(sums_[block * kPhases + phase], pixels.at(offset + bytes),
-                                weights.at(bytes * kColumns));
+        ptx::wgmma<T, kColumns, false, Weights<Spec>::kTransposed>(sums_[block * kPhases + phase],
+                                                                   pixels.at(offset + bytes), weights.at(bytes));
       }
     }
   }

@@ -51,6 +51,11 @@ struct Feed {
   Patch patch;
   Access access;
   Assembly assembly;
+
+  // The tensor maps that it takes.
+  constexpr int maps() const {
+    return access.loader != kTmaLoader && access.loader != kPlanarLoader ? 0 : assembly.join == kNoJoin ? 1 : 2;
+  }
 };
 
 // A tensor of (sample, channel, plane, row, column).

@@ -1,4 +1,6 @@
 // Each way in which the halo kernels can be put together: on the emulator, and on a Hopper GPU where there is one.
+#include <algorithm>
+
 #include "halo/layers.hpp"
 #include "support/exact.hpp"
 
@@ -59,6 +61,23 @@ constexpr Case kCases[] = {
      "halo:winograd=1,sideways=0"},
     {"PairedRows", "n=2 c=64 k=72 input=19x12 filter=3 pad=1 dtype=tf32 layout=last bias=1 math=fast passes=f",
      "halo:winograd=2"},
+    {"Sideways", "n=1 c=64 k=136 input=2x14x14 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=f",
+     "halo:sideways=1,columns=16"},
+    {"FilterInPlace", "n=1 c=128 k=128 input=2x8x8 filter=3 pad=1 dtype=f16 layout=last passes=fd", "halo:in_place=1"},
+    {"JoinedChannelsAndMoments",
+     "n=2 c=64 k=32 input=5x9x18 filter=3 pad=1 dtype=f16 layout=last bias=1 join_channels=32 moments=1 passes=f",
+     "halo:unfused=0"},
+    {"ScaledInputAndResidual",
+     "n=2 c=32 k=32 input=4x9x18 filter=3 pad=1 dtype=f16 layout=last scaling=sample input_activation=relu residual=1 "
+     "activation=relu passes=f",
+     "halo:unfused=0"},
+    {"CausalCacheAndPadding",
+     "n=1 c=24 k=24 input=4x7x12 filter=3 pad=0x1x1 dtype=bf16 join_depth=2 pad_mode=zeros/reflect/circular "
+     "activation=silu passes=f",
+     "halo:unfused=0"},
+    {"Upsampled",
+     "n=1 c=32 k=16 input=6x10 filter=3 pad=1 dtype=f16 layout=last upsample=2 pad_mode=replicate passes=f",
+     "halo:unfused=0"},
     {"GradientOfAllTaps", "n=2 c=32 k=32 input=7x18x20 filter=3 pad=1 dtype=f16 layout=last passes=w",
      "halo_wgrad:outer=0"},
     {"GradientOfSixteenChannels", "n=1 c=16 k=16 input=5x9x32 filter=3 pad=1 dtype=bf16 passes=w", "halo_wgrad"},
@@ -72,24 +91,36 @@ constexpr Case kCases[] = {
      "halo_wgrad"},
     {"GradientOfStem", "n=2 c=3 k=20 input=3x14x18 filter=3x7x7 stride=1x2x2 pad=1x3x3 dtype=f16 passes=w",
      "halo_wgrad"},
+    {"GradientInPlace", "n=1 c=136 k=128 input=2x8x8 filter=3 pad=1 dtype=f16 layout=last passes=w",
+     "halo_wgrad:in_place=1"},
+    {"GradientOfAssembledInput",
+     "n=2 c=64 k=32 input=4x8x18 filter=3 pad=1 dtype=f16 layout=last join_channels=32 pad_mode=replicate "
+     "scaling=channel input_activation=relu passes=w",
+     "halo_wgrad:unfused=0"},
     {"GradientInSeveralChains", "n=1 c=16 k=16 input=110000 filter=1 dtype=f16 layout=last passes=w", "halo_wgrad"},
 };
 
 class Halo : public ::testing::TestWithParam<Case> {};
 
+// Tiles are offered by the size of the card, so a real one may lack what the emulated one has.
+Target nearest_on_gpu(const core::Problem& problem, const std::string& config) {
+  const core::Config wanted = core::parse_config(config);
+  const bool is_offered = std::ranges::any_of(halo_configs(problem, on_gpu()),
+                                              [&](const core::Config& each) { return plan::agrees(each, wanted); });
+  return on_gpu(is_offered ? config : wanted.family);
+}
+
 TEST_P(Halo, IsExactAndConfinesNan) {
   std::vector<Job> jobs;
   for (const core::Problem& problem : core::parse_layer(GetParam().layer).passes) {
     jobs.push_back({problem, on_emulator(GetParam().config)});
-    // Tiles are offered by the size of the card, but Winograd's kinds always are.
-    const std::string config = GetParam().config;
-    const bool is_paired = config.find("winograd") != std::string::npos;
-    if (has_hopper()) jobs.push_back({problem, on_gpu(is_paired ? config : config.substr(0, config.find(':')))});
+    if (has_hopper()) jobs.push_back({problem, nearest_on_gpu(problem, GetParam().config)});
   }
   compile_ahead(jobs);
   for (const Job& job : jobs) {
+    const double beta = job.problem.on_output.residual ? 0 : -1;
     EXPECT_TRUE(is_exact(job.problem, job.target));
-    EXPECT_TRUE(is_exact(job.problem, job.target, {.seed = 2, .alpha = 2, .beta = -1, .prepack = true}));
+    EXPECT_TRUE(is_exact(job.problem, job.target, {.seed = 2, .alpha = 2, .beta = beta, .prepack = true}));
     EXPECT_TRUE(confines_nan(job.problem, job.target));
   }
 }
@@ -101,7 +132,8 @@ TEST(HaloOnGpu, RandomLayersAreExactInAnyOfferedConfig) {
   std::mt19937_64 random(::testing::UnitTest::GetInstance()->random_seed() * GTEST_FLAG_GET(shuffle));
   std::vector<Job> jobs;
   while (jobs.size() < 200) {
-    const core::Problem problem = random_dense_problem(random, 1e8);
+    core::Problem problem = random_dense_problem(random, 1e8);
+    if (jobs.size() % 2 == 1) problem = with_random_options(random, problem);
     const std::vector<core::Config> configs = halo_configs(problem, on_gpu());
     if (!configs.empty()) jobs.push_back({problem, on_gpu(to_text(configs[random() % configs.size()]))});
   }
@@ -109,7 +141,8 @@ TEST(HaloOnGpu, RandomLayersAreExactInAnyOfferedConfig) {
   std::uint64_t seed = 0;
   for (const Job& job : jobs) {
     ++seed;
-    EXPECT_TRUE(is_exact(job.problem, job.target, {seed, seed % 3 == 0 ? 2.0 : 1.0, seed % 3 == 0 ? -1.0 : 0.0}));
+    const bool blends = seed % 3 == 0 && !job.problem.on_output.residual;
+    EXPECT_TRUE(is_exact(job.problem, job.target, {seed, blends ? 2.0 : 1.0, blends ? -1.0 : 0.0}));
     EXPECT_TRUE(confines_nan(job.problem, job.target, seed));
   }
 }

@@ -39,6 +39,33 @@ std::string random_layer(std::mt19937_64& random, int scale) {
   return text + among({" passes=f", " passes=d", " passes=w"});
 }
 
+std::string random_fusions(std::mt19937_64& random, const core::Problem& problem) {
+  const auto among = [&]<class T>(std::initializer_list<T> values) { return values.begin()[random() % values.size()]; };
+  const auto modes = [&] {
+    std::string text;
+    for (int axis = 0; axis < problem.rank; ++axis)
+      text += std::string(axis > 0 ? "/" : "") + among({"zeros", "zeros", "replicate", "reflect", "circular"});
+    return text;
+  };
+  const auto activation = [&] { return among({"relu", "leaky_relu", "silu", "gelu", "gelu_tanh"}); };
+  std::string text;
+  if (random() % 4 == 0) text += " pad_mode=" + modes();
+  if (random() % 8 == 0) text += " pad_mode_end=" + modes();
+  if (random() % 6 == 0)
+    text += problem.rank == 3 ? among({" upsample=2", " upsample=1x2x2", " upsample=2x1x1"}) : " upsample=2";
+  const core::Index first_channels = among({16, 32, 64, 128});
+  if (random() % 3 == 0 && first_channels < problem.c) {
+    text += fmt::format(" join_channels={}", problem.c - first_channels);
+  } else if (random() % 3 == 0 && problem.rank == 3) {
+    text += among({" join_depth=1", " join_depth=2"});
+  }
+  text += among({"", "", "", "", " scaling=channel", " scaling=sample"});
+  if (random() % 5 == 0) text += fmt::format(" input_activation={}", activation());
+  if (random() % 3 == 0) text += fmt::format(" activation={}", activation());
+  text += among({"", "", " residual=1"});
+  return text + among({"", "", " moments=1"});
+}
+
 }  // namespace
 
 bool has_hopper() { return has_gpu() && cuda::gpus()[0].arch == 90; }
@@ -52,6 +79,17 @@ core::Problem random_dense_problem(std::mt19937_64& random, double most_flops) {
       if (flops(problem) <= most_flops && outputs <= (small ? 1 << 21 : 1 << 30)) return problem;
     } catch (const core::Error&) {
       continue;  // The filter is larger than the input, or the like.
+    }
+  }
+}
+
+core::Problem with_random_options(std::mt19937_64& random, const core::Problem& problem) {
+  while (true) {
+    try {
+      const std::string math = random() % 2 == 0 ? " math=fast" : "";
+      return core::parse_problem(to_text(problem) + math + random_fusions(random, problem));
+    } catch (const core::Error&) {
+      continue;  // The padding is too large to reflect, or the like.
     }
   }
 }

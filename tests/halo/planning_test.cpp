@@ -23,12 +23,16 @@ TEST(HaloPlans, ServeEveryDenseProblemButTheWeightGradientInTf32) {
 }
 
 TEST(HaloPlans, FitTheCardAndBoundTheirScratch) {
-  for (const core::Problem& problem : random_problems()) {
+  std::mt19937_64 random(8);
+  for (core::Problem problem : random_problems()) {
+    if (random() % 2 == 0) problem = with_random_options(random, problem);
     const std::vector<core::Config> configs = halo_configs(problem, kH100);
     if (configs.empty()) continue;
     for (const core::Config& config : {configs.front(), configs.back()}) {
       const cuda::Recipe recipe = choice_for(problem, on_emulator(to_text(config), 90, 132)).recipe;
-      EXPECT_LE(recipe.scratch_bytes, 32 << 20) << to_text(problem);
+      // Passes of their own hold a whole tensor.
+      const bool is_direct = !config.knobs.contains("unfused") || config["unfused"] == 0;
+      EXPECT_TRUE(!is_direct || recipe.scratch_bytes <= 32 << 20) << to_text(problem);
       for (const cuda::Launch& launch : recipe.launches) {
         EXPECT_LE(launch.shared_bytes, kH100.emulated.shared_bytes) << to_text(problem);
         EXPECT_LE(launch.threads, 1024) << to_text(problem);

@@ -90,4 +90,19 @@ core::Candidates best_of(const std::vector<Design>& designs) {
   return candidates;
 }
 
+// Keeps the order of the estimates.
+inline void add_in_order(core::Candidates& all, core::Candidates more) {
+  for (std::size_t i = 0; i < more.configs.size(); ++i) {
+    const auto after = std::ranges::upper_bound(all.estimates, more.estimates[i].cycles, {}, &core::Estimate::cycles);
+    all.configs.insert(all.configs.begin() + (after - all.estimates.begin()), std::move(more.configs[i]));
+    all.estimates.insert(after, std::move(more.estimates[i]));
+  }
+}
+
+// For designs whose estimates no measurement backs: the finder may pick them, but they are never the first choice.
+inline void add_behind_first(core::Candidates& all, core::Candidates more) {
+  for (core::Estimate& estimate : more.estimates) estimate.cycles = std::max(estimate.cycles, all.estimates[0].cycles);
+  add_in_order(all, std::move(more));
+}
+
 }  // namespace haloconv::cuda::halo

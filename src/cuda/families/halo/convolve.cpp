@@ -2,6 +2,7 @@
 
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/convolve_design.hpp"
+#include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/fusion.hpp"
 #include "cuda/families/halo/reshape.hpp"
 #include "cuda/families/halo/side_launches.hpp"
@@ -49,17 +50,8 @@ Launch convolve(const Layer& layer, const ConvolveDesign& design) {
   launch.maps = tensor_maps(layer.input, design.shape.input, Buffer::image);
   // A pair is rounded once it has been added.
   for (TensorMap& map : launch.maps) map.rounds_to_tf32 &= !design.shape.paired();
+  if (design.knobs.in_place) launch.maps.push_back(filter_map(layer, design.shape));
   return launch;
-}
-
-// Both lists whole, in the order of their estimates.
-core::Candidates merged(core::Candidates all, const core::Candidates& more) {
-  for (std::size_t i = 0; i < more.configs.size(); ++i) {
-    const auto after = std::ranges::upper_bound(all.estimates, more.estimates[i].cycles, {}, &core::Estimate::cycles);
-    all.configs.insert(all.configs.begin() + (after - all.estimates.begin()), more.configs[i]);
-    all.estimates.insert(after, more.estimates[i]);
-  }
-  return all;
 }
 
 std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
@@ -73,9 +65,11 @@ std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu
 core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
   if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
   const Layer layer(reshaped(convolution));
-  core::Candidates direct = best_of(convolve_designs(layer, gpu));
-  if (convolution.math == core::Math::strict || direct.configs.empty()) return direct;
-  return merged(std::move(direct), best_of(winograd_designs(layer, gpu)));
+  core::Candidates all = best_of(convolve_designs(layer, gpu));
+  if (all.configs.empty()) return all;
+  add_behind_first(all, best_of(variant_designs(layer, gpu, all.configs)));
+  if (convolution.math == core::Math::fast) add_in_order(all, best_of(winograd_designs(layer, gpu)));
+  return all;
 }
 
 core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
@@ -88,10 +82,11 @@ core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gp
 Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
   const Layer layer(reshaped(convolution));
   const ConvolveDesign design = design_convolve(layer, gpu, ConvolveKnobs::from(config)).value();
-  Recipe recipe{.packing = {pack_filter(layer, packed_layout(design))},
-                .launches = {convolve(layer, design)},
-                .packed_filter_bytes = Index{design.params.slice_bytes} * design.params.slices.value,
-                .tensor_cores = true};
+  Recipe recipe{.launches = {convolve(layer, design)}, .tensor_cores = true};
+  if (!design.knobs.in_place) {
+    recipe.packing = {pack_filter(layer, packed_layout(design))};
+    recipe.packed_filter_bytes = Index{design.params.slice_bytes} * design.params.slices.value;
+  }
   if (design.knobs.splits > 1) {
     recipe.launches.push_back(sum_splits(layer, design.knobs.splits));
     recipe.scratch_bytes = 4 * layer.output.view.elements() * design.knobs.splits;

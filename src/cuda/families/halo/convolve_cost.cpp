@@ -19,7 +19,7 @@ double fusion_cycles(const kernels::halo::ConvolveShape& shape, double elements)
   constexpr double kMemoryLatency = 800;
   const kernels::Stores& stores = shape.output;
   const int instructions = 2 * stores.residual + activation_instructions(stores.activation) + 5 * stores.moments;
-  const int batches = shape.values() / stores.channel_vector * (shape.sideways ? ceil_div(shape.height.tile, 4) : 1);
+  const int batches = shape.values() / stores.channel_vector * (shape.sideways ? ceil_div(shape.pixels(), 32) : 1);
   return (instructions + 4 * shape.sideways) * elements / 128 / shape.crew.multipliers +
          stores.residual * batches * kMemoryLatency;
 }
@@ -73,8 +73,9 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
       (layer.input.stored_bytes() + (1 + shape.output.residual) * layer.output.stored_bytes()) / kMemoryRate;
   // Nothing overlaps the first patch or the last tile's stores.
   const double uncovered = (load.bytes + output_bytes) * design.blocks / kMemoryRate;
-  const double start =
-      14000 + (streamed ? 0 : p.slice_bytes / l2_rate) + uncovered + 1.6 * p.slice_bytes * p.slices.value / kMemoryRate;
+  const double filter_reading = 1.0 * p.slice_bytes * p.slices.value / kMemoryRate;
+  const double packing = design.knobs.in_place ? 0.5 * filter_reading : 3500 + 1.6 * filter_reading;
+  const double start = 10500 + packing + (streamed ? 0 : p.slice_bytes / l2_rate) + uncovered;
   const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate
                                              : 3300 * shape.output.moments;
   return cost_of(start + overlapped({steps * step, memory}) + finish,

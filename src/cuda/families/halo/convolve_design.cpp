@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/fusion.hpp"
 
 namespace haloconv::cuda::halo {
@@ -37,8 +38,9 @@ Walk walk_of(const Layer::Axis& axis, const Axis& tiled, int outputs) {
 // Vector stores run along the channels if they are adjacent, and else along a row.
 void plan_stores(const Tensor& output, const core::OutputFusion& fusion, ConvolveShape& shape,
                  int blocks_per_multiplier) {
-  // Two sets of sums leave registers for four values at a time.
-  const int widest = shape.paired() ? 4 : 16 / output.element_bytes(), values = shape.values();
+  // Two sets of sums leave registers for four values at a time, and unordered columns give a thread only pairs.
+  const bool is_unordered = shape.filter_form == kernels::halo::kOutputsAdjacent;
+  const int widest = is_unordered ? 2 : shape.paired() ? 4 : 16 / output.element_bytes(), values = shape.values();
   shape.output.residual = fusion.residual;
   shape.output.activation = static_cast<int>(fusion.activation.kind);
   shape.output.moments = fusion.moments;
@@ -157,9 +159,9 @@ Layer::Layer(const core::Convolution& c)
 ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
   const auto if_there = [&](std::string_view name) { return config.knobs.contains(name) ? knob(name) : 0; };
-  return {knob("planes"),      knob("rows"),   knob("columns"),      knob("slice"),
-          knob("chunk"),       knob("folded"), knob("streamed"),     knob("outer"),
-          knob("multipliers"), knob("splits"), if_there("winograd"), if_there("sideways")};
+  return {knob("planes"),       knob("rows"),         knob("columns"),     knob("slice"),       knob("chunk"),
+          knob("folded"),       knob("streamed"),     knob("outer"),       knob("multipliers"), knob("splits"),
+          if_there("winograd"), if_there("sideways"), if_there("in_place")};
 }
 
 core::Config ConvolveKnobs::config() const {
@@ -174,7 +176,9 @@ core::Config ConvolveKnobs::config() const {
                        {"outer", outer},
                        {"multipliers", multipliers},
                        {"splits", splits}}};
-  if (winograd) config.knobs.insert({{"winograd", winograd}, {"sideways", sideways}});
+  if (winograd) config.knobs.emplace("winograd", winograd);
+  if (winograd || sideways) config.knobs.emplace("sideways", sideways);
+  if (in_place) config.knobs.emplace("in_place", in_place);
   return config;
 }
 
@@ -216,7 +220,8 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   shape.block_rows = knobs.rows >= 8 ? 8 : 1;
   shape.slice = knobs.slice;
   shape.sideways = knobs.sideways;
-  const int blocks_per_multiplier = knobs.sideways ? 1 : shape.blocks() / knobs.multipliers;
+  if (knobs.in_place) shape.filter_form = form_in_place(layer);
+  const int blocks_per_multiplier = knobs.sideways ? knobs.columns / 8 : shape.blocks() / knobs.multipliers;
   const double sums = 1.0 * shape.pixels() * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice *
                       (shape.paired() ? 2 : 1) / (128 * knobs.multipliers);
   const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_multiplier * knobs.chunk_bytes / 32;
@@ -238,6 +243,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
                  shape.width.span(), shape.depth.stride, shape.height.load_step(), shape.width.load_step()},
        .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
        .stem = stem});
+  if (knobs.in_place && !fits_in_place(layer, shape)) return std::nullopt;
   if (!can_assemble(layer.input, shape.input.patch)) return std::nullopt;
   if (shape.paired() && (!uses_tma(shape.input) || shape.input.assembly.changes_values())) return std::nullopt;
 
@@ -268,6 +274,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   p.chunks_per_split = ceil_div(p.chunks, knobs.splits);
   if (ceil_div(p.chunks, p.chunks_per_split) != knobs.splits) return std::nullopt;
   p.splits = divisor_of(knobs.splits);
+  if (knobs.in_place) p.filter = filter_walk(layer, design);
   p.slices_per_group = divisor_of(ceil_div(p.outputs_per_group, shape.slice));
   p.slices = divisor_of(Index{layer.groups} * p.slices_per_group.value);
   const double slice_bytes =

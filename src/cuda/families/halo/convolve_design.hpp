@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/config.hpp"
@@ -30,6 +31,11 @@ struct Layer {
 
 constexpr int kSidewaysSlice = 128;
 
+// The part that covers `size` most evenly, if none is above `most`.
+inline int even_part(int size, int most, int multiple) {
+  return round_up(ceil_div(size, ceil_div(size, most)), multiple);
+}
+
 struct ConvolveKnobs {
   int planes, rows, columns;  // Of a tile.
   int slice, chunk_bytes;
@@ -38,6 +44,7 @@ struct ConvolveKnobs {
   int multipliers, splits;
   int winograd;  // 0: direct; 1: planes come in pairs; 2: rows do.
   int sideways;
+  int in_place;  // Whether the filter is read where it lies.
 
   bool operator==(const ConvolveKnobs&) const = default;
   static ConvolveKnobs from(const core::Config& config);
@@ -55,7 +62,8 @@ struct ConvolveDesign {
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gpu& gpu, const ConvolveKnobs& knobs);
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu);
-bool can_pair(const Layer& layer, int axis);
+std::vector<ConvolveDesign> variant_designs(const Layer& layer, const core::Gpu& gpu,
+                                            std::span<const core::Config> ranked);
 std::vector<ConvolveDesign> winograd_designs(const Layer& layer, const core::Gpu& gpu);
 // Whether winograd_designs tries these knobs at some size of the layer.
 bool is_ever_paired(const Layer& layer, const ConvolveKnobs& knobs);

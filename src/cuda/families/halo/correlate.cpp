@@ -2,6 +2,7 @@
 
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/correlate_design.hpp"
+#include "cuda/families/halo/fusion.hpp"
 #include "cuda/families/halo/reshape.hpp"
 #include "cuda/family.hpp"
 
@@ -28,7 +29,6 @@ Launch correlate(const Correlation& layer, const CorrelateDesign& design, const 
 Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const CorrelateParams& round) {
   using Params = kernels::halo::SumBricksParams;
   const auto& shape = design.shape;
-  const core::Strides& strides = layer.convolution.w.strides;
   constexpr int kWindow = kernels::halo::kWindow, kEnoughBlocks = 256, kMostLines = 512;
   const int windows = shape.x_channels() / kWindow, all_rows = round.bricks.count.value * windows * shape.y_channels();
   int rows = 1;
@@ -48,12 +48,8 @@ Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const
                  .column_taps = divisor_of(shape.width.taps),
                  .stem_channels = divisor_of(layer.x.channels),
                  .x_count = layer.x.channels * std::max(shape.x.access.stem_taps, 1),
-                 .taps_fastest = strides[1] != 1,
-                 .first_tap = layer.first_tap,
-                 .group_stride = (layer.swapped ? layer.x.channels * strides[1] : layer.y.channels * strides[0]),
-                 .y_stride = strides[0],
-                 .x_stride = strides[1],
-                 .tap_strides = {strides[2], strides[3], strides[4]}};
+                 .taps_fastest = round.gradient.x_stride != 1,
+                 .gradient = round.gradient};
   Launch launch{.kernel = halo_kernel(layer.x.dtype, "sum_bricks.cuh", "SumBricks"),
                 .grid = {all_rows / rows, 1, 1},
                 .threads = Params::kThreads,
@@ -66,7 +62,8 @@ Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const
 std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
   if (convolution.pass != core::Pass::weight_gradient) return "it serves the weight gradient";
   if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return reason;
-  return convolution.dtype == core::DType::tf32 ? "wgmma transposes only 16-bit operands" : "";
+  return convolution.dtype == core::DType::tf32 ? "wgmma transposes only 16-bit operands"
+                                                : fusion_rejection(convolution);
 }
 
 core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
@@ -76,7 +73,10 @@ core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gp
 
 core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
   if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
-  return best_of(correlate_designs(reshaped(convolution), gpu));
+  const core::Convolution c = reshaped(convolution);
+  core::Candidates all = best_of(correlate_designs(c, gpu));
+  if (!all.configs.empty()) add_behind_first(all, best_of(designs_in_place(c, gpu, all.configs)));
+  return all;
 }
 
 Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
@@ -84,6 +84,10 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
   const Correlation layer(reshaped(convolution), knobs.swapped != 0);
   const CorrelateDesign design = design_correlate(layer, gpu, knobs).value();
   CorrelateParams p = design.params;
+  if (knobs.in_place) {
+    p.bricks.count = divisor_of(design.bricks);
+    return {.launches = {correlate(layer, design, p)}, .tensor_cores = true};
+  }
   const int per_round = p.bricks.count.value;
   Recipe recipe{.scratch_bytes = core::Index{4} * design.shape.brick() * per_round * p.workers, .tensor_cores = true};
   for (; p.bricks.first < design.bricks; p.bricks.first += per_round) {
@@ -97,6 +101,6 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 }  // namespace
 }  // namespace halo
 
-extern const Family kHaloWgrad{"halo_wgrad", halo::candidates, halo::recipe, false, halo::adapt};
+extern const Family kHaloWgrad{"halo_wgrad", halo::candidates, halo::recipe, true, halo::adapt};
 
 }  // namespace haloconv::cuda

@@ -16,11 +16,12 @@ double operand_cycles(const kernels::halo::CorrelateShape& shape) {
 }
 
 double memory_cycles(const Correlation& layer) {
-  return 2.0 * (layer.x.view.elements() + layer.y.view.elements()) / kMemoryRate;
+  return (layer.x.stored_bytes() + layer.y.stored_bytes()) / kMemoryRate;
 }
 
 double finish_cycles(const CorrelateDesign& design, int blocks) {
   const int rounds = ceil_div(design.bricks, design.params.bricks.count.value);
+  if (design.knobs.in_place) return 2.0 * design.shape.brick() * design.bricks / kMemoryRate;
   return rounds * (kLaunchCycles + 4.8 * design.shape.brick() * blocks / kMemoryRate);
 }
 

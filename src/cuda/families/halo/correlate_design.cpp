@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "cuda/families/halo/common.hpp"
+#include "cuda/families/halo/fusion.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -73,7 +74,8 @@ Stem plan_patches(const Correlation& layer, const CorrelateKnobs& knobs, Correla
   shape.width = width.tiled(knobs.columns, knobs.outer >= 3);
 
   const int y_chunk = std::min(knobs.y_channels, 64);
-  const bool shifts_y = shape.height.taps > 1 && height.stride == 1 && y_chunk < 64;
+  // The tiles then walk the rows of x, which leaves out any padding.
+  const bool shifts_y = shape.height.taps > 1 && height.stride == 1 && y_chunk < 64 && !layer.x.assembly.height.pads();
   shape.row_shifts = shifts_y ? 64 / y_chunk : 1;
   shape.x.patch = {2 * knobs.x_chunk,
                    knobs.x_channels / knobs.x_chunk,
@@ -110,11 +112,29 @@ bool sums_fit(const CorrelateShape& shape, const CorrelateKnobs& knobs) {
          widest_product(shape, knobs) <= 256;
 }
 
+kernels::halo::Gradient gradient_of(const Correlation& layer) {
+  const core::Strides& strides = layer.convolution.w.strides;
+  return {.first_tap = layer.first_tap,
+          .group_stride = layer.swapped ? layer.x.channels * strides[1] : layer.y.channels * strides[0],
+          .y_stride = strides[0],
+          .x_stride = strides[1],
+          .tap_strides = {strides[2], strides[3], strides[4]}};
+}
+
+// A thread stores four adjacent channels at once.
+bool can_finish_in_place(const Correlation& layer, const CorrelateDesign& design) {
+  const CorrelateParams& p = design.params;
+  const auto& [first_tap, group_stride, y_stride, x_stride, taps] = p.gradient;
+  const Index misfit = layer.x.channels | group_stride | y_stride | taps[0] | taps[1] | taps[2];
+  return p.workers == 1 && p.items <= p.chain_items && design.shape.x.access.stem_taps == 0 && x_stride == 1 &&
+         misfit % 4 == 0 && layer.x.align >= 8;
+}
+
 }  // namespace
 
 Correlation::Correlation(const core::Convolution& original, bool swapped)
     : convolution(original),
-      x{original.x, original.dtype, original.align, static_cast<int>(original.c_per_group())},
+      x(assembled_input(original)),
       y{original.y, original.dtype, original.align, static_cast<int>(original.k_per_group())},
       swapped(swapped) {
   if (!swapped) return;
@@ -131,20 +151,23 @@ Correlation::Correlation(const core::Convolution& original, bool swapped)
 
 CorrelateKnobs CorrelateKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  return {knob("rows"),  knob("columns"), knob("inputs"),      knob("outputs"),
-          knob("chunk"), knob("outer"),   knob("multipliers"), knob("swapped")};
+  return {knob("rows"),        knob("columns"), knob("inputs"),
+          knob("outputs"),     knob("chunk"),   knob("outer"),
+          knob("multipliers"), knob("swapped"), config.knobs.contains("in_place")};
 }
 
 core::Config CorrelateKnobs::config() const {
-  return {"halo_wgrad",
-          {{"rows", rows},
-           {"columns", columns},
-           {"inputs", x_channels},
-           {"outputs", y_channels},
-           {"chunk", x_chunk},
-           {"outer", outer},
-           {"multipliers", multipliers},
-           {"swapped", swapped}}};
+  core::Config config{"halo_wgrad",
+                      {{"rows", rows},
+                       {"columns", columns},
+                       {"inputs", x_channels},
+                       {"outputs", y_channels},
+                       {"chunk", x_chunk},
+                       {"outer", outer},
+                       {"multipliers", multipliers},
+                       {"swapped", swapped}}};
+  if (in_place) config.knobs.emplace("in_place", in_place);
+  return config;
 }
 
 bool can_share_sums(const Correlation& layer, const CorrelateKnobs& knobs) {
@@ -167,7 +190,7 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   if (shape.width.pitch() > 1 && width.dilation > 1) return std::nullopt;
   if (1.0 * shape.height.span() * shape.width.span() > kLargestPatchPixels) return std::nullopt;
 
-  if (!sums_fit(shape, knobs)) return std::nullopt;
+  if (!sums_fit(shape, knobs) || !can_assemble(layer.x, shape.x.patch)) return std::nullopt;
   const bool shifts_y = shape.row_shifts > 1;
 
   shape.x = plan_feed(layer.x, {.patch = shape.x.patch,
@@ -183,20 +206,24 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
                                .widest_product_sums = widest_product(shape, knobs) / 2,
                                .least_spare = 32,
                                .ample_spare = 40,
-                               .all_by_tma = uses_tma(shape.x) && uses_tma(shape.y)});
+                               .all_by_tma = uses_tma(shape.x) && uses_tma(shape.y),
+                               .activates = shape.x.assembly.changes_values()});
   if (!crew) return std::nullopt;
   shape.crew = *crew;
   fit_batch(shape.x, 2, shape.crew);
   fit_batch(shape.y, 2, shape.crew);
+  const int stage_bytes = shape.stage_bytes() + shape.barrier_bytes_per_stage();
   const int room = shared_memory_room(gpu, uses_tma(shape.x) && uses_tma(shape.y), [&](int bytes, int stages) {
-    return bytes / (shape.stage_bytes() + 16) >= shape.depth_taps - 1 + stages;
+    return bytes / stage_bytes >= shape.depth_taps - 1 + stages;
   });
-  shape.stages = std::min(room / (shape.stage_bytes() + 16), kMostStages);
+  shape.stages = std::min(room / stage_bytes, kMostStages);
   if (shape.stages <= shape.depth_taps) return std::nullopt;
-  design.shared_bytes = shape.stages * (shape.stage_bytes() + 16);
+  design.shared_bytes = shape.stages * stage_bytes;
 
   p.x = layer.x.image();
   p.y = layer.y.image();
+  if (!shape.x.assembly.is_plain()) p.assembly = assembly_params(layer.x);
+  p.gradient = gradient_of(layer);
   p.depth = depth.walk(1, knobs.outer >= 1);
   p.height = height.walk(ceil_div(shifts_y ? layer.x.size(1) : layer.y.size(1), knobs.rows), shape.height.outer);
   p.width = width.walk(ceil_div(layer.y.size(2), knobs.columns), shape.width.outer);
@@ -214,6 +241,8 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   if (bricks > 1 << 16) return std::nullopt;
   design.bricks = static_cast<int>(bricks);
   if (!plan_items(layer, design, gpu)) return std::nullopt;
+  shape.in_place = knobs.in_place;
+  if (knobs.in_place && !can_finish_in_place(layer, design)) return std::nullopt;
   design.cost = estimate_cost(layer, design);
   return design;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/config.hpp"
@@ -30,6 +31,7 @@ struct CorrelateKnobs {
   int outer;                   // 0: a brick has all taps; 1: those of a plane; 2: of a row; 3: one.
   int multipliers;
   int swapped;
+  int in_place;  // Whether sums go straight to the gradient.
 
   static CorrelateKnobs from(const core::Config& config);
   core::Config config() const;
@@ -55,6 +57,9 @@ bool can_share_sums(const Correlation& layer, const CorrelateKnobs& knobs);
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
                                                 const CorrelateKnobs& knobs);
 std::vector<RatedKnobs> correlate_designs(const core::Convolution& convolution, const core::Gpu& gpu);
+// The first few of `ranked`, with their sums going straight to the gradient.
+std::vector<RatedKnobs> designs_in_place(const core::Convolution& convolution, const core::Gpu& gpu,
+                                         std::span<const core::Config> ranked);
 // The design that has these knobs, if the search tries them at some size of the layer.
 std::vector<RatedKnobs> adapted_designs(const core::Convolution& convolution, const core::Gpu& gpu,
                                         const CorrelateKnobs& knobs);

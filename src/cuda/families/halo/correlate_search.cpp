@@ -60,7 +60,7 @@ std::vector<int> y_channel_counts(int channels) {
 constexpr std::array kMultipliers{3, 2, 4, 5, 1};
 
 bool can_swap(const core::Convolution& c) {
-  return c.stride == core::Axes{1, 1, 1} && c.c_per_group() != c.k_per_group();
+  return !c.on_input && c.stride == core::Axes{1, 1, 1} && c.c_per_group() != c.k_per_group();
 }
 
 struct Search {
@@ -112,6 +112,19 @@ std::vector<RatedKnobs> correlate_designs(const core::Convolution& c, const core
   search.add_bricks(Correlation(c, false), gpu);
   if (can_swap(c)) search.add_bricks(Correlation(c, true), gpu);
   return std::move(search.designs);
+}
+
+std::vector<RatedKnobs> designs_in_place(const core::Convolution& c, const core::Gpu& gpu,
+                                         std::span<const core::Config> ranked) {
+  constexpr std::size_t kVaried = 6;
+  std::vector<RatedKnobs> designs;
+  for (const core::Config& config : ranked.first(std::min(ranked.size(), kVaried))) {
+    CorrelateKnobs knobs = CorrelateKnobs::from(config);
+    knobs.in_place = 1;
+    if (const auto design = design_correlate(Correlation(c, knobs.swapped != 0), gpu, knobs))
+      designs.push_back({knobs, design->cost});
+  }
+  return designs;
 }
 
 std::vector<RatedKnobs> adapted_designs(const core::Convolution& c, const core::Gpu& gpu, const CorrelateKnobs& knobs) {

@@ -6,9 +6,6 @@
 namespace haloconv::cuda::halo {
 namespace {
 
-// The part that covers `size` most evenly, if none is above `most`.
-int even_part(int size, int most, int multiple) { return round_up(ceil_div(size, ceil_div(size, most)), multiple); }
-
 // Two sets of sums must fit, so a tile has at most 128 x 192 of them.
 std::vector<ConvolveKnobs> tiles_of(const Layer& layer, int rows_of_tiles) {
   std::vector<ConvolveKnobs> tiles;
@@ -27,12 +24,12 @@ std::vector<ConvolveKnobs> tiles_of(const Layer& layer, int rows_of_tiles) {
   return tiles;
 }
 
-}  // namespace
-
 bool can_pair(const Layer& layer, int axis) {
   const Layer::Axis& along = layer.axes[axis];
   return along.taps == 3 && along.dilation == 1 && along.stride == 1 && along.up == 1 && layer.output.size(axis) > 1;
 }
+
+}  // namespace
 
 std::vector<ConvolveDesign> winograd_designs(const Layer& layer, const core::Gpu& gpu) {
   std::vector<ConvolveDesign> designs;
