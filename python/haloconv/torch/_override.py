@@ -141,7 +141,7 @@ def _forward_kernel(settings: Settings, backend_settings: Callable[[], object]) 
 
 
 def _backward_kernel(
-    settings: Settings, backend_settings: Callable[[], object], original: Callable[..., Any]
+    settings: Settings, backend_settings: Callable[[], object], original: Callable[..., tuple[Tensor | None, ...]]
 ) -> Callable[..., tuple[Tensor | None, ...]]:
     def convolution_backward(
         y: Tensor, x: Tensor, w: Tensor, bias_sizes: list[int] | None, stride: list[int], pad: list[int],

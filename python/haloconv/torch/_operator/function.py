@@ -117,9 +117,13 @@ def _text(
             raise InvalidArgumentError(f"{name} has {min(values)}, but must be at least {least}")
     if transposed and sizes["padding"] != sizes["padding_end"]:
         raise InvalidArgumentError(f"padding_end is {padding_end}, but must equal padding in a transposed layer")
-    factors = sizes.pop("upsample")
+    factors = sizes["upsample"]
     options = Options(
-        *sizes.values(),  # type: ignore[arg-type]
+        stride=sizes["stride"],
+        pad=sizes["padding"],
+        pad_end=sizes["padding_end"],
+        dilation=sizes["dilation"],
+        output_pad=sizes["output_padding"],
         groups=whole_number("groups", groups),
         transposed=bool(transposed),
         input_activation=input_activation,

@@ -100,8 +100,10 @@ def _gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...
 
 def _through_scaling(dx: Tensor, x: Tensor, scale: Tensor | None, shift: Tensor | None, options: Options) -> Gradients:
     with torch.enable_grad():
-        leaves = [t if t is None else t.detach().requires_grad_() for t in (x, scale, shift)]
-        found = torch.autograd.grad(scaled(*leaves, options), [t for t in leaves if t is not None], dx)
+        x = x.detach().requires_grad_()
+        scale, shift = (t if t is None else t.detach().requires_grad_() for t in (scale, shift))
+        leaves = [t for t in (x, scale, shift) if t is not None]
+        found = torch.autograd.grad(scaled(x, scale, shift, options), leaves, dx)
     return [*found, None, None][:3]
 
 
