@@ -194,13 +194,26 @@ def test_a_negated_view_is_read_as_its_values():
     torch.testing.assert_close(norm(x, "scale", activation="relu"), F.relu(x))
 
 
-def test_other_derivatives_are_refused():
-    x = torch.randn(2, 3, 4, requires_grad=True)
-    (gradient,) = torch.autograd.grad(norm(x, "rms").sum(), x, create_graph=True)
-    with pytest.raises(haloconv.Error, match="no second derivative"):
-        gradient.sum().backward()
+@pytest.mark.parametrize("kind", [*KINDS, "running"])
+def test_second_derivatives(kind):
+    x, weight, bias = (torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in ((2, 4, 3), 4, 4))
+    keywords = {"kind": kind, "groups": 2 if kind == "group" else 1, "factor": 1.5, "activation": "silu"}
+    if kind == "running":
+        mean, variance = torch.rand(2, 4, dtype=torch.double)
+        keywords |= {"kind": "batch", "training": False, "running_mean": mean, "running_var": variance}
+
+    def derivatives(function):
+        y = function(x, weight=weight, bias=bias, residual=x, **keywords)
+        first = torch.autograd.grad(y.square().sum(), (x, weight, bias), create_graph=True)
+        return first, torch.autograd.grad(sum(each.square().sum() for each in first), (x, weight, bias))
+
+    torch.testing.assert_close(derivatives(ours), derivatives(by_pytorch))
+
+
+def test_forward_mode_is_refused():
+    x = torch.randn(2, 3, 4)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError):
-        norm(forward_ad.make_dual(x.detach(), x.detach()), "rms")
+        norm(forward_ad.make_dual(x, x), "rms")
 
 
 @pytest.mark.parametrize(

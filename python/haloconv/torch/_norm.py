@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 from .. import _abi
 from . import _norm_passes as passes
+from ._norm_composed import differentiable_gradients
 from ._norm_passes import Inputs, Settings
 
 _KINDS = ("instance", "group", "batch", "rms", "l2", "scale")
@@ -83,7 +84,9 @@ def _gradients(ctx: Any, y_gradient: Tensor) -> list[Tensor | None]:
     needed = ctx.needs_input_grad
     wanted = (*needed[:3], needed[3] and residual is not None)
     inputs = Inputs(x, weight, bias, residual, None, None, None, y_gradient, statistics)
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or _needs_dispatch(inputs):
+    if torch.is_grad_enabled():
+        gradients = differentiable_gradients(inputs, ctx.settings, wanted)
+    elif torch.compiler.is_compiling() or _needs_dispatch(inputs):
         made = iter(torch.ops.haloconv.norm_backward(y_gradient, *inputs[:4], statistics, *ctx.settings, wanted))
         gradients = [next(made) if each else None for each in wanted]
     else:
@@ -164,7 +167,7 @@ def _differentiate(ctx: Any, y_gradient: Tensor, _: Tensor) -> tuple[Tensor | No
 
 
 def _refuse_second_derivative(*_: Any) -> NoReturn:
-    raise _abi.Error("haloconv.torch.norm has no second derivative")
+    raise _abi.Error("haloconv::norm_backward has no derivative: differentiate haloconv::norm with create_graph=True")
 
 
 _library.impl("norm", _forward, "CompositeExplicitAutograd")

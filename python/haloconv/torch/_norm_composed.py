@@ -1,0 +1,55 @@
+"""A norm in PyTorch's own operators, for second derivatives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ._norm_passes import Inputs, Settings, real_type
+from ._operator.composed import activated
+
+
+def differentiable_gradients(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> list[Tensor | None]:
+    """Of x, the weight, the bias and the residual."""
+    # Views keep apart the gradients of operands that are the same tensor, or that depend on each other.
+    views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in inputs[:4]]
+    sources = [view for view, is_wanted in zip(views, wanted, strict=True) if is_wanted]
+    with torch.autocast(inputs.x.device.type, enabled=False):
+        y = _composed(Inputs._make([*views, *inputs[4:]]), settings)
+    found = iter(torch.autograd.grad(y, sources, inputs.y_gradient, create_graph=True) if sources else ())
+    return [next(found) if is_wanted else None for is_wanted in wanted]
+
+
+def _composed(inputs: Inputs, settings: Settings) -> Tensor:
+    x = inputs.x
+
+    def along_channels(parameter: Tensor) -> Tensor:
+        return parameter.reshape(*parameter.shape, *[1] * (x.dim() - 2))
+
+    y = x.to(real_type(x))
+    if settings.kind == "running" and inputs.statistics is not None:
+        mean, variance = map(along_channels, inputs.statistics.unbind(1))
+        y = (y - mean) * torch.rsqrt(variance + settings.eps)
+    else:
+        y = _normalised(y, settings)
+    y = y * settings.factor
+    y = y if inputs.weight is None else y * along_channels(inputs.weight)
+    y = y if inputs.bias is None else y + along_channels(inputs.bias)
+    y = y if inputs.residual is None else y + inputs.residual
+    return activated(y, settings.activation, settings.slope).to(x.dtype)
+
+
+def _normalised(x: Tensor, settings: Settings) -> Tensor:
+    match settings.kind:
+        case "scale":
+            return x
+        case "l2":
+            return F.normalize(x, eps=settings.eps)
+        case "rms":
+            return x * torch.rsqrt(x.square().mean(1, keepdim=True) + settings.eps)
+    n, c = x.shape[:2]
+    sets = x.reshape(n, settings.groups if settings.kind == "group" else c, -1)
+    variance, mean = torch.var_mean(sets, (0, 2) if settings.kind == "batch" else 2, correction=0, keepdim=True)
+    return ((sets - mean) * torch.rsqrt(variance + settings.eps)).view(x.shape)
