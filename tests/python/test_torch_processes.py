@@ -101,6 +101,8 @@ def test_without_nvrtc_there_is_one_warning_and_the_model_runs(tmp_path):
         for c in (32, 64):
             conv = torch.nn.Conv3d(c, 32, 3).to("cuda", torch.half, memory_format=torch.channels_last_3d)
             conv(torch.ones(2, c, 64, 64, 64, device="cuda", dtype=torch.half)).sum().backward()
+        block = torch.nn.Sequential(conv, torch.nn.InstanceNorm3d(32), torch.nn.ReLU())
+        haloconv.torch.fuse(block)(torch.ones(2, 64, 8, 8, 8, device="cuda", dtype=torch.half))
         print(haloconv.torch.stats()["handled"])
     """
     done = python(

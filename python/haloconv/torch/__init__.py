@@ -1,6 +1,7 @@
 """haloconv for PyTorch: after `enable()`, an unmodified model uses the library for its convolutions."""
 
 from ._compare import Comparison, compare
+from ._fuse import Fusion, fuse, fusions
 from ._norm import norm
 from ._operator import conv
 from ._prepare import prepare
@@ -10,11 +11,14 @@ from ._switch import disable, enable
 
 __all__ = [
     "Comparison",
+    "Fusion",
     "SplitAlongDepth",
     "compare",
     "conv",
     "disable",
     "enable",
+    "fuse",
+    "fusions",
     "norm",
     "prepare",
     "report",
