@@ -1,17 +1,19 @@
 """Time whole steps of four networks with and without haloconv, or compare their loss curves.
 
 Both sides run the same model object, compiled or not, from the same weights on the same data. cuDNN is autotuned.
-haloconv is enabled as a user would, with fallback. The exit status is 1 if the two sides disagree.
+haloconv is enabled as a user would, with fallback. The last lines set each side's best mode and layout against the
+other's. The exit status is 1 if the two sides disagree.
 """
 
 import argparse
 import contextlib
+import gc
 import itertools
 import statistics
 import sys
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,15 +30,29 @@ CURVE_LIMIT = 0.02
 CURVE_STRETCH = 10
 
 
+Math = Literal["strict", "fast"]
+
+
 class Run(NamedTuple):
     milliseconds: float
-    peak_gib: float
+    peak_gib: float  # Of PyTorch's allocator, which also holds our workspaces. It is 0 on the CPU.
     result: Tensor  # Of the first step.
 
 
+class Timing(NamedTuple):
+    network: str
+    setting: str  # The mode and the layout.
+    math: Math
+    theirs: Run
+    ours: Run
+
+
 @contextlib.contextmanager
-def with_haloconv(session: Session, options: argparse.Namespace) -> Iterator[None]:
-    with haloconv.torch.enable(options.math, fallback=not options.no_fallback, cpu=not session.on_gpu):
+def with_haloconv(session: Session, math: Math, options: argparse.Namespace) -> Iterator[None]:
+    """PyTorch's side must come first, since the model stays fused."""
+    if options.fuse:
+        session.fuse()
+    with haloconv.torch.enable(math, fallback=not options.no_fallback, cpu=not session.on_gpu):
         with session.modes():
             haloconv.torch.prepare(session.model, session.next_batch()[0], progress=False)
         haloconv.torch.reset_stats()
@@ -52,6 +68,7 @@ def timed(session: Session, steps: int) -> Run:
     for _ in range(WARM_UP_STEPS):
         session.step(*batch)
     if session.on_gpu:
+        gc.collect()  # Tracing leaves cycles that hold earlier models and tensors.
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
     times = []
@@ -66,19 +83,38 @@ def timed(session: Session, steps: int) -> Run:
     )
 
 
-def compare_times(title: str, session: Session, options: argparse.Namespace) -> bool:
+def compare_times(network: str, setting: str, session: Session, options: argparse.Namespace) -> Iterator[Timing]:
     theirs = timed(session, options.steps or 10)
-    with with_haloconv(session, options):
-        ours = timed(session, options.steps or 10)
-    difference = float((ours.result - theirs.result).norm() / theirs.result.norm())
-    memory = f"peak {theirs.peak_gib:.2f} -> {ours.peak_gib:.2f} GiB, " if session.on_gpu else ""
+    for math in options.math:
+        with with_haloconv(session, math, options):
+            timing = Timing(network, setting, math, theirs, timed(session, options.steps or 10))
+        print(
+            f"{network}, {setting}, {math}: {change(theirs, timing.ours)}, "
+            f"results differ by {difference(timing):.1e}, {share_handled()}",
+            flush=True,
+        )
+        yield timing
+
+
+def difference(timing: Timing) -> float:
+    return float((timing.ours.result - timing.theirs.result).norm() / timing.theirs.result.norm())
+
+
+def change(theirs: Run, ours: Run) -> str:
     speed_up = theirs.milliseconds / ours.milliseconds
-    print(
-        f"{title}: {theirs.milliseconds:.1f} -> {ours.milliseconds:.1f} ms, {speed_up:.2f}x, "
-        f"{memory}results differ by {difference:.1e}, {share_handled()}",
-        flush=True,
-    )
-    return difference <= FIRST_STEP_LIMIT
+    memory = f", peak {theirs.peak_gib:.2f} -> {ours.peak_gib:.2f} GiB" if theirs.peak_gib else ""
+    return f"{theirs.milliseconds:.1f} -> {ours.milliseconds:.1f} ms, {speed_up:.2f}x{memory}"
+
+
+def print_best(timings: list[Timing]) -> None:
+    for network, math in dict.fromkeys((timing.network, timing.math) for timing in timings):
+        rivals = [timing for timing in timings if (timing.network, timing.math) == (network, math)]
+        their_best = min(rivals, key=lambda timing: timing.theirs.milliseconds)
+        our_best = min(rivals, key=lambda timing: timing.ours.milliseconds)
+        print(
+            f"best {network}, {math}: {change(their_best.theirs, our_best.ours)} "
+            f"(PyTorch {their_best.setting}; haloconv {our_best.setting})"
+        )
 
 
 def losses(session: Session, steps: int) -> Tensor:
@@ -86,10 +122,17 @@ def losses(session: Session, steps: int) -> Tensor:
     return torch.stack([session.step(*session.next_batch()) for _ in range(steps)]).cpu()
 
 
-def compare_curves(title: str, session: Session, options: argparse.Namespace) -> bool:
+def compare_curves(title: str, session: Session, options: argparse.Namespace) -> Iterator[str]:
+    """Yields the titles of those that part from PyTorch's."""
     theirs = losses(session, options.steps or 100)
-    with with_haloconv(session, options):
-        ours = losses(session, options.steps or 100)
+    for math in options.math:
+        with with_haloconv(session, math, options):
+            ours = losses(session, options.steps or 100)
+        if not curves_agree(f"{title}, {math}", theirs, ours):
+            yield f"{title}, {math}"
+
+
+def curves_agree(title: str, theirs: Tensor, ours: Tensor) -> bool:
     print(f"{title}\n  steps    PyTorch  haloconv")
     gaps = []
     for start in range(0, len(ours), CURVE_STRETCH):
@@ -113,7 +156,8 @@ def main() -> int:
     parser.add_argument("--mode", nargs="+", choices=("eager", "compiled"), default=["eager", "compiled"])
     parser.add_argument("--loss-curve", action="store_true", help="train from scratch and compare losses, not times")
     parser.add_argument("--steps", type=int, help="10 by default, or 100 with --loss-curve")
-    parser.add_argument("--math", choices=("strict", "fast"), default="strict")
+    parser.add_argument("--math", nargs="+", choices=("strict", "fast"), default=["strict"])
+    parser.add_argument("--fuse", action="store_true", help="haloconv's side also uses haloconv.torch.fuse")
     parser.add_argument("--no-fallback", action="store_true", help="haloconv takes every call")
     parser.add_argument("--report", action="store_true", help="print the kernel of each layer")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda" if torch.cuda.is_available() else "cpu")
@@ -128,16 +172,21 @@ def main() -> int:
     torch.backends.cudnn.benchmark = True
     haloconv.torch._search.most_candidates = 0  # Tuned cuDNN meets our first choice.
     on_gpu = options.device == "cuda"
-    print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}; PyTorch {torch.__version__}; math {options.math}")
+    machine = torch.cuda.get_device_name() if on_gpu else "CPU"
+    print(f"{machine}; PyTorch {torch.__version__}; {'fused' if options.fuse else 'not fused'}")
     workloads = FULL if on_gpu and not options.small else SMALL
-    disagreements = []
+    disagreements: list[str] = []
+    timings: list[Timing] = []
     for name, mode, layout in itertools.product(networks, options.mode, options.layout):
         if mode == "compiled":
             torch.compiler.reset()
         session = Session(workloads[name], torch.device(options.device), layout, mode == "compiled")
-        title = f"{name}, {mode}, {layout}"
-        if not (compare_curves if options.loss_curve else compare_times)(title, session, options):
-            disagreements.append(title)
+        if options.loss_curve:
+            disagreements += compare_curves(f"{name}, {mode}, {layout}", session, options)
+        else:
+            timings += compare_times(name, f"{mode}, {layout}", session, options)
+    print_best(timings)
+    disagreements += [f"{t.network}, {t.setting}, {t.math}" for t in timings if not difference(t) <= FIRST_STEP_LIMIT]
     if disagreements:
         print(f"The two sides disagree on: {'; '.join(disagreements)}")
     return 1 if disagreements else 0

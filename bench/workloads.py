@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
+import checkout  # noqa: F401
+import haloconv.torch
 import models
 
 
@@ -71,6 +73,10 @@ class Session:
         self._initial = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
         self.forward = torch.compile(self.model) if compiled else self.model
         self.restart()
+
+    def fuse(self) -> None:
+        """For good. A compiled model is traced again."""
+        haloconv.torch.fuse(self.model)
 
     def restart(self) -> None:
         self.model.load_state_dict(self._initial)

@@ -80,6 +80,24 @@ def test_steps_of_the_four_networks_agree(monkeypatch, capsys):
     assert capsys.readouterr().out.count("handled, 0 passed on") == 4
 
 
+def test_fused_steps_are_set_against_pytorchs_best(monkeypatch, capsys):
+    arguments = ("--network", "nnunet", "decoder", "--mode", "eager", "--layout", "last", "--steps", 1)
+    assert run(networks, monkeypatch, *arguments, "--fuse", "--math", "strict", "fast") == 0
+    out, err = capsys.readouterr()
+    assert sum(line.startswith("best ") for line in out.splitlines()) == 4
+    assert "10 × instance norm + leaky_relu; 8 × conv + moments; 2 × join on channels + conv + moments" in err
+    assert "13 × l2 norm + silu; 7 × join on depth + pad + conv; 6 × join on depth + pad + conv + residual" in err
+
+
+def test_each_side_counts_with_its_own_best_setting(capsys):
+    def timing(setting, theirs, ours):
+        return networks.Timing("net", setting, "fast", networks.Run(*theirs, None), networks.Run(*ours, None))
+
+    networks.print_best([timing("eager", (60, 9), (20, 5)), timing("compiled", (40, 7), (25, 4))])
+    expected = "best net, fast: 40.0 -> 20.0 ms, 2.00x, peak 7.00 -> 5.00 GiB (PyTorch compiled; haloconv eager)\n"
+    assert capsys.readouterr().out == expected
+
+
 def test_loss_curves_agree_unless_results_are_wrong(monkeypatch):
     arguments = ("--loss-curve", "--mode", "eager", "--layout", "first", "--steps", 20)
     assert run(networks, monkeypatch, *arguments) == 0
