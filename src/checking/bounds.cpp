@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+
+#include "core/roundoff.hpp"
 
 namespace haloconv::checking {
 
@@ -29,6 +32,20 @@ Bounds bounds_of(const core::Problem& problem, const cpu::Sum& sum, double summi
           rounded(type, result + reach)};
 }
 
+double arithmetic_error(core::DType type, double terms) {
+  // Rounding to nearest wanders as the root of the number of terms. Rounded tf32 operands give 3e-4; truncated, 7e-4.
+  return roundoff(real_type(type)) * (2 + std::sqrt(terms)) + (type == core::DType::tf32 ? 4.5e-4 : 0);
+}
+
+double summing_error_on_integers(const core::Problem& problem, double terms) {
+  const auto [kind, slope] = input_fusion(problem).activation;
+  const bool in_quarters = std::abs(slope) <= 2 && 4 * slope == std::round(4 * slope);
+  if (kind <= core::ActivationKind::leaky_relu && in_quarters) return 0;
+  // Fast math rounds sums of inputs, and multiplies them by sums of taps.
+  const int roundings = problem.math == core::Math::fast ? 4 : problem.dtype == core::DType::tf32 ? 1 : 0;
+  return arithmetic_error(problem.dtype, terms) + roundings * roundoff(problem.dtype);
+}
+
 void Moments::add(double value) {
   const double step = value - mean_;
   mean_ += step / ++count_;
@@ -39,10 +56,11 @@ void Moments::add(double value) {
 // 2 e deviations. Sums of raw squares would be off by roundings of mean^2, which this does not allow.
 std::string Moments::fault_of(core::DType type, double mean, double variance) const {
   const double wanted = squares_ / count_, deviation = std::sqrt(wanted);
-  const double roundings =
-      (type == core::DType::f64 ? 0x1p-53 : 0x1p-24) * (16 + std::pow(count_, type == core::DType::f64 ? 0.5 : 0.25));
-  const double mean_error = roundings * (std::abs(mean_) + deviation);
-  const double variance_error = 4 * roundings * wanted + mean_error * (2 * deviation + mean_error);
+  const double roundings = roundoff(real_type(type)) * (16 + std::pow(count_, type == core::DType::f64 ? 0.5 : 0.25));
+  const double underflow =
+      type == core::DType::f64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+  const double mean_error = roundings * (std::abs(mean_) + deviation + underflow);
+  const double variance_error = 4 * roundings * (wanted + underflow) + mean_error * (2 * deviation + mean_error);
   const bool right = std::isfinite(wanted) ? std::abs(mean - mean_) <= mean_error && variance >= 0 &&
                                                  std::abs(variance - wanted) <= variance_error
                                            : !std::isfinite(mean) && !std::isfinite(variance);

@@ -18,6 +18,11 @@ struct Bounds {
 // `summing_error` is the most that the convolution's own arithmetic may add to the sum.
 Bounds bounds_of(const core::Problem& problem, const cpu::Sum& sum, double summing_error);
 
+// The root-mean-square error, relative to the results, that summing so many products may add to their rounding.
+double arithmetic_error(core::DType type, double terms);
+// On small integers, relative to a sum's magnitude. It is 0 unless an activation makes fractions of them.
+double summing_error_on_integers(const core::Problem& problem, double terms);
+
 // The moments of values that come in any order, in float64.
 class Moments {
  public:

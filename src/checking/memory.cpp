@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "core/error.hpp"
+#include "core/parameters.hpp"
 #include "core/text.hpp"
 #include "plan/devices.hpp"
 #include "plan/plan.hpp"
@@ -82,17 +83,13 @@ bool Memory::guards_are_intact() const {
   return std::all_of(guards.begin(), guards.end(), [](unsigned char byte) { return byte == kUnwritten; });
 }
 
-core::View output_view(const core::Problem& problem) {
-  const auto tensor = core::written_tensor(problem.pass);
-  return tensor ? core::view_of(problem, *tensor) : core::View{{problem.k, 1, 1, 1, 1}, {1, 0, 0, 0, 0}};
-}
+core::View output_view(const core::Problem& problem) { return outputs_of(problem).front().view; }
 
 void require_fit(const core::Problem& problem, Index workspace_bytes, int device) {
-  auto elements = static_cast<double>(output_view(problem).span());
-  for (const core::Tensor tensor : {core::Tensor::x, core::Tensor::w, core::Tensor::y}) {
-    if (core::reads(problem.pass, tensor)) elements += core::view_of(problem, tensor).span();
+  auto needed = static_cast<double>(workspace_bytes);
+  for (const auto& parameters : {inputs_of(problem), outputs_of(problem)}) {
+    for (const core::Parameter& each : parameters) needed += static_cast<double>(each.span_bytes());
   }
-  const double needed = elements * core::size_of(problem.dtype) + workspace_bytes;
   if (const double available = usable_bytes(device); needed > available) {
     core::refuse("the problem needs {} of memory, but {} has {}", core::readable_bytes(needed),
                  plan::device_text(device), core::readable_bytes(available));

@@ -3,24 +3,11 @@
 #include <algorithm>
 
 #include "checking/workload.hpp"
+#include "core/roundoff.hpp"
 
 namespace haloconv::checking {
-namespace {
 
 using core::DType;
-
-// The largest relative error of rounding to nearest.
-double roundoff(DType type) {
-  switch (type) {
-    case DType::bf16: return 0x1p-8;
-    case DType::f16:
-    case DType::tf32: return 0x1p-11;
-    case DType::f32: return 0x1p-24;
-    default: return 0x1p-53;
-  }
-}
-
-}  // namespace
 
 // Errors within a sum are in proportion to its partial sums, which are about as large as the result or as a typical
 // output. They add like a random walk; the factor 8 puts the limit beyond ten of its deviations.

@@ -1,15 +1,19 @@
 #include "checking/workload.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
+#include "core/route.hpp"
 
 namespace haloconv::checking {
 namespace {
 
 using core::Index;
 using core::Pass;
-using core::Tensor;
+using core::Role;
 
 // The sum of four uniform numbers. Values too near zero for f16 are pushed out, since zeros run faster and hide faults.
 Distribution bell(double deviation) {
@@ -28,12 +32,14 @@ Distribution small_integers(double density) {
   };
 }
 
-Distribution distribution_of(const core::Problem& problem, Tensor tensor, Values values) {
-  const double terms = terms_per_output(core::lower(problem));
+Distribution distribution_of(const core::Problem& problem, Role role, Values values) {
+  if (role == Role::bias || role == Role::residual) return values == Values::real ? bell(0.25) : small_integers(1);
+  if (role == Role::scale) return values == Values::real ? bell(0.75) : small_integers(1);
+  const double terms = terms_per_output(plain_convolution(problem));
   // The bias gradient has one factor, which must stay within f16's range: its outputs are larger.
-  if (values == Values::real) return bell(std::pow(terms, -0.25));
+  if (values == Values::real) return bell(std::pow(terms, -0.25) * (role == Role::shift ? 0.5 : 1));
   // A zero in the filter would hide that tap from every output, so only images are thinned.
-  if (tensor == Tensor::w) return small_integers(1);
+  if (role == Role::w) return small_integers(1);
   const double largest_exact = problem.dtype == core::DType::bf16  ? 0x1p8
                                : problem.dtype == core::DType::f16 ? 0x1p11
                                                                    : 0x1p20;
@@ -62,38 +68,44 @@ double terms_per_output(const core::Convolution& conv) {
 
 Workload::Workload(const core::Problem& problem, int device, Index workspace_bytes, Values values, std::uint64_t seed) {
   require_fit(problem, workspace_bytes, device);
-  output_.emplace(device, output_view(problem).span() * core::size_of(problem.dtype), problem.align);
-  workspace_.emplace(device, workspace_bytes);
-
-  const auto add = [&](int slot, Index elements, const Distribution& distribution) {
-    Pattern pattern(problem.dtype, elements, distribution, seed, slot);
-    Memory memory(device, pattern.bytes(), problem.align);
-    pattern.copy_to(memory);
-    inputs_[slot] = Input{std::move(pattern), std::move(memory)};
-  };
-  for (const Tensor tensor : {Tensor::x, Tensor::w, Tensor::y}) {
-    if (!core::reads(problem.pass, tensor)) continue;
-    add(static_cast<int>(tensor), core::view_of(problem, tensor).span(), distribution_of(problem, tensor, values));
+  const auto alignment = [&](const core::Parameter& each) { return std::max<int>(problem.align, size_of(each.dtype)); };
+  for (const core::Parameter& output : outputs_of(problem)) {
+    outputs_.try_emplace(output.role, device, output.span_bytes(), alignment(output));
   }
-  if (problem.bias && problem.pass == Pass::forward) {
-    add(3, problem.k, values == Values::real ? bell(0.25) : small_integers(1));
+  workspace_.emplace(device, workspace_bytes);
+  for (const core::Parameter& input : inputs_of(problem)) {
+    Pattern pattern(input.dtype, input.view.span(), distribution_of(problem, input.role, values), seed,
+                    static_cast<int>(input.role));
+    Memory memory(device, pattern.bytes(), alignment(input));
+    pattern.copy_to(memory);
+    inputs_.emplace(input.role, Input{std::move(pattern), std::move(memory)});
   }
 }
 
 core::Arguments Workload::on_device() const {
-  const auto at = [&](int slot) { return inputs_[slot] ? inputs_[slot]->device.data() : nullptr; };
-  return {.x = at(0),
-          .w = at(1),
-          .y = at(2),
-          .bias = at(3),
-          .output = output_->data(),
-          .workspace = workspace_->data(),
-          .workspace_bytes = static_cast<std::uint64_t>(workspace_->size())};
+  core::Arguments arguments{.workspace = workspace_->data(),
+                            .workspace_bytes = static_cast<std::uint64_t>(workspace_->size())};
+  for (const auto& [role, input] : inputs_) set_pointer(arguments, role, input.device.data());
+  for (const auto& [role, output] : outputs_) set_pointer(arguments, role, output.data());
+  return arguments;
 }
 
 core::Arguments Workload::on_host() const {
-  const auto at = [&](int slot) { return inputs_[slot] ? inputs_[slot]->host.data() : nullptr; };
-  return {.x = at(0), .w = at(1), .y = at(2), .bias = at(3)};
+  core::Arguments arguments;
+  for (const auto& [role, input] : inputs_) set_pointer(arguments, role, input.host.data());
+  return arguments;
+}
+
+void Workload::erase_results() {
+  for (auto& [role, output] : outputs_) output.erase();
+  workspace_->erase();
+}
+
+std::string Workload::overwritten_guard() const {
+  for (const auto& [role, output] : outputs_) {
+    if (!output.guards_are_intact()) return fmt::format("memory beside the {} was overwritten", name(role));
+  }
+  return workspace_->guards_are_intact() ? "" : "memory beside the workspace was overwritten";
 }
 
 }  // namespace haloconv::checking

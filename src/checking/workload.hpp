@@ -1,10 +1,11 @@
 #pragma once
 
-#include <array>
+#include <map>
 #include <optional>
+#include <string>
 
 #include "checking/pattern.hpp"
-#include "core/convolution.hpp"
+#include "core/parameters.hpp"
 
 namespace haloconv::checking {
 
@@ -16,7 +17,7 @@ enum class Values {
 // The most products that one output element sums; at least 1.
 double terms_per_output(const core::Convolution& convolution);
 
-// The tensors of one problem on a device: seeded inputs, and an output and a workspace full of NaN.
+// The tensors of one problem on a device: seeded inputs, and outputs and a workspace full of NaN.
 class Workload {
  public:
   Workload(const core::Problem& problem, int device, core::Index workspace_bytes, Values values, std::uint64_t seed);
@@ -25,13 +26,12 @@ class Workload {
   // The same inputs where the CPU can read them, and no output.
   core::Arguments on_host() const;
 
-  // Fills the output and the workspace with NaN again.
-  void erase_results() {
-    output_->erase();
-    workspace_->erase();
-  }
+  // Fills the outputs and the workspace with NaN again.
+  void erase_results();
+  // Says which guard zone around them was written, if any was.
+  std::string overwritten_guard() const;
 
-  const Memory& output() const { return *output_; }
+  const Memory& output(core::Role role = core::Role::output) const { return outputs_.at(role); }
   const Memory& workspace() const { return *workspace_; }
 
  private:
@@ -40,8 +40,9 @@ class Workload {
     Memory device;
   };
 
-  std::array<std::optional<Input>, 4> inputs_;  // x, w, y and bias.
-  std::optional<Memory> output_, workspace_;
+  std::map<core::Role, Input> inputs_;
+  std::map<core::Role, Memory> outputs_;
+  std::optional<Memory> workspace_;
 };
 
 }  // namespace haloconv::checking

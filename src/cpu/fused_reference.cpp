@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/roundoff.hpp"
 #include "core/route.hpp"
 #include "cpu/reference.hpp"
 #include "cpu/terms.hpp"
@@ -20,7 +21,6 @@ using core::Position;
 using core::Role;
 using core::Tensor;
 
-double roundoff(DType type) { return type == DType::f64 ? 0x1p-53 : 0x1p-24; }
 bool is_f32(double value) { return static_cast<float>(value) == value; }
 
 }  // namespace
@@ -42,9 +42,11 @@ double activated(const core::Activation& activation, double value) {
 // the last place, which is 4 roundings each; the error of the argument, damped by the factor's slope, adds under 2.
 double activation_error(const core::Activation& activation, DType type, double value) {
   if (activation.kind <= ActivationKind::relu) return 0;
-  if (activation.kind != ActivationKind::leaky_relu) return 12 * roundoff(type) * std::abs(value);
+  if (activation.kind != ActivationKind::leaky_relu) return 12 * roundoff(real_type(type)) * std::abs(value);
   const double product = value * activation.slope;
-  return value >= 0 || (is_f32(activation.slope) && is_f32(product)) ? 0 : 2 * roundoff(type) * std::abs(product);
+  return value >= 0 || (is_f32(activation.slope) && is_f32(product))
+             ? 0
+             : 2 * roundoff(real_type(type)) * std::abs(product);
 }
 
 double steepest_slope(const core::Activation& activation) {
@@ -97,7 +99,7 @@ FusedReference::Value FusedReference::input(const Position& assembled) const {
     const Index index = (fusion_.scaling == core::Scaling::sample ? at[0] * x_.sizes[1] : 0) + at[1];
     const double product = value * load_element(real_type(type), arguments_.fused.scale, index);
     value = product + load_element(real_type(type), arguments_.fused.shift, index);
-    if (!is_f32(product) || !is_f32(value)) error = roundoff(type) * (std::abs(product) + std::abs(value));
+    if (!is_f32(product) || !is_f32(value)) error = roundoff(real_type(type)) * (std::abs(product) + std::abs(value));
   }
   error = error * steepest_slope(fusion_.activation) + activation_error(fusion_.activation, type, value);
   value = activated(fusion_.activation, value);

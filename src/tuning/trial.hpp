@@ -19,10 +19,10 @@ class Trial {
   double microseconds(const plan::Plan& plan) const;
 
  private:
-  std::vector<double> sampled_output(core::DType dtype) const;
+  std::vector<double> sampled(const checking::Expectation& expectation) const;
 
   checking::Workload workload_;
-  checking::Expectation expectation_;
+  std::vector<checking::Expectation> expectations_;
   std::optional<cuda::ReplayTimer> timer_;
 };
 

@@ -6,8 +6,11 @@
 #include <cstring>
 #include <set>
 
+#include "checking/bounds.hpp"
 #include "checking/sample.hpp"
 #include "core/problem_text.hpp"
+#include "emulator/emulator.hpp"
+#include "support/target.hpp"
 
 namespace haloconv::checking {
 namespace {
@@ -99,6 +102,119 @@ TEST(Check, ComparesTheLastCornerOfAnOutputOfSeveralChunks) {
   const std::string layer = "c=1 k=1 input=2100x2100 filter=1 dtype=f64";
   EXPECT_THAT(check_with(layer, add_at(2100 * 2100 - 1, 1e-6), {.samples = 1000}).failure,
               ::testing::ContainsRegex("^1 of .* differ: .0, 0, 2099, 2099"));
+}
+
+const std::string kFusions =
+    "bias=1 scaling=sample upsample=1x2 join_channels=3 pad_mode=reflect/replicate residual=1 moments=1 ";
+
+TEST(Check, PassesCorrectResultsOfFusedProblems) {
+  for (const char* dtype : {"f16", "bf16", "tf32", "f32", "f64"}) {
+    for (const char* rest : {"input_activation=relu activation=leaky_relu slope=-3",
+                             "input_activation=silu activation=gelu layout=last math=fast"}) {
+      for (const core::Problem& problem :
+           core::parse_layer(kLayer + kFusions + rest + " dtype=" + dtype, "fdwb").passes) {
+        for (const Values values : {Values::real, Values::exact}) {
+          const Report report = check(plan::Plan(problem, {.device = plan::kCpuDevice}), {.values = values});
+          EXPECT_EQ(report.failure, "") << to_text(problem);
+          EXPECT_EQ(report.compared, report.elements);
+          EXPECT_LT(report.tolerance_used, 0.5) << to_text(problem);
+        }
+      }
+    }
+  }
+}
+
+TEST(Check, FindsAnyFusionThatIsLeftOutOrChanged) {
+  const std::string right = kLayer + kFusions + "input_activation=silu activation=gelu dtype=f16";
+  for (const auto& [from, to] : {std::pair<std::string, std::string>{"sample", "channel"},
+                                 {"sample", "none"},
+                                 {"silu", "gelu"},
+                                 {"gelu", "silu"},
+                                 {"reflect", "circular"},
+                                 {"replicate", "zeros"},
+                                 {"residual=1", ""},
+                                 {"moments=1", ""}}) {
+    const std::string wrong = std::string(right).replace(right.find(from), from.size(), to);
+    const plan::Plan plan(core::parse_problem(wrong), {.device = plan::kCpuDevice});
+    const Subject subject{.problem = core::parse_problem(right),
+                          .workspace_bytes = plan.choice().workspace_bytes,
+                          .run = [&](const core::Arguments& arguments) { plan.run(arguments); }};
+    for (const Values values : {Values::real, Values::exact})
+      EXPECT_FALSE(check(subject, {.values = values}).passed()) << wrong;
+  }
+}
+
+TEST(Check, FindsFaultsInTheOtherOutputs) {
+  const auto add_to = [](core::Role role, Index offset) -> Fault {
+    return [=](const core::Problem&, const core::Arguments& arguments) {
+      float& element = static_cast<float*>(const_cast<void*>(pointer_of(arguments, role)))[offset];
+      element = std::isnan(element) ? 0 : element + 0.001F;
+    };
+  };
+  const std::string layer = kLayer + kFusions;
+  EXPECT_THAT(check_with(layer, add_to(core::Role::moments, 13)).failure, HasSubstr("the moments of [1, 2] are"));
+  EXPECT_EQ(check_with(layer, add_to(core::Role::moments, 16)).failure, "memory beside the moments was overwritten");
+  EXPECT_THAT(check_with(layer + "passes=d", add_to(core::Role::x2_gradient, 15)).failure,
+              HasSubstr("x2_gradient[0, 0, 1, 1] is"));
+}
+
+TEST(Check, AllowsFastMathTwoAndAHalfTimesTheErrorOfStrictMath) {
+  const std::string layer = "n=2 c=8 k=16 input=12x12 filter=3 pad=1 dtype=f16 math=fast";
+  // Moves one element in so many to the next value of f16. That adds the squared error of 12 roundings.
+  const auto disturbed = [&](Index one_in) {
+    return check_with(layer, [=](const core::Problem& problem, const core::Arguments& arguments) {
+      auto* bits = static_cast<std::uint16_t*>(arguments.output);
+      for (Index i = 0; i < output_view(problem).elements(); i += one_in) bits[i] ^= 1;
+    });
+  };
+  const double strict = check_with(layer, add_at(0, 0)).relative_error;
+  const Report within = disturbed(3), beyond = disturbed(2);
+  EXPECT_NEAR(within.relative_error / strict, 2.25, 0.15);
+  EXPECT_EQ(within.failure, "");
+  EXPECT_NEAR(beyond.relative_error / strict, 2.65, 0.1);
+  EXPECT_THAT(beyond.failure, HasSubstr("and fast math allows"));
+}
+
+Report check_on_emulator(const core::Problem& problem, const testing::Target& target, const Options& options) {
+  const cuda::Recipe recipe = choice_for(problem, target).recipe;
+  const auto run = [&](const core::Arguments& arguments) {
+    std::vector<emulator::Region> regions{{"the workspace", arguments.workspace, arguments.workspace_bytes, true}};
+    for (const bool written : {false, true}) {
+      for (const core::Parameter& each : written ? outputs_of(problem) : inputs_of(problem)) {
+        regions.push_back({std::string(name(each.role)), pointer_of(arguments, each.role),
+                           static_cast<std::size_t>(each.span_bytes()), written});
+      }
+    }
+    std::vector<cuda::Launch> launches = recipe.packing;
+    launches.insert(launches.end(), recipe.launches.begin(), recipe.launches.end());
+    emulator::run({target.emulated}, launches, operands_for(recipe, lower(problem, arguments)), regions);
+  };
+  return check({problem, plan::kCpuDevice, recipe.workspace_bytes(), recipe.tensor_cores, run}, options);
+}
+
+TEST(Check, PassesWinograd) {
+  const std::string layer = "c=64 k=32 input=2x8x8 filter=3 pad=1 dtype=f16 layout=last math=fast ";
+  const testing::Target winograd = testing::on_emulator("halo:winograd=1");
+  for (const char* rest :
+       {"", "scaling=channel input_activation=silu activation=relu moments=1", "pad_mode=replicate passes=d"}) {
+    for (const Values values : {Values::real, Values::exact}) {
+      const Report report =
+          check_on_emulator(core::parse_problem(layer + rest), winograd, {.values = values, .samples = 4096});
+      EXPECT_EQ(report.failure, "") << rest;
+      EXPECT_LT(report.tolerance_used, 0.5) << rest;
+    }
+  }
+}
+
+TEST(Moments, MayUnderflowButNotVanish) {
+  const auto fault_of_no_variance = [](double value) {
+    Moments moments;
+    moments.add(value);
+    moments.add(-value);
+    return moments.fault_of(core::DType::bf16, 0, 0);
+  };
+  EXPECT_EQ(fault_of_no_variance(1e-32), "");
+  EXPECT_THAT(fault_of_no_variance(1e-20), HasSubstr("and 1e-40 within"));
 }
 
 TEST(Sample, IsDistinctSeededAndRichInEdges) {

@@ -7,22 +7,21 @@
 #include <limits>
 #include <vector>
 
+#include "checking/accuracy.hpp"
 #include "checking/bounds.hpp"
+#include "checking/expectation.hpp"
 #include "core/problem_text.hpp"
 #include "support/experiment.hpp"
 
 namespace haloconv::testing {
 namespace {
 
-using core::DType;
 using core::Index;
 using core::Role;
 using ::testing::AssertionResult;
 
 constexpr double kReferenceTermsPerThread = 3e8;
 constexpr Index kTermsPerElement = 64;  // What finding an element's operands costs.
-constexpr double kCostOfFusedTerm = 8;
-constexpr double kLossOfFastMath = 2.5;
 constexpr std::size_t kMismatchesShown = 12;
 
 std::string position_text(const Position& at) {
@@ -33,12 +32,9 @@ std::string position_text(const Position& at) {
 class Sample {
  public:
   Sample(const Experiment& experiment, const Array& output) : output_(output) {
-    const core::Problem& problem = experiment.problem();
-    const Index elements = std::max(
-        output.view().elements(),
-        problem.pass == core::Pass::data_gradient ? problem.n * problem.c * core::product(assembled_size(problem)) : 0);
-    const double work = static_cast<double>(elements) * static_cast<double>(experiment.terms() + kTermsPerElement) *
-                        (is_fused(problem) ? kCostOfFusedTerm : 1);
+    const double work = static_cast<double>(output.view().elements()) *
+                        static_cast<double>(experiment.terms() + kTermsPerElement) *
+                        checking::cost_of_fusions(experiment.problem());
     one_in_ = 1 + static_cast<std::uint64_t>(work / (kReferenceTermsPerThread * core::this_cpu().threads));
   }
   bool has(const Position& at) const { return one_in_ == 1 || scramble(0, output_.offset_of(at)) % one_in_ == 0; }
@@ -84,28 +80,6 @@ AssertionResult catching(const Experiment& experiment, Check check) {
   }
 }
 
-// The root-mean-square error, relative to the results, that arithmetic may add to their rounding.
-double arithmetic_error(const Experiment& experiment) {
-  const DType type = experiment.problem().dtype;
-  const double roundoff = type == DType::f64 ? 0x1p-53 : 0x1p-24;
-  // Rounding to nearest wanders as the root of the number of terms. Rounded tf32 operands give 3e-4; truncated, 7e-4.
-  return roundoff * (2 + std::sqrt(static_cast<double>(experiment.terms()))) + (type == DType::tf32 ? 4.5e-4 : 0);
-}
-
-// On small integers, relative to the sum of the terms' sizes. It is 0 unless an activation makes fractions of them.
-double summing_error(const Experiment& experiment) {
-  const core::Problem& problem = experiment.problem();
-  const auto& [kind, slope] = input_fusion(problem).activation;
-  if (kind <= core::ActivationKind::leaky_relu && 4 * slope == std::round(4 * slope)) return 0;
-  const double operand_roundoff = problem.dtype == DType::bf16 ? 0x1p-8 : 0x1p-11;
-  // Fast math rounds sums of inputs, and multiplies them by sums of taps.
-  const int roundings = problem.dtype >= DType::f32        ? 0
-                        : problem.math == core::Math::fast ? 4
-                        : problem.dtype == DType::tf32     ? 1
-                                                           : 0;
-  return arithmetic_error(experiment) + roundings * operand_roundoff;
-}
-
 // Those of the output as it was stored.
 AssertionResult check_moments(const Experiment& experiment) {
   const Array &output = experiment.output(), &moments = experiment.array(Role::moments);
@@ -140,7 +114,7 @@ AssertionResult compare(const Experiment& experiment, Role role,
                         const std::function<bool(const Position&)>& may_be_nan) {
   const Array& output = experiment.array(role);
   const cpu::FusedReference reference = experiment.reference();
-  const double error = summing_error(experiment);
+  const double error = checking::summing_error_on_integers(experiment.problem(), experiment.terms());
   const auto wanted = [&](const Position& at) {
     const cpu::Sum sum = reference.sum(role, at);
     return checking::bounds_of(experiment.problem(), sum, error > 0 ? error * sum.magnitude : 0);
@@ -171,38 +145,20 @@ AssertionResult compare(const Experiment& experiment, const std::function<bool(c
 }
 
 AssertionResult check_accuracy(const Experiment& experiment, Role role) {
-  struct Squares {
-    double values = 0, rounding = 0, doubts = 0, errors = 0;
-  };
   const core::Problem& problem = experiment.problem();
-  const core::Activation activation = output_fusion(problem).activation;
-  const double steepest = cpu::steepest_slope(activation);
   const Array& output = experiment.array(role);
   const cpu::FusedReference reference = experiment.reference();
   const Sample sample(experiment, output);
-  std::vector<Squares> by_slot(core::this_cpu().threads);
+  std::vector<checking::Accuracy> by_slot(core::this_cpu().threads);
   output.for_each([&](const Position& at, int slot) {
     const double got = output.get(at);
-    if (std::isfinite(got) && !sample.has(at)) return;
-    const cpu::Sum sum = reference.sum(role, at);
-    const checking::Bounds bounds = checking::bounds_of(problem, sum, 0);
-    by_slot[slot].values += sum.value * sum.value;
-    by_slot[slot].rounding += std::pow(bounds.ideal - bounds.exact, 2);
-    by_slot[slot].doubts +=
-        std::pow(steepest * sum.doubt + cpu::activation_error(activation, problem.dtype, sum.value), 2);
-    by_slot[slot].errors += std::pow(got - bounds.exact, 2);
+    if (!std::isfinite(got) || sample.has(at)) by_slot[slot].add(problem, reference.sum(role, at), got);
   });
-  Squares all;
-  for (const Squares& part : by_slot) {
-    all = {all.values + part.values, all.rounding + part.rounding, all.doubts + part.doubts, all.errors + part.errors};
-  }
-  const auto relative = [&](double squares) { return std::sqrt(squares / all.values); };
-  const double error = relative(all.errors);
-  const double limit =
-      (1.02 * relative(all.rounding) + relative(all.doubts) + steepest * arithmetic_error(experiment)) *
-      (problem.math == core::Math::fast ? kLossOfFastMath : 1);
+  checking::Accuracy all;
+  for (const checking::Accuracy& part : by_slot) all.merge(part);
+  const double error = all.error(), limit = all.limit(problem, static_cast<double>(experiment.terms()));
   const std::string figures = fmt::format("the relative error is {:.3g}, and the limit {:.3g}", error, limit);
-  if (all.errors == 0 || error <= limit) return ::testing::AssertionSuccess() << experiment.config() << ": " << figures;
+  if (error <= limit) return ::testing::AssertionSuccess() << experiment.config() << ": " << figures;
   return failure(experiment, figures);
 }
 

@@ -9,6 +9,7 @@
 
 #include "checking/parallel.hpp"
 #include "checking/sample.hpp"
+#include "core/route.hpp"
 
 namespace haloconv::checking {
 namespace {
@@ -16,13 +17,21 @@ namespace {
 using core::DType;
 using core::Index;
 
-Index affordable_samples(const core::Convolution& conv) {
+// Channels of one sample. Each may take a pass over that sample.
+Index affordable_moments(const core::Problem& problem) {
+  constexpr Index kBudget = 1 << 26, kLeast = 4;  // In elements.
+  return std::max(kLeast, kBudget / (problem.k * core::product(output_size(problem))));
+}
+
+Index affordable_samples(const core::Problem& problem) {
+  const core::Convolution conv = plain_convolution(problem);
   constexpr double kBudget = 1 << 27;  // In products.
   constexpr double kCostOfElement = 64, kCostOfTap = 4;
   constexpr Index kLeast = 64;
   const bool visits_taps = conv.pass == core::Pass::forward || conv.pass == core::Pass::data_gradient;
   const double taps = visits_taps ? core::product(conv.filter()) : 0;
-  return std::max(kLeast, static_cast<Index>(kBudget / (terms_per_output(conv) + kCostOfTap * taps + kCostOfElement)));
+  return std::max(kLeast, static_cast<Index>(kBudget / cost_of_fusions(problem) /
+                                             (terms_per_output(conv) + kCostOfTap * taps + kCostOfElement)));
 }
 
 // In fixed batches, which the compiler vectorises: an output can be tens of GiB.
@@ -80,14 +89,13 @@ Scan scan_output(const Memory& output, DType type, const std::vector<Sample>& sa
 }
 
 // The gaps of a strided output start as NaN and must stay so.
-std::string coverage_failure(const core::Problem& problem, const Workload& workload, const Scan& scan) {
-  const core::View view = output_view(problem);
-  if (!workload.output().guards_are_intact()) return "memory beside the output was overwritten";
-  if (!workload.workspace().guards_are_intact()) return "memory beside the workspace was overwritten";
+std::string coverage_failure(const core::Problem& problem, const core::Parameter& output, const Scan& scan) {
+  const core::View& view = output.view;
   if (scan.finite > view.elements()) return "gaps between the output's elements were overwritten";
   if (scan.finite == view.elements()) return {};
   std::string text =
       fmt::format("{} of {} elements are unwritten or not finite", view.elements() - scan.finite, view.elements());
+  if (output.role != core::Role::output) text += fmt::format(" in {}", name(output.role));
   if (view.span() == view.elements()) {
     text += ", the first at " + index_text(problem, position_at(view, scan.first_not_finite));
   }
@@ -101,15 +109,21 @@ Report check(const Subject& subject, const Options& options) {
   const Workload workload(problem, subject.device, subject.workspace_bytes, options.values, options.seed);
   subject.run(workload.on_device());
 
-  const Index count = options.samples > 0 ? options.samples : affordable_samples(core::lower(problem));
-  const Expectation expectation(problem, workload, options.values, count, options.seed);
-  const Scan scan = scan_output(workload.output(), problem.dtype, expectation.samples());
-
-  Report report = expectation.compare(scan.sampled, subject.tensor_cores);
-  if (std::string failure = coverage_failure(problem, workload, scan); !failure.empty()) {
-    report.failure = std::move(failure);
+  const Index count = options.samples > 0 ? options.samples : affordable_samples(problem);
+  Report all{.failure = workload.overwritten_guard()};
+  for (const Expectation& expectation : expectations_of(problem, workload, options.values, count, options.seed)) {
+    const core::Parameter& output = expectation.output();
+    const Scan scan = scan_output(workload.output(output.role), problem.dtype, expectation.samples());
+    const Report report = expectation.compare(scan.sampled, subject.tensor_cores);
+    all.elements += report.elements;
+    all.compared += report.compared;
+    all.relative_error = std::max(report.relative_error, all.relative_error);
+    all.tolerance_used = std::max(report.tolerance_used, all.tolerance_used);
+    if (all.passed()) all.failure = coverage_failure(problem, output, scan);
+    if (all.passed()) all.failure = report.failure;
   }
-  return report;
+  if (all.passed()) all.failure = fault_of_moments(problem, workload, affordable_moments(problem), options.seed);
+  return all;
 }
 
 Report check(const plan::Plan& plan, const Options& options) {
