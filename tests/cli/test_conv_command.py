@@ -90,6 +90,21 @@ def test_gradients_and_transposed_layers(conv, device, layout):
         np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize(("mode", "numpy_mode"), [("replicate", "edge"), ("reflect", "reflect"), ("circular", "wrap")])
+def test_fusions_in_every_pass(conv, device, mode, numpy_mode):
+    def layer(x, w):
+        return convolve(np.pad(x.repeat(2, axis=3), [(0, 0), (0, 0), (2, 2), (1, 1)], numpy_mode), w)
+
+    x, w, y = integers(2, 2, 4, 3), integers(3, 2, 3, 3), integers(2, 3, 6, 6)
+    flags = ["--pad", "2x1", "--pad-mode", mode, "--upsample", "1x2", "--device", device]
+    total = layer(x, w) + y
+    result = conv(*flags, "--activation", "leaky_relu", "--slope", 0.5, input=x, weight=w, residual=y)
+    np.testing.assert_array_equal(result, np.maximum(total, total / 2))
+    dx, dw = (conv(*flags, "--pass", each, input=x, weight=w, grad_output=y) for each in ("data", "weight"))
+    np.testing.assert_array_equal(dx, adjoint(lambda unit: layer(unit, w), x.shape, y))
+    np.testing.assert_array_equal(dw, adjoint(lambda unit: layer(x, unit), w.shape, y))
+
+
 def test_an_empty_batch(conv, device):
     x, w = integers(0, 2, 5), integers(3, 2, 2)
     assert conv("--device", device, input=x, weight=w).shape == (0, 3, 4)
@@ -186,6 +201,12 @@ def test_a_bad_file_is_refused_and_the_output_untouched(haloconv, tmp_path, file
         ("--output-pad 1", "output_pad"),
         ("--dtype int8", "dtype is 'int8'"),
         ("--bias x.npy", "--bias x.npy has shape (2, 4, 5, 6): it must be (6,)"),
+        ("--residual x.npy", "--residual x.npy has shape (2, 4, 5, 6): it must be (2, 6, 3, 5)"),
+        ("--pad 5 --pad-mode reflect", "pad is 5 along the height, with pad_mode=reflect"),
+        ("--pad-mode reflect/zeros/zeros", "pad_mode is 'reflect/zeros/zeros'"),
+        ("--upsample 2x2x2", "upsample is '2x2x2'"),
+        ("--slope 0.1", "only leaky_relu has a slope"),
+        ("--pass data --grad-output x.npy --activation relu", "--activation is 'relu': --pass data has no use"),
         ("--bias absent.npy", "absent.npy: cannot be read"),
         ("--pass data", "--grad-output is missing"),
         ("--pass weight --grad-output x.npy", "it must be (2, 6, 3, 5), like the layer's output"),

@@ -28,6 +28,13 @@ def test_ranks_remembers_and_is_followed(haloconv, device):
     assert "(stored)" not in haloconv("find", *arguments, "--top", 3, "--again").stdout
 
 
+def test_fused_layers_are_remembered_apart_from_plain_ones(haloconv, device):
+    fused = [LAYER + " join_channels=8 pad_mode=reflect residual=1 moments=1", "--passes", "fdw", "--device", device]
+    best = [found["ranking"][0]["config"] for found in haloconv.json("find", *fused, "--top", 2)]
+    assert [(row["config"], row["measured"]) for row in haloconv.json("explain", *fused)] == [(b, True) for b in best]
+    assert not haloconv.json("explain", LAYER, "--device", device)[0]["measured"]
+
+
 def test_says_why_the_rest_have_no_time(haloconv):
     assert "not tiled: it needs" in haloconv("find", LAYER, "--device", "cpu", "--workspace-limit", 0).stdout
     assert "of tiled: the time budget was spent" in haloconv("find", LAYER, "--device=cpu", "--seconds=1e-9").stdout

@@ -11,6 +11,10 @@ import pytest
 
 BENCH = Path(__file__).resolve().parents[2] / "bench"
 LAYER = "n=2 c=8 k=16 input=5x6x7 filter=3 pad=1"
+FUSED = (
+    "n=2 c=64 k=16 input=3x4x5 filter=3 pad=1 dtype=f16 layout=last scaling=sample input_activation=silu "
+    "upsample=1x2x2 join_channels=32 pad_mode=replicate residual=1 activation=relu moments=1"
+)
 TOO_LARGE = "name=vast n=1000000 c=64 k=64 input=256x256x256 filter=3 passes=f"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -85,8 +89,29 @@ def test_a_problem_that_cannot_run_is_reported_and_the_rest_go_on(haloconv, devi
     assert ["error" in row for row in rows] == [True, False, False, False]
 
 
-def test_a_logged_call_replays(haloconv):
-    logged = haloconv("check", LAYER + " passes=d", env={"HALOCONV_LOG": "1"}).stderr.splitlines()[0]
+@pytest.mark.parametrize("flags", [[], ["--exact"], ["--math", "fast"]])
+def test_check_covers_every_output_of_a_fused_layer(haloconv, device, flags):
+    rows = haloconv.json("check", FUSED, "--device", device, "--samples", 200, *flags)
+    assert [(row["passed"], row["elements"]) for row in rows] == [(True, 7680), (True, 3840 + 15360), (True, 27648)]
+
+
+def test_bench_counts_the_work_of_the_upsampled_layer(haloconv, device):
+    for row in haloconv.json("bench", FUSED, "--device", device):
+        assert row["tflops"] == pytest.approx(2 * 2 * 64 * 16 * 240 * 27 / row["us"] / 1e6)
+        assert row["cudnn_us"] is None
+
+
+def test_explain_says_what_is_not_fused(haloconv):
+    rows = haloconv.json("explain", FUSED, "--arch", "sm_80")
+    assert [row["unfused"] for row in rows] == [["input", "residual", "activation", "moments"], ["gradient"], ["input"]]
+    fused = haloconv("explain", FUSED, "--passes", "f", "--arch", "sm_90", "--config", "halo:unfused=0")
+    assert "in passes of their own: nothing" in fused.stdout
+    assert "workspace_limit is too small" in haloconv.refusal("explain", FUSED, "--workspace-limit", 0)
+
+
+@pytest.mark.parametrize("layer", [LAYER, FUSED])
+def test_a_logged_call_replays(haloconv, layer):
+    logged = haloconv("check", layer + " passes=d", env={"HALOCONV_LOG": "1"}).stderr.splitlines()[0]
     assert "1 passed" in haloconv(*shlex.split(logged, comments=True)[1:]).stdout
 
 

@@ -54,6 +54,15 @@ TEST(Arguments, OverridesReplaceSettingsAndStrides) {
   EXPECT_EQ(texts_of(layers), meaning({kLine + " dtype=f16 layout=last"}));
 }
 
+TEST(Csv, TakesFusionsAsSpreadsheetsWriteThem) {
+  EXPECT_EQ(read("c;k;input;filter;pad;Pad Mode;upsample;join_channels;residual;moments;activation;slope;math\n"
+                 "2048;4;8x8;3;1;Reflect/zeros;1x2;1.024;yes;TRUE;leaky_relu;0,2;fast\n"
+                 "2;4;8x8;3;1;;2.0;;no;;leaky_relu;1.00E-03;\n"),
+            meaning({"c=2048 k=4 input=8x8 filter=3 pad=1 pad_mode=reflect/zeros upsample=1x2 join_channels=1024 "
+                     "residual=1 moments=1 activation=leaky_relu slope=0.2 math=fast",
+                     kLine + " pad=1 upsample=2 activation=leaky_relu slope=0.001"}));
+}
+
 TEST(Csv, ReadsTheSameHoweverItWasSaved) {
   const std::string latin1 = replaced(kTable, "4x6",
                                       "4\xd7"

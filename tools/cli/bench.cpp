@@ -23,7 +23,10 @@ Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof) 
   };
   row.us = plan.device() == plan::kCpuDevice ? cpu::time_on_cpu([&] { run_on(nullptr); })
                                              : cuda::time_on_gpu(plan.device(), run_on);
-  if (plan.device() != plan::kCpuDevice) row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
+  // cuDNN would time the convolution alone, which is less work than a fused problem.
+  if (plan.device() != plan::kCpuDevice && !is_fused(each.problem)) {
+    row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
+  }
   return row;
 }
 

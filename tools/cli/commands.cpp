@@ -72,12 +72,20 @@ void add_conv(CLI::App& app, int& exit_status) {
       ->type_name("Y.npy")
       ->required();
   add_text(command, "--stride", options.keys["stride"], "AXES", "One number for every axis, or one each: 1x2x2");
-  add_text(command, "--pad", options.keys["pad"], "AXES", "Zeros on both sides, or `same`");
+  add_text(command, "--pad", options.keys["pad"], "AXES", "Positions on both sides, or `same`");
   add_text(command, "--pad-end", options.keys["pad_end"], "AXES", "The far side, where it differs");
+  add_text(command, "--pad-mode", options.keys["pad_mode"], "MODE",
+           "zeros, replicate, reflect or circular; or one for each axis, joined by /");
+  add_text(command, "--upsample", options.keys["upsample"], "AXES",
+           "Repeats each position of the input before padding");
   add_text(command, "--dilation", options.keys["dilation"], "AXES", "1 is dense");
   add_text(command, "--groups", options.keys["groups"], "N", "Groups of channels");
   command.add_flag("--transposed", options.transposed, "A transposed convolution");
   add_text(command, "--output-pad", options.keys["output_pad"], "AXES", "Extra output of a transposed convolution");
+  add_text(command, "--residual", options.residual, "R.npy", "Added to the output, whose shape it has");
+  add_text(command, "--activation", options.keys["activation"], "NAME",
+           "Of the output: relu, leaky_relu, silu, gelu or gelu_tanh");
+  add_text(command, "--slope", options.keys["slope"], "X", "Of leaky_relu (default: 0.01)");
   add_text(command, "--dtype", options.keys["dtype"], "TYPE",
            "Compute in f16, bf16, tf32, f32 or f64 (default: the input's)");
   add_text(command, "--layout", options.keys["layout"], "LAYOUT",

@@ -98,10 +98,11 @@ std::string compute(const ConvOptions& options, ConvArrays& arrays, const plan::
   plan.run({.x = add_if_read(arrays.x, Tensor::x),
             .w = add_if_read(arrays.w, Tensor::w),
             .y = add_if_read(arrays.y, Tensor::y),
-            .bias = arrays.bias ? add(arrays.bias, {{problem.k, 1, 1, 1, 1}, {1}}) : nullptr,
+            .bias = arrays.bias ? add(arrays.bias, core::adjacent(problem.k)) : nullptr,
             .output = output.data(),
             .workspace = workspace.data(),
-            .workspace_bytes = static_cast<std::uint64_t>(workspace.size())});
+            .workspace_bytes = static_cast<std::uint64_t>(workspace.size()),
+            .fused = {.residual = arrays.residual ? add(arrays.residual, view) : nullptr}});
   return download(output, view, problem.dtype);
 }
 

@@ -34,6 +34,8 @@ void check_flags(const ConvOptions& options, Pass pass) {
   require("--input", options.input, core::reads(pass, Tensor::x), !bias);
   require("--weight", options.weight, core::reads(pass, Tensor::w), !bias);
   require("--bias", options.bias, false, pass == Pass::forward);
+  require("--residual", options.residual, false, pass == Pass::forward);
+  require("--activation", options.keys.at("activation"), false, pass == Pass::forward);
   require("--input-size", options.input_size, false, data);
   require("--filter-size", options.filter_size, false, weight);
   if (data && options.input.empty() == options.input_size.empty()) {
@@ -111,11 +113,12 @@ Keys keys_of(const ConvOptions& options, const ConvArrays& arrays, const NamedAr
       std::to_string(arrays.w ? channels_in_filter(*arrays.w, !options.transposed, groups) : arrays.y->shape[1]);
   keys["input"] = arrays.x ? spatial_text(*arrays.x) : options.input_size;
   keys["filter"] = arrays.w ? spatial_text(*arrays.w) : options.filter_size;
-  for (const char* key : {"input", "filter", "stride", "pad", "pad_end", "dilation", "output_pad"}) {
+  for (const char* key : {"input", "filter", "stride", "pad", "pad_end", "dilation", "output_pad", "upsample"}) {
     if (keys.contains(key)) keys[key] = axes_text(key, keys[key], leader.shape.size() - 2);
   }
   keys["transposed"] = options.transposed ? "1" : "0";
   keys["bias"] = arrays.bias ? "1" : "0";
+  keys["residual"] = arrays.residual ? "1" : "0";
   return keys;
 }
 
@@ -133,6 +136,7 @@ void check_shapes(const ConvArrays& arrays) {
   require(arrays.w, shape_of(Tensor::w), fmt::format("for {} input channels and groups={}", problem.c, problem.groups));
   require(arrays.x, shape_of(Tensor::x), "with the batch of --grad-output");
   require(arrays.y, shape_of(Tensor::y), "like the layer's output");
+  require(arrays.residual, shape_of(Tensor::y), "like the layer's output");
   require(arrays.bias, {problem.k}, "one value for each output channel");
 }
 
@@ -142,7 +146,8 @@ ConvArrays read_conv_arrays(const ConvOptions& options) {
   const Pass pass = pass_of(options.pass);
   check_flags(options, pass);
   ConvArrays arrays{read_array("--input", options.input), read_array("--weight", options.weight),
-                    read_array("--grad-output", options.grad_output), read_array("--bias", options.bias)};
+                    read_array("--grad-output", options.grad_output), read_array("--bias", options.bias),
+                    read_array("--residual", options.residual)};
   const NamedArray& leader = core::reads(pass, Tensor::x) ? *arrays.x : *arrays.y;
   check_ranks(arrays, leader);
   std::vector<core::Setting> settings;

@@ -15,7 +15,7 @@ struct NamedArray : formats::NpyArray {
 
 // The arrays given to conv, and the problem that they and the flags describe.
 struct ConvArrays {
-  std::optional<NamedArray> x, w, y, bias;
+  std::optional<NamedArray> x, w, y, bias, residual;
   core::Problem problem;
 };
 

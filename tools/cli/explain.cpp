@@ -1,4 +1,7 @@
+#include <fmt/ranges.h>
+
 #include "cli/cases.hpp"
+#include "core/route.hpp"
 #include "core/text.hpp"
 #include "plan/devices.hpp"
 #include "plan/recall.hpp"
@@ -23,11 +26,31 @@ Record record_of(const plan::Verdict& verdict, const plan::Choice& choice) {
           {"estimates", estimates}};
 }
 
-void print(const Case& each, const plan::Choice& choice) {
+// The steps that the choice leaves to passes of their own, in the order in which they run.
+std::vector<std::string> unfused_steps(const core::Problem& problem, const plan::Device& device,
+                                       const plan::Choice& choice) {
+  const auto knob = choice.config.knobs.find("unfused");
+  if (knob == choice.config.knobs.end()) return {};
+  const core::Route route =
+      route_of(problem, static_cast<int>(knob->second), std::holds_alternative<core::Gpu>(device));
+  std::vector<std::string> steps;
+  if (route.input) steps.emplace_back("input");
+  if (route.residual) steps.emplace_back("residual");
+  if (route.gradient) steps.emplace_back("gradient");
+  if (route.activation) steps.emplace_back("activation");
+  if (route.moments) steps.emplace_back("moments");
+  return steps;
+}
+
+void print(const Case& each, const plan::Choice& choice, const std::vector<std::string>& unfused) {
   fmt::print("\n{}{}\n", each.name.empty() ? "" : each.label() + ": ", to_text(each.problem));
   fmt::print("  kernel: {}{}\n  tensor cores: {}\n  workspace: {}\n", to_text(choice.config),
              choice.measured ? " (the fastest that `find` measured)" : "", choice.tensor_cores ? "yes" : "no",
              core::readable_bytes(choice.workspace_bytes));
+  if (is_fused(each.problem) || !unfused.empty()) {
+    fmt::print("  in passes of their own: {}\n",
+               unfused.empty() ? "nothing" : fmt::format("{}", fmt::join(unfused, ", ")));
+  }
   for (const plan::Verdict& verdict : choice.verdicts) {
     if (verdict.family != choice.config.family) fmt::print("  not {}: {}\n", verdict.family, verdict.reason);
   }
@@ -48,13 +71,15 @@ int run(const ExplainOptions& options) {
   JsonList json(options.json);
   return for_each_case(cases, json, [&](const Case& each) {
     const plan::Choice choice = plan::recall_or_choose(each.problem, device, each.constraints);
-    if (!options.json) return print(each, choice);
+    const std::vector<std::string> unfused = unfused_steps(each.problem, device, choice);
+    if (!options.json) return print(each, choice, unfused);
     std::vector<Record> families;
     families.reserve(choice.verdicts.size());
     for (const plan::Verdict& verdict : choice.verdicts) families.push_back(record_of(verdict, choice));
     Record record = each.record();
     append(record, cli::record_of(choice));
-    append(record, {{"measured", choice.measured}, {"device", describe(device)}, {"families", families}});
+    append(record,
+           {{"measured", choice.measured}, {"unfused", unfused}, {"device", describe(device)}, {"families", families}});
     json.add(record);
   });
 }

@@ -27,7 +27,7 @@ struct ProblemOptions : CommonOptions {
 
 struct ConvOptions : CommonOptions {
   std::string pass = "forward";
-  std::string input, weight, bias, grad_output, output;
+  std::string input, weight, bias, residual, grad_output, output;
   std::string input_size, filter_size;
   bool transposed = false;
   Keys keys;

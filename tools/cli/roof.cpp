@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/rank.hpp"
+#include "core/parameters.hpp"
 #include "cpu/peak.hpp"
 #include "cuda/driver.hpp"
 #include "plan/devices.hpp"
@@ -56,10 +56,10 @@ double Roof::floor_us(const core::Problem& problem) const {
 
 double tensor_bytes(const core::Problem& problem) {
   double elements = 0;
-  for (const core::Tensor tensor : core::kTensors) {
-    if (!core::reads(problem.pass, tensor) && core::written_tensor(problem.pass) != tensor) continue;
-    const core::View view = core::view_of(problem, tensor);
-    elements += std::min(view.elements(), view.span());
+  for (const auto& parameters : {inputs_of(problem), outputs_of(problem)}) {
+    for (const core::Parameter& each : parameters) {
+      if (each.is_tensor) elements += std::min(each.view.elements(), each.view.span());
+    }
   }
   return elements * core::size_of(problem.dtype);
 }

@@ -113,10 +113,15 @@ std::string plain_value(const std::string& key, const std::string& cell) {
     return cell.substr(guarded ? 1 : 0);
   }
   const std::string value = without_exponent(core::lower_case(cell));
-  if (key == "transposed" || key == "bias") {
+  if (key == "transposed" || key == "bias" || key == "residual" || key == "moments") {
     if (value == "yes" || value == "no") return value == "yes" ? "1" : "0";
   }
-  if (key == "n" || key == "c" || key == "k" || key == "groups") {
+  if (key.ends_with("slope")) {
+    std::string number = value;
+    std::ranges::replace(number, ',', '.');
+    return number;
+  }
+  if (key == "n" || key == "c" || key == "k" || key == "groups" || key == "join_channels") {
     return without_digit_groups(key, without_zero_decimals(value));
   }
   // In a column of axes, "1,0" could be two numbers.
