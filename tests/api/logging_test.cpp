@@ -54,6 +54,10 @@ TEST(Log, IsAScriptThatReplaysTheCalls) {
   const std::string script = log_of("2", [] {
     HostCall("c=2 k=4 groups=2 input=5x6 filter=2x3 pad=-1x1 pad_end=2 stride=2 transposed=1 bias=1").run();
     HostCall("c=2 k=2 input=8 filter=3 x_strides=99x1x3 align=4 passes=w").run();
+    HostCall(
+        "c=2 k=2 input=4x5 filter=3 pad=1 pad_mode=reflect/circular upsample=1x2 activation=leaky_relu slope=0.1 "
+        "math=fast")
+        .run();
     HostCall("n=0 c=2 k=2 input=8 filter=3").run();
   });
   ASSERT_EQ(setenv("PROGRAM_FOLDER", HALOCONV_PROGRAM_FOLDER, 1), 0);
@@ -115,6 +119,18 @@ TEST(Numerics, BlamesTheBias) {
     call.run();
   };
   expect_report(calls, HasSubstr("Bad input: bias[1] is -Inf."));
+}
+
+TEST(Numerics, BlamesTheOperandsOfFusions) {
+  const auto calls = [] {
+    HostCall call("c=2 k=1 input=2 filter=2 scaling=channel activation=relu");
+    const float scale[] = {1, 1}, shift[] = {0, kNan};
+    Arguments arguments = call.arguments();
+    arguments.scale = scale;
+    arguments.shift = shift;
+    call.plan.run(arguments);
+  };
+  expect_report(calls, HasSubstr("Bad input: shift[1] is NaN."));
 }
 
 TEST(Numerics, BlamesTheOldOutputOnlyIfItIsRead) {

@@ -125,8 +125,12 @@ std::vector<core::Problem> problems_for(Topic topic, Kind kind) {
 
 }  // namespace
 
+Target target_of(Kind kind) { return kind == Kind::cpu ? on_cpu() : kind == Kind::gpu ? on_gpu() : on_emulator(); }
+
+std::string name_of(Kind kind) { return kind == Kind::cpu ? "cpu" : kind == Kind::gpu ? "gpu" : "emulator"; }
+
 std::vector<Job> jobs_for(Topic topic, Kind kind) {
-  const Target free = kind == Kind::cpu ? on_cpu() : kind == Kind::gpu ? on_gpu() : on_emulator();
+  const Target free = target_of(kind);
   std::vector<Job> jobs;
   for (const core::Problem& problem : problems_for(topic, kind)) {
     jobs.push_back({problem, free});

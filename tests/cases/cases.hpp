@@ -9,6 +9,10 @@ namespace haloconv::testing {
 
 using Kind = Target::Kind;
 
+// With no config forced.
+Target target_of(Kind kind);
+std::string name_of(Kind kind);
+
 // What a test checks. Each topic has its own problems.
 enum class Topic {
   empty,

@@ -140,11 +140,8 @@ TEST_P(Cases, InfinityInTheFilterAgainstARealZeroIsNan) {
   });
 }
 
-std::string name_of(const ::testing::TestParamInfo<Kind>& test) {
-  return test.param == Kind::cpu ? "cpu" : test.param == Kind::emulator ? "emulator" : "gpu";
-}
-
-INSTANTIATE_TEST_SUITE_P(On, Cases, ::testing::Values(Kind::cpu, Kind::emulator, Kind::gpu), name_of);
+INSTANTIATE_TEST_SUITE_P(On, Cases, ::testing::Values(Kind::cpu, Kind::emulator, Kind::gpu),
+                         [](const auto& test) { return name_of(test.param); });
 
 }  // namespace
 }  // namespace haloconv::testing
