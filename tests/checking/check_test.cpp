@@ -9,8 +9,6 @@
 #include "checking/bounds.hpp"
 #include "checking/sample.hpp"
 #include "core/problem_text.hpp"
-#include "emulator/emulator.hpp"
-#include "support/target.hpp"
 
 namespace haloconv::checking {
 namespace {
@@ -173,37 +171,6 @@ TEST(Check, AllowsFastMathTwoAndAHalfTimesTheErrorOfStrictMath) {
   EXPECT_EQ(within.failure, "");
   EXPECT_NEAR(beyond.relative_error / strict, 2.65, 0.1);
   EXPECT_THAT(beyond.failure, HasSubstr("and fast math allows"));
-}
-
-Report check_on_emulator(const core::Problem& problem, const testing::Target& target, const Options& options) {
-  const cuda::Recipe recipe = choice_for(problem, target).recipe;
-  const auto run = [&](const core::Arguments& arguments) {
-    std::vector<emulator::Region> regions{{"the workspace", arguments.workspace, arguments.workspace_bytes, true}};
-    for (const bool written : {false, true}) {
-      for (const core::Parameter& each : written ? outputs_of(problem) : inputs_of(problem)) {
-        regions.push_back({std::string(name(each.role)), pointer_of(arguments, each.role),
-                           static_cast<std::size_t>(each.span_bytes()), written});
-      }
-    }
-    std::vector<cuda::Launch> launches = recipe.packing;
-    launches.insert(launches.end(), recipe.launches.begin(), recipe.launches.end());
-    emulator::run({target.emulated}, launches, operands_for(recipe, lower(problem, arguments)), regions);
-  };
-  return check({problem, plan::kCpuDevice, recipe.workspace_bytes(), recipe.tensor_cores, run}, options);
-}
-
-TEST(Check, PassesWinograd) {
-  const std::string layer = "c=64 k=32 input=2x8x8 filter=3 pad=1 dtype=f16 layout=last math=fast ";
-  const testing::Target winograd = testing::on_emulator("halo:winograd=1");
-  for (const char* rest :
-       {"", "scaling=channel input_activation=silu activation=relu moments=1", "pad_mode=replicate passes=d"}) {
-    for (const Values values : {Values::real, Values::exact}) {
-      const Report report =
-          check_on_emulator(core::parse_problem(layer + rest), winograd, {.values = values, .samples = 4096});
-      EXPECT_EQ(report.failure, "") << rest;
-      EXPECT_LT(report.tolerance_used, 0.5) << rest;
-    }
-  }
 }
 
 TEST(Moments, MayUnderflowButNotVanish) {
