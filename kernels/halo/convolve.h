@@ -113,6 +113,7 @@ struct SumSplitsParams {
   Divisor sizes[5];  // The fastest axis first.
   i64 strides[5];
   int channel_axis;
+  int neighbours;  // That a thread takes: 4 or 1.
 };
 
 }  // namespace haloconv::kernels::halo

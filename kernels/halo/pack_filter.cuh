@@ -11,7 +11,7 @@ namespace haloconv::kernels::halo {
 
 // Arranges a filter as halo/convolve.cuh reads it, padded with zeros:
 //   [group][slice][outer taps][chunk][inner taps][piece][folded tap][column]
-// Spec: T; kWhole, if every piece is 16 aligned bytes of the filter; kStem; kPaired, for Winograd's terms.
+// Spec: T; kStem; kPaired, for Winograd's terms.
 template <class Spec>
 struct PackFilter {
   using T = typename Spec::T;
@@ -72,7 +72,7 @@ struct PackFilter {
 
   HALOCONV_DEVICE static Words4 read(const T* weights, int first, const Params& p) {
     Words4 piece{};
-    if constexpr (Spec::kWhole) {
+    if (p.whole) {
       if (first < p.inputs) piece = ptx::load_input<Words4>(weights + first);
     } else {
 #pragma unroll

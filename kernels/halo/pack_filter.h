@@ -25,6 +25,7 @@ struct PackFilterParams {
   i64 stem_tap_stride;
   // Along a paired axis, one thread reads all three taps and writes all terms.
   i64 paired_stride, term_stride;
+  int whole;  // Whether every piece is 16 aligned bytes of the filter.
 };
 
 }  // namespace haloconv::kernels::halo

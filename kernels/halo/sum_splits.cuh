@@ -6,16 +6,22 @@
 
 namespace haloconv::kernels::halo {
 
-// Adds the shares of a split reduction in a fixed order. A thread takes kCount neighbours. Spec: T, kCount.
+// Adds the shares of a split reduction in a fixed order. Spec: T.
 template <class Spec>
 struct SumSplits {
   using T = typename Spec::T;
   using Params = SumSplitsParams;
-  using Sums = Vector<float, Spec::kCount>;
   static constexpr int kThreads = Params::kThreads, kMinBlocks = 4;
 
+  // A branch, so that all sizes of a layer share this kernel.
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    const int first = (ptx::block_index() * kThreads + ptx::thread_index()) * Spec::kCount;
+    p.neighbours == 4 ? add<4>(operands, p) : add<1>(operands, p);
+  }
+
+  template <int Count>
+  HALOCONV_DEVICE static void add(const Operands& operands, const Params& p) {
+    using Sums = Vector<float, Count>;
+    const int first = (ptx::block_index() * kThreads + ptx::thread_index()) * Count;
     int rest = first, channel = 0;
     T* to = static_cast<T*>(operands.output);
 #pragma unroll
@@ -32,11 +38,11 @@ struct SumSplits {
     for (int split = 0; split < p.splits; ++split) {
       const Sums share = ptx::load_global<Sums>(static_cast<const float*>(operands.scratch) + split * p.count + first);
 #pragma unroll
-      for (int i = 0; i < Spec::kCount; ++i) sums.at[i] += share.at[i];
+      for (int i = 0; i < Count; ++i) sums.at[i] += share.at[i];
     }
     const Blend<T> blend(operands);
 #pragma unroll
-    for (int i = 0; i < Spec::kCount; ++i) {
+    for (int i = 0; i < Count; ++i) {
       blend.store(to + i * p.strides[0], sums.at[i], blend.bias(p.channel_axis == 0 ? channel + i : channel));
     }
   }

@@ -131,6 +131,7 @@ struct SumBricksParams {
   int units;
   int taps_fastest;
   i64 y_stride, x_stride, tap_strides[kAxes];
+  int thread_rows;  // The channels of y that a thread takes: 8 or 1.
 };
 
 }  // namespace haloconv::kernels::mma

@@ -6,21 +6,27 @@
 namespace haloconv::kernels::mma {
 
 // Adds the workers' shares of each brick in a fixed order. Threads follow the gradient's order in memory.
-// Spec: T; kRows, the channels of y that a thread takes.
+// Spec: T.
 template <class Spec>
 struct SumBricks {
   using T = typename Spec::T;
   using Params = SumBricksParams;
-  static constexpr int kThreads = Params::kThreads, kMinBlocks = 2, kRows = Spec::kRows;
-  static constexpr int kUnroll = 16 / kRows;
+  static constexpr int kThreads = Params::kThreads, kMinBlocks = 2;
 
+  // A branch, so that all sizes of a layer share this kernel.
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    p.thread_rows == 8 ? add<8>(operands, p) : add<1>(operands, p);
+  }
+
+  template <int Rows>
+  HALOCONV_DEVICE static void add(const Operands& operands, const Params& p) {
+    constexpr int kUnroll = 16 / Rows;
     const Bricks& bricks = p.bricks;
     int rest = ptx::block_index() * kThreads + ptx::thread_index();
     int tap = p.taps_fastest ? take_digit(rest, bricks.taps) : 0;
     const int column = take_digit(rest, p.columns);
     if (!p.taps_fastest) tap = take_digit(rest, bricks.taps);
-    const int line = rest * kRows, row = take_digit(rest, p.row_sets) * kRows, rows = p.row_sets.value * kRows;
+    const int line = rest * Rows, row = take_digit(rest, p.row_sets) * Rows, rows = p.row_sets.value * Rows;
     const Brick brick(bricks, rest);
     const int x = brick.x_block * p.columns.value + column, y = brick.y_block * rows + row;
     const float* share = static_cast<const float*>(operands.scratch) +
@@ -32,16 +38,16 @@ struct SumBricks {
     ptx::wait_for_previous_grid();
     if (rest >= bricks.count.value || x >= bricks.x_channels) return;
 
-    float sums[kRows] = {};
+    float sums[Rows] = {};
 #pragma unroll kUnroll
     for (int worker = 0; worker < bricks.workers; ++worker, share += bricks.count.value * rows * p.units * 16) {
 #pragma unroll
-      for (int i = 0; i < kRows; ++i)
+      for (int i = 0; i < Rows; ++i)
         sums[i] += ptx::float_of(ptx::load_input_if<4>(true, share + i * p.units * 16).at[0]);
     }
     const Blend<T> blend(operands);
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
+    for (int i = 0; i < Rows; ++i) {
       if (y + i < bricks.y_channels) blend.store(to + i * p.y_stride, sums[i]);
     }
   }

@@ -64,9 +64,8 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
                        width.tap_stride | layer.input.channels;
   // A stem's channels run on through the taps of a row, so those must follow each other too.
   const bool adjacent = layer.input_stride == 1 && (!layout.is_stem || width.tap_stride == layer.input.channels);
-  const bool whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
+  p.whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
   Launch launch{.kernel = halo_kernel(layer.input.dtype, "pack_filter.cuh", "PackFilter")
-                              .with("kWhole", whole)
                               .with("kStem", layout.is_stem)
                               .with("kPaired", layout.paired_axis >= 0),
                 .grid = {ceil_div(p.count, Pack::kThreads), 1, 1},
@@ -85,9 +84,9 @@ Launch sum_splits(const Layer& layer, int splits) {
     p.strides[i] = output.strides[order[i]];
     if (order[i] == 1) p.channel_axis = i;
   }
-  const int count = p.sizes[0].value % 4 == 0 ? 4 : 1;
-  Launch launch{.kernel = halo_kernel(layer.output.dtype, "sum_splits.cuh", "SumSplits").with("kCount", count),
-                .grid = {ceil_div(p.count / count, Params::kThreads), 1, 1},
+  p.neighbours = p.sizes[0].value % 4 == 0 ? 4 : 1;
+  Launch launch{.kernel = halo_kernel(layer.output.dtype, "sum_splits.cuh", "SumSplits"),
+                .grid = {ceil_div(p.count / p.neighbours, Params::kThreads), 1, 1},
                 .threads = Params::kThreads,
                 .starts_early = true};
   launch.set_params(p);

@@ -209,13 +209,14 @@ Launch sum_bricks(const Convolution& c, const Design& design) {
                  .taps_fastest = strides[1] != 1,
                  .y_stride = strides[0],
                  .x_stride = strides[1],
-                 .tap_strides = {0, strides[2], strides[3], strides[4]}};
+                 .tap_strides = {0, strides[2], strides[3], strides[4]},
+                 .thread_rows = rows};
   const int sums = bricks.count.value * p.row_sets.value * p.columns.value * bricks.taps.value;
   Launch launch{.kernel = {"mma/sum_bricks.cuh", "mma::SumBricks", {}},
                 .grid = {ceil_div(sums, Params::kThreads), 1, 1},
                 .threads = Params::kThreads,
                 .starts_early = true};
-  launch.kernel.with_type("T", core::name(c.dtype)).with("kRows", rows);
+  launch.kernel.with_type("T", core::name(c.dtype));
   launch.set_params(p);
   return launch;
 }
