@@ -41,12 +41,13 @@ struct Plan::State {
     require_memory(Operands(problem, false, 0, 0));
     const int log_level = level_in_environment("HALOCONV_LOG");
     const Verdicts wanted = log_level >= 2 ? Verdicts::all : Verdicts::needed;
-    choice = chosen != nullptr ? *chosen : recall_or_choose(problem, description, options.constraints, wanted);
+    choice = chosen != nullptr ? Choice(*chosen) : recall_or_choose(problem, description, options.constraints, wanted);
     routine = routine_for(problem, description, choice);
     packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.packed_filter_bytes;
     operands = Operands(problem, device != kCpuDevice, choice.workspace_bytes, packed_filter_bytes);
     require_memory(operands);
     start_watching(log_level);
+    choice.verdicts.clear();  // They would be most of a plan's memory.
     if (device != kCpuDevice && choice.config.family != kEmptyFamily) program.emplace(device, choice.recipe);
   }
 
