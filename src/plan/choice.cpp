@@ -25,12 +25,33 @@ Choice build(const cuda::Family& family, const Routes& routes, const core::Gpu& 
   return {config, recipe.tensor_cores, recipe.workspace_bytes(), {}, std::move(recipe)};
 }
 
+// A whole config may be forced that only other sizes of the layer are offered, since this one may have run on it.
+void add_forced(core::Candidates& /*all*/, const core::Config& /*forced*/, const cpu::Family& /*family*/,
+                const Routes& /*routes*/, const core::Cpu& /*cpu*/) {}
+
+void add_forced(core::Candidates& all, const core::Config& forced, const cuda::Family& family, const Routes& routes,
+                const core::Gpu& gpu) {
+  if (std::ranges::count(all.configs, forced) > 0) return;
+  core::Candidates like;
+  try {
+    like = candidates_like(forced, family, routes, gpu);
+  } catch (const core::Error&) {
+    return;  // It lacks some knobs, so it only narrows the candidates.
+  }
+  const auto found = std::ranges::find(like.configs, forced);
+  if (found == like.configs.end()) return;
+  all.configs.push_back(*found);
+  all.estimates.push_back(like.estimates.at(found - like.configs.begin()));
+}
+
 // The first candidate that agrees with the forced knobs and fits the limit. If there is none, the verdict says why.
 template <class Build>
 std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, std::uint64_t limit, const Build& build) {
   std::optional<core::Index> least_workspace;
+  // Some knobs are written only when set, so a whole config can agree with a longer one.
+  const bool is_whole = std::ranges::count(verdict.candidates.configs, forced) > 0;
   for (const core::Config& config : verdict.candidates.configs) {
-    if (!agrees(config, forced)) continue;
+    if (is_whole ? config != forced : !agrees(config, forced)) continue;
     Choice choice = build(config);
     if (static_cast<std::uint64_t>(choice.workspace_bytes) <= limit) return choice;
     least_workspace = std::min(choice.workspace_bytes, least_workspace.value_or(choice.workspace_bytes));
@@ -77,6 +98,7 @@ Choice choose_on(const core::Problem& problem, const Processor& processor, const
     } else if (choice) {
       verdict.reason = fmt::format("it could serve, but {} is preferred", choice->config.family);
     } else {
+      if (!forced.knobs.empty()) add_forced(verdict.candidates, forced, *family, routes, processor);
       choice = first_fit(verdict, forced, workspace_limit,
                          [&](const core::Config& config) { return build(*family, routes, processor, config); });
     }
@@ -109,6 +131,12 @@ Choice choice_of(const core::Problem& problem, const Device& device, const core:
     core::fail(core::Failure::internal, "there is no family {}", config.family);
   };
   return std::visit(build_on, device);
+}
+
+core::Candidates candidates_like(const core::Config& config, const core::Problem& problem, const core::Gpu& gpu) {
+  const auto families = cuda::families();
+  return candidates_like(config, **std::ranges::find(families, config.family, &cuda::Family::name),
+                         Routes(problem, true), gpu);
 }
 
 bool agrees(const core::Config& candidate, const core::Config& forced) {

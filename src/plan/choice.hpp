@@ -21,6 +21,7 @@ struct Constraints {
   std::uint64_t workspace_limit = std::numeric_limits<std::uint64_t>::max();
   // A family, or a family and some of its knobs: the first candidate that agrees is taken. Empty for a free choice.
   std::string config;
+  bool reproducible = false;  // The choice may not depend on what this process has planned before.
 };
 
 struct Verdict {
@@ -36,6 +37,7 @@ struct Choice {
   std::vector<Verdict> verdicts;
   cuda::Recipe recipe;    // On a GPU.
   bool measured = false;  // It comes from the tuning store.
+  int align = 0;          // If not 0, it was made as if the problem promised only this.
 };
 
 // Whether the families after the chosen one are asked too. A choice needs none of them.
@@ -47,6 +49,9 @@ Choice choose(const core::Problem& problem, const Device& device, const Constrai
 
 // The choice of a config that its family offers for this problem, with no verdicts.
 Choice choice_of(const core::Problem& problem, const Device& device, const core::Config& config);
+
+// Candidates that may run the problem on the kernel of a config that was chosen for another size of its layer.
+core::Candidates candidates_like(const core::Config& config, const core::Problem& problem, const core::Gpu& gpu);
 
 // Whether a candidate has the family and knobs of `forced`, which may have neither.
 bool agrees(const core::Config& candidate, const core::Config& forced);

@@ -20,7 +20,8 @@ int level_in_environment(const char* variable) {
 }
 
 // Neither a problem's text nor a config's can hold a quote.
-std::string replay_command(const core::Problem& problem, int device, const Choice& choice) {
+std::string replay_command(core::Problem problem, int device, const Choice& choice) {
+  if (choice.align != 0) problem.align = choice.align;
   const std::string config = to_text(choice.config);
   return fmt::format("haloconv check '{}' --device {}{}  # kernel={} tensor_cores={}", to_text(problem),
                      device_text(device), config == kEmptyFamily ? "" : fmt::format(" --config '{}'", config),

@@ -11,7 +11,7 @@ namespace haloconv::plan {
 int level_in_environment(const char* variable);
 
 // A shell command that runs the same kernel on the same problem, then a comment naming the kernel.
-std::string replay_command(const core::Problem& problem, int device, const Choice& choice);
+std::string replay_command(core::Problem problem, int device, const Choice& choice);
 
 // These write to stderr. Each line is a shell command or a comment, so a log is a script.
 void log_call(const std::string& command, const core::Arguments& arguments);

@@ -34,8 +34,8 @@ Choice recall_or_choose(const core::Problem& problem, const Device& device, cons
   Choice usual = choose(problem, device, constraints, wanted);
   if (!constraints.config.empty()) return usual;
   const Timings timings = StoreEntry(problem, device).read();
-  if (!timings.contains(to_text(usual.config))) {
-    if (level_in_environment("HALOCONV_FEW_KERNELS") == 0) return usual;
+  if (timings.empty() || !timings.contains(to_text(usual.config))) {
+    if (constraints.reproducible || level_in_environment("HALOCONV_REPRODUCIBLE") > 0) return usual;
     return with_few_kernels(problem, device, constraints, std::move(usual));
   }
 

@@ -1,69 +1,131 @@
 #include "plan/reuse.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <mutex>
-#include <set>
 
-#include "core/problem_text.hpp"
 #include "cuda/per_process.hpp"
+#include "plan/sharing.hpp"
 
 namespace haloconv::plan {
 namespace {
 
-using Kernels = std::set<std::string>;  // By source.
+constexpr std::size_t kFreeSizes = 3, kMostKernels = 6;
+constexpr std::size_t kKernelsOfAPlainPass = 2;
 
-// The estimated slowdown that is accepted among a layer's first one, two, three... choices.
-constexpr std::array kSlowdownAllowed{1.0, 1.03, 1.1, 1.3, std::numeric_limits<double>::infinity()};
-// For a family that gives no estimates.
-constexpr double kSlowdownOfPlace = 0.015;
+// The estimated slowdown that is worth no further kernel. The last place is kept for a large gain.
+double slowdown_allowed(std::size_t places_left) { return places_left > 1 ? 1.05 : 1.2; }
 
-// For each layer, the kernels that it had after each choice that added some. The lists only grow, and the shortest
-// that serves is taken, so nothing that comes later can change an answer.
-struct History {
+// A layer's kernels after a choice has added some.
+struct Stage {
+  core::Config config;  // Of that choice.
+  KernelSet kernels;
+  // The rest is set when a size needs it. A hardest size that these kernels cannot serve holds places for its own.
+  bool is_reckoned = false;
+  std::vector<std::size_t> unserved;
+  KernelSet with_reserve;
+};
+
+// Stages are only ever appended, and a problem takes the earliest that suits it. So nothing that comes later can change
+// an answer, and no answer need be remembered.
+class Layer {
+ public:
+  Choice choice_for(const core::Problem& problem, const core::Gpu& gpu, const Constraints& constraints, Choice usual,
+                    double usual_cycles) {
+    if (std::ranges::count(free_sizes_, problem) > 0) return usual;
+    if (free_sizes_.size() < kFreeSizes) {
+      free_sizes_.push_back(problem);
+      append(usual);
+      first_shared_ = stages_.size() - 1;
+      return usual;
+    }
+    std::optional<Offer> best;
+    for (std::size_t last = 0;; ++last) {
+      const Stage& stage = stages_[std::max(last, first_shared_)];
+      if (stage.kernels.runs(usual)) return usual;
+      if (stages_[last].config.family == usual.config.family) {
+        const double to_beat = best ? best->cycles : INFINITY;
+        if (auto offer = offer_on(stage.kernels, stages_[last].config, problem, gpu, constraints, to_beat)) {
+          best = std::move(offer);
+        }
+      }
+      if (last < first_shared_) continue;
+      reckon(last, problem, gpu);
+      const bool has_room = stage.with_reserve.with(usual).size() <= allowance_;
+      if (best &&
+          (!has_room || best->cycles <= usual_cycles * slowdown_allowed(allowance_ - stage.with_reserve.size()))) {
+        best->choice.verdicts = std::move(usual.verdicts);
+        return std::move(best->choice);
+      }
+      if (last + 1 < stages_.size()) continue;
+      // With nothing else to run it on, a problem gets its own kernel even past the allowance.
+      if (has_room || !append_for_all(problem, gpu)) append(usual);
+    }
+  }
+
+ private:
+  bool append(const Choice& choice) {
+    if (!stages_.empty() && stages_.back().kernels.runs(choice)) return false;
+    stages_.push_back({choice.config, stages_.empty() ? KernelSet(choice) : stages_.back().kernels.with(choice)});
+    return true;
+  }
+
+  bool append_for_all(const core::Problem& problem, const core::Gpu& gpu) {
+    const Stage& stage = stages_.back();
+    for (const std::size_t number : stage.unserved) {
+      const Choice choice = choice_for_all(problem, hardest_[number], gpu);
+      if (offer_on(stage.kernels.with(choice), choice.config, problem, gpu, {})) return append(choice);
+    }
+    return false;
+  }
+
+  void find_hardest(const core::Problem& problem, const core::Gpu& gpu) {
+    hardest_ = hardest_sizes(problem, gpu);
+    if (hardest_.empty() || !is_fused(problem)) return;
+    // The kernels that fusions add do not count.
+    allowance_ += std::max(KernelSet(hardest_.back().choice).size(), kKernelsOfAPlainPass) - kKernelsOfAPlainPass;
+  }
+
+  void reckon(std::size_t last, const core::Problem& problem, const core::Gpu& gpu) {
+    Stage& stage = stages_[last];
+    if (stage.is_reckoned) return;
+    if (last == first_shared_) find_hardest(problem, gpu);
+    stage.with_reserve = stage.kernels;
+    std::vector<core::Config> configs;
+    for (std::size_t i = 0; i <= last; ++i) configs.push_back(stages_[i].config);
+    for (std::size_t number = 0; number < hardest_.size(); ++number) {
+      const Choice& choice = hardest_[number].choice;
+      const auto is_served_on = [&](const KernelSet& kernels) {
+        return std::ranges::any_of(configs, [&](const core::Config& config) {
+          return config.family == choice.config.family && offer_on(kernels, config, hardest_[number].problem, gpu, {});
+        });
+      };
+      if (!is_served_on(stage.kernels)) stage.unserved.push_back(number);
+      if (is_served_on(stage.with_reserve)) continue;
+      stage.with_reserve = stage.with_reserve.with(choice);
+      configs.push_back(choice.config);
+    }
+    stage.is_reckoned = true;
+  }
+
+  std::vector<core::Problem> free_sizes_;
+  std::vector<Stage> stages_;
+  std::size_t first_shared_ = 0;  // The stage that the free sizes left.
+  std::vector<HardestSize> hardest_;
+  std::size_t allowance_ = kMostKernels;
+};
+
+struct Layers {
   std::mutex mutex;
-  std::map<std::string, std::vector<Kernels>> by_layer;
+  std::map<std::string, Layer> by_name;
 };
 
-std::string layer_of(core::Problem problem, const core::Gpu& gpu) {
-  problem.n = 1;
-  problem.input = {1, 1, 1};
-  problem.x_strides = problem.y_strides = {};
-  return fmt::format("{} on {}", to_text(problem), gpu.name);
-}
-
-Kernels kernels_of(const cuda::Recipe& recipe) {
-  Kernels kernels;
-  for (const auto* launches : {&recipe.packing, &recipe.launches}) {
-    for (const cuda::Launch& launch : *launches) kernels.insert(launch.kernel.source());
-  }
-  return kernels;
-}
-
-struct Option {
-  Choice choice;
-  Kernels kernels;
-  double slowdown;
-};
-
-std::vector<Option> options_of(const core::Problem& problem, const Device& device, const Constraints& constraints,
-                               const Choice& usual) {
-  const auto& [configs, rejection, estimates] =
-      std::ranges::find(usual.verdicts, usual.config.family, &Verdict::family)->candidates;
-  const std::size_t first = std::ranges::find(configs, usual.config) - configs.begin();
-  std::vector<Option> options;
-  for (std::size_t i = first; i < configs.size(); ++i) {
-    Choice choice = choice_of(problem, device, configs[i]);
-    if (static_cast<std::uint64_t>(choice.workspace_bytes) > constraints.workspace_limit) continue;
-    const double slowdown =
-        estimates.empty() ? 1 + kSlowdownOfPlace * (i - first) : estimates[i].cycles / estimates[first].cycles;
-    Kernels kernels = kernels_of(choice.recipe);
-    options.push_back({std::move(choice), std::move(kernels), slowdown});
-  }
-  return options;
+// Nothing if its family gives no estimates. Those families have few kernels anyway.
+std::optional<double> cycles_of(const Choice& choice) {
+  const auto verdict = std::ranges::find(choice.verdicts, choice.config.family, &Verdict::family);
+  if (verdict == choice.verdicts.end() || verdict->candidates.estimates.empty()) return std::nullopt;
+  const auto& configs = verdict->candidates.configs;
+  return verdict->candidates.estimates[std::ranges::find(configs, choice.config) - configs.begin()].cycles;
 }
 
 }  // namespace
@@ -71,24 +133,28 @@ std::vector<Option> options_of(const core::Problem& problem, const Device& devic
 Choice with_few_kernels(const core::Problem& problem, const Device& device, const Constraints& constraints,
                         Choice usual) {
   const auto* gpu = std::get_if<core::Gpu>(&device);
-  if (gpu == nullptr || usual.verdicts.empty()) return usual;
-  std::vector<Option> options = options_of(problem, device, constraints, usual);
+  const std::optional<double> cycles = cycles_of(usual);
+  if (gpu == nullptr || !cycles) return usual;
+  const std::string name = layer_of(problem, *gpu);
+  Layers& layers = cuda::per_process<Layers>();
+  const std::lock_guard lock(layers.mutex);
+  return layers.by_name[name].choice_for(problem, *gpu, constraints, std::move(usual), *cycles);
+}
 
-  History& history = cuda::per_process<History>();
-  const std::lock_guard lock(history.mutex);
-  std::vector<Kernels>& stages = history.by_layer[layer_of(problem, *gpu)];
-  for (std::size_t stage = 0; stage < stages.size(); ++stage) {
-    for (Option& option : options) {
-      if (option.slowdown > kSlowdownAllowed[std::min(stage, kSlowdownAllowed.size() - 1)]) continue;
-      if (!std::ranges::includes(stages[stage], option.kernels)) continue;
-      option.choice.verdicts = std::move(usual.verdicts);
-      return std::move(option.choice);
+std::vector<Choice> choices_in_reserve(const std::vector<core::Problem>& problems, const core::Gpu& gpu) {
+  std::map<std::string, std::vector<core::Problem>> by_layer;
+  for (const core::Problem& problem : problems) {
+    std::vector<core::Problem>& sizes = by_layer[layer_of(problem, gpu)];
+    if (std::ranges::count(sizes, problem) == 0) sizes.push_back(problem);
+  }
+  std::vector<Choice> choices;
+  for (const auto& [layer, sizes] : by_layer) {
+    if (sizes.size() <= kFreeSizes) continue;
+    for (const HardestSize& hardest : hardest_sizes(sizes[0], gpu)) {
+      for (const core::Problem& problem : sizes) choices.push_back(choice_for_all(problem, hardest, gpu));
     }
   }
-  Kernels all = stages.empty() ? Kernels() : stages.back();
-  all.merge(options.front().kernels);
-  stages.push_back(std::move(all));
-  return usual;
+  return choices;
 }
 
 }  // namespace haloconv::plan

@@ -1,13 +1,18 @@
 #pragma once
 
+#include <vector>
+
 #include "plan/choice.hpp"
 
 namespace haloconv::plan {
 
-// HALOCONV_FEW_KERNELS: for a layer that this process has met at other sizes, a slower candidate whose kernels it has
-// already loaded takes the place of `usual`. The more kernels the layer has, the more time is given up to save another.
-// One problem keeps its kernel for as long as the process lives, but which that is depends on the sizes before it.
+// Bounds the kernels that many sizes of one layer compile. The first three sizes that this process meets keep `usual`.
+// A later one may run on a kernel that the layer already has, or on one that serves every size.
+// A problem keeps its kernel for as long as the process lives, but which that is depends on the sizes before it.
 Choice with_few_kernels(const core::Problem& problem, const Device& device, const Constraints& constraints,
                         Choice usual);
+
+// What with_few_kernels may compile for these problems beside their usual choices, in whatever order they come.
+std::vector<Choice> choices_in_reserve(const std::vector<core::Problem>& problems, const core::Gpu& gpu);
 
 }  // namespace haloconv::plan

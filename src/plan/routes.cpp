@@ -56,6 +56,14 @@ const core::Route& take_route(const Routes& routes, core::Config& config) {
   return routes.routes[name - routes.names.begin()];
 }
 
+core::Candidates with_passes(core::Candidates candidates, const core::Route& route, const core::Gpu& gpu) {
+  if (route.is_direct()) return candidates;
+  const double cycles =
+      route.bytes_moved() / (kBytesPerCycleOfAMultiprocessor * gpu.multiprocessors) + kCyclesOfALaunch * route.passes();
+  for (core::Estimate& estimate : candidates.estimates) estimate.cycles += cycles;
+  return candidates;
+}
+
 }  // namespace
 
 Routes::Routes(const core::Problem& problem, bool on_gpu) : names(routes_of(problem, on_gpu)) {
@@ -71,11 +79,17 @@ core::Candidates candidates_of(const cuda::Family& family, const Routes& routes,
   return over_routes(routes, family.fuses, [&](const core::Route& route) {
     core::Candidates candidates = family.candidates(route.convolution, gpu);
     correct_order(candidates, gpu);
-    if (route.is_direct()) return candidates;
-    const double cycles = route.bytes_moved() / (kBytesPerCycleOfAMultiprocessor * gpu.multiprocessors) +
-                          kCyclesOfALaunch * route.passes();
-    for (core::Estimate& estimate : candidates.estimates) estimate.cycles += cycles;
-    return candidates;
+    return with_passes(std::move(candidates), route, gpu);
+  });
+}
+
+core::Candidates candidates_like(core::Config config, const cuda::Family& family, const Routes& routes,
+                                 const core::Gpu& gpu) {
+  if (family.adapt == nullptr) return candidates_of(family, routes, gpu);
+  const auto knob = config.knobs.extract(kKnob);
+  return over_routes(routes, family.fuses, [&](const core::Route& route) {
+    if (routes.names[&route - routes.routes.data()] != (knob ? knob.mapped() : 0)) return core::Candidates{};
+    return with_passes(family.adapt(route.convolution, gpu, config), route, gpu);
   });
 }
 

@@ -21,6 +21,9 @@ struct Routes {
 
 core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu);
 core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu);
+// See cuda::Family::adapt.
+core::Candidates candidates_like(core::Config config, const cuda::Family& family, const Routes& routes,
+                                 const core::Gpu& gpu);
 
 // For a config that was offered.
 std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu,

@@ -1,2 +1,2 @@
-haloconv_test_suite(tuning haloconv_standins haloconv)
+haloconv_test_suite(tuning haloconv_standins haloconv_test_support haloconv)
 target_compile_options(test_tuning PRIVATE -O0)

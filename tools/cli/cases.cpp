@@ -62,7 +62,8 @@ std::vector<Case> read_cases(const ProblemOptions& options) {
 
 plan::Constraints constraints_of(const CommonOptions& options) {
   if (!options.config.empty()) core::parse_config(options.config);
-  return {options.workspace_limit, options.config};
+  // A list's problems are separate questions, whose answers should not depend on its order.
+  return {options.workspace_limit, options.config, true};
 }
 
 int device_of(const CommonOptions& options) {

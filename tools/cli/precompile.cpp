@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <future>
 
@@ -7,6 +8,8 @@
 #include "cuda/cache.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
+#include "plan/reuse.hpp"
+#include "tuning/shortlist.hpp"
 
 namespace haloconv::cli {
 namespace {
@@ -55,11 +58,16 @@ int run(const PrecompileOptions& options) {
   JsonList json(options.json);
   ExitStatus status = kDone;
   for (const core::Gpu& gpu : gpus) {
+    std::vector<core::Problem> planned;
     const auto plan = [&](const Case& each) {
       plan::choose(each.problem, gpu, each.constraints, plan::Verdicts::needed);
+      if (each.constraints.config.empty()) planned.push_back(each.problem);
     };
     status = worse(status, for_each_case(cases, json, plan));
-    const std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu, options.top);
+    std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu, options.top);
+    for (const cuda::Kernel& kernel : tuning::kernels_of(plan::choices_in_reserve(planned, gpu))) {
+      if (std::ranges::count(kernels, kernel) == 0) kernels.push_back(kernel);
+    }
     const Index compiled = compile_all(kernels, gpu.arch);
     require_writable_cache();  // The disk may have filled.
     json.add({{"arch", fmt::format("sm_{}", gpu.arch)},
