@@ -10,7 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
@@ -364,6 +367,11 @@ def test_a_gradient_penalty():
     torch.testing.assert_close(*(penalised(each, x) for each in pair(fuse_models.pre_activation_net())))
 
 
+def test_a_batch_of_gradients():
+    x, jacobian = volume()[:1, :, :2, :2, :2], functools.partial(torch.autograd.functional.jacobian, vectorize=True)
+    torch.testing.assert_close(*(jacobian(each, x) for each in pair(fuse_models.Unit(2, 2))))
+
+
 def test_threads_that_overlap_leave_the_compilers_settings_as_they_were():
     model, fused = pair(fuse_models.Unit(2, 2))
     x, before = volume(), torch._dynamo.config.recompile_limit
@@ -386,9 +394,37 @@ def test_autocast(device):
 
 def test_under_torch_compile(device):
     model, fused = (each.to(device) for each in pair(fuse_models.UNet()))
+    calls = Counter()
+
+    def count(graph, _):
+        calls.update(str(node.target) for node in graph.graph.nodes)
+        return make_boxed_func(graph.forward)
+
+    compiled = torch.compile(fused, backend=aot_autograd(fw_compiler=count), fullgraph=True)
     with haloconv.torch.enable(fallback=False):
-        assert_same(model, fused, volume().to(device), torch.compile(fused, backend="aot_eager", fullgraph=True))
+        assert_same(model, fused, volume().to(device), compiled)
     assert kinds(fused) == STYLES[fuse_models.UNet]
+    assert [calls[f"haloconv.{name}.default"] for name in ("conv", "conv_backward", "norm", "norm_backward")] == [3] * 4
+
+
+def test_under_torch_compile_with_a_break_in_the_graph():
+    def branching(x, first, second):
+        y = first(x)
+        return second(y if y.sum() > 0 else -y)
+
+    model, fused = pair(Lambda(branching, fuse_models.Unit(2, 2), fuse_models.Unit(2, 2)))
+    assert_same(model, fused, volume(), torch.compile(fused, backend="eager"))
+    assert kinds(fused) == {"conv + moments": 2, "instance norm + leaky_relu": 2}
+
+
+def test_forward_mode_inside_torch_compile_keeps_its_tangents():
+    def tangent(model, x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(model(forward_ad.make_dual(x, x.cos()))).tangent
+
+    model, fused = pair(Lambda(lambda x: x * torch.rsqrt((x * x).mean(1, True) + 0.1)))
+    x = volume()
+    torch.testing.assert_close(torch.compile(tangent, backend="aot_eager")(fused, x), tangent(model, x))
 
 
 def test_other_tracers_see_the_models_own_operators():

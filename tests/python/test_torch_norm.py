@@ -210,10 +210,14 @@ def test_second_derivatives(kind):
     torch.testing.assert_close(derivatives(ours), derivatives(by_pytorch))
 
 
-def test_forward_mode_is_refused():
-    x = torch.randn(2, 3, 4)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
-        norm(forward_ad.make_dual(x, x), "rms")
+@pytest.mark.parametrize("compiled", [False, True])
+def test_forward_mode_is_refused(compiled):
+    def tangent(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(norm(forward_ad.make_dual(x, x.cos()), "rms")).tangent
+
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        (torch.compile(tangent, backend="aot_eager") if compiled else tangent)(torch.randn(2, 3, 4))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from .. import _abi
 from . import _norm_passes as passes
 from ._norm_composed import differentiable_gradients
 from ._norm_passes import Inputs, Settings
+from ._operator.composed import needs_pytorch_backward
+from ._override import hide_from_dynamo
 
 _KINDS = ("instance", "group", "batch", "rms", "l2", "scale")
 
@@ -46,6 +48,9 @@ def norm(
         kind = "running"
     settings = Settings(kind, groups, eps, activation, slope, factor)
     tensors = (x, weight, bias, residual, moments, running_mean, running_var)
+    # A trace may not see tangents. The error ends it, and the call comes here again with real tensors.
+    if forward_ad._current_level >= 0 and (torch.compiler.is_compiling() or any(map(_has_tangent, tensors))):
+        raise NotImplementedError("haloconv.torch.norm has no forward-mode derivative")
     y: Tensor
     if torch.compiler.is_compiling() or _needs_dispatch(tensors):
         if kind != "batch" or running_mean is None or running_var is None:
@@ -53,7 +58,7 @@ def norm(
         else:
             y, statistics = torch.ops.haloconv.norm(*tensors[:5], None, None, *settings)
             passes.update_running(x, statistics, running_mean, running_var, momentum)
-    elif _needs_autograd(tensors):
+    elif torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
         y = _Direct.apply(x, weight, bias, residual, Inputs(*tensors), settings, momentum)
     else:
         y = passes.forward(Inputs(*tensors), settings, momentum)[0]
@@ -68,9 +73,12 @@ def _needs_dispatch(tensors: Sequence[Tensor | None]) -> bool:
     return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
 
 
-def _needs_autograd(tensors: Sequence[Tensor | None]) -> bool:
-    # Forward mode is then refused, and does not lose its tangents in silence.
-    return (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)) or forward_ad._current_level >= 0
+def _has_tangent(tensor: Tensor | None) -> bool:
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+for _function in (_has_tangent, passes.forward, passes.backward):
+    hide_from_dynamo(_function)
 
 
 def _save(ctx: Any, inputs: Inputs, settings: Settings, statistics: Tensor) -> None:
@@ -84,7 +92,7 @@ def _gradients(ctx: Any, y_gradient: Tensor) -> list[Tensor | None]:
     needed = ctx.needs_input_grad
     wanted = (*needed[:3], needed[3] and residual is not None)
     inputs = Inputs(x, weight, bias, residual, None, None, None, y_gradient, statistics)
-    if torch.is_grad_enabled():
+    if needs_pytorch_backward(y_gradient):
         gradients = differentiable_gradients(inputs, ctx.settings, wanted)
     elif torch.compiler.is_compiling() or _needs_dispatch(inputs):
         made = iter(torch.ops.haloconv.norm_backward(y_gradient, *inputs[:4], statistics, *ctx.settings, wanted))

@@ -1,4 +1,4 @@
-"""A norm in PyTorch's own operators, for second derivatives."""
+"""A norm in PyTorch's own operators, for second derivatives and batches of gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +13,13 @@ from ._operator.composed import activated
 
 def differentiable_gradients(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> list[Tensor | None]:
     """Of x, the weight, the bias and the residual."""
-    # Views keep apart the gradients of operands that are the same tensor, or that depend on each other.
-    views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in inputs[:4]]
-    sources = [view for view, is_wanted in zip(views, wanted, strict=True) if is_wanted]
-    with torch.autocast(inputs.x.device.type, enabled=False):
+    with torch.enable_grad(), torch.autocast(inputs.x.device.type, enabled=False):
+        # Views keep apart the gradients of operands that are the same tensor, or that depend on each other.
+        views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in inputs[:4]]
         y = _composed(Inputs._make([*views, *inputs[4:]]), settings)
-    found = iter(torch.autograd.grad(y, sources, inputs.y_gradient, create_graph=True) if sources else ())
+    sources = [view for view, is_wanted in zip(views, wanted, strict=True) if is_wanted]
+    again = torch.is_grad_enabled()
+    found = iter(torch.autograd.grad(y, sources, inputs.y_gradient, create_graph=again) if sources else ())
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
 

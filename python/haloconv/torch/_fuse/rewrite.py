@@ -27,6 +27,8 @@ def rewrite(module: GraphModule) -> list[Found]:
     graph = module.graph
     if any(map(changes_a_shape_in_place, graph.nodes)):
         return []
+    if any(node.target is torch._C._enter_dual_level for node in graph.nodes):
+        return []  # The fused norm has no forward mode.
     if not all(map(_has_kernels, {example_of(node).device for node in graph.nodes if _is_image(node)})):
         return []
     _drop_idle_calls(graph)

@@ -13,6 +13,11 @@ def sum_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def needs_pytorch_backward(gradient: Tensor) -> bool:
+    """Whether this backward pass is itself differentiated, or runs on a batch of gradients, which has no memory."""
+    return torch.is_grad_enabled() or not torch._C._has_storage(gradient)
+
+
 def activated(x: Tensor, activation: str | None, slope: float) -> Tensor:
     match activation:
         case "relu":

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from .._override import hide_from_dynamo
 from . import kernels
-from .composed import composed, convolved, finished, scaled, sum_type
+from .composed import composed, convolved, finished, needs_pytorch_backward, scaled, sum_type
 from .layer import dense_like, join_axis, joined_shape, layout_of, output_shape
 from .options import Operands, Options, options_from
 
@@ -69,7 +69,7 @@ class _Convolution(torch.autograd.Function):
         elif options.activation:
             dy = torch.ops.aten.leaky_relu_backward.default(dy, y, options.slope, True)
         assert dy is not None
-        if torch.is_grad_enabled():
+        if needs_pytorch_backward(dy):
             gradients = _differentiable_gradients(dy, operands, options, ctx.needs_input_grad)
         else:
             gradients = _gradients(dy, operands, ctx.text, ctx.needs_input_grad)
@@ -109,13 +109,14 @@ def _through_scaling(dx: Tensor, x: Tensor, scale: Tensor | None, shift: Tensor 
 
 def _differentiable_gradients(dy: Tensor, operands: Operands, options: Options, needs: tuple[bool, ...]) -> Gradients:
     # Views keep apart the gradients of operands that are the same tensor, or that depend on each other.
-    views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in operands]
+    with torch.enable_grad():
+        views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in operands]
     wanted = [index for index, view in enumerate(views) if view is not None and needs[index]]
     gradients: Gradients = [None, None, dy.sum([0, *range(2, dy.dim())]) if needs[2] else None, None, None, None]
     if wanted:
-        with torch.autocast(dy.device.type, enabled=False):
+        with torch.enable_grad(), torch.autocast(dy.device.type, enabled=False):
             y = convolved(Operands(*views), options)
-        found = torch.autograd.grad(y, [views[index] for index in wanted], dy, create_graph=True)
+        found = torch.autograd.grad(y, [views[index] for index in wanted], dy, create_graph=torch.is_grad_enabled())
         for index, gradient in zip(wanted, found, strict=True):
             gradients[index] = gradient
     return gradients
