@@ -5,6 +5,7 @@ and the problem. Each indented line under it has a time in microseconds, a famil
 """
 
 import json
+import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,19 +21,25 @@ class Problem:
     times: dict[str, float]  # By config, in the order in which they were expected to rank.
 
 
+def parse_config(config: str) -> tuple[str, dict[str, int]]:
+    """Its family and its knobs."""
+    family, _, settings = config.partition(":")
+    pairs = (setting.split("=") for setting in settings.split(",") if setting)
+    return family, {name: int(value) for name, value in pairs}
+
+
 def to_text(device: str, problems: list[Problem]) -> str:
     knobs: dict[str, str] = {}
     lines = []
     for problem in problems:
         lines.append(f"problem {problem.layer} {problem.text}")
         for config, time in problem.times.items():
-            family, _, settings = config.partition(":")
-            pairs = [setting.split("=") for setting in settings.split(",") if setting]
-            names = " ".join(name for name, _ in pairs)
+            family, settings = parse_config(config)
+            names = " ".join(settings)
             if knobs.get(family) != names:
                 lines.append(f"knobs {family} {names}".rstrip())
                 knobs[family] = names
-            lines.append(" ".join([f" {time:.2f}", family, *(value for _, value in pairs)]))
+            lines.append(" ".join([f" {time:.2f}", family, *map(str, settings.values())]))
     return "\n".join([TITLE, f"device {device}", *lines, ""])
 
 
@@ -55,7 +62,12 @@ def read(path: Path) -> list[Problem]:
 
 
 def main() -> None:
-    records = [record for record in map(json.loads, sys.stdin) if record.get("ranking")]
+    found = [json.loads(line) for line in sys.stdin]
+    for record in found:
+        for row in record.get("excluded", []):
+            if row["config"]:
+                print(f"no time for {row['config']} on '{record['problem']}': {row['reason']}", file=sys.stderr)
+    records = [record for record in found if record.get("ranking")]
     if not records:
         sys.exit("standard input has no timed problem: it must be the output of measure.py")
     problems = []
@@ -63,6 +75,8 @@ def main() -> None:
         rows = sorted(record["ranking"], key=lambda row: row["expected_rank"])
         problems.append(Problem(record["name"], record["problem"], {row["config"]: row["us"] for row in rows}))
     print(to_text(records[0]["device"], problems), end="")
+    median = statistics.median(len(problem.times) for problem in problems)
+    print(f"{len(problems)} of {len(found)} problems have times, for a median of {median:g} configs.", file=sys.stderr)
 
 
 if __name__ == "__main__":

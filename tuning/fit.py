@@ -47,13 +47,22 @@ def features_of(cycles: float, terms: list[float], knobs: list[int]) -> list[flo
     return [np.log(cycles), *of_terms, *np.log1p(knobs)]
 
 
-def case_of(problem: dataset.Problem, explanation: dict[str, Any]) -> Case | None:
+def knobs_by_family(problems: list[dataset.Problem]) -> dict[str, list[str]]:
+    """Some knobs are written only where they are not 0, so one config does not name them all."""
+    names: dict[str, set[str]] = {}
+    for problem in problems:
+        for family, settings in map(dataset.parse_config, problem.times):
+            names.setdefault(family, set()).update(settings)
+    return {family: sorted(knobs) for family, knobs in names.items()}
+
+
+def case_of(problem: dataset.Problem, explanation: dict[str, Any], names: dict[str, list[str]]) -> Case | None:
     (offer,) = (family for family in explanation["families"] if family["chosen"])
     places = [place for place, config in enumerate(offer["candidates"]) if config in problem.times]
     if not places:
         return None
     configs = [offer["candidates"][place] for place in places]
-    knobs = [[int(setting.partition("=")[2]) for setting in config.split(",") if "=" in setting] for config in configs]
+    knobs = [[given.get(name, 0) for name in names[family]] for family, given in map(dataset.parse_config, configs)]
     features = [
         features_of(**offer["estimates"][place], knobs=values) if offer["estimates"] else [place]
         for place, values in zip(places, knobs, strict=True)
@@ -131,13 +140,15 @@ def print_rows(family: str, speeds: dict[str, Array]) -> None:
         print(f"| {family} | {len(shares)} | {method} |", *(f"{figure:.1%} |" for figure in figures))
 
 
-def entry_of(cases: list[Case]) -> str:
+def entry_of(cases: list[Case], knobs: list[str]) -> str:
     cycles = [np.exp(case.features[:, 0].min()) for case in cases]
     weights = ", ".join(f"{weight:.6g}" for weight in fit(cases))
-    return f'{{"{cases[0].family}", {ARCH}, {MULTIPROCESSORS}, {min(cycles):.6g}, {max(cycles):.6g}, {{{weights}}}}},\n'
+    names = ", ".join(f'"{name}"' for name in knobs)
+    scope = f'"{cases[0].family}", {ARCH}, {MULTIPROCESSORS}, {min(cycles):.6g}, {max(cycles):.6g}'
+    return f"{{{scope}, {{{weights}}}, {{{names}}}}},\n"
 
 
-def judge(cases: list[Case]) -> str:
+def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
     """Prints the table, and returns the text of fitted.inc."""
     print("| family | problems | choice | first | worst | best of four |\n|---|---|---|---|---|---|")
     methods = {"best constant": best_constant, "uncorrected": uncorrected, "corrected": corrected}
@@ -148,7 +159,7 @@ def judge(cases: list[Case]) -> str:
         print_rows(family, speeds)
         tables.append(speeds)
         if geometric_mean(speeds["corrected"][:, 0]) > geometric_mean(speeds["uncorrected"][:, 0]):
-            text += entry_of(own)
+            text += entry_of(own, knobs[family])
     print_rows("all", {name: np.concatenate([speeds[name] for speeds in tables]) for name in methods})
     return text
 
@@ -160,11 +171,13 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=FITTED)
     options = parser.parse_args()
     problems = dataset.read(options.dataset)
-    cases = [case for case in map(case_of, problems, explain(problems, options.haloconv)) if case]
+    knobs = knobs_by_family(problems)
+    explained = zip(problems, explain(problems, options.haloconv), strict=True)
+    cases = [case for problem, explanation in explained if (case := case_of(problem, explanation, knobs))]
     if not cases:
         parser.error(f"the program no longer offers any config of {options.dataset}: measure it again")
     print(f"{len(cases)} of {len(problems)} problems have measured configs that are still offered.\n")
-    options.output.write_text(judge(cases))
+    options.output.write_text(judge(cases, knobs))
 
 
 if __name__ == "__main__":

@@ -12,12 +12,16 @@ namespace {
 constexpr std::size_t kMeasuredOfAFamily = 7;
 
 bool applies(const Correction& correction, const core::Candidates& candidates, const core::Gpu& gpu) {
-  const core::Config& config = candidates.configs[0];
   const core::Estimate& estimate = candidates.estimates[0];
-  return correction.family == config.family && correction.arch == gpu.arch &&
+  return correction.family == candidates.configs[0].family && correction.arch == gpu.arch &&
          correction.multiprocessors == gpu.multiprocessors && estimate.cycles >= correction.least_cycles &&
          estimate.cycles <= correction.most_cycles &&
-         correction.weights.size() == 1 + 2 * estimate.terms.size() + config.knobs.size();
+         correction.weights.size() == 1 + 2 * estimate.terms.size() + correction.knobs.size();
+}
+
+bool knows_knobs(const Correction& correction, const core::Config& config) {
+  return std::ranges::all_of(config.knobs,
+                             [&](const auto& knob) { return std::ranges::count(correction.knobs, knob.first) > 0; });
 }
 
 double log_time(const Correction& correction, const core::Config& config, const core::Estimate& estimate) {
@@ -27,7 +31,10 @@ double log_time(const Correction& correction, const core::Config& config, const 
     sum += *weight++ * std::log1p(term);
     sum += *weight++ * std::min(term / estimate.cycles, 2.0);
   }
-  for (const auto& [knob, value] : config.knobs) sum += *weight++ * std::log1p(value);
+  for (const std::string_view name : correction.knobs) {
+    const auto knob = config.knobs.find(name);
+    sum += *weight++ * (knob == config.knobs.end() ? 0 : std::log1p(knob->second));
+  }
   return sum;
 }
 
@@ -46,9 +53,12 @@ void correct_order(core::Candidates& candidates, const core::Gpu& gpu, const std
   const auto correction =
       std::ranges::find_if(corrections, [&](const Correction& each) { return applies(each, candidates, gpu); });
   if (correction == corrections.end()) return;
-  const auto best = static_cast<std::ptrdiff_t>(std::ranges::min(
-      varied_picks(candidates, kMeasuredOfAFamily), {},
-      [&](std::size_t pick) { return log_time(*correction, candidates.configs[pick], candidates.estimates[pick]); }));
+  const std::vector<std::size_t> picks = varied_picks(candidates, kMeasuredOfAFamily);
+  const auto is_known = [&](std::size_t pick) { return knows_knobs(*correction, candidates.configs[pick]); };
+  if (!std::ranges::all_of(picks, is_known)) return;
+  const auto best = static_cast<std::ptrdiff_t>(std::ranges::min(picks, {}, [&](std::size_t pick) {
+    return log_time(*correction, candidates.configs[pick], candidates.estimates[pick]);
+  }));
   const auto to_front = [best](auto& list) { std::rotate(list.begin(), list.begin() + best, list.begin() + best + 1); };
   to_front(candidates.configs);
   to_front(candidates.estimates);

@@ -14,14 +14,15 @@ struct Correction {
   int arch = 0, multiprocessors = 0;
   double least_cycles = 0, most_cycles = 0;
   // Of the logarithm of the time, for the features that fit.py defines: one of the cycles, two of each term and one
-  // of each knob.
+  // of each of `knobs`.
   std::vector<double> weights;
+  std::vector<std::string_view> knobs;  // Those that were measured. One that a config lacks counts as 0.
 };
 
 const std::vector<Correction>& fitted_corrections();
 
 // Moves the candidate with the least corrected time to the front, from among those that a dataset would have measured.
-// With no correction for this family, card and size, the family's own order stays.
+// With no correction for this family, card, size and knobs, the family's own order stays.
 void correct_order(core::Candidates& candidates, const core::Gpu& gpu,
                    const std::vector<Correction>& corrections = fitted_corrections());
 

@@ -18,7 +18,7 @@ core::Index first_under(const Correction& correction) {
 // tests/tuning/test_fit.py holds the script's features to the same numbers.
 TEST(Correction, EachFeatureTipsTheChoiceAtTheRightWeight) {
   const auto first = [](std::vector<double> weights) {
-    return first_under({"f", 90, 132, 0, 1e9, std::move(weights)});
+    return first_under({"f", 90, 132, 0, 1e9, std::move(weights), {"x"}});
   };
   EXPECT_EQ(first({1, 0.065, 0, 0}), 3);
   EXPECT_EQ(first({1, 0.067, 0, 0}), 4);
@@ -30,13 +30,25 @@ TEST(Correction, EachFeatureTipsTheChoiceAtTheRightWeight) {
 
 TEST(Correction, HoldsOnlyWhereItWasMeasured) {
   const std::vector<double> weights{1, 0, 0, 1};
-  EXPECT_EQ(first_under({"f", 90, 132, 50, 200, weights}), 1);
-  EXPECT_EQ(first_under({"g", 90, 132, 50, 200, weights}), 3);
-  EXPECT_EQ(first_under({"f", 80, 132, 50, 200, weights}), 3);
-  EXPECT_EQ(first_under({"f", 90, 114, 50, 200, weights}), 3);
-  EXPECT_EQ(first_under({"f", 90, 132, 101, 200, weights}), 3);
-  EXPECT_EQ(first_under({"f", 90, 132, 50, 99, weights}), 3);
-  EXPECT_EQ(first_under({"f", 90, 132, 50, 200, {1, 0, 0, 1, 0}}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 50, 200, weights, {"x"}}), 1);
+  EXPECT_EQ(first_under({"g", 90, 132, 50, 200, weights, {"x"}}), 3);
+  EXPECT_EQ(first_under({"f", 80, 132, 50, 200, weights, {"x"}}), 3);
+  EXPECT_EQ(first_under({"f", 90, 114, 50, 200, weights, {"x"}}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 101, 200, weights, {"x"}}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 50, 99, weights, {"x"}}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 50, 200, {1, 0, 0, 1, 0}, {"x"}}), 3);
+  EXPECT_EQ(first_under({"f", 90, 132, 50, 200, weights, {"y"}}), 3);
+}
+
+TEST(Correction, AKnobThatIsNotWrittenCountsAsZero) {
+  const auto first_has_extra = [](double weight) {
+    core::Candidates candidates{.configs = {{"f", {{"x", 1}}}, {"f", {{"extra", 1}, {"x", 1}}}},
+                                .estimates = {{100, {}}, {110, {}}}};
+    correct_order(candidates, core::typical_gpu("sm_90"), {{"f", 90, 132, 0, 1e9, {1, weight, 5}, {"extra", "x"}}});
+    return candidates.configs[0].knobs.contains("extra");
+  };
+  EXPECT_FALSE(first_has_extra(-0.137));
+  EXPECT_TRUE(first_has_extra(-0.138));
 }
 
 }  // namespace
