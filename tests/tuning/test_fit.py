@@ -86,7 +86,17 @@ def test_the_dataset_round_trips(tmp_path):
     assert dataset.read(tmp_path / "times.txt") == given
 
 
-def test_measuring_goes_on_after_a_fault_a_crash_and_a_hang(tmp_path):
+def test_a_wrong_candidate_is_reported_and_left_out():
+    ranking, excluded = [{"config": "f:x=1", "us": 1, "expected_rank": 1}], [{"config": "f:x=2", "reason": "wrong"}]
+    record = {"name": "a", "problem": "c=1", "device": "a card", "ranking": ranking, "excluded": excluded}
+    command = [sys.executable, ROOT / "tuning" / "dataset.py"]
+    result = subprocess.run(command, input=json.dumps(record), text=True, capture_output=True, check=True)
+    assert result.stdout.endswith("knobs f x\n 1.00 f 1\n")
+    assert "no time for f:x=2 on 'c=1': wrong" in result.stderr
+
+
+def measured(tmp_path, lines, *flags):
+    """The names in what measure.py prints, with a stand-in for the program."""
     program = tmp_path / "haloconv"
     program.write_text("""#!/bin/sh
 while read -r line; do
@@ -99,6 +109,20 @@ while read -r line; do
 done < "$2"
 """)
     program.chmod(0o755)
-    (tmp_path / "lines").write_text("a\nfault\nb\ncrash\nc\nhang\nd\n")
-    output = script("measure.py", tmp_path / "lines", "--haloconv", program, "--patience", "2")
-    assert [json.loads(line).get("name") for line in output.splitlines()] == ["a", None, "b", "c", "d"]
+    (tmp_path / "lines").write_text("\n".join(lines))
+    output = script("measure.py", tmp_path / "lines", "--haloconv", program, *flags)
+    return [json.loads(line).get("name") for line in output.splitlines()]
+
+
+def test_measuring_goes_on_after_a_fault_a_crash_and_a_hang(tmp_path):
+    lines = ["a", "fault", "b", "crash", "c", "hang", "d"]
+    assert measured(tmp_path, lines, "--patience=2") == ["a", None, "b", "c", "d"]
+
+
+def test_measuring_stops_when_its_time_is_up(tmp_path):
+    assert measured(tmp_path, ["a", "hang", "b"], "--seconds=0") == ["a"]
+
+
+def test_measuring_fails_if_nothing_works(tmp_path):
+    with pytest.raises(subprocess.CalledProcessError):
+        measured(tmp_path, ["crash", "fault"] * 5)
