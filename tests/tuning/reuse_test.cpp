@@ -93,7 +93,7 @@ TEST_F(ManySizes, TheFirstThreeGetWhatTheyWouldAlone) {
   std::vector<core::Problem> problems = kRagged.sizes(20);
   for (std::size_t turn = 0; turn < problems.size(); ++turn) {
     gpu = under_a_new_name(gpu);
-    std::ranges::rotate(problems, problems.begin() + 1);
+    std::rotate(problems.begin(), problems.begin() + 1, problems.end());
     EXPECT_GE(shared(problems).at(0), 3);
   }
 }
