@@ -23,6 +23,8 @@ constexpr Case kCases[] = {
     {"Streamed", "n=1 c=192 k=128 input=2x16x16 filter=3 pad=1 dtype=f16 layout=last passes=f", "halo:streamed=1"},
     {"StreamedThroughRegisters", "n=1 c=130 k=140 input=9x15 filter=3 pad=1 dtype=f16 passes=d", "halo:streamed=1"},
     {"StreamedInALoop", "n=1 c=64 k=64 input=300 filter=127 dtype=f16 passes=f", "halo:streamed=1,outer=0"},
+    {"OneStage", "n=1 c=32 k=32 input=3x8x16 filter=3 pad=1 dtype=f16 layout=last passes=f",
+     "halo:chunk=64,columns=16,folded=1,multipliers=2,outer=0,planes=1,rows=8,slice=32,splits=1,stages=1,streamed=0"},
     {"SplitReduction", "n=1 c=512 k=40 input=6x8 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=f",
      "halo:splits=3"},
     {"OddChannelsLast", "n=2 c=45 k=30 input=3x7x9 filter=3 pad=1 dtype=f16 layout=last passes=fd", "halo"},

@@ -76,13 +76,15 @@ bool plan_stages(ConvolveDesign& design, int shared_bytes) {
     filter_bytes = shape.filter_stages * shape.tap_bytes();
   }
   shape.stages = std::min((room - filter_bytes) / shape.stage_bytes(), kMostStages);
+  const bool is_capped = design.knobs.stages > 0;
+  if (is_capped) shape.stages = std::min(shape.stages, design.knobs.stages);
   // The filter's ring must hold a whole turn, and what is on its way for the next.
   const auto fits_ring = [&](int taps) { return !design.knobs.streamed || taps + 3 <= shape.filter_stages; };
   shape.turn_taps = fits_ring(shape.taps()) ? shape.taps() : fits_ring(shape.width.taps) ? shape.width.taps : 0;
   design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.staging_bytes() +
                         shape.spare_bytes() + shape.barrier_bytes();
   // With more teams than stages, one could be a whole phase ahead of a barrier.
-  return shape.stages >= std::max(shape.crew.teams, 2);
+  return shape.stages >= std::max(shape.crew.teams, is_capped ? 1 : 2);
 }
 
 // Cuts the depth into segments, so that the last wave of items is as full as the extra planes of each cut allow.
@@ -159,9 +161,9 @@ Layer::Layer(const core::Convolution& c)
 ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
   const auto if_there = [&](std::string_view name) { return config.knobs.contains(name) ? knob(name) : 0; };
-  return {knob("planes"),       knob("rows"),         knob("columns"),     knob("slice"),       knob("chunk"),
-          knob("folded"),       knob("streamed"),     knob("outer"),       knob("multipliers"), knob("splits"),
-          if_there("winograd"), if_there("sideways"), if_there("in_place")};
+  return {knob("planes"),       knob("rows"),         knob("columns"),      knob("slice"),       knob("chunk"),
+          knob("folded"),       knob("streamed"),     knob("outer"),        knob("multipliers"), knob("splits"),
+          if_there("winograd"), if_there("sideways"), if_there("in_place"), if_there("stages")};
 }
 
 core::Config ConvolveKnobs::config() const {
@@ -179,6 +181,7 @@ core::Config ConvolveKnobs::config() const {
   if (winograd) config.knobs.emplace("winograd", winograd);
   if (winograd || sideways) config.knobs.emplace("sideways", sideways);
   if (in_place) config.knobs.emplace("in_place", in_place);
+  if (stages > 0) config.knobs.emplace("stages", stages);
   return config;
 }
 

@@ -45,6 +45,7 @@ struct ConvolveKnobs {
   int winograd;  // 0: direct; 1: planes come in pairs; 2: rows do.
   int sideways;
   int in_place;  // Whether the filter is read where it lies.
+  int stages;    // If positive, the most in the ring of patches. No search sets it: it is for measuring the overlap.
 
   bool operator==(const ConvolveKnobs&) const = default;
   static ConvolveKnobs from(const core::Config& config);
