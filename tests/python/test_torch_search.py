@@ -78,3 +78,12 @@ def test_a_first_call_under_graph_capture_is_not_timed(store):
     graph.replay()
     assert_exact(results, true_results(model, x))
     assert not store.exists()
+
+
+def test_plans_made_ahead_are_chosen_in_the_callers_order(monkeypatch):
+    chosen = []
+    monkeypatch.setattr(_plans, "kernel_for", lambda problem, device: chosen.append(problem))
+    monkeypatch.setattr(_plans, "plan_for", lambda problem, device: problem in chosen)
+    futures = [_plans.plan_ahead(size, _plans.Device(_abi.CPU)) for size in range(50)]
+    assert chosen == list(range(50))
+    assert all(future.result() for future in futures)
