@@ -104,26 +104,29 @@ require_test_python() {
   require_python "${requirements[@]}"
 }
 
-is_configured() { [[ -f build/build.ninja || -f build/Makefile ]]; }
+build_folder=build
+
+is_configured() { [[ -f $build_folder/build.ninja || -f $build_folder/Makefile ]]; }
 
 configure() {
   local first_time=()
-  if [[ ! -f build/CMakeCache.txt ]]; then
+  if [[ ! -f $build_folder/CMakeCache.txt ]]; then
     if have ninja; then first_time+=(-G Ninja); fi
     if have ccache; then first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   fi
-  cmake -S . -B build --log-level=WARNING "${first_time[@]}" "$@"
+  cmake -S . -B "$build_folder" --log-level=WARNING "${first_time[@]}" "$@"
 }
 
+# shellcheck disable=SC2120 # Its arguments are optional.
 configure_with_tests() {
   require_packages "${build_packages[@]}" "${test_packages[@]}"
   require_packages "${optional_test_packages[@]}" || [[ -z ${CI:-} ]]
-  configure -DHALOCONV_BUILD_TESTS=ON
+  configure -DHALOCONV_BUILD_TESTS=ON "$@"
 }
 
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 build() {
-  say "Building in build/"
-  cmake --build build --parallel "$jobs" --target "$1"
+  say "Building in $build_folder/"
+  cmake --build "$build_folder" --parallel "$jobs" --target "$@"
 }

@@ -2,6 +2,8 @@ file(GLOB machine_sources CONFIGURE_DEPENDS machine/*.cpp)
 add_library(haloconv_emulator_objects OBJECT ${machine_sources})
 target_include_directories(haloconv_emulator_objects PUBLIC .. twin)
 target_link_libraries(haloconv_emulator_objects PUBLIC haloconv_internal)
+# A sanitizer does not know that fibers switch and reuse stacks.
+target_compile_options(haloconv_emulator_objects PRIVATE -fno-sanitize=all)
 set_source_files_properties(machine/source_tree.cpp PROPERTIES COMPILE_DEFINITIONS
   HALOCONV_DEFAULT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 set_source_files_properties(machine/host_compiler.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -24,6 +24,7 @@ trust_test(out_of_memory out-of-memory card=emulated)
 trust_test(growth growth card=idle)
 trust_test(every_family random card=idle count=1000)
 set_tests_properties(trust_every_family PROPERTIES FAIL_REGULAR_EXPRESSION "accepts none")
+trust_test(every_stream repeats card=idle count=20)
 
 # The emulator compiles each kernel, so it gets the family whose kernels are few and small.
 set(emulated card=emulated family=general)

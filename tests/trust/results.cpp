@@ -33,8 +33,8 @@ core::Gpu corner_of(core::Gpu gpu) {
   return gpu;
 }
 
-testing::Trial draw_trial(std::mt19937_64& random) {
-  const bool blends = random() % 4 == 0;
+testing::Trial draw_trial(const core::Problem& problem, std::mt19937_64& random) {
+  const bool blends = random() % 4 == 0 && !problem.on_output.residual;
   return {random() % 1'000'000, blends ? 0.5 : 1, blends ? -2.0 : 0, random() % 4 == 0};
 }
 
@@ -44,6 +44,8 @@ class Tally {
   void add(const Specimen& specimen, const std::string& failure) {
     const std::lock_guard lock(mutex_);
     ++by_family_[specimen.config.family];
+    fused_ += is_fused(specimen.problem) ? 1 : 0;
+    winograd_ += specimen.config.knobs.contains("winograd") ? 1 : 0;
     distinct_.insert(to_text(specimen));
     if (++passes_ % kPassesInAReport == 0) fmt::print("{} passes run\n", passes_);
     if (failure.empty()) return;
@@ -58,16 +60,16 @@ class Tally {
     require(passes_ > 0, "there was nothing to run");
     require(failures_ == 0, "{} failures in {} passes, the first: {}", failures_, passes_, first_failure_);
     std::string families;
-    for (const auto& [family, passes] : by_family_) families += fmt::format(", {} {}", family, passes);
-    return fmt::format("{} passes {} ({} distinct{})", passes_, card() == Card::idle ? "launched" : "exact",
-                       distinct_.size(), families);
+    for (const auto& [family, passes] : by_family_) families += fmt::format(" {}={}", family, passes);
+    return fmt::format("{} passes {} ({} distinct, {} fused, {} by Winograd; by family{})", passes_,
+                       card() == Card::idle ? "launched" : "exact", distinct_.size(), fused_, winograd_, families);
   }
 
  private:
   std::mutex mutex_;
   std::map<std::string, int> by_family_;
   std::set<std::string> distinct_;
-  std::size_t passes_ = 0, failures_ = 0;
+  std::size_t passes_ = 0, failures_ = 0, fused_ = 0, winograd_ = 0;
   std::string first_failure_;
 };
 
@@ -145,7 +147,7 @@ std::string random_passes(const Settings& settings) {
     std::mt19937_64 random(testing::scramble(settings.seed, pass));
     const Specimen& original = specimens[pass % specimens.size()];
     const Specimen specimen = pass < specimens.size() ? original : draw_variant(original, random, gpu);
-    tally.add(specimen, failure_of(specimen, draw_trial(random)));
+    tally.add(specimen, failure_of(specimen, draw_trial(specimen.problem, random)));
   });
   require(cuda::compile_count() == compiled, "the passes needed {} more kernels", cuda::compile_count() - compiled);
   return fmt::format("{} on {} kernels", tally.summary(), kernels);

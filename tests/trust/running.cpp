@@ -68,11 +68,16 @@ core::Arguments Runner::arguments(void* stream) const {
 
 std::string Runner::result(void* stream) const {
   const cuda::DeviceScope scope(0);
-  poison(workload_.output(), stream);
+  const std::vector<core::Parameter> outputs = outputs_of(specimen_.problem);
+  for (const core::Parameter& output : outputs) poison(workload_.output(output.role), stream);
   poison(workload_.workspace(), stream);
   plan_.run(arguments(stream));
-  std::string bytes(workload_.output().size(), '\0');
-  cuda::copy_to_host(0, bytes.data(), workload_.output().data(), bytes.size(), stream);
+  std::string bytes;
+  for (const core::Parameter& output : outputs) {
+    const checking::Memory& memory = workload_.output(output.role);
+    bytes.append(memory.size(), '\0');
+    cuda::copy_to_host(0, bytes.data() + bytes.size() - memory.size(), memory.data(), memory.size(), stream);
+  }
   require(card() == Card::idle || bytes.find_first_not_of('\xff') != std::string::npos, "nothing was written for {}",
           to_text(specimen_));
   return bytes;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <optional>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/problem_text.hpp"
@@ -30,6 +32,8 @@ constexpr std::array kTypicalLayers{
     "n=2 c=32 k=32 groups=32 input=12x30x44 filter=3 pad=1 dtype=f16 layout=last passes=fw",
     "n=4 c=64 k=64 input=40x40 filter=3 pad=1 dtype=f32 passes=fw",
     "n=1 c=128 k=128 input=6x30x44 filter=3 pad=1 dtype=f16 layout=last math=fast passes=f",
+    "n=2 c=48 k=32 input=12x30x44 filter=3 pad=1 dtype=f16 layout=last join_channels=16 scaling=sample activation=silu "
+    "moments=1 passes=fdw",
 };
 
 Index between(std::mt19937_64& random, Index least, Index most) {
@@ -63,32 +67,61 @@ std::vector<std::string> families_in(const Settings& settings) {
   return names;
 }
 
-// The tests' random problems are narrow and strict, and too seldom of the types that have the most kernels.
+double work_of(const Problem& problem) {
+  const Index elements = view_of(problem, Tensor::x).elements() + view_of(problem, Tensor::y).elements();
+  return flops(problem) / 2 * core::product(problem.stride) + kWorkOfAnElement * elements;
+}
+
+// What networks are made of, and so what most kernels are for. Few of the tests' random problems are like that.
+Problem made_ordinary(Problem problem, std::mt19937_64& random) {
+  problem.dtype = one_in(random, 2) ? core::DType::f16 : core::DType::bf16;
+  problem.layout = one_in(random, 4) ? core::Layout::first : core::Layout::last;
+  problem.x_strides = problem.w_strides = problem.y_strides = problem.x2_strides = {};
+  problem.align = 16;
+  problem.groups = 1;
+  problem.c = 16 * between(random, 1, one_in(random, 3) ? 16 : 4);
+  problem.k = 16 * between(random, 1, one_in(random, 3) ? 16 : 4);
+  if (problem.on_input.join_channels > 0) problem.on_input.join_channels = problem.c / 32 * 16;
+  for (int axis = 3 - problem.rank; axis < 3; ++axis) {
+    problem.filter[axis] = 3;
+    problem.stride[axis] = problem.dilation[axis] = problem.pad[axis] = problem.pad_end[axis] = 1;
+    problem.output_pad[axis] = 0;
+  }
+  return problem;
+}
+
 Problem draw_problem(std::mt19937_64& random) {
-  Problem problem = testing::random_problem(random);
-  if (size_of(problem.dtype) > 2 && one_in(random, 2)) problem.dtype = core::DType::f16;
-  if (one_in(random, 3)) problem.math = core::Math::fast;
-  if (problem.layout == core::Layout::strided) return problem;
-  Problem wider = problem;
-  if (problem.groups == 1 && one_in(random, 3)) wider.c *= 4;
-  if (problem.groups == 1 && one_in(random, 3)) wider.k *= 4;
-  return is_valid(wider) ? wider : problem;
+  for (;;) {
+    Problem problem = one_in(random, 3) ? testing::random_fused_problem(random) : testing::random_problem(random);
+    if (one_in(random, 3)) problem = made_ordinary(problem, random);
+    if (one_in(random, 2)) problem.math = core::Math::fast;
+    if (problem.n > 0 && is_valid(problem) && work_of(problem) <= kLeastBudget * kBudgetRange) return problem;
+  }
+}
+
+// A knob that only some of a family's configs have marks an algorithm of its own, such as Winograd's.
+std::string algorithm_of(const core::Config& config) {
+  std::string text = config.family;
+  for (const auto& [knob, value] : config.knobs) text += knob == "unfused" ? "" : " " + knob;
+  return text;
+}
+
+// Any algorithm is as likely as any other, and its first config is likelier than the rest.
+core::Config draw_config(const std::vector<core::Config>& configs, std::mt19937_64& random) {
+  std::map<std::string, std::vector<core::Config>> by_algorithm;
+  for (const core::Config& config : configs) by_algorithm[algorithm_of(config)].push_back(config);
+  const std::vector<core::Config>& alike = std::next(by_algorithm.begin(), random() % by_algorithm.size())->second;
+  return alike[one_in(random, 3) ? 0 : random() % alike.size()];
 }
 
 // With no family, in the one that the library prefers.
 std::optional<Specimen> draw_specimen(std::mt19937_64& random, const std::string& family, const core::Gpu& gpu) {
   for (int draw = 0; draw < kDrawsForAFamily; ++draw) {
     const Problem problem = draw_problem(random);
-    if (problem.n == 0) continue;
     const auto configs = configs_for(problem, family.empty() ? plan::choose(problem, gpu).config.family : family, gpu);
-    if (!configs.empty()) return Specimen{problem, configs[one_in(random, 3) ? 0 : random() % configs.size()]};
+    if (!configs.empty()) return Specimen{problem, draw_config(configs, random)};
   }
   return std::nullopt;
-}
-
-double work_of(const Problem& problem) {
-  const Index elements = view_of(problem, Tensor::x).elements() + view_of(problem, Tensor::y).elements();
-  return flops(problem) / 2 * core::product(problem.stride) + kWorkOfAnElement * elements;
 }
 
 // Each change is made once in `rarity` times, or more seldom. Given strides hold only for sizes that shrink.
@@ -198,15 +231,18 @@ std::vector<Specimen> typical_specimens(Size size, const Settings& settings, con
     }
   }
   for (const std::string& family : families_in(settings)) {
-    const std::size_t before = specimens.size();
+    std::set<std::string> algorithms;
     for (const Specimen& specimen : preferred) {
-      if (specimen.config.family == family) specimens.push_back(specimen);
+      if (specimen.config.family != family) continue;
+      algorithms.insert(algorithm_of(specimen.config));
+      specimens.push_back(specimen);
     }
-    for (auto other = preferred.begin(); other != preferred.end() && specimens.size() == before; ++other) {
-      if (!configs_for(other->problem, family, gpu).empty())
-        specimens.push_back(in_family(other->problem, family, gpu));
+    for (const Specimen& other : preferred) {
+      for (const core::Config& config : configs_for(other.problem, family, gpu)) {
+        if (algorithms.insert(algorithm_of(config)).second) specimens.push_back({other.problem, config});
+      }
     }
-    if (specimens.size() == before) fmt::print("On sm_{}, {} accepts none of the typical layers.\n", gpu.arch, family);
+    if (algorithms.empty()) fmt::print("On sm_{}, {} accepts none of the typical layers.\n", gpu.arch, family);
   }
   return specimens;
 }

@@ -31,8 +31,8 @@ Specimen draw_variant(const Specimen& original, std::mt19937_64& random, const c
 // A full problem fills a card. A reduced one suits a sanitizer, and a tiny one the emulator.
 enum class Size { full, reduced, tiny };
 
-// Layers of the kinds that networks have, as the library would run them, and one more for each family that it leaves
-// out.
+// Layers of the kinds that networks have, as the library would run them, and one more for each algorithm that it
+// leaves out.
 std::vector<Specimen> typical_specimens(Size size, const Settings& settings, const core::Gpu& gpu);
 
 // A pass of two kernels that are quick to compile.
