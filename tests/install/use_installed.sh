@@ -18,6 +18,9 @@ for example in c cpp; do
     -DCMAKE_C_STANDARD=99 -DCMAKE_CXX_STANDARD=11
   "$cmake" --build "$work/$example/build"
 done
+strictly=(-fsyntax-only -Wall -Wextra -Wpedantic -Werror -I "$prefix/include")
+"${CC:-cc}" -std=c99 "${strictly[@]}" -x c "$prefix"/include/haloconv/*.h
+"${CXX:-c++}" -std=c++11 "${strictly[@]}" -x c++ "$prefix"/include/haloconv/*.hpp
 
 diff <("$work/c/build/example_c" | tail -n +2) - <<'EXPECTED'
   0  3  3  0 -3 -3  0  0
@@ -28,6 +31,6 @@ EXPECTED
 "$work/cpp/build/example_cpp"
 "$prefix/bin/haloconv" --version
 
-# The library exports the functions that its header declares, and nothing else.
+# The library exports the functions that its headers declare, and nothing else.
 diff <(nm --dynamic --defined-only --format=just-symbols "$(find "$prefix" -name libhaloconv.so)" | sort) \
-  <(sed -n 's/^HALOCONV_API .* \(haloconv_[a-z_]*\)(.*/\1/p' "$prefix/include/haloconv/haloconv.h" | sort)
+  <(sed -n 's/^HALOCONV_API .* \(haloconv_[a-z_]*\)(.*/\1/p' "$prefix"/include/haloconv/*.h | sort)
