@@ -10,6 +10,7 @@
 #include "core/device.hpp"
 #include "cuda/cache.hpp"
 #include "cuda/digest.hpp"
+#include "cuda/miscompiles.hpp"
 #include "cuda/per_process.hpp"
 #include "cuda/sources.hpp"
 #include "cuda/unavailable.hpp"
@@ -46,6 +47,11 @@ Binary compile_kernel(const Kernel& kernel, const Target& target) {
     Binary binary =
         compile(source, kernel_sources().closure(source).headers, {kOptions.begin(), kOptions.end()}, target);
     ++compiles;
+    if (is_miscompiled(binary.cubin, target.arch)) {
+      core::fail(core::Failure::internal,
+                 "this NVRTC miscompiled the kernel {}, so it was not run: try another version. Its source is:\n{}",
+                 kernel.entry(), source);
+    }
     return binary;
   } catch (const core::Error& error) {
     // The source is ours, so the fault is not the caller's.

@@ -96,6 +96,17 @@ TEST_F(Compiler, AKernelThatDoesNotCompileReportsTheLogEachTime) {
   });
 }
 
+TEST_F(Compiler, AMiscompiledKernelIsRefusedAndNotCached) {
+  for (int process = 0; process < 2; ++process) {
+    in_child([] {
+      Kernel unlucky = probe();
+      unlucky.spec += "#miscompile\n";
+      EXPECT_THAT([&] { cubin(unlucky); }, fails(Failure::internal, "miscompiled"));
+      EXPECT_THAT(cubin(unlucky, 80), HasSubstr("#miscompile"));
+    });
+  }
+}
+
 TEST_F(Compiler, OneKernelCompilesOnceAndOthersDoNotWaitForIt) {
   in_child([] {
     stall_probe_7();

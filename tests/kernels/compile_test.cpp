@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <sstream>
 
 #include "core/problem_text.hpp"
 #include "cpu/thread_pool.hpp"
 #include "cuda/compiler.hpp"
+#include "cuda/miscompiles.hpp"
 #include "cuda/unavailable.hpp"
 #include "plan/choice.hpp"
 
@@ -34,6 +34,15 @@ const std::vector<const char*> kHopperLayers{
     "n=32 c=128 k=128 input=28x28 filter=3 pad=1 dtype=tf32 layout=last passes=fw",
     "n=2 c=32 k=32 groups=32 input=96x96x96 filter=5 pad=2 dtype=f16 layout=last passes=fw",
     "n=8 c=64 k=64 input=4096 filter=7 pad=3 dtype=f32",
+};
+
+// With the configs that force what is offered but seldom the first choice.
+const std::vector<std::pair<const char*, const char*>> kHopperVariants{
+    {"n=2 c=64 k=64 input=64x64x64 filter=3 pad=1 dtype=f16 layout=last scaling=sample input_activation=silu passes=f",
+     "halo:unfused=0"},
+    {"n=2 c=384 k=384 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last passes=fd", "halo:in_place=1"},
+    {"n=2 c=384 k=384 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last passes=w", "halo_wgrad:in_place=1"},
+    {"n=96 c=256 k=256 input=14x14 filter=3 pad=1 dtype=bf16 layout=last passes=f", "halo:sideways=1"},
 };
 
 // For other cards: tensor cores where there are any, depthwise, and the family of last resort.
@@ -63,17 +72,6 @@ std::string complaints_in(const std::string& log) {
   return has_report ? complaints : "no report from ptxas in: " + log;
 }
 
-// The miscompile that ptx::load_box warns of: an sm_90 ULDC.64 whose destination is an odd register.
-bool has_odd_uniform_pair(std::string_view code) {
-  constexpr std::size_t kInstructionBytes = 16;
-  for (; code.size() >= kInstructionBytes; code.remove_prefix(kInstructionBytes)) {
-    std::array<std::uint64_t, 2> words{};
-    std::memcpy(words.data(), code.data(), kInstructionBytes);
-    if ((words[0] & 0x10fff) == 0x10ab9 && (words[1] & 0xffffffff) == 0xa00) return true;
-  }
-  return false;
-}
-
 struct Specimen {
   cuda::Kernel kernel;
   std::string origin;
@@ -81,9 +79,12 @@ struct Specimen {
 
 std::vector<Specimen> kernels_picked(const core::Gpu& gpu) {
   std::vector<Specimen> specimens;
-  for (const char* line : gpu.arch == 90 ? kHopperLayers : kPortableLayers) {
+  std::vector<std::pair<const char*, const char*>> layers;
+  if (gpu.arch == 90) layers = kHopperVariants;
+  for (const char* line : gpu.arch == 90 ? kHopperLayers : kPortableLayers) layers.emplace_back(line, "");
+  for (const auto& [line, config] : layers) {
     for (const core::Problem& problem : core::parse_layer(line).passes) {
-      const plan::Choice choice = plan::choose(problem, gpu);
+      const plan::Choice choice = plan::choose(problem, gpu, {.config = config});
       const std::string origin = to_text(choice.config) + " for " + to_text(problem);
       for (const auto* launches : {&choice.recipe.packing, &choice.recipe.launches}) {
         for (const cuda::Launch& launch : *launches) {
@@ -125,9 +126,7 @@ TEST_P(Compile, WithNoSpillsOrLostSpeed) {
   cpu::reserve_threads(threads);
   cpu::parallel_for(std::ssize(specimens), threads, [&](core::Index i, int) {
     try {
-      const cuda::Binary binary = cuda::compile_afresh(specimens[i].kernel, gpu.arch);
-      complaints[i] = complaints_in(binary.log);
-      if (gpu.arch == 90 && has_odd_uniform_pair(binary.cubin)) complaints[i] += "ULDC.64 into an odd register\n";
+      complaints[i] = complaints_in(cuda::compile_afresh(specimens[i].kernel, gpu.arch).log);
     } catch (const std::exception& error) {
       complaints[i] = error.what();
     }
@@ -167,7 +166,7 @@ TEST(Complaints, AreRaisedForKernelsThatDeserveThem) {
 
 TEST(Complaints, IncludeAWideLoadIntoAnOddUniformRegister) {
   const auto is_bad = [](std::array<std::uint64_t, 2> words) {
-    return has_odd_uniform_pair({reinterpret_cast<const char*>(words.data()), sizeof words});
+    return cuda::is_miscompiled({reinterpret_cast<const char*>(words.data()), sizeof words}, 90);
   };
   EXPECT_TRUE(is_bad({0x00010400000b7ab9, 0x000fe40000000a00}));   // ULDC.64 UR11, c[0x0][0x410]
   EXPECT_FALSE(is_bad({0x00010400000a7ab9, 0x000fe20000000a00}));  // ULDC.64 UR10, c[0x0][0x410]

@@ -8,6 +8,8 @@
 namespace {
 
 constexpr int kCompilationFailed = 6;
+// ULDC.64 UR11, c[0x0][0x410]
+constexpr std::string_view kOddWideLoad{"\xb9\x7a\x0b\0\0\x04\x01\0\0\x0a\0\0\0\xe4\x0f\0", 16};
 
 haloconv::standin::NvrtcState state;
 
@@ -72,7 +74,8 @@ int nvrtcCompileProgram(void* handle, int count, const char** options) {
     program.log = "kernel.cu: error: #error directive";
     return kCompilationFailed;
   }
-  program.binary = "nvrtc" + std::to_string(major_version()) + " ";
+  program.binary = program.source.find("#miscompile") != std::string::npos ? kOddWideLoad : "";
+  program.binary += "nvrtc" + std::to_string(major_version()) + " ";
   for (int index = 0; index < count; ++index) program.binary.append(options[index]).append(" ");
   program.binary += program.headers + program.source;
   return 0;
