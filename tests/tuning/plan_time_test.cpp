@@ -35,7 +35,8 @@ double microseconds_to_plan(const SizedLayer& layer) {
   return std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
 }
 
-TEST_F(PlanTime, WithACachedKernelAveragesUnder200Microseconds) {
+// Run on request, since its verdict depends on the machine and the build.
+TEST_F(PlanTime, DISABLED_WithACachedKernelAveragesUnder200Microseconds) {
   use_nvrtc();
   set("CUDA_VISIBLE_DEVICES", nullptr);
   set("STANDIN_GPUS", "90");
