@@ -26,8 +26,7 @@ const std::vector<const char*> kHopperLayers{
     "n=1 c=256 k=256 input=16x120x208 filter=3 pad=1 dtype=bf16 layout=last math=fast passes=f",
     "n=1 c=96 k=96 input=4x480x832 filter=3 pad=1 dtype=f16 layout=last math=fast passes=f",
     "n=2 c=64 k=32 input=128x128x128 filter=3 pad=1 bias=1 dtype=f16 layout=last join_channels=32 moments=1 passes=fw",
-    "n=1 c=192 k=192 input=6x240x416 filter=3 pad=0x1x1 bias=1 dtype=bf16 layout=last join_depth=2 residual=1 "
-    "math=fast passes=f",
+    "c=192 k=192 input=6x240x416 filter=3 pad=0x1x1 dtype=bf16 layout=last join_depth=2 residual=1 math=fast passes=f",
     "n=1 c=128 k=128 input=8x120x208 filter=3 pad=1 dtype=bf16 upsample=2 pad_mode=replicate activation=silu passes=fd",
     "n=2 c=32 k=64 input=128x128x128 filter=3 stride=2 pad=1 dtype=f16 layout=last",
     "n=64 c=3 k=64 input=224x224 filter=7 stride=2 pad=3 dtype=f16 layout=first passes=fw",

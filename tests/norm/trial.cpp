@@ -113,6 +113,7 @@ void run_once(const Pass& pass, const Target& target, std::uint64_t seed) {
 
 std::vector<std::vector<std::byte>> contents(const std::vector<GuardedBytes*>& buffers) {
   std::vector<std::vector<std::byte>> result;
+  result.reserve(buffers.size());
   for (const GuardedBytes* bytes : buffers) result.emplace_back(bytes->data(), bytes->data() + bytes->size());
   return result;
 }
@@ -133,7 +134,8 @@ void run_twice(Pass pass, const Target& target, std::uint64_t seed) {
 Values draw_x(Tensor& x, const Norm& norm, const NormData& data, std::mt19937_64& random) {
   std::normal_distribution<double> normal;
   return x.draw([&](Index i) {
-    const auto row = static_cast<double>(i / norm.pixels());
+    const auto row_number = i / norm.pixels();
+    const auto row = static_cast<double>(row_number);
     const double value = (1 + std::sin(row) / 2) * normal(random) + std::cos(3 * row);
     return data.mean + data.spread * value + (i % norm.pixels() == 0 ? data.first : 0);
   });

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/device.hpp"
+#include "core/overlap.hpp"
 #include "cpu/thread_pool.hpp"
 
 namespace haloconv::testing {
@@ -53,7 +54,8 @@ void Array::for_each(const std::function<void(const Position&, int)>& visit) con
   // In the order of memory, which large arrays need.
   std::array axes{4, 3, 2, 1, 0};
   std::ranges::stable_sort(axes, {}, [&](int axis) { return view_.strides[axis]; });
-  const int threads = core::this_cpu().threads;
+  // Positions that share an element must not write it at once.
+  const int threads = self_overlap(view_) == core::Overlap::no ? core::this_cpu().threads : 1;
   const Index elements = view_.elements(), per_task = std::max<Index>(256, elements / (8 * threads));
   cpu::reserve_threads(threads);
   cpu::parallel_for(core::ceil_div(elements, per_task), threads, [&](Index task, int slot) {

@@ -28,9 +28,9 @@ std::string between(const std::string& text, const std::string& before, const st
 
 // The stand-in NVRTC's binary ends with Kernel::source().
 cuda::Kernel kernel_in(const std::string& binary) {
-  const cuda::Kernel kernel{between(binary, "#include \"", "\""),
-                            between(binary, ", haloconv::kernels::", "<haloconv::kernels::Spec>"),
-                            between(binary, "struct Spec {\n", "};\n}\nHALOCONV_ENTRY")};
+  cuda::Kernel kernel{between(binary, "#include \"", "\""),
+                      between(binary, ", haloconv::kernels::", "<haloconv::kernels::Spec>"),
+                      between(binary, "struct Spec {\n", "};\n}\nHALOCONV_ENTRY")};
   require(binary.ends_with(kernel.source()), "the card was given a damaged binary: {}", binary);
   return kernel;
 }

@@ -108,7 +108,7 @@ std::string growth(const Settings& settings) {
   const Usage before = Usage::now();
   make_calls(runners, calls);
   const Usage after = Usage::now();
-  const std::string summary = fmt::format(
+  std::string summary = fmt::format(
       "in {} calls of {} plans, the heap grew by {} bytes, resident memory by {}, the card's by {}, open files by {} "
       "and threads by {}",
       calls, runners.size(), after.heap - before.heap, after.resident - before.resident, after.device - before.device,

@@ -33,8 +33,8 @@ double least_cycles(const Correlation& layer, const CorrelateDesign& design) {
   // Tiles walk the rows of x or of y, and an item takes one stack of them at most.
   const double face = 1.0 * layer.y.view.sizes[0] * std::min(layer.x.size(1), layer.y.size(1)) * layer.y.size(2);
   const int bricks = design.params.bricks.count.value;
-  const int blocks =
-      bricks * static_cast<int>(std::clamp<double>(face / kLargestTile, 1, design.multiprocessors / bricks));
+  const int most_workers = design.multiprocessors / bricks;
+  const int blocks = bricks * static_cast<int>(std::clamp<double>(face / kLargestTile, 1, most_workers));
   const int channels = std::min(shape.x_channels(), layer.x.channels) + std::min(shape.y_channels(), layer.y.channels);
   const double pixel = overlapped({shape.products() / 16.0 * std::max(tensor_cycles(shape), operand_cycles(shape)),
                                    2 * channels / l2_rate(blocks)}) +

@@ -25,7 +25,7 @@ struct Crew {
   // That a multiprocessor's registers hold.
   int blocks() const { return std::max((sums() > 64 ? 8 : 12) / warps, 1); }
   Kernel kernel(core::DType type, const std::string& header, const std::string& name) const;
-  auto operator<=>(const Crew&) const = default;
+  auto operator<=>(const Crew&) const = default;  // NOLINT(modernize-use-nullptr): it sees a hidden `< 0`.
 };
 
 struct Knobs {
