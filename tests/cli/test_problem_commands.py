@@ -191,7 +191,7 @@ def test_redirected_output_is_appended_to_and_not_replaced(haloconv, tmp_path):
 
 
 def test_precompile_fills_a_cache_that_needs_no_nvrtc(haloconv, tmp_path):
-    arguments = ["precompile", LAYER + " passes=f", "--arch", "sm_80,sm_90", "--config", "general", "--json"]
+    arguments = ["precompile", "--arch", "sm_80,sm_90", LAYER + " passes=f", "--config", "general", "--json"]
     cache = {"HALOCONV_CACHE_DIR": str(tmp_path / "cache")}
     terminal, screen = pty.openpty()
     with open(tmp_path / "out.json", "w") as out:

@@ -159,7 +159,8 @@ void add_precompile(CLI::App& app, int& exit_status) {
       "  HALOCONV_CACHE_DIR=kernels haloconv precompile bench/layers.csv --arch sm_80,sm_90 --layout last");
   command.add_option("--arch", options.archs, "Architectures to compile for (default: this machine's GPU)")
       ->type_name("sm_XX")
-      ->delimiter(',');
+      ->delimiter(',')
+      ->allow_extra_args(false);
   add_top(command, options.top, "Also compile the N candidates that `find --top N` tries");
   add_problems(command, options);
 }
