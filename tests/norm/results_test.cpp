@@ -109,5 +109,10 @@ void check_random_norms(const Target& target, int count) {
 TEST(RandomNorms, OnTheCpu) { check_random_norms(on_cpu(), 400); }
 TEST(RandomNorms, OnTheEmulator) { check_random_norms(on_emulator(), 2); }
 
+TEST(RandomNorms, OnTheGpu) {
+  if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
+  check_random_norms(on_gpu(), 60);
+}
+
 }  // namespace
 }  // namespace haloconv::testing
