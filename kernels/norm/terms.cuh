@@ -9,8 +9,8 @@ namespace haloconv::kernels::norm {
 template <class T>
 HALOCONV_DEVICE Accumulator<T> load_parameter(const void* array, i64 index, bool narrow) {
   using Real = Accumulator<T>;
-  if (sizeof(T) == 2 && narrow) return ptx::widen(ptx::load_global<T>(static_cast<const T*>(array) + index));
-  return ptx::load_global<Real>(static_cast<const Real*>(array) + index);
+  if (sizeof(T) == 2 && narrow) return ptx::widen(ptx::load_common<T>(static_cast<const T*>(array) + index));
+  return ptx::load_common<Real>(static_cast<const Real*>(array) + index);
 }
 
 template <class T>
@@ -25,7 +25,7 @@ struct Pair {
 
   HALOCONV_DEVICE static Pair load(const void* array, i64 index) {
     const Real* from = static_cast<const Real*>(array) + 2 * index;
-    return {ptx::load_global<Real>(from), ptx::load_global<Real>(from + 1)};
+    return {ptx::load_common<Real>(from), ptx::load_common<Real>(from + 1)};
   }
   HALOCONV_DEVICE void store(void* array, i64 index) const {
     Real* to = static_cast<Real*>(array) + 2 * index;

@@ -69,6 +69,11 @@ template <class T>
 HALOCONV_DEVICE T load_global(const void* from) {
   return bit_cast<T>(__ldcg(static_cast<const detail::Whole<T>*>(from)));
 }
+// For the few values that many threads read. Without L1, they would queue at the same lines of L2.
+template <class T>
+HALOCONV_DEVICE T load_common(const void* from) {
+  return bit_cast<T>(__ldca(static_cast<const detail::Whole<T>*>(from)));
+}
 template <class T>
 HALOCONV_DEVICE void store_global(void* to, const T& value) {
   __builtin_assume(__isGlobal(to));

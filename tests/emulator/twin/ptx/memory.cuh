@@ -41,6 +41,10 @@ T load_global(const void* from) {
   return detail::read<T>(emulator::read_global(from, sizeof(T), false));
 }
 template <class T>
+T load_common(const void* from) {
+  return load_global<T>(from);
+}
+template <class T>
 void store_global(void* to, const T& value) {
   detail::write(emulator::write_global(to, sizeof(T)), value);
 }
