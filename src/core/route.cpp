@@ -8,6 +8,7 @@ namespace {
 constexpr Index kPitchBytes = 16;
 // Kernels read so few channels best as they lie, and a wider pitch would multiply the traffic.
 constexpr Index kMostStemChannels = 6;
+constexpr Index kLeastWideChannels = 96, kMostCopiedBytes = Index{32} << 20;
 
 Tensor image_of(const Problem& problem) { return problem.pass == Pass::data_gradient ? Tensor::y : Tensor::x; }
 
@@ -23,9 +24,20 @@ bool copy_engine_reads(const View& image, DType dtype) {
   return image.strides[1] == 1;
 }
 
+// Each brick of a wide weight gradient would otherwise transpose the same pixels again.
+bool may_copy_both(const Problem& problem) {
+  if (problem.pass != Pass::weight_gradient || size_of(problem.dtype) != 2 || input_fusion(problem)) return false;
+  const View x = view_of(problem, Tensor::x), y = view_of(problem, Tensor::y);
+  const Index most = kMostCopiedBytes / size_of(problem.dtype);
+  return suits_copy_engine(problem, x) && std::min(x.sizes[1], y.sizes[1]) >= kLeastWideChannels &&
+         !is_channels_last(x) && !is_channels_last(y) && x.elements() > 0 && x.elements() <= most - y.elements();
+}
+
 // One alignment holds for all of a convolution's tensors, so a copy cannot improve it.
 bool gains_by_a_copy(const Problem& problem) {
-  if (problem.math != Math::fast || !reads(problem.pass, Tensor::w) || problem.align < kPitchBytes) return false;
+  if (problem.align < kPitchBytes) return false;
+  if (may_copy_both(problem)) return true;
+  if (problem.math != Math::fast || !reads(problem.pass, Tensor::w)) return false;
   const View image = view_of(problem, image_of(problem));
   return suits_copy_engine(problem, image) && !copy_engine_reads(image, problem.dtype);
 }
@@ -69,7 +81,7 @@ int fused_sides(const Problem& problem) {
 double Route::bytes_moved() const {
   const auto elements = [](const View& view) { return static_cast<double>(view.elements()); };
   double total = (activation ? 2 : moments ? 1 : 0) * elements(output()) + (residual ? 3 * elements(output()) : 0);
-  for (const auto* assembly : {&input, &gradient}) {
+  for (const auto* assembly : {&input, &y_copy, &gradient}) {
     if (!*assembly) continue;
     total += elements((*assembly)->assembled);
     for (const Part& part : (*assembly)->parts) total += elements(part.view);
@@ -79,7 +91,8 @@ double Route::bytes_moved() const {
 
 int Route::passes() const {
   std::size_t count = moments ? 2 : activation ? 1 : 0;
-  for (const auto* assembly : {&input, &gradient, &residual}) count += *assembly ? (*assembly)->parts.size() : 0;
+  for (const auto* assembly : {&input, &y_copy, &gradient, &residual})
+    count += *assembly ? (*assembly)->parts.size() : 0;
   return static_cast<int>(count);
 }
 
@@ -103,6 +116,10 @@ Route route_of(const Problem& problem, int unfused, bool for_copy_engine) {
     lay_out(input, widens || is_channels_last(input.parts[0].view), widens);
     substitute(inner, image_of(problem), input);
     route.replaces_other = problem.transposed && problem.pass == Pass::weight_gradient;
+    if (for_copy_engine && may_copy_both(problem)) {
+      lay_out(route.y_copy.emplace(copy_of_y(problem)), true, true);
+      substitute(inner, Tensor::y, *route.y_copy);
+    }
   }
   if ((unfused & kOutputUnfused) != 0 && problem.pass == Pass::data_gradient) {
     Assembly& gradient = route.gradient.emplace(assembly_of_input(problem));

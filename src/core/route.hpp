@@ -17,6 +17,8 @@ struct Route {
   // Made first, and read by the convolution in place of Buffers::image or, if `replaces_other`, of Buffers::other.
   std::optional<Assembly> input;
   bool replaces_other = false;
+  // Of a weight gradient: a copy of y, which takes the other of those two places.
+  std::optional<Assembly> y_copy;
   // Of a data gradient: the convolution writes it, and its elements are then summed into those that they came from.
   std::optional<Assembly> gradient;
   // Copies the residual to the output, for the convolution to add to: the sum is then rounded once.
@@ -34,7 +36,8 @@ struct Route {
 };
 
 // The routes that a problem has, the most fused first. A GPU's copy engine reads channels-last pixels of 16-byte pitch:
-// `for_copy_engine` assembles those where tensor cores can use them, and in fast math it adds a route that only copies.
+// `for_copy_engine` assembles those where tensor cores can use them. It adds a route that only copies, in fast math and
+// for the weight gradient of a wide layer with small images.
 std::vector<int> routes_of(const Problem& problem, bool for_copy_engine);
 Route route_of(const Problem& problem, int unfused, bool for_copy_engine);
 

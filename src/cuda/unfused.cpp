@@ -49,6 +49,8 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   Rebinding inner;
   std::optional<Place>& input = route.replaces_other ? inner.other : inner.image;
   if (route.input) input = reserve(recipe, *route.input);
+  std::optional<Place>& y_copy = route.replaces_other ? inner.image : inner.other;
+  if (route.y_copy) y_copy = reserve(recipe, *route.y_copy);
   if (route.gradient) inner.output = reserve(recipe, *route.gradient);
   if (route.gradient || route.residual) inner.beta = route.residual ? 1 : 0;
   for (Launch& launch : recipe.launches) launch.rebinding = inner;
@@ -57,6 +59,11 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
     const core::Assembly copy = flattened(*route.residual);
     Launch launch = assembling(copy, copy.parts[0], copy.align);
     launch.rebinding.image = {Buffer::residual};
+    prepend(recipe, std::move(launch));
+  }
+  if (route.y_copy) {
+    Launch launch = assembling(*route.y_copy, route.y_copy->parts[0], kScratchAlignment);
+    launch.rebinding = {.image = Place{route.replaces_other ? Buffer::image : Buffer::other}, .output = y_copy};
     prepend(recipe, std::move(launch));
   }
   if (route.input) {
