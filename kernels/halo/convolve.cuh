@@ -57,7 +57,7 @@ struct Convolve {
   static constexpr int kTeamThreads = Spec::shape().crew.team_threads;
   static constexpr bool kPaired = Spec::shape().paired();
   using Loader = If<kPaired, loaders::Pairing<T, Input, kTeamThreads>, loaders::Loader<T, Input, kTeamThreads>>;
-  using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), Loader::kLandings>;
+  using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), Loader::kLandings, Spec::shape().crew.teams>;
   static constexpr int kSparesAt = Patches::kBytes + Spec::shape().staging_bytes();
   using Sums = If<Spec::shape().sideways != 0, SidewaysTile<Spec>, Tile<Spec>>;
   using Moments = epilogues::RunningMoments<Sums::kValues>;

@@ -42,7 +42,7 @@ struct Correlate {
   static constexpr int kEarlierPlanes = Spec::shape().depth_taps - 1;
   using XLoader = loaders::Loader<T, X, kTeamThreads>;
   using YLoader = loaders::Reader<T, Y, kTeamThreads>;
-  using Stages = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), XLoader::kLandings>;
+  using Stages = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), XLoader::kLandings, Spec::shape().crew.teams>;
 
   // Calls visit(x, y, multiplies) for each plane of an item. The first few only bring the earlier planes of x.
   template <class Visit>
@@ -67,7 +67,7 @@ struct Correlate {
 #pragma unroll 1
     for (int plane = first - kEarlierPlanes; plane < end; ++plane) {
       x.plane = plane * p.depth_stride + brick.depth_tap * p.depth.dilation + kEarlierPlanes - p.depth.pad;
-      y.plane = plane >= first ? plane : -1;
+      y.plane = plane;
       const bool counts = kEarlierPlanes > 0 || shape.x.assembly.moves_planes() || within(x.plane, p.x.planes);
       if (counts) visit(x, y, kEarlierPlanes == 0 || plane >= first);
     }
@@ -81,9 +81,14 @@ struct Correlate {
     Turns<Spec::shape().crew.teams> turns(thread / kTeamThreads);
 #pragma unroll 1
     for (int item = worker; item < p.items; item += p.workers) {
-      for_each_step(p, brick, item, [&](const Corner& x, const Corner& y, bool) {
+      for_each_step(p, brick, item, [&](const Corner& x, const Corner& y, bool multiplies) {
         if (turns.next_is_mine()) {
-          YLoader::load(ys, y, ring.data() + Spec::shape().x_bytes(), ring, thread % kTeamThreads);
+          if (multiplies) {
+            YLoader::load(ys, y, ring.data() + Spec::shape().x_bytes(), ring, thread % kTeamThreads);
+          } else if (thread % kTeamThreads == 0) {
+            ring.wait_for_room();
+            ptx::arrive(ring.full(), YLoader::kArrivals);
+          }
           XLoader::load(xs, x, ring.data(), ring, thread % kTeamThreads);
         }
         ring.advance();
@@ -101,9 +106,9 @@ struct Correlate {
       Products<Spec> products(group);
 #pragma unroll 1
       for (int i = 0; i < p.chain_items && item < p.items; ++i, item += p.workers) {
-        for_each_step(p, brick, item, [&](const Corner&, const Corner&, bool multiplies) {
+        for_each_step(p, brick, item, [&](const Corner& x, const Corner&, bool multiplies) {
           ring.wait_for_data();
-          if (multiplies) products.add(ring);
+          if (multiplies && !products.reads_only_padding(x.plane, p.x.planes)) products.add(ring);
           if (filling > 0) {
             --filling;
           } else {

@@ -34,6 +34,12 @@ class Products {
  public:
   HALOCONV_DEVICE explicit Products(int group) : first_(group * kCount) {}
 
+  // `plane` is that of x for the last depth tap.
+  HALOCONV_DEVICE bool reads_only_padding(int plane, int planes) const {
+    constexpr CorrelateShape shape = Spec::shape();
+    return shape.skips_padding() && !within(plane - (shape.depth_taps - 1) + numbered(first_).depth_tap, planes);
+  }
+
   // The ring's current stage has the plane of y, and that of x for the last depth tap.
   template <class Ring>
   HALOCONV_DEVICE void add(const Ring& ring) {

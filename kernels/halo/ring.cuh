@@ -7,13 +7,17 @@ namespace haloconv::kernels::halo {
 
 // One thread's place in a ring of shared-memory stages, each with a `full` and an `empty` barrier. If loaders
 // rework a stage before they hand it over, its first writes make `Landings` arrivals on a third.
-template <int Stages, int StageBytes, int Landings = 0>
+template <int Stages, int StageBytes, int Landings = 0, int Teams = 1>
 class Ring {
  public:
   static constexpr int kBytes = Stages * StageBytes, kBarrierBytes = (Landings > 0 ? 24 : 16) * Stages;
+  // Whether one thread can overwrite what another wrote in a stage's last round. The readers' release orders the two,
+  // but racecheck sees that only if every writer both arrives on `full` and waits for it, which is slower.
+  static constexpr bool kChangesHands = Stages % Teams != 0 || Landings > 0;
 
   // Takes the ring's place for those first writes.
   struct Landing {
+    static constexpr bool kChangesHands = true;
     const Ring& ring;
 
     HALOCONV_DEVICE u32 full() const { return ring.barriers_ + 16 * Stages + 8 * ring.stage_; }
@@ -40,7 +44,10 @@ class Ring {
 
   HALOCONV_DEVICE u32 data(int back = 0) const { return data_ + stage(back) * StageBytes; }
   HALOCONV_DEVICE u32 full() const { return barriers_ + 16 * stage_; }
-  HALOCONV_DEVICE void wait_for_room() const { ptx::wait(full() + 8, parity_ ^ 1); }
+  HALOCONV_DEVICE void wait_for_room() const {
+    ptx::wait(full() + 8, parity_ ^ 1);
+    if constexpr (kChangesHands) ptx::wait(full(), parity_ ^ 1);
+  }
   HALOCONV_DEVICE void wait_for_data() const { ptx::wait(full(), parity_); }
   HALOCONV_DEVICE Landing landing() const { return {*this}; }
 

@@ -58,6 +58,7 @@ class SidewaysTile {
       sums_[i] = ptx::float_of(ptx::permute_bytes(lows, highs, 0x5410));
       sums_[i + 1] = ptx::float_of(ptx::permute_bytes(lows, highs, 0x7632));
     }
+    if constexpr (Weights<Spec>::kTransposed && stores().channel_vector == 4) join_pairs();
   }
 
   // As an epilogue sees it after that. Each warp has its own 16 channels.
@@ -74,6 +75,20 @@ class SidewaysTile {
   }
 
  private:
+  // An unordered filter leaves a thread two pairs of channels, eight apart. A quad trades them for adjacent ones.
+  HALOCONV_DEVICE void join_pairs() {
+    const u32 lane = u32(ptx::thread_index()) % 32, partner = lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2;
+    const bool is_odd = lane % 2 != 0, is_high = (lane & 2) != 0;
+#pragma unroll
+    for (int i = 0; i < kSums / 2; ++i) {
+      float &low = sums_[i / 2 * 4 + i % 2], &high = sums_[i / 2 * 4 + i % 2 + 2];
+      const float first = ptx::shuffle(is_odd ? high : low, partner);
+      const float second = ptx::shuffle(is_odd ? low : high, partner ^ 1);
+      low = is_high ? second : first;
+      high = is_high ? first : second;
+    }
+  }
+
   int group_;
   float sums_[kSums] = {};
 };

@@ -9,7 +9,7 @@ namespace haloconv::kernels::loaders {
 // piece of the channels, so that their factors stay in registers. Zero padding and the second input stay as they are.
 template <class T, class Fed, int Threads>
 struct Activating {
-  static constexpr int kArrivals = Threads / 32, kLandings = Joining<T, Fed, Threads>::kArrivals;
+  static constexpr int kArrivals = Threads, kLandings = Joining<T, Fed, Threads>::kArrivals;
 
   template <class Ring>
   HALOCONV_DEVICE static void load(const Sources& from, const Corner& corner, u32 to, const Ring& ring, int thread) {

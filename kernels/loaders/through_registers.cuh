@@ -17,15 +17,19 @@ HALOCONV_DEVICE u32 operand_bits(u32 stored) {
 template <class Ring>
 HALOCONV_DEVICE void hand_over(const Ring& ring, int thread) {
   ptx::fence_async_proxy();
-  ptx::sync_warp();
-  if (thread % 32 == 0) ptx::arrive(ring.full());
+  if constexpr (Ring::kChangesHands) {
+    ptx::arrive(ring.full());
+  } else {
+    ptx::sync_warp();
+    if (thread % 32 == 0) ptx::arrive(ring.full(), 32);
+  }
 }
 
 // The frame of a loader that works in small tasks. Each thread starts the loads of a batch of them before it stores
 // any, and the first batch is on its way before the stage has room. `Tasks` provides kCount, Held, fetch and store.
 template <class Tasks, int Batch, int Threads>
 struct ThroughRegisters {
-  static constexpr int kArrivals = Threads / 32;
+  static constexpr int kArrivals = Threads;
 
   template <class Ring>
   HALOCONV_DEVICE static void load(const Source& source, const Corner& at, u32 to, const Ring& ring, int thread) {

@@ -27,11 +27,12 @@ constexpr double kMemoryRate = 1650, kL2Rate = 3600, kL2RatePerBlock = 56;
 
 // A design's estimated cycles, and the terms that went into them.
 struct Cost {
+  static constexpr std::size_t kTerms = 18;
   double cycles = 0;
-  std::array<float, 16> terms{};
+  std::array<float, kTerms> terms{};
 };
 
-inline Cost cost_of(double cycles, const std::array<double, 16>& terms) {
+inline Cost cost_of(double cycles, const std::array<double, Cost::kTerms>& terms) {
   Cost cost{cycles};
   std::copy(terms.begin(), terms.end(), cost.terms.begin());
   return cost;
@@ -97,12 +98,6 @@ inline void add_in_order(core::Candidates& all, core::Candidates more) {
     all.configs.insert(all.configs.begin() + (after - all.estimates.begin()), std::move(more.configs[i]));
     all.estimates.insert(after, std::move(more.estimates[i]));
   }
-}
-
-// For designs whose estimates no measurement backs: the finder may pick them, but they are never the first choice.
-inline void add_behind_first(core::Candidates& all, core::Candidates more) {
-  for (core::Estimate& estimate : more.estimates) estimate.cycles = std::max(estimate.cycles, all.estimates[0].cycles);
-  add_in_order(all, std::move(more));
 }
 
 }  // namespace haloconv::cuda::halo

@@ -67,7 +67,7 @@ core::Candidates candidates(const core::Convolution& convolution, const core::Gp
   const Layer layer(reshaped(convolution));
   core::Candidates all = best_of(convolve_designs(layer, gpu));
   if (all.configs.empty()) return all;
-  add_behind_first(all, best_of(variant_designs(layer, gpu, all.configs)));
+  add_in_order(all, best_of(variant_designs(layer, gpu, all.configs)));
   if (convolution.math == core::Math::fast) add_in_order(all, best_of(winograd_designs(layer, gpu)));
   return all;
 }

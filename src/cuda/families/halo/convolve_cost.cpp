@@ -1,5 +1,7 @@
 // Estimates a design's time from its products, its traffic and its waves.
 
+#include <numeric>
+
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/convolve_design.hpp"
 #include "cuda/families/halo/fusion.hpp"
@@ -12,6 +14,22 @@ double store_cycles(const Layer& layer, const kernels::halo::ConvolveShape& shap
   if (shape.output.by_pixel) return elements / 32 * 4;
   const int vector = shape.output.channel_vector * shape.output.pixel_vector;
   return elements / (32 * vector) * (layer.output.channels_adjacent() ? 12 : 5);
+}
+
+// A channels-first tile writes one short run for each channel and row. Two blocks that share a sector cost L2 far more
+// than whole sectors do. Those that share only a line cost as much once they have drifted apart, over many waves.
+double scatter_cycles(const Layer& layer, const ConvolveDesign& design, double waves) {
+  constexpr double kSharedSector = 0.28, kSharedLine = 0.07, kWavesInStep = 64, kWavesToDrift = 400;
+  const Tensor& output = layer.output;
+  if (output.channels_adjacent() || design.shape.output.partial) return 0;
+  const int columns = design.shape.width.tile * design.shape.width.up, across = ceil_div(output.size(2), columns);
+  if (across == 1) return 0;
+  const double run_bytes = columns * output.element_bytes();
+  const double runs = 1.0 * output.view.elements() / output.size(2) * across;
+  const double shared = run_bytes < 32 ? 1 : 1 - std::gcd(output.size(2) * output.element_bytes(), 32) / 32.0;
+  const double drift = std::clamp((waves - kWavesInStep) / kWavesToDrift, 0.0, 1.0);
+  return runs * (kSharedSector * shared * shared * std::clamp(run_bytes / 64, 0.5, 1.0) +
+                 kSharedLine * std::max(1 - run_bytes / 128, 0.0) * drift);
 }
 
 // What a warpgroup spends on the fusions of one tile. It waits for the residual once for each batch of stores.
@@ -53,8 +71,11 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
                         filter_bytes / 128 + stores;
   const double traffic = 0.8 * (patches * load.bytes + filter_bytes + output_bytes) / l2_rate;
   // Teams overlap fully only if each has a stage to itself while another is being multiplied.
-  const double loading = patches * std::max(load.team_cycles / std::min<double>(shape.crew.teams, shape.stages - 0.6),
-                                            l1_cycles(load.lines, design.shared_bytes));
+  const double patch_loading = std::max(load.team_cycles / std::min<double>(shape.crew.teams, shape.stages - 0.6),
+                                        l1_cycles(load.lines, design.shared_bytes));
+  // In place, the copy engine brings the filter one short row at a time.
+  const double row_cycles = design.knobs.in_place ? 3.0 / shape.filter_width_bytes() : 0;
+  const double loading = patches * patch_loading + filter_bytes * row_cycles;
   // A ring must hold a memory latency's worth of stages.
   const double latency = patches * 1300 / (shape.stages - 0.5);
   // What one warpgroup does in turn, and no other can hide.
@@ -71,17 +92,20 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
       waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5)) * (1 - 0.2 * (1 - busy));
   const double memory =
       (layer.input.stored_bytes() + (1 + shape.output.residual) * layer.output.stored_bytes()) / kMemoryRate;
+  const double scatter = scatter_cycles(layer, design, waves);
   // Nothing overlaps the first patch or the last tile's stores.
   const double uncovered = (load.bytes + output_bytes) * design.blocks / kMemoryRate;
   const double filter_reading = 1.0 * p.slice_bytes * p.slices.value / kMemoryRate;
-  const double packing = design.knobs.in_place ? 0.5 * filter_reading : 3500 + 1.6 * filter_reading;
-  const double start = 10500 + packing + (streamed ? 0 : p.slice_bytes / l2_rate) + uncovered;
+  const double in_place = (shape.filter_width_bytes() < 128 ? 1.8 : 0.5) * filter_reading;
+  const double packing = design.knobs.in_place ? in_place : 3500 + 1.6 * filter_reading;
+  const double start = 10500 + packing + (streamed ? 0 : p.slice_bytes * (1 / l2_rate + row_cycles)) + uncovered;
   const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate
                                              : 3300 * shape.output.moments;
-  return cost_of(start + overlapped({steps * step, memory}) + finish,
+  return cost_of(start + overlapped({steps * step, memory + scatter}) + finish,
                  {steps * tensor, steps * shared, steps * traffic, steps * loading, steps * latency, steps * epilogue,
                   steps * serial, memory, start, finish, steps, busy, 1.0 * shape.stages, 1.0 * shape.product_columns(),
-                  1.0 * shape.input.access.loader, 1.0 * shape.output.channel_vector * shape.output.pixel_vector});
+                  1.0 * shape.input.access.loader, 1.0 * shape.output.channel_vector * shape.output.pixel_vector,
+                  scatter, packing});
 }
 
 }  // namespace haloconv::cuda::halo

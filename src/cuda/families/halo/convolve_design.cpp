@@ -39,7 +39,7 @@ Walk walk_of(const Layer::Axis& axis, const Axis& tiled, int outputs) {
 void plan_stores(const Tensor& output, const core::OutputFusion& fusion, ConvolveShape& shape,
                  int blocks_per_multiplier) {
   // Two sets of sums leave registers for four values at a time, and unordered columns give a thread only pairs.
-  const bool is_unordered = shape.filter_form == kernels::halo::kOutputsAdjacent;
+  const bool is_unordered = shape.filter_form == kernels::halo::kOutputsAdjacent && !shape.sideways;
   const int widest = is_unordered ? 2 : shape.paired() ? 4 : 16 / output.element_bytes(), values = shape.values();
   shape.output.residual = fusion.residual;
   shape.output.activation = static_cast<int>(fusion.activation.kind);

@@ -27,7 +27,7 @@ std::vector<ConvolveKnobs> sideways_tiles(const Layer& layer, ConvolveKnobs knob
 
 std::vector<ConvolveDesign> variant_designs(const Layer& layer, const core::Gpu& gpu,
                                             std::span<const core::Config> ranked) {
-  constexpr std::size_t kVaried = 4;
+  constexpr std::size_t kVaried = 8;
   std::vector<ConvolveDesign> designs;
   const auto add = [&](const ConvolveKnobs& knobs) {
     if (const auto design = design_convolve(layer, gpu, knobs)) designs.push_back(*design);

@@ -75,7 +75,7 @@ core::Candidates candidates(const core::Convolution& convolution, const core::Gp
   if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
   const core::Convolution c = reshaped(convolution);
   core::Candidates all = best_of(correlate_designs(c, gpu));
-  if (!all.configs.empty()) add_behind_first(all, best_of(designs_in_place(c, gpu, all.configs)));
+  if (!all.configs.empty()) add_in_order(all, best_of(designs_in_place(c, gpu, all.configs)));
   return all;
 }
 

@@ -15,6 +15,12 @@ double operand_cycles(const kernels::halo::CorrelateShape& shape) {
   return 0.85 * (16 * shape.x.patch.parts + shape.columns() / 4.0);
 }
 
+// Of the products, those that are not skipped.
+double share_multiplied(const Correlation& layer, const kernels::halo::CorrelateShape& shape) {
+  const double pad = std::clamp<double>(layer.convolution.pad[0], 0, shape.depth_taps / 2.0);
+  return shape.skips_padding() ? std::max(1 - pad * (pad + 1) / shape.depth_taps / layer.y.size(0), 0.5) : 1;
+}
+
 double memory_cycles(const Correlation& layer) {
   return (layer.x.stored_bytes() + layer.y.stored_bytes()) / kMemoryRate;
 }
@@ -36,7 +42,8 @@ double least_cycles(const Correlation& layer, const CorrelateDesign& design) {
   const int most_workers = design.multiprocessors / bricks;
   const int blocks = bricks * static_cast<int>(std::clamp<double>(face / kLargestTile, 1, most_workers));
   const int channels = std::min(shape.x_channels(), layer.x.channels) + std::min(shape.y_channels(), layer.y.channels);
-  const double pixel = overlapped({shape.products() / 16.0 * std::max(tensor_cycles(shape), operand_cycles(shape)),
+  const double pixel = overlapped({share_multiplied(layer, shape) * shape.products() / 16.0 *
+                                       std::max(tensor_cycles(shape), operand_cycles(shape)),
                                    2 * channels / l2_rate(blocks)}) +
                        kLeastStepCycles / kLargestTile;
   const double pixels = face * layer.y.size(0) * design.bricks / design.multiprocessors;
@@ -50,7 +57,8 @@ Cost estimate_cost(const Correlation& layer, const CorrelateDesign& design) {
   const int blocks = p.bricks.count.value * p.workers, rounds = ceil_div(design.bricks, p.bricks.count.value);
 
   // Of one step.
-  const double products = shape.products() * design.knobs.rows * design.knobs.columns / 16.0;
+  const double products =
+      share_multiplied(layer, shape) * shape.products() * design.knobs.rows * design.knobs.columns / 16.0;
   const double tensor = products * tensor_cycles(shape);
   const double shared = products * operand_cycles(shape) + x.shared_cycles + y.shared_cycles;
   const double traffic = (x.bytes + y.bytes) / l2_rate(blocks);
@@ -68,10 +76,11 @@ Cost estimate_cost(const Correlation& layer, const CorrelateDesign& design) {
   const double busy = 1.0 * p.items * p.bricks.count.value / (items * design.multiprocessors);
   const double steps = rounds * items * (p.segment + 0.52 * (shape.depth_taps - 1)) * (1 - 0.23 * (1 - busy));
   const double memory = memory_cycles(layer), finish = finish_cycles(design, blocks);
-  return cost_of(kLaunchCycles + overlapped({steps * step, memory}) + finish,
-                 {steps * tensor, steps * shared, steps * traffic, steps * loading, steps * latency, memory, finish,
-                  steps, busy, 1.0 * rounds, 1.0 * p.workers, 1.0 * free_stages, 1.0 * shape.columns(),
-                  1.0 * shape.crew.teams, 1.0 * shape.x.access.loader, 1.0 * shape.y.access.loader});
+  return cost_of(
+      kLaunchCycles + overlapped({steps * step, memory}) + finish,
+      {steps * tensor, steps * shared, steps * traffic, steps * loading, steps * latency, memory, finish, steps, busy,
+       1.0 * rounds, 1.0 * p.workers, 1.0 * free_stages, 1.0 * shape.columns(), 1.0 * shape.crew.teams,
+       1.0 * shape.x.access.loader, 1.0 * shape.y.access.loader, steps * step, 1.0 * shape.x.patch.pixel_bytes});
 }
 
 }  // namespace haloconv::cuda::halo

@@ -116,7 +116,7 @@ std::vector<RatedKnobs> correlate_designs(const core::Convolution& c, const core
 
 std::vector<RatedKnobs> designs_in_place(const core::Convolution& c, const core::Gpu& gpu,
                                          std::span<const core::Config> ranked) {
-  constexpr std::size_t kVaried = 6;
+  constexpr std::size_t kVaried = 10;
   std::vector<RatedKnobs> designs;
   for (const core::Config& config : ranked.first(std::min(ranked.size(), kVaried))) {
     CorrelateKnobs knobs = CorrelateKnobs::from(config);

@@ -46,6 +46,8 @@ int tma_boxes(const Tensor& tensor, const Patch& patch) {
 
   const int column_step = patch.parts * patch.column_step;
   if (std::max({patch.plane_step, patch.row_step, column_step}) > kLargestBoxStep) return 0;
+  // It takes several cycles for each pixel of a strided row, however small.
+  if (column_step > 1 && tensor.channels * tensor.element_bytes() <= 16) return 0;
   if (std::max(patch.planes * patch.plane_step, patch.rows * patch.row_step) > kLargestBox) return 0;
   const int columns = ceil_div(patch.span, patch.parts);
   if (columns * column_step <= kLargestBox) return 1;
@@ -234,7 +236,8 @@ LoadCost reading_cost(const Tensor& tensor, const Feed& feed, const kernels::hal
             lines * channels * patch.boxes * 1.3};
   }
   if (uses_tma(feed)) {
-    return {pixels * std::max(channels * element_bytes, 32), written / 128, 0, pixels * patch.chunks * 1.2};
+    const double pixel_cycles = patch.parts * patch.column_step > 1 ? 2.4 : 1.2;
+    return {pixels * std::max(channels * element_bytes, 32), written / 128, 0, pixels * patch.chunks * pixel_cycles};
   }
 
   const Tasks tasks = tasks_of(feed, element_bytes);

@@ -48,7 +48,7 @@ kernels::halo::FilterForm form_in_place(const Layer& layer) {
 bool fits_in_place(const Layer& layer, const ConvolveShape& shape) {
   if (shape.fold > 1 || shape.paired() || shape.input.access.stem_taps > 0) return false;
   if (shape.filter_form == kernels::halo::kOutputsAdjacent) {
-    return shape.output.channel_vector == 2 && shape.filter_width_bytes() >= 32 &&
+    return shape.output.channel_vector >= 2 && shape.filter_width_bytes() >= 32 &&
            2 * layer.output.channels % shape.filter_width_bytes() == 0;
   }
   // A chunk that passed the last channel would run on into the next tap.

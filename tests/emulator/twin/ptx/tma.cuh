@@ -10,7 +10,9 @@ using emulator::init_barrier;
 using emulator::load_bytes;
 using emulator::wait;
 
-inline void arrive(u32 barrier) { emulator::arrive(barrier, 0); }
+inline void arrive(u32 barrier, int count = 1) {
+  for (int i = 0; i < count; ++i) emulator::arrive(barrier, 0);
+}
 inline void arrive_expecting(u32 barrier, int bytes) { emulator::arrive(barrier, bytes); }
 
 inline void load_box(u32 to, const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 barrier) {
