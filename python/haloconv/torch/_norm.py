@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 from .. import _abi
 from . import _norm_passes as passes
+from ._dispatch import needs_dispatch
 from ._norm_composed import differentiable_gradients
 from ._norm_passes import Inputs, Settings
 from ._operator.composed import needs_pytorch_backward
@@ -52,7 +53,7 @@ def norm(
     if forward_ad._current_level >= 0 and (torch.compiler.is_compiling() or any(map(_has_tangent, tensors))):
         raise NotImplementedError("haloconv.torch.norm has no forward-mode derivative")
     y: Tensor
-    if torch.compiler.is_compiling() or _needs_dispatch(tensors):
+    if torch.compiler.is_compiling() or needs_dispatch(tensors):
         if kind != "batch" or running_mean is None or running_var is None:
             y = torch.ops.haloconv.norm(*tensors, *settings)[0]
         else:
@@ -63,14 +64,6 @@ def norm(
     else:
         y = passes.forward(Inputs(*tensors), settings, momentum)[0]
     return y
-
-
-def _needs_dispatch(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether anything may want to see the operator. If not, going around the dispatcher halves the host's time."""
-    for each in tensors:
-        if each is not None and (type(each) not in (Tensor, torch.nn.Parameter) or each.is_neg() or each.is_meta):
-            return True
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
 
 
 def _has_tangent(tensor: Tensor | None) -> bool:
@@ -94,7 +87,7 @@ def _gradients(ctx: Any, y_gradient: Tensor) -> list[Tensor | None]:
     inputs = Inputs(x, weight, bias, residual, None, None, None, y_gradient, statistics)
     if needs_pytorch_backward(y_gradient):
         gradients = differentiable_gradients(inputs, ctx.settings, wanted)
-    elif torch.compiler.is_compiling() or _needs_dispatch(inputs):
+    elif torch.compiler.is_compiling() or needs_dispatch(inputs):
         made = iter(torch.ops.haloconv.norm_backward(y_gradient, *inputs[:4], statistics, *ctx.settings, wanted))
         gradients = [next(made) if each else None for each in wanted]
     else:

@@ -12,7 +12,7 @@ from ..._plans import Device, plan_for
 from ..._problem import forward_problem
 from .._norm import norm
 from .._operator.composed import sum_type
-from .._operator.operators import conv_operator
+from .._operator.operators import call_conv
 from .._routes import warn_once
 from .calls import example_of, identity_source, is_plain, name_of, only_user
 from .convs import ConvChain, conv_chain, pieces_of
@@ -143,7 +143,7 @@ class _Writer:
                 self._cast(node, dtype) for node in (chain.x, chain.w, chain.bias, chain.residual, *chain.joined)
             )
             x2 = self._call(torch.cat, pieces, 2) if len(pieces) > 1 else next(iter(pieces), None)
-            pair = self._call(conv_operator, x, w, bias, x2, None, None, residual, chain.options.text())
+            pair = self._call(call_conv, x, w, bias, x2, None, None, residual, chain.options.text())
             self._replace(chain.result, self._call(operator.getitem, pair, 0), dtype)
             if chain.options.moments:
                 self._moments[chain.result] = self._call(operator.getitem, pair, 1)

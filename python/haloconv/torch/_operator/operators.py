@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._dispatch import needs_dispatch
 from .._override import hide_from_dynamo
 from . import kernels
 from .composed import composed, convolved, finished, needs_pytorch_backward, scaled, sum_type
@@ -45,14 +46,25 @@ def _backward_shapes(y: Tensor, x: Tensor, w: Tensor, x2: Tensor | None, *rest: 
     return [*gradients, x.new_empty(y.shape[1])] if "b" in passes else gradients
 
 
+def call_conv(*arguments: Any) -> Any:
+    """The operator, for arguments that autocast would leave as they are."""
+    if torch.compiler.is_compiling() or needs_dispatch(arguments[:-1]):
+        return conv_operator(*arguments)
+    return _with_autograd(*arguments)
+
+
+def _below_autograd(*arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return (conv_operator if needs_dispatch(arguments[:-1]) else kernels.forward)(*arguments)
+
+
 class _Convolution(torch.autograd.Function):
     """Its activation, if any, has a slope that the sign of the output tells."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
         x, w, _, x2, scale, shift, _, ctx.text = arguments
-        with torch._C._AutoDispatchBelowAutograd():
-            y, moments = conv_operator(*arguments)
+        y, moments = _below_autograd(*arguments)
         ctx.save_for_backward(x, w, x2, scale, shift, y if options_from(ctx.text).activation else None)
         ctx.mark_non_differentiable(moments)
         ctx.set_materialize_grads(False)
@@ -127,8 +139,7 @@ def _with_autograd(*arguments: Any) -> Any:
     if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         return composed(Operands(*tensors), options_from(text))
     if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
-        with torch._C._AutoDispatchBelowAutograd():
-            return conv_operator(*arguments)
+        return _below_autograd(*arguments)
     options = options_from(text)
     if options.activation in (None, "relu") or (options.activation == "leaky_relu" and options.slope >= 0):
         return _Convolution.apply(*arguments)
@@ -149,7 +160,7 @@ def _with_autocast(device_type: str, skipped: torch._C.DispatchKeySet, *argument
 
 
 def _register() -> None:
-    for function in (kernels.forward, kernels.backward, _with_autograd, _with_autocast):
+    for function in (kernels.forward, kernels.backward, _below_autograd, _with_autograd, _with_autocast):
         hide_from_dynamo(function)
     _library.impl("conv", _with_autograd, "Autograd")
     _library.impl("conv", _forward_shapes, "Meta")
