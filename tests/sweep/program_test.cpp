@@ -6,7 +6,6 @@
 #include "cuda/gpu.hpp"
 #include "cuda/nvrtc.hpp"
 #include "support.hpp"
-#include "sweep/predict/model.hpp"
 #include "sweep/run/device.hpp"
 #include "sweep/run/results.hpp"
 
@@ -63,10 +62,9 @@ TEST_F(TheProgram, RefusesBadFlagsByName) {
   }
 }
 
-TEST_F(TheProgram, PredictsOrSaysThatItHasNoModel) {
-  const bool has_model = *kBuiltInModel != '\0';
-  EXPECT_EQ(run("predict " + kSamples), has_model ? 0 : 3);
-  EXPECT_THAT(out_ + err_, HasSubstr(has_model ? "saxpy: block" : "no model"));
+TEST_F(TheProgram, PredictsByItsOwnModel) {
+  EXPECT_EQ(run("predict " + kSamples), 0);
+  EXPECT_THAT(out_, HasSubstr("saxpy: block"));
 }
 
 TEST_F(TheProgram, SaysThatRunningNeedsAGpu) {

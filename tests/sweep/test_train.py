@@ -32,6 +32,15 @@ def test_gets_no_credit_for_remembering_an_origin(tmp_path):
     assert json.loads(train(tmp_path, rows).stdout)["model_speed"] == 0.5
 
 
+def test_the_dataset_gives_the_figures_of_the_built_in_model():
+    command = [sys.executable, SCRIPT, SCRIPT.with_name("h100.csv.gz")]
+    figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    stated = json.loads(SCRIPT.with_name("model.json").read_text())["held_out"]
+    assert figures == pytest.approx(stated, abs=0.02)
+    assert figures["kernels"] >= 2000
+    assert figures["gap_closed"] >= 1 / 3
+
+
 def test_refuses_another_version(tmp_path):
     result = train(tmp_path, ["2,G,o,k,8,0,0,1,1,2,\n"])
     assert result.returncode == 2

@@ -1,9 +1,5 @@
-set(model "")
-file(GLOB model_file CONFIGURE_DEPENDS predict/model.json)
-if(model_file)
-  file(READ ${model_file} model)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${model_file})
-endif()
+file(READ predict/model.json model)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS predict/model.json)
 file(CONFIGURE OUTPUT built_in_model.cpp @ONLY CONTENT
      "namespace haloconv::sweep {\nextern const char* const kBuiltInModel = R\"(@model@)\";\n}\n")
 

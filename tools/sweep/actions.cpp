@@ -153,9 +153,6 @@ int predict_action(Flags& flags) {
   settle(flags);
   flags.tree.keeps_duplicates = true;
   const std::string json = flags.model.empty() ? kBuiltInModel : read_file(flags.model);
-  if (flags.model.empty() && json.empty())
-    core::fail(core::Failure::unavailable,
-               "this build has no model; train one as docs/sweep.md shows, and give it with --model");
   const Model model = within(flags.model, [&] { return Model(json); });
   return print_kernels(predict_blocks(flags.tree, model, flags.side), flags,
                        "have a block, by a model of " + model.gpu());

@@ -8,7 +8,7 @@
 
 namespace haloconv::sweep {
 
-// The text of predict/model.json. Empty if there is no such file.
+// The text of predict/model.json.
 extern const char* const kBuiltInModel;
 
 // Boosted trees, as predict/train.py writes them.
