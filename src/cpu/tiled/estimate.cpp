@@ -112,8 +112,9 @@ class Model {
 
   double panel_cycles(Index columns, double rows, double steps) const {
     const double held = s_.multiplier(columns).rows;
-    // Vectors of positions are unaligned, and so often take two loads.
-    const double loads = held * (s_.lanes == Lanes::positions ? 1.8 : 1) + columns + 1;
+    // Vectors of positions are unaligned, and so often take two loads. One as wide as a cache line always does.
+    const double unaligned = s_.arithmetic->lanes * s_.element_bytes < 64 ? 1.8 : 4;
+    const double loads = held * (s_.lanes == Lanes::positions ? unaligned : 1) + columns + 1;
     const double per_step = std::max(held * columns, loads) / 2 + loads / 16;
     const double calls = std::max(1.0, std::ceil(steps / s_.steps_per_call()));
     return std::ceil(rows / held) * (steps * per_step + calls * (20 + 2 * held * columns)) + calls * 40;
