@@ -67,7 +67,7 @@ struct Correlate {
 #pragma unroll 1
     for (int plane = first - kEarlierPlanes; plane < end; ++plane) {
       x.plane = plane * p.depth_stride + brick.depth_tap * p.depth.dilation + kEarlierPlanes - p.depth.pad;
-      y.plane = plane;
+      y.plane = plane >= first ? plane : -1;
       const bool counts = kEarlierPlanes > 0 || shape.x.assembly.moves_planes() || within(x.plane, p.x.planes);
       if (counts) visit(x, y, kEarlierPlanes == 0 || plane >= first);
     }
@@ -83,7 +83,7 @@ struct Correlate {
     for (int item = worker; item < p.items; item += p.workers) {
       for_each_step(p, brick, item, [&](const Corner& x, const Corner& y, bool multiplies) {
         if (turns.next_is_mine()) {
-          if (multiplies) {
+          if (multiplies || !Spec::shape().skips_padding()) {
             YLoader::load(ys, y, ring.data() + Spec::shape().x_bytes(), ring, thread % kTeamThreads);
           } else if (thread % kTeamThreads == 0) {
             ring.wait_for_room();

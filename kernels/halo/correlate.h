@@ -27,9 +27,11 @@ struct CorrelateShape {
   // A product's columns are the taps of a filter row, or with one tap the chunks of x.
   constexpr int x_parts() const { return width.taps == 1 ? 1 : x.patch.chunks; }
   constexpr int products() const { return depth_taps * row_groups() * y.patch.chunks * x_parts(); }
-  // A warpgroup that serves one depth tap rests while that lies on a plane of zeros.
+  // A warpgroup that serves one depth tap rests while that lies on a plane of zeros. With any other loader, the
+  // products are not what limits the speed, and the test costs more than it saves.
   constexpr bool skips_padding() const {
-    return depth_taps > 1 && crew.multipliers % depth_taps == 0 && !x.assembly.moves_planes();
+    return depth_taps > 1 && crew.multipliers % depth_taps == 0 && x.access.loader == kTmaLoader &&
+           !x.assembly.moves_planes();
   }
   constexpr int x_channels() const { return x.patch.chunks * x.patch.pixel_bytes / 2; }
   constexpr int y_channels() const { return y.patch.chunks * y.patch.pixel_bytes / 2; }

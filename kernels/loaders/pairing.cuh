@@ -8,7 +8,7 @@ namespace haloconv::kernels::loaders {
 // spare buffer of the team's own.
 template <class T, class Fed, int Threads>
 struct Pairing {
-  static constexpr int kArrivals = 1, kLandings = 2 * Joining<T, Fed, Threads>::kArrivals;
+  static constexpr int kArrivals = Threads, kLandings = 2 * Joining<T, Fed, Threads>::kArrivals;
 
   struct Pair {
     Corner first, second;
@@ -26,7 +26,7 @@ struct Pairing {
     ptx::fence_async_proxy();
     // The next load overwrites the spare buffer, so the whole team must be done with it.
     ptx::sync_named(1 + team, Threads);
-    if (thread == 0) ptx::arrive(ring.full());
+    ptx::arrive(ring.full());
   }
 
  private:
