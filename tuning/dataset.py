@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TITLE = "haloconv-dataset 1"
-CANDIDATES_OF_A_PROBLEM = 8
+CANDIDATES_OF_A_PROBLEM = 12
 
 
 @dataclass

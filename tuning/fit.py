@@ -20,8 +20,9 @@ Array = NDArray[np.float64]
 
 ARCH, MULTIPROCESSORS = 90, 132
 FOLDS = 5
-RIDGE = 10
-OUTLIER = 0.08  # Errors in the logarithm of a time count only linearly beyond this.
+RIDGE = 30
+OUTLIER = 0.2  # Errors in the logarithm of a time count only linearly beyond this.
+LEAST_GAIN = 1.003  # Of the mean speed. Less is within the noise of the times.
 FITTED = Path(__file__).resolve().parents[1] / "src" / "plan" / "fitted.inc"
 HEADING = "// Written by tuning/fit.py: the corrections that beat the uncorrected order on held-out layers.\n"
 
@@ -35,10 +36,10 @@ class Case:
     times: Array
     knobs: Array
     features: Array  # The first is the logarithm of the estimate. A family with no model has its order there.
-    shortlist: list[float]  # The times of every family's configs, in the order that a search tries them.
+    best: float  # The least time of any family's config.
 
 
-Chooser = Callable[[Case], int]
+Chooser = Callable[[Case], Array]  # A score for each config: the least is tried first.
 
 
 def features_of(cycles: float, terms: list[float], knobs: list[int]) -> list[float]:
@@ -68,7 +69,7 @@ def case_of(problem: dataset.Problem, explanation: dict[str, Any], names: dict[s
         for place, values in zip(places, knobs, strict=True)
     ]
     arrays = (np.array(rows, float) for rows in ([problem.times[config] for config in configs], knobs, features))
-    return Case(problem.layer, offer["family"], next(arrays), next(arrays), next(arrays), list(problem.times.values()))
+    return Case(problem.layer, offer["family"], next(arrays), next(arrays), next(arrays), min(problem.times.values()))
 
 
 def explain(problems: list[dataset.Problem], program: str) -> list[dict[str, Any]]:
@@ -93,25 +94,25 @@ def fit(cases: list[Case]) -> Array:
 
 
 def uncorrected(_training: list[Case]) -> Chooser:
-    return lambda case: int(case.features[:, 0].argmin())
+    return lambda case: case.features[:, 0]
 
 
 def corrected(training: list[Case]) -> Chooser:
     if training[0].features.shape[1] == 1:
         return uncorrected(training)
     weights = fit(training)
-    return lambda case: int((case.features @ weights).argmin())
+    return lambda case: case.features @ weights
 
 
 def best_constant(training: list[Case]) -> Chooser:
     """No config serves every problem, so each takes the one whose knobs are nearest to a constant set."""
 
     def nearest(knobs: tuple[float, ...]) -> Chooser:
-        return lambda case: int(abs(np.log1p(case.knobs) - np.log1p(knobs)).sum(1).argmin())
+        return lambda case: abs(np.log1p(case.knobs) - np.log1p(knobs)).sum(1)
 
     winners = Counter(tuple(case.knobs[case.times.argmin()]) for case in training)
     choosers = [nearest(knobs) for knobs, _ in winners.most_common(30)]
-    return min(choosers, key=lambda choose: sum(np.log(case.times[choose(case)]) for case in training))
+    return min(choosers, key=lambda choose: sum(np.log(case.times[choose(case).argmin()]) for case in training))
 
 
 def held_out_speeds(cases: list[Case], learn: Callable[[list[Case]], Chooser]) -> Array:
@@ -124,9 +125,8 @@ def held_out_speeds(cases: list[Case], learn: Callable[[list[Case]], Chooser]) -
         choose = (learn if training else uncorrected)(training)
         for case in cases:
             if case.layer in held_out:
-                first, others = case.times[choose(case)], list(case.shortlist)
-                others.remove(first)
-                speeds.append(min(case.shortlist) / np.array([first, min([first, *others[:3]])]))
+                times = case.times[choose(case).argsort(kind="stable")]
+                speeds.append(case.best / np.array([times[0], times[:4].min()]))
     return np.array(speeds)
 
 
@@ -149,7 +149,7 @@ def entry_of(cases: list[Case], knobs: list[str]) -> str:
 
 
 def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
-    """Prints the table, and returns the text of fitted.inc."""
+    """Returns the text of fitted.inc, and prints the table. Its last row counts only the corrections in that text."""
     print("| family | problems | choice | first | worst | best of four |\n|---|---|---|---|---|---|")
     methods = {"best constant": best_constant, "uncorrected": uncorrected, "corrected": corrected}
     text, tables = HEADING, []
@@ -157,9 +157,9 @@ def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
         own = [case for case in cases if case.family == family]
         speeds = {name: held_out_speeds(own, learn) for name, learn in methods.items()}
         print_rows(family, speeds)
-        tables.append(speeds)
-        if geometric_mean(speeds["corrected"][:, 0]) > geometric_mean(speeds["uncorrected"][:, 0]):
-            text += entry_of(own, knobs[family])
+        gains = geometric_mean(speeds["corrected"][:, 0] / speeds["uncorrected"][:, 0]) > LEAST_GAIN
+        text += entry_of(own, knobs[family]) if gains else ""
+        tables.append(speeds if gains else speeds | {"corrected": speeds["uncorrected"]})
     print_rows("all", {name: np.concatenate([speeds[name] for speeds in tables]) for name in methods})
     return text
 

@@ -143,7 +143,7 @@ def problem_lines(layers: int, seed: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=200)
+    parser.add_argument("--layers", type=int, default=260)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     print("\n".join(problem_lines(options.layers, options.seed)))

@@ -33,6 +33,7 @@ struct Candidates {
   std::vector<Config> configs;
   std::string rejection;
   std::vector<Estimate> estimates;  // One for each config, if the family has a model.
+  std::size_t corrected = 0;        // So many of the first are in the order of a fitted correction instead.
 };
 
 inline Candidates reject(std::string reason) { return {{}, std::move(reason)}; }

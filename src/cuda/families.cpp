@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "cuda/family.hpp"
@@ -19,6 +20,18 @@ std::span<const Family* const> families() {
       &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kMma, &kMmaWgrad, &kGemm, &kGeneral,
   };
   return kInOrder;
+}
+
+std::vector<const Family*> families_for(const core::Convolution& convolution, const core::Gpu& gpu) {
+  std::vector<const Family*> order(families().begin(), families().end());
+  // From this width, a group fills enough of a dense tile. For tf32, `grouped` has no tensor cores to answer with.
+  const core::Index wide = convolution.dtype == core::DType::tf32 ? 16 : 32;
+  if (gpu.arch == 90 && convolution.groups > 1 &&
+      std::min(convolution.c_per_group(), convolution.k_per_group()) >= wide) {
+    const auto grouped = std::ranges::find(order, &kGrouped);
+    std::rotate(grouped, grouped + 1, std::ranges::find(order, &kGemm));
+  }
+  return order;
 }
 
 }  // namespace haloconv::cuda

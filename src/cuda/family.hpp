@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "core/config.hpp"
 #include "core/convolution.hpp"
@@ -27,5 +28,7 @@ struct Family {
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.
 std::span<const Family* const> families();
+// The same, in the order that suits this problem.
+std::vector<const Family*> families_for(const core::Convolution& convolution, const core::Gpu& gpu);
 
 }  // namespace haloconv::cuda

@@ -13,6 +13,10 @@ namespace {
 
 auto families_of(const core::Cpu& /*cpu*/) { return cpu::families(); }
 auto families_of(const core::Gpu& /*gpu*/) { return cuda::families(); }
+auto preferred(const Routes& /*routes*/, const core::Cpu& /*cpu*/) { return cpu::families(); }
+auto preferred(const Routes& routes, const core::Gpu& gpu) {
+  return cuda::families_for(routes.routes[0].convolution, gpu);
+}
 bool is_gpu(const core::Cpu& /*cpu*/) { return false; }
 bool is_gpu(const core::Gpu& /*gpu*/) { return true; }
 
@@ -86,7 +90,7 @@ Choice choose_on(const core::Problem& problem, const Processor& processor, const
   const Routes routes(problem, is_gpu(processor));
   std::optional<Choice> choice;
   std::vector<Verdict> verdicts;
-  for (const auto* family : families_of(processor)) {
+  for (const auto* family : preferred(routes, processor)) {
     const bool needed = !choice && (forced.family.empty() || forced.family == family->name);
     if (!needed && wanted == Verdicts::needed) continue;
     Verdict& verdict =

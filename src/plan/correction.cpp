@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "plan/variety.hpp"
 
 namespace haloconv::plan {
 namespace {
 
-// A dataset has eight candidates of a problem, and one may be another family's.
-constexpr std::size_t kMeasuredOfAFamily = 7;
+// A dataset has twelve candidates of a problem, and one may be another family's.
+constexpr std::size_t kMeasuredOfAFamily = 11;
 
 bool applies(const Correction& correction, const core::Candidates& candidates, const core::Gpu& gpu) {
   const core::Estimate& estimate = candidates.estimates[0];
@@ -56,12 +57,19 @@ void correct_order(core::Candidates& candidates, const core::Gpu& gpu, const std
   const std::vector<std::size_t> picks = varied_picks(candidates, kMeasuredOfAFamily);
   const auto is_known = [&](std::size_t pick) { return knows_knobs(*correction, candidates.configs[pick]); };
   if (!std::ranges::all_of(picks, is_known)) return;
-  const auto best = static_cast<std::ptrdiff_t>(std::ranges::min(picks, {}, [&](std::size_t pick) {
-    return log_time(*correction, candidates.configs[pick], candidates.estimates[pick]);
-  }));
-  const auto to_front = [best](auto& list) { std::rotate(list.begin(), list.begin() + best, list.begin() + best + 1); };
-  to_front(candidates.configs);
-  to_front(candidates.estimates);
+  std::vector<double> log_times(candidates.configs.size(), INFINITY);
+  for (const std::size_t pick : picks) {
+    log_times[pick] = log_time(*correction, candidates.configs[pick], candidates.estimates[pick]);
+  }
+  std::vector<std::size_t> order(log_times.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t place) { return log_times[place]; });
+  core::Candidates ordered{.corrected = picks.size()};
+  for (const std::size_t place : order) {
+    ordered.configs.push_back(std::move(candidates.configs[place]));
+    ordered.estimates.push_back(std::move(candidates.estimates[place]));
+  }
+  candidates = std::move(ordered);
 }
 
 }  // namespace haloconv::plan

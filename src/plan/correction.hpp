@@ -21,7 +21,7 @@ struct Correction {
 
 const std::vector<Correction>& fitted_corrections();
 
-// Moves the candidate with the least corrected time to the front, from among those that a dataset would have measured.
+// Moves the candidates that a dataset would have measured to the front, in the order of their corrected times.
 // With no correction for this family, card, size and knobs, the family's own order stays.
 void correct_order(core::Candidates& candidates, const core::Gpu& gpu,
                    const std::vector<Correction>& corrections = fitted_corrections());

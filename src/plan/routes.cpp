@@ -76,11 +76,11 @@ core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, 
 }
 
 core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu) {
-  return over_routes(routes, family.fuses, [&](const core::Route& route) {
-    core::Candidates candidates = family.candidates(route.convolution, gpu);
-    correct_order(candidates, gpu);
-    return with_passes(std::move(candidates), route, gpu);
+  core::Candidates all = over_routes(routes, family.fuses, [&](const core::Route& route) {
+    return with_passes(family.candidates(route.convolution, gpu), route, gpu);
   });
+  correct_order(all, gpu);
+  return all;
 }
 
 core::Candidates candidates_like(core::Config config, const cuda::Family& family, const Routes& routes,

@@ -11,11 +11,13 @@ namespace {
 // of a family that gives no estimates.
 constexpr double kPriceOfLikeness = 0.2, kPriceOfPlace = 0.015;
 
+// A config may leave out a knob that is 0.
 int knobs_apart(const core::Config& a, const core::Config& b) {
   int count = 0;
-  auto other = b.knobs.begin();
-  for (auto own = a.knobs.begin(); own != a.knobs.end() && other != b.knobs.end(); ++own, ++other) {
-    count += own->second != other->second ? 1 : 0;
+  for (auto own = a.knobs.begin(), other = b.knobs.begin(); own != a.knobs.end() || other != b.knobs.end();) {
+    const int order = own == a.knobs.end() ? 1 : other == b.knobs.end() ? -1 : own->first.compare(other->first);
+    const auto own_value = order <= 0 ? (own++)->second : 0, other_value = order >= 0 ? (other++)->second : 0;
+    count += own_value != other_value ? 1 : 0;
   }
   return std::max(count, 1);
 }
@@ -36,6 +38,7 @@ std::vector<std::size_t> varied_picks(const core::Candidates& candidates, std::s
       likeness[i] = std::max(likeness[i], kPriceOfLikeness / knobs_apart(configs[i], configs[picks.back()]));
       if (price[i] + likeness[i] < price[pick] + likeness[pick]) pick = i;
     }
+    if (picks.size() < candidates.corrected) pick = picks.size();
   }
   return picks;
 }

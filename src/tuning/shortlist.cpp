@@ -12,7 +12,7 @@ namespace haloconv::tuning {
 namespace {
 
 // Where the first candidate of the second family goes: it is the best hedge against a poor fit of the first.
-constexpr std::size_t kPlaceOfRival = 3;
+constexpr std::size_t kPlaceOfRival = 4;
 
 // The candidates of one family that are within the constraints. If there are none, `reason` says why.
 std::vector<plan::Choice> choices_of(const plan::Verdict& verdict, const core::Problem& problem,

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "plan/variety.hpp"
+
 namespace haloconv::plan {
 namespace {
 
@@ -26,6 +28,15 @@ TEST(Correction, EachFeatureTipsTheChoiceAtTheRightWeight) {
   EXPECT_EQ(first({1, 0, 0.239, 0}), 4);
   EXPECT_EQ(first({1, 0, 0, 0.262}), 3);
   EXPECT_EQ(first({1, 0, 0, 0.264}), 1);
+}
+
+TEST(Correction, OrdersASearchToo) {
+  core::Candidates candidates{.configs = {{"f", {{"x", 3}}}, {"f", {{"x", 4}}}, {"f", {{"x", 1}}}},
+                              .estimates = {{100, {}}, {110, {}}, {120, {}}}};
+  correct_order(candidates, core::typical_gpu("sm_90"), {{"f", 90, 132, 0, 1e9, {-1, 0}, {"x"}}});
+  std::vector<double> cycles;
+  for (const std::size_t pick : varied_picks(candidates, 3)) cycles.push_back(candidates.estimates[pick].cycles);
+  EXPECT_EQ(cycles, (std::vector<double>{120, 110, 100}));
 }
 
 TEST(Correction, HoldsOnlyWhereItWasMeasured) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,11 +63,22 @@ def test_no_correction_is_written_that_does_not_help(explanations, tmp_path):
     assert text == fit.HEADING
 
 
+def test_the_library_has_the_weights_that_the_dataset_gives_today(tmp_path):
+    """After a change to any estimate, run `python3 tuning/fit.py tuning/h100.txt`."""
+    script("fit.py", ROOT / "tuning" / "h100.txt", "--haloconv", PROGRAM, "--output", tmp_path / "fitted.inc")
+    fresh, built = (
+        [float(number) for number in re.findall(r"-?\d[\d.]*(?:e[-+]\d+)?", path.read_text())]
+        for path in (tmp_path / "fitted.inc", fit.FITTED)
+    )
+    assert len(built) > 100
+    assert fresh == pytest.approx(built, rel=1e-2, abs=1e-3)
+
+
 def test_a_layer_is_never_judged_by_what_was_fitted_to_it():
-    cases = [fit.Case(f"layer{i // 3}", "f", np.ones(1), np.ones((1, 1)), np.ones((1, 1)), [1]) for i in range(36)]
+    cases = [fit.Case(f"layer{i // 3}", "f", np.ones(1), np.ones((1, 1)), np.ones((1, 1)), 1) for i in range(36)]
 
     def learn(training):
-        return lambda case: 0 if case.layer not in {each.layer for each in training} else pytest.fail("it was fitted")
+        return lambda case: pytest.fail("it was fitted") if case.layer in {each.layer for each in training} else case.times
 
     assert len(fit.held_out_speeds(cases, learn)) == len(cases)
 

@@ -45,6 +45,9 @@ inline double overlapped(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
+// Under its power limit, the card runs faster while some multiprocessors idle. A short kernel never meets that limit.
+inline double pace_when_idle(double busy, double cycles) { return 1 - 0.22 * (1 - busy) * std::min(cycles / 5e5, 1.0); }
+
 template <class Range, class Value>
 bool is_among(const Value& value, const Range& values) {
   return std::ranges::find(values, value) != std::ranges::end(values);

@@ -81,15 +81,14 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
   // What one warpgroup does in turn, and no other can hide.
   const double epilogue = 230 + std::max(stores, output_bytes / 32) +
                           0.009 * outputs * shape.fold / shape.crew.multipliers + fusion_cycles(shape, outputs);
-  const double serial = tensor / shape.crew.multipliers + epilogue + patches * (290 + streamed * shape.taps() * 60);
+  const double serial = tensor / shape.crew.multipliers + epilogue + patches * (290 + streamed * shape.taps() * 90);
   const double step =
       overlapped({std::max(tensor, shared), traffic, loading, latency, serial}) + epilogue * (streamed ? 0.55 : 0.12);
 
   const double waves = ceil_div(p.items, design.blocks) * std::max(1.0, 1.0 * design.blocks / design.multiprocessors);
-  // Under its power limit, the card runs faster while some multiprocessors idle.
   const double busy = 1.0 * p.items / (waves * design.multiprocessors);
-  const double steps =
-      waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5)) * (1 - 0.2 * (1 - busy));
+  const double all_steps = waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5));
+  const double steps = all_steps * pace_when_idle(busy, all_steps * step);
   const double memory =
       (layer.input.stored_bytes() + (1 + shape.output.residual) * layer.output.stored_bytes()) / kMemoryRate;
   const double scatter = scatter_cycles(layer, design, waves);
@@ -97,7 +96,9 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
   const double uncovered = (load.bytes + output_bytes) * design.blocks / kMemoryRate;
   const double filter_reading = 1.0 * p.slice_bytes * p.slices.value / kMemoryRate;
   const double in_place = (shape.filter_width_bytes() < 128 ? 1.8 : 0.5) * filter_reading;
-  const double packing = design.knobs.in_place ? in_place : 3500 + 1.6 * filter_reading;
+  // A large packed filter leaves L2, and is read from memory again.
+  const double evicted = std::min(filter_reading * kMemoryRate / (32 << 20), 1.0);
+  const double packing = design.knobs.in_place ? in_place : 3500 + (1.6 + 1.6 * evicted) * filter_reading;
   const double start = 10500 + packing + (streamed ? 0 : p.slice_bytes * (1 / l2_rate + row_cycles)) + uncovered;
   const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate
                                              : 3300 * shape.output.moments;

@@ -28,7 +28,10 @@ double memory_cycles(const Correlation& layer) {
 double finish_cycles(const CorrelateDesign& design, int blocks) {
   const int rounds = ceil_div(design.bricks, design.params.bricks.count.value);
   if (design.knobs.in_place) return 2.0 * design.shape.brick() * design.bricks / kMemoryRate;
-  return rounds * (kLaunchCycles + 4.8 * design.shape.brick() * blocks / kMemoryRate);
+  // With x and y swapped, only taps can be adjacent both in a brick and in the gradient.
+  const int run = design.params.gradient.y_stride == 1 ? 1 : design.shape.taps();
+  const double scattering = design.knobs.swapped * 0.03 * design.shape.brick() * design.bricks / run;
+  return rounds * (kLaunchCycles + 7.0 * design.shape.brick() * blocks / kMemoryRate) + scattering;
 }
 
 }  // namespace
@@ -72,9 +75,10 @@ Cost estimate_cost(const Correlation& layer, const CorrelateDesign& design) {
                       (shape.crew.multipliers > 1 ? kLeastStepCycles : 260);
 
   const double items = ceil_div(p.items, p.workers);
-  // Under its power limit, the card runs faster while some multiprocessors idle.
   const double busy = 1.0 * p.items * p.bricks.count.value / (items * design.multiprocessors);
-  const double steps = rounds * items * (p.segment + 0.52 * (shape.depth_taps - 1)) * (1 - 0.23 * (1 - busy));
+  const double all_steps =
+      rounds * items * (p.segment + (shape.skips_padding() ? 0.15 : 0.52) * (shape.depth_taps - 1));
+  const double steps = all_steps * pace_when_idle(busy, all_steps * step);
   const double memory = memory_cycles(layer), finish = finish_cycles(design, blocks);
   return cost_of(
       kLaunchCycles + overlapped({steps * step, memory}) + finish,
