@@ -39,7 +39,8 @@ core::Candidates over_routes(const Routes& routes, bool fuses, const Ask& ask) {
   core::Candidates all;
   for (std::size_t i = 0; i < routes.routes.size(); ++i) {
     const core::Route& route = routes.routes[i];
-    if (!fuses && (route.convolution.on_input || route.convolution.on_output)) continue;
+    // Only the families that fuse gain by copying y, and only their scratch leaves room for it within 64 MiB.
+    if (!fuses && (route.convolution.on_input || route.convolution.on_output || route.y_copy)) continue;
     core::Candidates candidates = ask(route);
     for (core::Config& config : candidates.configs) config.knobs.emplace(kKnob, routes.names[i]);
     all = merged(std::move(all), std::move(candidates));

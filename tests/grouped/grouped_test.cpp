@@ -96,6 +96,19 @@ TEST(Grouped, LeavesWhatOverflowsItsFields) {
   expect_right("n=1 c=2 k=2 groups=2 input=40x2x3 filter=17x1x1 stride=17x1x1 dtype=f16 passes=f", "");
 }
 
+TEST(Grouped, ComesFirstUnlessHoppersDenseKernelsSuitTheGroups) {
+  const auto family = [](const std::string& groups, const char* arch, std::uint64_t limit = UINT64_MAX) {
+    const core::Problem problem = core::parse_problem("n=8 c=256 k=256 input=28x28 filter=3 pad=1 " + groups);
+    return plan::choose(problem, core::typical_gpu(arch), {.workspace_limit = limit}).config.family;
+  };
+  EXPECT_EQ(family("groups=16 dtype=f16", "sm_90"), "grouped");
+  EXPECT_EQ(family("groups=8 dtype=f16", "sm_90"), "halo");
+  EXPECT_EQ(family("groups=16 dtype=tf32", "sm_90"), "halo");
+  EXPECT_EQ(family("groups=8 dtype=f32", "sm_90"), "grouped");
+  EXPECT_EQ(family("groups=8 dtype=f16", "sm_80"), "grouped");
+  EXPECT_EQ(family("groups=8 dtype=f16", "sm_90", 0), "grouped");
+}
+
 TEST(Grouped, WorkspaceIsBoundedOnEveryCard) {
   for (const char* layer : {"n=2 c=64 k=64 groups=64 input=512x512x512 filter=5 pad=2",
                             "n=1 c=2 k=2 groups=2 input=32800x32800 filter=3 pad=1",
@@ -104,8 +117,7 @@ TEST(Grouped, WorkspaceIsBoundedOnEveryCard) {
     for (const char* rest : {"dtype=f16 layout=first", "dtype=bf16 layout=last", "dtype=f32 layout=first"}) {
       for (const core::Problem& problem : core::parse_layer(fmt::format("{} {}", layer, rest)).passes) {
         for (const char* arch : {"sm_75", "sm_86", "sm_90"}) {
-          const plan::Choice choice = plan::choose(problem, core::typical_gpu(arch));
-          EXPECT_EQ(choice.config.family, "grouped") << to_text(problem) << " on " << arch;
+          const plan::Choice choice = plan::choose(problem, core::typical_gpu(arch), {.config = "grouped"});
           EXPECT_LE(choice.workspace_bytes, 64 << 20) << to_text(problem) << " on " << arch;
         }
       }

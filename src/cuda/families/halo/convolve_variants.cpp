@@ -15,7 +15,8 @@ std::vector<ConvolveKnobs> sideways_tiles(const Layer& layer, ConvolveKnobs knob
   knobs.multipliers = 2;
   knobs.slice = kSidewaysSlice;
   std::vector<ConvolveKnobs> tiles;
-  for (const auto& [columns, most_rows] : {std::pair{8, 32}, {16, 24}}) {
+  // Any larger tile spills registers.
+  for (const auto& [columns, most_rows] : {std::pair{8, 32}, {16, 22}}) {
     knobs.rows = even_part(layer.output.size(1), most_rows, 1);
     knobs.columns = columns;
     tiles.push_back(knobs);
