@@ -9,6 +9,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ FOLDS = 5
 RIDGE = 30
 OUTLIER = 0.2  # Errors in the logarithm of a time count only linearly beyond this.
 LEAST_GAIN = 1.003  # Of the mean speed. Less is within the noise of the times.
+MARGINS = (0.05, 0.02, 0.0)  # Of the logarithm of a time, from the most cautious.
 FITTED = Path(__file__).resolve().parents[1] / "src" / "plan" / "fitted.inc"
 HEADING = "// Written by tuning/fit.py: the corrections that beat the uncorrected order on held-out layers.\n"
 
@@ -97,11 +99,17 @@ def uncorrected(_training: list[Case]) -> Chooser:
     return lambda case: case.features[:, 0]
 
 
-def corrected(training: list[Case]) -> Chooser:
+def corrected(training: list[Case], margin: float) -> Chooser:
     if training[0].features.shape[1] == 1:
         return uncorrected(training)
     weights = fit(training)
-    return lambda case: case.features @ weights
+
+    def scores(case: Case) -> Array:
+        log_times: Array = case.features @ weights
+        log_times[case.features[:, 0].argmin()] -= margin
+        return log_times
+
+    return scores
 
 
 def best_constant(training: list[Case]) -> Chooser:
@@ -134,33 +142,43 @@ def geometric_mean(values: Array) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
+def cautious_margin(cases: list[Case]) -> float:
+    """The largest that costs nothing measurable. A small predicted gain turns out a loss about as often as not."""
+    means = [geometric_mean(held_out_speeds(cases, partial(corrected, margin=each))[:, 0]) for each in MARGINS]
+    return next(margin for margin, mean in zip(MARGINS, means, strict=True) if mean * LEAST_GAIN >= max(means))
+
+
 def print_rows(family: str, speeds: dict[str, Array]) -> None:
     for method, shares in speeds.items():
         figures = geometric_mean(shares[:, 0]), shares[:, 0].min(), geometric_mean(shares[:, 1])
         print(f"| {family} | {len(shares)} | {method} |", *(f"{figure:.1%} |" for figure in figures))
 
 
-def entry_of(cases: list[Case], knobs: list[str]) -> str:
+def entry_of(cases: list[Case], knobs: list[str], margin: float) -> str:
     cycles = [np.exp(case.features[:, 0].min()) for case in cases]
     weights = ", ".join(f"{weight:.6g}" for weight in fit(cases))
     names = ", ".join(f'"{name}"' for name in knobs)
     scope = f'"{cases[0].family}", {ARCH}, {MULTIPROCESSORS}, {min(cycles):.6g}, {max(cycles):.6g}'
-    return f"{{{scope}, {{{weights}}}, {{{names}}}}},\n"
+    return f"{{{scope}, {{{weights}}}, {{{names}}}, {margin}}},\n"
 
 
 def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
     """Returns the text of fitted.inc, and prints the table. Its last row counts only the corrections in that text."""
     print("| family | problems | choice | first | worst | best of four |\n|---|---|---|---|---|---|")
-    methods = {"best constant": best_constant, "uncorrected": uncorrected, "corrected": corrected}
     text, tables = HEADING, []
     for family in sorted({case.family for case in cases}):
         own = [case for case in cases if case.family == family]
-        speeds = {name: held_out_speeds(own, learn) for name, learn in methods.items()}
+        margin = cautious_margin(own)
+        speeds = {
+            "best constant": held_out_speeds(own, best_constant),
+            "uncorrected": held_out_speeds(own, uncorrected),
+            "corrected": held_out_speeds(own, partial(corrected, margin=margin)),
+        }
         print_rows(family, speeds)
         gains = geometric_mean(speeds["corrected"][:, 0] / speeds["uncorrected"][:, 0]) > LEAST_GAIN
-        text += entry_of(own, knobs[family]) if gains else ""
+        text += entry_of(own, knobs[family], margin) if gains else ""
         tables.append(speeds if gains else speeds | {"corrected": speeds["uncorrected"]})
-    print_rows("all", {name: np.concatenate([speeds[name] for speeds in tables]) for name in methods})
+    print_rows("all", {name: np.concatenate([speeds[name] for speeds in tables]) for name in tables[0]})
     return text
 
 

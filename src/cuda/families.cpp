@@ -24,8 +24,9 @@ std::span<const Family* const> families() {
 
 std::vector<const Family*> families_for(const core::Convolution& convolution, const core::Gpu& gpu) {
   std::vector<const Family*> order(families().begin(), families().end());
-  // From this width, a group fills enough of a dense tile. For tf32, `grouped` has no tensor cores to answer with.
-  const core::Index wide = convolution.dtype == core::DType::tf32 ? 16 : 32;
+  // From this width, a group fills enough of a dense tile. A 16-bit weight gradient's tile has more channels.
+  const bool needs_more = convolution.pass == core::Pass::weight_gradient && convolution.dtype != core::DType::tf32;
+  const core::Index wide = needs_more ? 32 : 16;
   if (gpu.arch == 90 && convolution.groups > 1 &&
       std::min(convolution.c_per_group(), convolution.k_per_group()) >= wide) {
     const auto grouped = std::ranges::find(order, &kGrouped);

@@ -61,6 +61,7 @@ void correct_order(core::Candidates& candidates, const core::Gpu& gpu, const std
   for (const std::size_t pick : picks) {
     log_times[pick] = log_time(*correction, candidates.configs[pick], candidates.estimates[pick]);
   }
+  log_times[0] -= correction->margin;
   std::vector<std::size_t> order(log_times.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t place) { return log_times[place]; });

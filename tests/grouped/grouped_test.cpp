@@ -101,9 +101,11 @@ TEST(Grouped, ComesFirstUnlessHoppersDenseKernelsSuitTheGroups) {
     const core::Problem problem = core::parse_problem("n=8 c=256 k=256 input=28x28 filter=3 pad=1 " + groups);
     return plan::choose(problem, core::typical_gpu(arch), {.workspace_limit = limit}).config.family;
   };
-  EXPECT_EQ(family("groups=16 dtype=f16", "sm_90"), "grouped");
-  EXPECT_EQ(family("groups=8 dtype=f16", "sm_90"), "halo");
-  EXPECT_EQ(family("groups=16 dtype=tf32", "sm_90"), "halo");
+  EXPECT_EQ(family("groups=32 dtype=f16", "sm_90"), "grouped");
+  EXPECT_EQ(family("groups=16 dtype=f16", "sm_90"), "halo");
+  EXPECT_EQ(family("groups=16 dtype=f16 passes=w", "sm_90"), "grouped");
+  EXPECT_EQ(family("groups=8 dtype=f16 passes=w", "sm_90"), "halo_wgrad");
+  EXPECT_EQ(family("groups=16 dtype=tf32 passes=w", "sm_90"), "mma_wgrad");
   EXPECT_EQ(family("groups=8 dtype=f32", "sm_90"), "grouped");
   EXPECT_EQ(family("groups=8 dtype=f16", "sm_80"), "grouped");
   EXPECT_EQ(family("groups=8 dtype=f16", "sm_90", 0), "grouped");

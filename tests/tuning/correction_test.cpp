@@ -30,6 +30,11 @@ TEST(Correction, EachFeatureTipsTheChoiceAtTheRightWeight) {
   EXPECT_EQ(first({1, 0, 0, 0.264}), 1);
 }
 
+TEST(Correction, TheFirstCandidateGivesWayOnlyBeyondTheMargin) {
+  EXPECT_EQ(first_under({"f", 90, 132, 0, 1e9, {-1, 0, 0, 0}, {"x"}, 0.182}), 1);
+  EXPECT_EQ(first_under({"f", 90, 132, 0, 1e9, {-1, 0, 0, 0}, {"x"}, 0.183}), 3);
+}
+
 TEST(Correction, OrdersASearchToo) {
   core::Candidates candidates{.configs = {{"f", {{"x", 3}}}, {"f", {{"x", 4}}}, {"f", {{"x", 1}}}},
                               .estimates = {{100, {}}, {110, {}}, {120, {}}}};

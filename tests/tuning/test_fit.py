@@ -78,7 +78,9 @@ def test_a_layer_is_never_judged_by_what_was_fitted_to_it():
     cases = [fit.Case(f"layer{i // 3}", "f", np.ones(1), np.ones((1, 1)), np.ones((1, 1)), 1) for i in range(36)]
 
     def learn(training):
-        return lambda case: pytest.fail("it was fitted") if case.layer in {each.layer for each in training} else case.times
+        return lambda case: (
+            pytest.fail("it was fitted") if case.layer in {each.layer for each in training} else case.times
+        )
 
     assert len(fit.held_out_speeds(cases, learn)) == len(cases)
 

@@ -29,12 +29,10 @@ Launch correlate(const Correlation& layer, const CorrelateDesign& design, const 
 Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const CorrelateParams& round) {
   using Params = kernels::halo::SumBricksParams;
   const auto& shape = design.shape;
-  constexpr int kWindow = kernels::halo::kWindow, kMostLines = 512;
+  constexpr int kWindow = kernels::halo::kWindow, kEnoughBlocks = 256, kMostLines = 512;
   const int windows = shape.x_channels() / kWindow, all_rows = round.bricks.count.value * windows * shape.y_channels();
-  // One wave of blocks, since each is bound by latency.
   int rows = 1;
-  while (rows < shape.y_channels() && all_rows > 2 * design.multiprocessors * rows &&
-         2 * rows * shape.taps() <= kMostLines)
+  while (rows < shape.y_channels() && all_rows >= 2 * rows * kEnoughBlocks && 2 * rows * shape.taps() <= kMostLines)
     rows *= 2;
   const int lines = rows * shape.taps();
   const Params p{.bricks = round.bricks,
