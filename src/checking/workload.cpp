@@ -66,7 +66,8 @@ double terms_per_output(const core::Convolution& conv) {
   return std::max(terms, 1.0);
 }
 
-Workload::Workload(const core::Problem& problem, int device, Index workspace_bytes, Values values, std::uint64_t seed) {
+Workload::Workload(const core::Problem& problem, int device, Index workspace_bytes, Values values, std::uint64_t seed)
+    : device_(device) {
   require_fit(problem, workspace_bytes, device);
   const auto alignment = [&](const core::Parameter& each) { return std::max<int>(problem.align, size_of(each.dtype)); };
   for (const core::Parameter& output : outputs_of(problem)) {
@@ -99,6 +100,11 @@ core::Arguments Workload::on_host() const {
 void Workload::erase_results() {
   for (auto& [role, output] : outputs_) output.erase();
   workspace_->erase();
+}
+
+void Workload::start_over(Index workspace_bytes) {
+  if (workspace_bytes != workspace_->size()) workspace_.emplace(device_, workspace_bytes);
+  erase_results();
 }
 
 std::string Workload::overwritten_guard() const {

@@ -28,6 +28,8 @@ class Workload {
 
   // Fills the outputs and the workspace with NaN again.
   void erase_results();
+  // The same, with a workspace of this size, so that its guard zone starts where the next kernel must stop.
+  void start_over(core::Index workspace_bytes);
   // Says which guard zone around them was written, if any was.
   std::string overwritten_guard() const;
 
@@ -40,6 +42,7 @@ class Workload {
     Memory device;
   };
 
+  int device_;
   std::map<core::Role, Input> inputs_;
   std::map<core::Role, Memory> outputs_;
   std::optional<Memory> workspace_;

@@ -96,6 +96,29 @@ TEST(Check, FindsStrayWrites) {
   EXPECT_EQ(check_with(kLayer, overrun).failure, "memory beside the workspace was overwritten");
 }
 
+TEST(Checker, JudgesEachKernelOfAProblemAlone) {
+  const core::Problem problem = core::parse_problem(kLayer);
+  const plan::Plan plan(problem, {.device = plan::kCpuDevice});
+  const Index workspace = plan.choice().workspace_bytes;
+  Checker checker({.values = Values::exact});
+  const auto after_a_right_one = [&](const std::function<void(const core::Arguments&)>& run) {
+    const auto right = [&](const core::Arguments& arguments) { plan.run(arguments); };
+    EXPECT_EQ(checker.check({.problem = problem, .workspace_bytes = workspace + 64, .run = right}).failure, "");
+    return checker.check({.problem = problem, .workspace_bytes = workspace, .run = run}).failure;
+  };
+  EXPECT_THAT(after_a_right_one([](const core::Arguments&) {}), HasSubstr("336 of 336 elements are unwritten"));
+  EXPECT_THAT(after_a_right_one([&](const core::Arguments& arguments) {
+                std::memset(const_cast<void*>(arguments.x), 0, 64);
+                plan.run(arguments);
+              }),
+              HasSubstr("elements differ"));
+  EXPECT_EQ(after_a_right_one([&](const core::Arguments& arguments) {
+              plan.run(arguments);
+              static_cast<char*>(arguments.workspace)[workspace] = 0;
+            }),
+            "memory beside the workspace was overwritten");
+}
+
 TEST(Check, ComparesTheLastCornerOfAnOutputOfSeveralChunks) {
   const std::string layer = "c=1 k=1 input=2100x2100 filter=1 dtype=f64";
   EXPECT_THAT(check_with(layer, add_at(2100 * 2100 - 1, 1e-6), {.samples = 1000}).failure,

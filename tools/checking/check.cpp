@@ -104,14 +104,26 @@ std::string coverage_failure(const core::Problem& problem, const core::Parameter
 
 }  // namespace
 
-Report check(const Subject& subject, const Options& options) {
+std::unique_ptr<Checker::Prepared> Checker::prepared_for(const Subject& subject) {
   const core::Problem& problem = subject.problem;
-  const Workload workload(problem, subject.device, subject.workspace_bytes, options.values, options.seed);
+  if (std::unique_ptr<Prepared> last = std::move(last_);
+      last && last->problem == problem && last->device == subject.device) {
+    last->workload.start_over(subject.workspace_bytes);
+    return last;
+  }
+  Workload workload(problem, subject.device, subject.workspace_bytes, options_.values, options_.seed);
+  const Index count = options_.samples > 0 ? options_.samples : affordable_samples(problem);
+  std::vector<Expectation> expectations = expectations_of(problem, workload, options_.values, count, options_.seed);
+  return std::make_unique<Prepared>(Prepared{problem, subject.device, std::move(workload), std::move(expectations)});
+}
+
+Report Checker::check(const Subject& subject) {
+  std::unique_ptr<Prepared> prepared = prepared_for(subject);
+  const auto& [problem, device, workload, expectations] = *prepared;
   subject.run(workload.on_device());
 
-  const Index count = options.samples > 0 ? options.samples : affordable_samples(problem);
   Report all{.failure = workload.overwritten_guard()};
-  for (const Expectation& expectation : expectations_of(problem, workload, options.values, count, options.seed)) {
+  for (const Expectation& expectation : expectations) {
     const core::Parameter& output = expectation.output();
     const Scan scan = scan_output(workload.output(output.role), problem.dtype, expectation.samples());
     const Report report = expectation.compare(scan.sampled, subject.tensor_cores);
@@ -122,14 +134,18 @@ Report check(const Subject& subject, const Options& options) {
     if (all.passed()) all.failure = coverage_failure(problem, output, scan);
     if (all.passed()) all.failure = report.failure;
   }
-  if (all.passed()) all.failure = fault_of_moments(problem, workload, affordable_moments(problem), options.seed);
+  if (all.passed()) all.failure = fault_of_moments(problem, workload, affordable_moments(problem), options_.seed);
+  if (all.passed()) last_ = std::move(prepared);  // A wrong kernel may have written to the inputs.
   return all;
 }
 
-Report check(const plan::Plan& plan, const Options& options) {
+Report Checker::check(const plan::Plan& plan) {
   const auto run = [&](const core::Arguments& arguments) { plan.run(arguments); };
-  return check({plan.problem(), plan.device(), plan.choice().workspace_bytes, plan.choice().tensor_cores, run},
-               options);
+  return check({plan.problem(), plan.device(), plan.choice().workspace_bytes, plan.choice().tensor_cores, run});
 }
+
+Report check(const Subject& subject, const Options& options) { return Checker(options).check(subject); }
+
+Report check(const plan::Plan& plan, const Options& options) { return Checker(options).check(plan); }
 
 }  // namespace haloconv::checking

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "checking/expectation.hpp"
 #include "plan/plan.hpp"
@@ -28,5 +30,27 @@ struct Subject {
   std::function<void(const core::Arguments&)> run;
 };
 Report check(const Subject& subject, const Options& options = {});
+
+// Checks one after another. The inputs and the reference take most of the time, so those of the last problem are kept.
+class Checker {
+ public:
+  explicit Checker(const Options& options) : options_(options) {}
+
+  Report check(const plan::Plan& plan);
+  Report check(const Subject& subject);
+
+ private:
+  struct Prepared {
+    core::Problem problem;
+    int device;
+    Workload workload;
+    std::vector<Expectation> expectations;
+  };
+
+  std::unique_ptr<Prepared> prepared_for(const Subject& subject);
+
+  Options options_;
+  std::unique_ptr<Prepared> last_;
+};
 
 }  // namespace haloconv::checking

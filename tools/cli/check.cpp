@@ -65,8 +65,8 @@ int run(const CheckOptions& options) {
   const int device = device_of(options);
   const plan::Device description = plan::describe_device(device, options.threads);
   if (options.each_family) cases = for_every_family(cases, description);
-  const checking::Options how{options.exact ? checking::Values::exact : checking::Values::real, options.seed,
-                              options.samples};
+  checking::Checker checker(
+      {options.exact ? checking::Values::exact : checking::Values::real, options.seed, options.samples});
 
   if (!options.json) {
     fmt::print("Checking on {}.\n", describe(description));
@@ -76,7 +76,7 @@ int run(const CheckOptions& options) {
   core::Index passed = 0, failed = 0;
   const ExitStatus status =
       for_each_plan(cases, device, options.threads, json, [&](const Case& each, const plan::Plan& plan) {
-        const checking::Report report = checking::check(plan, how);
+        const checking::Report report = checker.check(plan);
         ++(report.passed() ? passed : failed);
         json.add(record_of(each, plan, report));
         if (!options.json) print(each, plan, options, report);
