@@ -101,6 +101,11 @@ def test_bench_counts_the_work_of_the_upsampled_layer(haloconv, device):
         assert row["cudnn_us"] is None
 
 
+def test_bench_can_leave_out_cudnn(haloconv, device):
+    rows = haloconv.json("bench", LAYER, "--device", device, "--no-cudnn")
+    assert [(row["us"] > 0, row["cudnn_us"]) for row in rows] == [(True, None)] * 3
+
+
 def test_explain_says_what_is_not_fused(haloconv):
     rows = haloconv.json("explain", FUSED, "--arch", "sm_80")
     assert [row["unfused"] for row in rows] == [["input", "residual", "activation", "moments"], ["gradient"], ["input"]]

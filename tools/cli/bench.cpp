@@ -11,7 +11,7 @@
 namespace haloconv::cli {
 namespace {
 
-Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof) {
+Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof, bool with_peer) {
   Measurement row{.subject = each, .choice = plan.choice(), .floor_us = roof.floor_us(each.problem)};
   if (plan.choice().config.family == plan::kEmptyFamily) return row;
   const checking::Workload workload(each.problem, plan.device(), plan.choice().workspace_bytes, checking::Values::real,
@@ -24,9 +24,7 @@ Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof) 
   row.us = plan.device() == plan::kCpuDevice ? cpu::time_on_cpu([&] { run_on(nullptr); })
                                              : cuda::time_on_gpu(plan.device(), run_on);
   // cuDNN would time the convolution alone, which is less work than a fused problem.
-  if (plan.device() != plan::kCpuDevice && !is_fused(each.problem)) {
-    row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
-  }
+  if (with_peer && !is_fused(each.problem)) row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
   return row;
 }
 
@@ -103,7 +101,8 @@ int run(const BenchOptions& options) {
   const int device = device_of(options);
   const std::string device_name = describe(plan::describe_device(device, options.threads));
   const Roof roof(device, options.threads);
-  const Table table(device, device != plan::kCpuDevice && cudnn::is_installed());
+  const bool with_peer = !options.no_cudnn && device != plan::kCpuDevice && cudnn::is_installed();
+  const Table table(device, with_peer);
 
   if (!options.json) table.print_header(device_name, roof);
   JsonList json(options.json);
@@ -111,7 +110,7 @@ int run(const BenchOptions& options) {
   std::vector<Record> records;
   const ExitStatus status =
       for_each_plan(cases, device, options.threads, json, [&](const Case& each, const plan::Plan& plan) {
-        rows.push_back(measure(each, plan, roof));
+        rows.push_back(measure(each, plan, roof, with_peer));
         json.add(records.emplace_back(record_of(rows.back(), device)));
         if (!options.json) table.print(rows.back());
       });

@@ -123,6 +123,7 @@ void add_bench(CLI::App& app, int& exit_status) {
       "  CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=run.log python train.py && haloconv bench run.log");
   add_text(command, "--csv", options.csv, "FILE", "Also write the results as CSV");
   add_text(command, "--html", options.html, "FILE", "Also write a page with a roofline plot and bars");
+  command.add_flag("--no-cudnn", options.no_cudnn, "Do not time cuDNN, even if it is installed");
   add_problems(command, options);
 }
 

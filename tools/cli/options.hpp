@@ -42,6 +42,7 @@ struct CheckOptions : ProblemOptions {
 
 struct BenchOptions : ProblemOptions {
   std::string csv, html;
+  bool no_cudnn = false;
 };
 
 struct ExplainOptions : ProblemOptions {
