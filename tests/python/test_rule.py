@@ -1,7 +1,7 @@
 """The rule takes the passes where the library is faster, and no pass where it is slower.
 
-bench/h100.csv holds times on an H100, the library's beside autotuned cuDNN's in the same layout. After a change to
-the kernels, replace it with the output of `python bench/layers.py bench/layers.csv --output bench/h100.csv`.
+bench/h100.csv and h100_unseen.csv hold times on an H100, the library's beside autotuned cuDNN's in the same layout.
+After a change to the kernels, measure them again as docs/benchmarks.md says.
 """
 
 import csv
@@ -19,9 +19,14 @@ from torch_support import ROOT
 # Between these a pass may go either way: times differ by 5% from run to run, and the rule has to stay short.
 LOSS, WIN = 0.95, 1.25
 
-LAYERS = {row.name: row.problem for row in read_rows(ROOT / "bench" / "layers.csv")}
-with (ROOT / "bench" / "h100.csv").open() as file:
-    MEASURED = list(csv.DictReader(file))
+
+def measured(name):
+    with (ROOT / "bench" / name).open() as file:
+        return list(csv.DictReader(file))
+
+
+LAYERS = {row.name: row.problem for name in ("layers.csv", "unseen.csv") for row in read_rows(ROOT / "bench" / name)}
+MEASURED = measured("h100.csv") + measured("h100_unseen.csv")
 WINS = [row for row in MEASURED if float(row["pytorch_us"]) / float(row["us"]) >= WIN]
 LOSSES = [row for row in MEASURED if float(row["pytorch_us"]) / float(row["us"]) < LOSS]
 
@@ -63,6 +68,9 @@ def test_every_win_is_still_handled_with_the_kernels_that_are_planned_today():
         ({"c": 48, "k": 24, "input": (40, 56, 40)}, "halo", True, True),
         ({"c": 256, "k": 256, "input": (9, 9, 9)}, "halo", True, False),
         ({"c": 256, "k": 256, "input": (9, 9, 9), "bias": True}, "halo", True, True),
+        ({"c": 256, "k": 512, "input": (40, 56, 40)}, "halo", True, False),
+        ({"c": 224, "k": 160, "input": (40, 56, 40)}, "halo", True, True),
+        ({"c": 224, "k": 160, "input": (10, 10, 10)}, "halo", True, False),
         ({"dtype": "f32"}, "gemm", False, False),
         ({}, "general", False, False),
         ({"c": 128, "k": 128, "pass_": "w", "dtype": "tf32"}, "mma_wgrad", True, False),
@@ -77,6 +85,12 @@ def test_every_win_is_still_handled_with_the_kernels_that_are_planned_today():
 def test_kinds_outside_the_suite(changes, family, tensor_cores, handled):
     problem = dataclasses.replace(LAYERS["nnunet_32_32"], layout="last", **changes)
     assert (reason(problem, family, tensor_cores) is None) == handled
+
+
+def test_winograd_is_taken_where_strict_math_only_ties():
+    problem = dataclasses.replace(LAYERS["cube256"], layout="last", math="fast")
+    kernels = [Kernel("halo", config, True, 0) for config in ("halo:rows=8", "halo:rows=8,winograd=1")]
+    assert [reason_to_pass_on(problem, kernel, 90) is None for kernel in kernels] == [False, True]
 
 
 @pytest.mark.parametrize("arch", [75, 80, 89, 100, 120])

@@ -1,6 +1,6 @@
 """Which calls go on to PyTorch, so that enabling the library does not make a model slower.
 
-The rule comes from `python bench/layers.py bench/layers.csv`, and tests/python/test_rule.py holds it to those figures.
+The rule comes from the runs of docs/benchmarks.md, and tests/python/test_rule.py holds it to their figures.
 """
 
 import math
@@ -25,19 +25,37 @@ def reason_to_pass_on(problem: Problem, kernel: Kernel, arch: int) -> str | None
     if kernel.family.startswith("mma"):
         return None if narrow <= 32 and wide <= 64 else "slower on this many channels without wgmma"
     # PyTorch adds a bias in a further pass over the output, which costs more than any of the gaps below.
-    return None if problem.bias else _reason_on_hopper(problem, narrow, wide)
+    if problem.bias or "winograd" in kernel.config:
+        return None
+    return _reason_on_hopper(problem, narrow, wide)
 
 
 def _reason_on_hopper(p: Problem, narrow: int, wide: int) -> str | None:
-    """The kinds of layer where cuDNN is at the limit of the card's memory, or fills its multiprocessors better."""
-    last, taps, strided = p.layout == "last", math.prod(p.filter), max(p.stride) > 1
-    positions = p.n * math.prod(p.input if p.transposed else p.shape("y")[0][2:])
-    if narrow >= 128 and wide >= 256 and positions * wide < 2**24:
-        upsamples = strided and p.pass_ == ("f" if p.transposed else "d")
-        if (last and not upsamples) or (p.pass_ == "w" and not p.transposed) or (narrow >= 512 and taps >= 9):
-            return "slower on a wide layer with few pixels"
-    if taps == 1 and len(p.input) < 3 and narrow >= 64 and p.pass_ != "w":
+    last, strided = p.layout == "last", max(p.stride) > 1
+    if narrow >= 128 and p.pass_ != "w" and _share_of_tiles_filled(p) <= 0.75:
+        return "slower on a wide layer with short, ragged rows"
+    if narrow >= 128 and _is_at_matrix_limit(p, narrow, wide):
+        return "no faster on a wide layer"
+    if math.prod(p.filter) == 1 and len(p.input) < 3 and narrow >= 64 and p.pass_ != "w":
         return "slower on a plain matrix product"
-    if last and p.pass_ == "w" and strided and p.filter == p.stride and narrow >= 32:
-        return "slower on a plain matrix product"
+    if last and strided and not p.transposed and p.pass_ == "f" and p.c == 8:
+        return "slower on 8 strided channels stored last"
     return None
+
+
+def _share_of_tiles_filled(p: Problem) -> float:
+    """Tiles are a multiple of 8 pixels wide. Along an axis with one tap, rows join."""
+    width: int = p.input[-1] if p.transposed else p.shape("y")[0][-1]
+    return 1.0 if p.filter[-1] == 1 else width / (8 * math.ceil(width / 8))
+
+
+def _is_at_matrix_limit(p: Problem, narrow: int, wide: int) -> bool:
+    """Whether cuDNN, whose tiles are 128 or 256 channels wide, wastes no products and spends little on copies."""
+    strided, is_small = max(p.stride) > 1, p.n * math.prod(p.input) * wide < 2**24
+    whole_tiles = narrow % 128 == 0 and wide % (128 if is_small else 256) == 0 and wide >= 256
+    if p.layout == "last":
+        upsamples = strided and p.pass_ == ("f" if p.transposed else "d")
+        return len(p.input) > 1 and not upsamples and (whole_tiles or narrow >= 512 or p.dtype == "tf32")
+    if strided:
+        return whole_tiles and p.pass_ == "w" and not p.transposed
+    return whole_tiles and math.prod(p.filter) >= 27 and (is_small or narrow >= 512)
