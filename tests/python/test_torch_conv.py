@@ -7,11 +7,13 @@ import torch
 import torch.nn.functional as F
 
 import haloconv.torch
+from haloconv._plans import Kernel
 from haloconv.torch import conv
 from haloconv.torch._operator import kernels
 from haloconv.torch._operator.operators import conv_operator
 from haloconv.torch._operator.options import Options
 from haloconv.torch._reference import poisoned_allocations
+from haloconv.torch._rule import reason_to_pass_on
 from torch_support import integers, needs_gpu
 
 ACTIVATIONS = {
@@ -134,6 +136,16 @@ def test_gradients_that_the_rule_leaves_to_pytorch(left, monkeypatch):
     for seed in range(40):
         check_against_pytorch(*draw(seed))
     assert any(any(route.left) for route in kernels._routes.values())
+
+
+@pytest.mark.parametrize(("joined", "left"), [(False, [True, True, False]), (True, [True, False, False])])
+def test_a_weight_gradient_is_kept_if_pytorch_would_first_assemble_the_input(joined, left, monkeypatch):
+    monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
+    on_tensor_cores = Kernel("halo", "halo", True, 0)
+    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, __: reason_to_pass_on(problem, on_tensor_cores, 90))
+    x, w = (torch.ones(shape, requires_grad=True) for shape in ((1, 256, 2, 2, 2), (256, 256, 3, 3, 3)))
+    (conv(x[:, :128], w, padding=1, x2=x[:, 128:]) if joined else conv(x, w, padding=1)).sum().backward()
+    assert list(kernels._routes.values())[-1].left == left
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -59,8 +59,11 @@ class FusedLayer(Layer):
 
     def plain_pass(self, pass_: str) -> Problem:
         """What the rule for passing on judges. Like a bias, a fusion would cost PyTorch a pass over memory."""
-        saves_a_pass = self.plain.bias or self.problem.fusions._replace(moments=False) != NO_FUSIONS
-        return dataclasses.replace(self.plain, pass_=pass_, bias=pass_ == "f" and saves_a_pass)
+        if pass_ == "f":
+            saves_a_pass = self.plain.bias or self.problem.fusions._replace(moments=False) != NO_FUSIONS
+        else:
+            saves_a_pass = pass_ == "w" and self.dense_pass("w").fusions != NO_FUSIONS
+        return dataclasses.replace(self.plain, pass_=pass_, bias=saves_a_pass)
 
 
 def layout_of(x: Tensor, w: Tensor) -> str:
