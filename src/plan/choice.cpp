@@ -17,8 +17,6 @@ auto preferred(const Routes& /*routes*/, const core::Cpu& /*cpu*/) { return cpu:
 auto preferred(const Routes& routes, const core::Gpu& gpu) {
   return cuda::families_for(routes.routes[0].convolution, gpu);
 }
-bool is_gpu(const core::Cpu& /*cpu*/) { return false; }
-bool is_gpu(const core::Gpu& /*gpu*/) { return true; }
 
 Choice build(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu, const core::Config& config) {
   return {.config = config, .workspace_bytes = routine_of(family, routes, cpu, config)->workspace_bytes()};
@@ -87,7 +85,7 @@ std::optional<Choice> first_fit(Verdict& verdict, const core::Config& forced, st
 template <class Processor>
 Choice choose_on(const core::Problem& problem, const Processor& processor, const core::Config& forced,
                  std::uint64_t workspace_limit, Verdicts wanted) {
-  const Routes routes(problem, is_gpu(processor));
+  const Routes routes(problem, processor);
   std::optional<Choice> choice;
   std::vector<Verdict> verdicts;
   for (const auto* family : preferred(routes, processor)) {
@@ -130,7 +128,7 @@ Choice choose(const core::Problem& problem, const Device& device, const Constrai
 Choice choice_of(const core::Problem& problem, const Device& device, const core::Config& config) {
   const auto build_on = [&](const auto& processor) {
     for (const auto* family : families_of(processor)) {
-      if (family->name == config.family) return build(*family, Routes(problem, is_gpu(processor)), processor, config);
+      if (family->name == config.family) return build(*family, Routes(problem, processor), processor, config);
     }
     core::fail(core::Failure::internal, "there is no family {}", config.family);
   };
@@ -140,7 +138,7 @@ Choice choice_of(const core::Problem& problem, const Device& device, const core:
 core::Candidates candidates_like(const core::Config& config, const core::Problem& problem, const core::Gpu& gpu) {
   const auto families = cuda::families();
   return candidates_like(config, **std::ranges::find(families, config.family, &cuda::Family::name),
-                         Routes(problem, true), gpu);
+                         Routes(problem, gpu), gpu);
 }
 
 bool agrees(const core::Config& candidate, const core::Config& forced) {

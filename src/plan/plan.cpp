@@ -27,7 +27,8 @@ std::unique_ptr<cpu::Routine> routine_for(const core::Problem& problem, const De
   const auto families = cpu::families();
   const auto family = std::ranges::find(families, choice.config.family, &cpu::Family::name);
   if (!std::holds_alternative<core::Cpu>(device) || family == families.end()) return nullptr;
-  return routine_of(**family, Routes(problem, false), std::get<core::Cpu>(device), choice.config);
+  const auto& cpu = std::get<core::Cpu>(device);
+  return routine_of(**family, Routes(problem, cpu), cpu, choice.config);
 }
 
 }  // namespace

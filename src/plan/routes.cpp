@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "cpu/unfused.hpp"
+#include "cuda/slabs.hpp"
 #include "cuda/unfused.hpp"
 #include "plan/correction.hpp"
 
@@ -39,8 +40,8 @@ core::Candidates over_routes(const Routes& routes, bool fuses, const Ask& ask) {
   core::Candidates all;
   for (std::size_t i = 0; i < routes.routes.size(); ++i) {
     const core::Route& route = routes.routes[i];
-    // Only the families that fuse gain by copying y, and only their scratch leaves room for it within 64 MiB.
-    if (!fuses && (route.convolution.on_input || route.convolution.on_output || route.y_copy)) continue;
+    // Only the families that fuse gain by a mere copy, and only their scratch leaves room for it within 64 MiB.
+    if (!fuses && (route.convolution.on_input || route.convolution.on_output || routes.is_copy(route))) continue;
     core::Candidates candidates = ask(route);
     for (core::Config& config : candidates.configs) config.knobs.emplace(kKnob, routes.names[i]);
     all = merged(std::move(all), std::move(candidates));
@@ -57,18 +58,35 @@ const core::Route& take_route(const Routes& routes, core::Config& config) {
   return routes.routes[name - routes.names.begin()];
 }
 
-core::Candidates with_passes(core::Candidates candidates, const core::Route& route, const core::Gpu& gpu) {
+core::Candidates with_passes(core::Candidates candidates, const Routes& routes, const core::Route& route,
+                             const core::Gpu& gpu) {
   if (route.is_direct()) return candidates;
   const double cycles =
       route.bytes_moved() / (kBytesPerCycleOfAMultiprocessor * gpu.multiprocessors) + kCyclesOfALaunch * route.passes();
-  for (core::Estimate& estimate : candidates.estimates) estimate.cycles += cycles;
+  const double times = routes.slabs && routes.is_copy(route) ? routes.slabs->work_over_first() : 1;
+  for (core::Estimate& estimate : candidates.estimates) estimate.cycles = (estimate.cycles + cycles) * times;
   return candidates;
 }
 
 }  // namespace
 
-Routes::Routes(const core::Problem& problem, bool on_gpu) : names(routes_of(problem, on_gpu)) {
-  for (const int name : names) routes.push_back(route_of(problem, name, on_gpu));
+Routes::Routes(const core::Problem& problem, const core::Cpu& /*cpu*/) : names(routes_of(problem, false)) {
+  for (const int name : names) routes.push_back(route_of(problem, name, false));
+}
+
+Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) : names(routes_of(problem, true)) {
+  for (const int name : names) routes.push_back(route_of(problem, name, true));
+  core::Route& last = routes.back();
+  last_only_copies = last.input && !is_fused(problem);
+  if (!last_only_copies || last.y_copy || last.input->bytes() <= cuda::slab_bytes(gpu)) return;
+  slabs = core::Slabs::cut(last, cuda::slab_bytes(gpu));
+  if (slabs) {
+    last = (*slabs)[0].route;
+    return;
+  }
+  last_only_copies = false;
+  routes.pop_back();
+  names.pop_back();
 }
 
 core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu) {
@@ -78,7 +96,7 @@ core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, 
 
 core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu) {
   core::Candidates all = over_routes(routes, family.fuses, [&](const core::Route& route) {
-    return with_passes(family.candidates(route.convolution, gpu), route, gpu);
+    return with_passes(family.candidates(route.convolution, gpu), routes, route, gpu);
   });
   correct_order(all, gpu);
   return all;
@@ -90,7 +108,7 @@ core::Candidates candidates_like(core::Config config, const cuda::Family& family
   const auto knob = config.knobs.extract(kKnob);
   return over_routes(routes, family.fuses, [&](const core::Route& route) {
     if (routes.names[&route - routes.routes.data()] != (knob ? knob.mapped() : 0)) return core::Candidates{};
-    return with_passes(family.adapt(route.convolution, gpu, config), route, gpu);
+    return with_passes(family.adapt(route.convolution, gpu, config), routes, route, gpu);
   });
 }
 
@@ -102,7 +120,9 @@ std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes
 
 cuda::Recipe recipe_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, core::Config config) {
   const core::Route& route = take_route(routes, config);
-  return cuda::with_passes(route, gpu, family.recipe(route.convolution, gpu, config));
+  const auto recipe = [&](const core::Convolution& convolution) { return family.recipe(convolution, gpu, config); };
+  if (routes.slabs && routes.is_copy(route)) return cuda::in_slabs(*routes.slabs, gpu, recipe);
+  return cuda::with_passes(route, gpu, recipe(route.convolution));
 }
 
 }  // namespace haloconv::plan

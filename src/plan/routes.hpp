@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/config.hpp"
 #include "core/route.hpp"
+#include "core/slabs.hpp"
 #include "cpu/family.hpp"
 #include "cuda/family.hpp"
 
@@ -13,10 +15,15 @@
 namespace haloconv::plan {
 
 struct Routes {
-  Routes(const core::Problem& problem, bool on_gpu);
+  Routes(const core::Problem& problem, const core::Cpu& cpu);
+  Routes(const core::Problem& problem, const core::Gpu& gpu);
+
+  bool is_copy(const core::Route& route) const { return last_only_copies && &route == &routes.back(); }
 
   std::vector<int> names;
   std::vector<core::Route> routes;
+  bool last_only_copies = false;     // The problem has no fusion to undo.
+  std::optional<core::Slabs> slabs;  // Of that route, if its copy is large. `routes` then holds the first slab's.
 };
 
 core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu);

@@ -1,0 +1,46 @@
+#include "cuda/slabs.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "cuda/unfused.hpp"
+
+namespace haloconv::cuda {
+namespace {
+
+using core::Index;
+
+bool packs_alike(const Recipe& a, const Recipe& b) {
+  return std::ranges::equal(a.packing, b.packing, [](const Launch& left, const Launch& right) {
+    return left.kernel == right.kernel && left.params == right.params;
+  });
+}
+
+}  // namespace
+
+Index slab_bytes(const core::Gpu& gpu) { return std::min(Index{32} << 20, Index{gpu.multiprocessors} << 18); }
+
+Recipe in_slabs(const core::Slabs& slabs, const core::Gpu& gpu,
+                const std::function<Recipe(const core::Convolution&)>& recipe_of) {
+  Recipe all;
+  for (Index number = 0; number < slabs.count(); ++number) {
+    const core::Slab slab = slabs[number];
+    Recipe part = with_passes(slab.route, gpu, recipe_of(slab.route.convolution));
+    if (number == 0) {
+      all = {part.packing, {}, part.packed_filter_bytes, 0, part.tensor_cores};
+    } else if (!packs_alike(all, part)) {
+      core::fail(core::Failure::internal, "slab {} needs the filter packed in another way than the first", number);
+    }
+    all.scratch_bytes = std::max(all.scratch_bytes, part.scratch_bytes);
+    Launch& copy = part.launches.front();
+    copy.rebinding.image = {Buffer::image, slab.image_offset};
+    copy.starts_early = false;  // The slab before it still reads the scratch.
+    for (Launch& launch : part.launches) {
+      if (&launch != &copy) launch.rebinding.output = {Buffer::output, slab.output_offset};
+      all.launches.push_back(std::move(launch));
+    }
+  }
+  return all;
+}
+
+}  // namespace haloconv::cuda

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+
+#include "core/device.hpp"
+#include "core/slabs.hpp"
+#include "cuda/recipe.hpp"
+
+namespace haloconv::cuda {
+
+// The most that a copy of the image may take. It gives each multiprocessor a few tiles, and stays in an H100's L2.
+core::Index slab_bytes(const core::Gpu& gpu);
+
+// Copies and convolves one slab after another, through the same scratch and with one packed filter.
+Recipe in_slabs(const core::Slabs& slabs, const core::Gpu& gpu,
+                const std::function<Recipe(const core::Convolution&)>& recipe_of);
+
+}  // namespace haloconv::cuda
