@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kSamples = 0, kPlanes = 1, kRows = 2;
 constexpr std::array kAxisOf{0, 2, 3};
-constexpr Index kVectorBytes = 16, kMostSlabs = 4096, kMostPlanes = 64;
+constexpr Index kVectorBytes = 16, kRowsOfATile = 16, kMostSlabs = 4096, kMostPlanes = 64;
 
 }  // namespace
 
@@ -29,10 +29,10 @@ Index Slabs::lead(int side) const {
   return whole_.pass == Pass::forward ? whole_.pad[side - 1] : reach(side) - whole_.pad[side - 1];
 }
 
-// Steps keep each slab's output aligned, and Winograd's pairs whole.
+// Steps keep each slab's output aligned, and Winograd's pairs of planes and the tiles' rows whole.
 Index Slabs::granule(int side) const {
   const Index aligned = kVectorBytes / std::gcd(kVectorBytes, output_.strides[kAxisOf[side]] * size_of(whole_.dtype));
-  return side == kSamples ? aligned : std::max<Index>(aligned, 2);
+  return std::max(aligned, std::array<Index, 3>{1, 2, kRowsOfATile}[side]);
 }
 
 Index Slabs::image_extent(int side, Index step) const {

@@ -18,7 +18,7 @@ bool packs_alike(const Recipe& a, const Recipe& b) {
 
 }  // namespace
 
-Index slab_bytes(const core::Gpu& gpu) { return std::min(Index{32} << 20, Index{gpu.multiprocessors} << 18); }
+Index slab_bytes(const core::Gpu& gpu) { return std::min(Index{64} << 20, Index{gpu.multiprocessors} << 19); }
 
 Recipe in_slabs(const core::Slabs& slabs, const core::Gpu& gpu,
                 const std::function<Recipe(const core::Convolution&)>& recipe_of) {

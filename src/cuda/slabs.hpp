@@ -8,7 +8,7 @@
 
 namespace haloconv::cuda {
 
-// The most that a copy of the image may take. It gives each multiprocessor a few tiles, and stays in an H100's L2.
+// The most that a copy of the image may take. Smaller slabs would lose Winograd's gain to their last, partial waves.
 core::Index slab_bytes(const core::Gpu& gpu);
 
 // Copies and convolves one slab after another, through the same scratch and with one packed filter.

@@ -15,6 +15,8 @@ namespace {
 constexpr const char* kKnob = "unfused";
 // Of a pass over an H100's memory. Other cards are in about the same proportion to their multiprocessors.
 constexpr double kBytesPerCycleOfAMultiprocessor = 1650.0 / 132, kCyclesOfALaunch = 4000;
+// A split reduction may take as much again, and the two share 64 MiB.
+constexpr core::Index kLargestCopyBesideScratch = core::Index{32} << 20;
 
 // Each list keeps its own order, which need not be that of its estimates. With none, `first` stays in front.
 core::Candidates merged(core::Candidates first, core::Candidates second) {
@@ -58,9 +60,24 @@ const core::Route& take_route(const Routes& routes, core::Config& config) {
   return routes.routes[name - routes.names.begin()];
 }
 
+core::Candidates without_split_reductions(core::Candidates candidates) {
+  if (candidates.configs.empty()) return candidates;
+  core::Candidates kept;
+  for (std::size_t i = 0; i < candidates.configs.size(); ++i) {
+    const auto& knobs = candidates.configs[i].knobs;
+    if (const auto splits = knobs.find("splits"); splits != knobs.end() && splits->second > 1) continue;
+    kept.configs.push_back(std::move(candidates.configs[i]));
+    if (!candidates.estimates.empty()) kept.estimates.push_back(std::move(candidates.estimates[i]));
+  }
+  return kept.configs.empty() ? core::reject("a copy of the image leaves no room for a split reduction") : kept;
+}
+
 core::Candidates with_passes(core::Candidates candidates, const Routes& routes, const core::Route& route,
                              const core::Gpu& gpu) {
   if (route.is_direct()) return candidates;
+  if (routes.is_copy(route) && route.input->bytes() > kLargestCopyBesideScratch) {
+    candidates = without_split_reductions(std::move(candidates));
+  }
   const double cycles =
       route.bytes_moved() / (kBytesPerCycleOfAMultiprocessor * gpu.multiprocessors) + kCyclesOfALaunch * route.passes();
   const double times = routes.slabs && routes.is_copy(route) ? routes.slabs->work_over_first() : 1;

@@ -1,4 +1,6 @@
 // Fast math copies a channels-first image for the copy engine, a slab at a time.
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "core/slabs.hpp"
@@ -68,12 +70,12 @@ TEST(Slabs, MakeEachOutputOnceAndAsTheWholeDoes) {
   EXPECT_GT(cut, 50);
 }
 
-// With one multiprocessor a slab is 256 KiB.
+// With one multiprocessor a slab is 512 KiB.
 TEST(Slabs, AreExactOnTheEmulator) {
-  for (const char* layer : {"n=5 c=64 k=32 input=4x8x16 filter=3 pad=1 bias=1 passes=f",
-                            "n=1 c=64 k=32 input=21x8x16 filter=3 pad=2x1x1 pad_end=0x1x1 passes=f",
-                            "n=2 c=32 k=64 input=3x45x16 filter=3 pad=1x0x1 passes=d",
-                            "n=1 c=64 k=32 input=19x9x15 filter=3 pad=1 transposed=1 passes=f"}) {
+  for (const char* layer : {"n=9 c=64 k=32 input=4x8x16 filter=3 pad=1 bias=1 passes=f",
+                            "n=1 c=64 k=32 input=37x8x16 filter=3 pad=2x1x1 pad_end=0x1x1 passes=f",
+                            "n=2 c=32 k=64 input=3x93x16 filter=3 pad=1x0x1 passes=d",
+                            "n=1 c=64 k=32 input=35x9x15 filter=3 pad=1 transposed=1 passes=f"}) {
     const core::Problem problem = core::parse_problem(std::string(layer) + " dtype=f16 math=fast layout=first");
     const Target target = on_emulator("halo:unfused=1,winograd=1", 90, 1);
     EXPECT_GT(copies_in(choice_for(problem, target)), 1) << layer;
@@ -83,7 +85,7 @@ TEST(Slabs, AreExactOnTheEmulator) {
 
 TEST(Slabs, AreExactOnAGpu) {
   if (!has_hopper()) GTEST_SKIP() << "needs a Hopper GPU";
-  for (const char* layer : {"n=3 c=128 k=96 input=12x70x90 passes=f", "n=1 c=96 k=192 input=5x150x202 passes=d"}) {
+  for (const char* layer : {"n=4 c=128 k=96 input=12x70x90 passes=f", "n=1 c=96 k=192 input=6x150x202 passes=d"}) {
     const core::Problem problem = core::parse_problem(std::string(layer) + " filter=3 pad=1 dtype=f16 math=fast");
     const Target target = on_gpu("halo:unfused=1,winograd=1");
     EXPECT_GT(copies_in(choice_for(problem, target)), 1) << layer;
@@ -109,12 +111,25 @@ TEST(Slabs, BoundTheWorkspaceOfEveryCandidate) {
   EXPECT_GT(cut, 200);
 }
 
+// Many channels in and few out: the image is large, yet its few tiles call for a split reduction.
+TEST(Slabs, LeaveRoomForASplitReduction) {
+  const Target target = on_emulator({}, 90, 132);
+  for (int planes = 2; planes <= 20; ++planes) {
+    const auto problem =
+        core::parse_problem(fmt::format("c=4096 k=128 input={}x32x32 filter=3 pad=1 dtype=f16 math=fast", planes));
+    for (const core::Config& config : halo_configs(problem, target)) {
+      ASSERT_LE(plan::choice_of(problem, target.emulated, config).recipe.scratch_bytes, Index{64} << 20)
+          << to_text(problem) << " " << to_text(config);
+    }
+  }
+}
+
 TEST(Slabs, KeepWinogradForLargeChannelsFirstLayers) {
-  for (const char* sizes : {"n=6 c=160 k=224 input=10x90x130", "c=384 k=384 input=8x270x480"}) {
+  for (const char* sizes : {"n=4 c=320 k=640 input=8x64x64", "c=384 k=384 input=8x270x480"}) {
     const auto problem = core::parse_problem(std::string(sizes) + " filter=3 pad=1 dtype=bf16 math=fast");
     const plan::Choice choice = choice_for(problem, on_emulator({}, 90, 132));
     EXPECT_TRUE(choice.config.knobs.contains("winograd")) << sizes;
-    EXPECT_LE(choice.recipe.scratch_bytes, Index{32} << 20) << sizes;
+    EXPECT_LE(choice.recipe.scratch_bytes, Index{64} << 20) << sizes;
   }
 }
 
