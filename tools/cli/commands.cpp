@@ -102,7 +102,7 @@ void add_check(CLI::App& app, int& exit_status) {
   auto [command, options] =
       add_command<CheckOptions>(app, exit_status, "check", "Compare results with a float64 reference",
                                 "  haloconv check 'n=2 c=32 k=32 input=16x32x32 filter=3 pad=1 dtype=f16'\n"
-                                "  haloconv check bench/layers.csv --layout last --exact --each-family");
+                                "  haloconv check bench/layers.csv --layout last --exact");
   command.add_flag("--exact", options.exact, "Use small integers, and demand equality");
   CLI::Option* each_family = command.add_flag("--each-family", options.each_family, "Run every family that can serve");
   command.add_option("--samples", options.samples, "Elements to compare (default: all, if that is cheap)")
@@ -157,7 +157,7 @@ void add_find(CLI::App& app, int& exit_status) {
 void add_precompile(CLI::App& app, int& exit_status) {
   auto [command, options] = add_command<PrecompileOptions>(
       app, exit_status, "precompile", "Fill the kernel cache, for deployment",
-      "  HALOCONV_CACHE_DIR=kernels haloconv precompile bench/layers.csv --arch sm_80,sm_90 --layout last");
+      "  HALOCONV_CACHE_DIR=cache haloconv precompile bench/layers.csv --arch sm_80,sm_90 --layout last");
   command.add_option("--arch", options.archs, "Architectures to compile for (default: this machine's GPU)")
       ->type_name("sm_XX")
       ->delimiter(',')
