@@ -21,9 +21,9 @@ bool is_name(std::string_view text) {
 }  // namespace
 
 Index Config::operator[](std::string_view knob) const {
-  const auto found = knobs.find(knob);
-  if (found == knobs.end()) refuse("config is {}: it lacks the knob {}", quote(to_text(*this)), knob);
-  return found->second;
+  const std::optional<Index> value = knobs.find(knob);
+  if (!value) refuse("config is {}: it lacks the knob {}", quote(to_text(*this)), knob);
+  return *value;
 }
 
 std::string to_text(const Config& config) {
@@ -43,7 +43,7 @@ Config parse_config(std::string_view text) {
     const auto sides = split(setting, '=');
     const std::string_view knob = trim(sides[0]);
     if (sides.size() != 2 || !is_name(knob)) refuse_form(text);
-    if (!config.knobs.emplace(knob, parse_integer("the config's knob " + quote(knob), sides[1])).second) {
+    if (!config.knobs.add(knob, parse_integer("the config's knob " + quote(knob), sides[1]))) {
       refuse("config is {}: it may set {} only once", quote(text), quote(knob));
     }
   }

@@ -1,18 +1,18 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/integers.hpp"
+#include "core/knobs.hpp"
 
 namespace haloconv::core {
 
 // A family and its knobs. As text: "halo:slice=32,stages=4".
 struct Config {
   std::string family;
-  std::map<std::string, Index, std::less<>> knobs;
+  Knobs knobs;
 
   // Refuses a knob that is not there.
   Index operator[](std::string_view knob) const;

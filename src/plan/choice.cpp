@@ -142,8 +142,8 @@ core::Candidates candidates_like(const core::Config& config, const core::Problem
 }
 
 bool agrees(const core::Config& candidate, const core::Config& forced) {
-  return (forced.family.empty() || forced.family == candidate.family) &&
-         std::ranges::includes(candidate.knobs, forced.knobs);
+  const auto is_shared = [&](const core::Knob& knob) { return candidate.knobs.find(knob.name) == knob.value; };
+  return (forced.family.empty() || forced.family == candidate.family) && std::ranges::all_of(forced.knobs, is_shared);
 }
 
 std::string over_the_limit(core::Index workspace_bytes, std::uint64_t limit) {

@@ -22,7 +22,7 @@ bool applies(const Correction& correction, const core::Candidates& candidates, c
 
 bool knows_knobs(const Correction& correction, const core::Config& config) {
   return std::ranges::all_of(config.knobs,
-                             [&](const auto& knob) { return std::ranges::count(correction.knobs, knob.first) > 0; });
+                             [&](const auto& knob) { return std::ranges::count(correction.knobs, knob.name) > 0; });
 }
 
 double log_time(const Correction& correction, const core::Config& config, const core::Estimate& estimate) {
@@ -33,8 +33,7 @@ double log_time(const Correction& correction, const core::Config& config, const 
     sum += *weight++ * std::min(term / estimate.cycles, 2.0);
   }
   for (const std::string_view name : correction.knobs) {
-    const auto knob = config.knobs.find(name);
-    sum += *weight++ * (knob == config.knobs.end() ? 0 : std::log1p(knob->second));
+    sum += *weight++ * std::log1p(config.knobs.find(name).value_or(0));
   }
   return sum;
 }
@@ -66,6 +65,8 @@ void correct_order(core::Candidates& candidates, const core::Gpu& gpu, const std
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t place) { return log_times[place]; });
   core::Candidates ordered{.corrected = picks.size()};
+  ordered.configs.reserve(order.size());
+  ordered.estimates.reserve(order.size());
   for (const std::size_t place : order) {
     ordered.configs.push_back(std::move(candidates.configs[place]));
     ordered.estimates.push_back(std::move(candidates.estimates[place]));

@@ -45,7 +45,7 @@ core::Candidates over_routes(const Routes& routes, bool fuses, const Ask& ask) {
     // Only the families that fuse gain by a mere copy, and only their scratch leaves room for it within 64 MiB.
     if (!fuses && (route.convolution.on_input || route.convolution.on_output || routes.is_copy(route))) continue;
     core::Candidates candidates = ask(route);
-    for (core::Config& config : candidates.configs) config.knobs.emplace(kKnob, routes.names[i]);
+    for (core::Config& config : candidates.configs) config.knobs.add(kKnob, routes.names[i]);
     all = merged(std::move(all), std::move(candidates));
   }
   return all;
@@ -53,8 +53,7 @@ core::Candidates over_routes(const Routes& routes, bool fuses, const Ask& ask) {
 
 // Takes the knob out of the config.
 const core::Route& take_route(const Routes& routes, core::Config& config) {
-  const auto knob = config.knobs.extract(kKnob);
-  const auto name = std::ranges::find(routes.names, knob ? knob.mapped() : 0);
+  const auto name = std::ranges::find(routes.names, config.knobs.take(kKnob).value_or(0));
   if (name == routes.names.end())
     core::fail(core::Failure::internal, "{} names no route of its problem", to_text(config));
   return routes.routes[name - routes.names.begin()];
@@ -64,8 +63,7 @@ core::Candidates without_split_reductions(core::Candidates candidates) {
   if (candidates.configs.empty()) return candidates;
   core::Candidates kept;
   for (std::size_t i = 0; i < candidates.configs.size(); ++i) {
-    const auto& knobs = candidates.configs[i].knobs;
-    if (const auto splits = knobs.find("splits"); splits != knobs.end() && splits->second > 1) continue;
+    if (candidates.configs[i].knobs.find("splits").value_or(1) > 1) continue;
     kept.configs.push_back(std::move(candidates.configs[i]));
     if (!candidates.estimates.empty()) kept.estimates.push_back(std::move(candidates.estimates[i]));
   }
@@ -122,9 +120,9 @@ core::Candidates candidates_of(const cuda::Family& family, const Routes& routes,
 core::Candidates candidates_like(core::Config config, const cuda::Family& family, const Routes& routes,
                                  const core::Gpu& gpu) {
   if (family.adapt == nullptr) return candidates_of(family, routes, gpu);
-  const auto knob = config.knobs.extract(kKnob);
+  const core::Index name = config.knobs.take(kKnob).value_or(0);
   return over_routes(routes, family.fuses, [&](const core::Route& route) {
-    if (routes.names[&route - routes.routes.data()] != (knob ? knob.mapped() : 0)) return core::Candidates{};
+    if (routes.names[&route - routes.routes.data()] != name) return core::Candidates{};
     return with_passes(family.adapt(route.convolution, gpu, config), routes, route, gpu);
   });
 }

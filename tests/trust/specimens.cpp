@@ -145,7 +145,7 @@ Problem draw_sizes(Problem problem, std::mt19937_64& random, Index rarity) {
 }
 
 int knobs_apart(const core::Config& a, const core::Config& b) {
-  return std::ranges::count_if(a.knobs, [&](const auto& knob) { return !plan::agrees(b, {b.family, {knob}}); });
+  return std::ranges::count_if(a.knobs, [&](const auto& knob) { return b.knobs.find(knob.name) != knob.value; });
 }
 
 Problem resized(Problem problem, Size size) {

@@ -29,10 +29,9 @@ Record record_of(const plan::Verdict& verdict, const plan::Choice& choice) {
 // The steps that the choice leaves to passes of their own, in the order in which they run.
 std::vector<std::string> unfused_steps(const core::Problem& problem, const plan::Device& device,
                                        const plan::Choice& choice) {
-  const auto knob = choice.config.knobs.find("unfused");
-  if (knob == choice.config.knobs.end()) return {};
-  const core::Route route =
-      route_of(problem, static_cast<int>(knob->second), std::holds_alternative<core::Gpu>(device));
+  const std::optional<core::Index> name = choice.config.knobs.find("unfused");
+  if (!name) return {};
+  const core::Route route = route_of(problem, static_cast<int>(*name), std::holds_alternative<core::Gpu>(device));
   std::vector<std::string> steps;
   if (route.input) steps.emplace_back("input");
   if (route.residual) steps.emplace_back("residual");

@@ -20,15 +20,15 @@ core::Config config_of(const Option& option) {
   const Tiling& t = option.tiling;
   return {"grouped",
           {{"along_batch", option.arrangement.along_batch ? 1 : 0},
-           {"fold", option.arrangement.fold},
-           {"warps", t.warps},
-           {"strips", t.strips},
-           {"groups", t.groups},
-           {"rows", t.rows},
            {"columns", t.columns},
+           {"fold", option.arrangement.fold},
+           {"groups", t.groups},
            {"hold", t.hold},
            {"parts", t.parts},
+           {"rows", t.rows},
            {"segments", option.schedule.segments},
+           {"strips", t.strips},
+           {"warps", t.warps},
            {"workers", option.schedule.workers}}};
 }
 

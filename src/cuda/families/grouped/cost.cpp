@@ -120,7 +120,10 @@ std::optional<Schedule> Model::best_schedule(double cutoff) const {
     };
     const Index blocks = ceil_div(workers * b.siblings, multiprocessors_);
     const Index waves = blocks / b.resident, rest = blocks % b.resident;
-    const double working = waves * wave(b.resident, full_pace_) + (rest == 0 ? 0 : wave(rest, pace(rest)));
+    const double full_waves = waves * wave(b.resident, full_pace_);
+    // Most schedules lose even at the least pace, which needs no cube root.
+    if (full_waves + (rest == 0 ? 0 : wave(rest, std::max(rest * step_.busy, step_.latency))) >= cutoff) return;
+    const double working = full_waves + (rest == 0 ? 0 : wave(rest, pace(rest)));
     const double memory = memory_cycles(steps, length);
     const double partials = g.correlates ? 4.8 * workers * worker_bytes / (kBytesPerCycle * multiprocessors_) : 0;
     const double cycles = hidden(working, memory) + partials;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <initializer_list>
@@ -64,8 +65,13 @@ template <class Shape>
 Kernel with_shape(Kernel kernel, std::string_view type, const Shape& shape) {
   std::array<int, sizeof(Shape) / sizeof(int)> numbers{};
   std::memcpy(numbers.data(), &shape, sizeof shape);
-  std::string list;
-  for (const int number : numbers) list += std::to_string(number) + ",";
+  std::array<char, numbers.size() * sizeof "-2147483648"> text;
+  char* end = text.data();
+  for (const int number : numbers) {
+    end = std::to_chars(end, text.data() + text.size(), number).ptr;
+    *end++ = ',';
+  }
+  const std::string_view list(text.data(), end);
   kernel.spec += fmt::format("  HALOCONV_DEVICE static constexpr halo::{} shape() {{ return {{{}}}; }}\n", type, list);
   return kernel;
 }

@@ -101,8 +101,10 @@ bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   p.segment = std::min(design.shape.depth.up, 2);
   Index least = std::numeric_limits<Index>::max();
   for (int cuts = 1; fold > 1 && cuts <= std::min(p.depth_tiles, gpu.multiprocessors); cuts += 1 + cuts / 16) {
-    const int length = ceil_div(p.depth_tiles, cuts);
-    const Index waves = ceil_div(static_cast<int>(stacks) * ceil_div(p.depth_tiles, length), most_blocks);
+    const int length = ceil_div(p.depth_tiles, cuts), segments = ceil_div(p.depth_tiles, length);
+    // Full waves would not win, now or later.
+    if (stacks * (p.depth_tiles + 1.0 * segments * (fold - 1)) >= 1.0 * least * most_blocks) break;
+    const Index waves = ceil_div(static_cast<int>(stacks) * segments, most_blocks);
     const Index steps = waves * (length + fold - 1);
     if (steps < least) least = steps, p.segment = length;
   }
@@ -160,7 +162,7 @@ Layer::Layer(const core::Convolution& c)
 
 ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  const auto if_there = [&](std::string_view name) { return config.knobs.contains(name) ? knob(name) : 0; };
+  const auto if_there = [&](std::string_view name) { return static_cast<int>(config.knobs.find(name).value_or(0)); };
   return {knob("planes"),       knob("rows"),         knob("columns"),      knob("slice"),       knob("chunk"),
           knob("folded"),       knob("streamed"),     knob("outer"),        knob("multipliers"), knob("splits"),
           if_there("winograd"), if_there("sideways"), if_there("in_place"), if_there("stages")};
@@ -168,20 +170,20 @@ ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
 
 core::Config ConvolveKnobs::config() const {
   core::Config config{"halo",
-                      {{"planes", planes},
-                       {"rows", rows},
+                      {{"chunk", chunk_bytes},
                        {"columns", columns},
-                       {"slice", slice},
-                       {"chunk", chunk_bytes},
                        {"folded", folded},
-                       {"streamed", streamed},
-                       {"outer", outer},
                        {"multipliers", multipliers},
-                       {"splits", splits}}};
-  if (winograd) config.knobs.emplace("winograd", winograd);
-  if (winograd || sideways) config.knobs.emplace("sideways", sideways);
-  if (in_place) config.knobs.emplace("in_place", in_place);
-  if (stages > 0) config.knobs.emplace("stages", stages);
+                       {"outer", outer},
+                       {"planes", planes},
+                       {"rows", rows},
+                       {"slice", slice},
+                       {"splits", splits},
+                       {"streamed", streamed}}};
+  if (winograd) config.knobs.add("winograd", winograd);
+  if (winograd || sideways) config.knobs.add("sideways", sideways);
+  if (in_place) config.knobs.add("in_place", in_place);
+  if (stages > 0) config.knobs.add("stages", stages);
   return config;
 }
 

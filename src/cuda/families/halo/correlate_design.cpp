@@ -112,6 +112,27 @@ bool sums_fit(const CorrelateShape& shape, const CorrelateKnobs& knobs) {
          widest_product(shape, knobs) <= 256;
 }
 
+// Sets the multipliers to the first count whose registers suffice. False if there is none.
+bool plan_first_crew(CorrelateDesign& design, std::span<const int> multipliers) {
+  CorrelateShape& shape = design.shape;
+  for (const int count : multipliers) {
+    design.knobs.multipliers = count;
+    const auto crew = plan_crew({.multipliers = count,
+                                 .sums = sums_of(shape, design.knobs),
+                                 .widest_product_sums = widest_product(shape, design.knobs) / 2,
+                                 .least_spare = 32,
+                                 .ample_spare = 40,
+                                 .all_by_tma = uses_tma(shape.x) && uses_tma(shape.y),
+                                 .activates = shape.x.assembly.changes_values()});
+    if (!crew) continue;
+    shape.crew = *crew;
+    fit_batch(shape.x, 2, shape.crew);
+    fit_batch(shape.y, 2, shape.crew);
+    return true;
+  }
+  return false;
+}
+
 kernels::halo::Gradient gradient_of(const Correlation& layer) {
   const core::Strides& strides = layer.convolution.w.strides;
   return {.first_tap = layer.first_tap,
@@ -158,15 +179,15 @@ CorrelateKnobs CorrelateKnobs::from(const core::Config& config) {
 
 core::Config CorrelateKnobs::config() const {
   core::Config config{"halo_wgrad",
-                      {{"rows", rows},
+                      {{"chunk", x_chunk},
                        {"columns", columns},
                        {"inputs", x_channels},
-                       {"outputs", y_channels},
-                       {"chunk", x_chunk},
-                       {"outer", outer},
                        {"multipliers", multipliers},
+                       {"outer", outer},
+                       {"outputs", y_channels},
+                       {"rows", rows},
                        {"swapped", swapped}}};
-  if (in_place) config.knobs.emplace("in_place", in_place);
+  if (in_place) config.knobs.add("in_place", in_place);
   return config;
 }
 
@@ -178,6 +199,12 @@ bool can_share_sums(const Correlation& layer, const CorrelateKnobs& knobs) {
 
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
                                                 const CorrelateKnobs& knobs) {
+  if (!can_share_sums(layer, knobs)) return std::nullopt;
+  return design_with_first_crew(layer, gpu, knobs, {&knobs.multipliers, 1});
+}
+
+std::optional<CorrelateDesign> design_with_first_crew(const Correlation& layer, const core::Gpu& gpu,
+                                                      const CorrelateKnobs& knobs, std::span<const int> multipliers) {
   const LayerAxis depth(layer.convolution, 0), height(layer.convolution, 1);
   LayerAxis width(layer.convolution, 2);
   CorrelateDesign design{knobs};
@@ -190,7 +217,7 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
   if (shape.width.pitch() > 1 && width.dilation > 1) return std::nullopt;
   if (1.0 * shape.height.span() * shape.width.span() > kLargestPatchPixels) return std::nullopt;
 
-  if (!sums_fit(shape, knobs) || !can_assemble(layer.x, shape.x.patch)) return std::nullopt;
+  if (!can_assemble(layer.x, shape.x.patch)) return std::nullopt;
   const bool shifts_y = shape.row_shifts > 1;
 
   shape.x = plan_feed(layer.x, {.patch = shape.x.patch,
@@ -201,23 +228,12 @@ std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const 
                           .spare_rows = (shape.row_groups() * shape.row_shifts - shape.height.taps) * height.dilation,
                           .first_column = 0,
                           .may_be_planar = !shifts_y || height.dilation == 1});
-  const auto crew = plan_crew({.multipliers = knobs.multipliers,
-                               .sums = sums_of(shape, knobs),
-                               .widest_product_sums = widest_product(shape, knobs) / 2,
-                               .least_spare = 32,
-                               .ample_spare = 40,
-                               .all_by_tma = uses_tma(shape.x) && uses_tma(shape.y),
-                               .activates = shape.x.assembly.changes_values()});
-  if (!crew) return std::nullopt;
-  shape.crew = *crew;
-  fit_batch(shape.x, 2, shape.crew);
-  fit_batch(shape.y, 2, shape.crew);
   const int stage_bytes = shape.stage_bytes() + shape.barrier_bytes_per_stage();
   const int room = shared_memory_room(gpu, uses_tma(shape.x) && uses_tma(shape.y), [&](int bytes, int stages) {
     return bytes / stage_bytes >= shape.depth_taps - 1 + stages;
   });
   shape.stages = std::min(room / stage_bytes, kMostStages);
-  if (shape.stages <= shape.depth_taps) return std::nullopt;
+  if (shape.stages <= shape.depth_taps || !plan_first_crew(design, multipliers)) return std::nullopt;
   design.shared_bytes = shape.stages * stage_bytes;
 
   p.x = layer.x.image();

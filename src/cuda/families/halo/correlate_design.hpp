@@ -56,6 +56,9 @@ bool can_share_sums(const Correlation& layer, const CorrelateKnobs& knobs);
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<CorrelateDesign> design_correlate(const Correlation& layer, const core::Gpu& gpu,
                                                 const CorrelateKnobs& knobs);
+// The same with the first of `multipliers` that fits. All of them must be able to share the sums.
+std::optional<CorrelateDesign> design_with_first_crew(const Correlation& layer, const core::Gpu& gpu,
+                                                      const CorrelateKnobs& knobs, std::span<const int> multipliers);
 std::vector<RatedKnobs> correlate_designs(const core::Convolution& convolution, const core::Gpu& gpu);
 // The first few of `ranked`, with their sums going straight to the gradient.
 std::vector<RatedKnobs> designs_in_place(const core::Convolution& convolution, const core::Gpu& gpu,

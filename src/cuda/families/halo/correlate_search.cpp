@@ -74,16 +74,13 @@ struct Search {
       knobs.multipliers = multipliers;
       if (can_share_sums(layer, knobs)) crews.push_back(multipliers);
     }
+    if (crews.empty()) return;
     for (const TileSize& tile : tiles) {
       knobs.rows = tile.rows;
       knobs.columns = tile.columns;
-      std::optional<CorrelateDesign> design;
-      for (auto crew = crews.begin(); crew != crews.end() && !design; ++crew) {
-        knobs.multipliers = *crew;
-        design = design_correlate(layer, gpu, knobs);
-      }
+      const auto design = design_with_first_crew(layer, gpu, knobs, crews);
       if (!design) continue;
-      designs.push_back({design->knobs, design->cost});
+      if (design->cost.cycles < cutoff.cycles()) designs.push_back({design->knobs, design->cost});
       cutoff.add(design->cost.cycles);
       if (design->cost.cycles > cutoff.cycles() && least_cycles(layer, *design) > cutoff.cycles()) return;
     }

@@ -1,5 +1,7 @@
 #include "cuda/families/mma/design.hpp"
 
+#include <map>
+
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/reshape.hpp"
 
