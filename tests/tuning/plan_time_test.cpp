@@ -1,10 +1,12 @@
 // Through the shared library, since this program's own copy of the planner shares unoptimised templates with the tests.
+#include <algorithm>
 #include <cmath>
 #include <ctime>
 #include <numeric>
 
 #include "cuda/standin/machine.hpp"
 #include "haloconv/haloconv.hpp"
+#include "support/target.hpp"
 #include "tuning/sizes.hpp"
 
 namespace haloconv::testing {
@@ -35,23 +37,31 @@ double microseconds_to_plan(const SizedLayer& layer) {
   return std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
 }
 
-// Run on request, since its verdict depends on the machine and the build.
-TEST_F(PlanTime, DISABLED_WithACachedKernelAveragesUnder200Microseconds) {
+void expect_a_mean_under_200_microseconds() {
+  std::vector<double> times;
+  for (const SizedLayer& layer : common_layers()) times.push_back(microseconds_to_plan(layer));
+  const double mean = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
+  fmt::print("A plan takes {:.0f} us on average. {} of {} passes take over 200 us, and the slowest takes {:.0f}.\n",
+             mean, std::ranges::count_if(times, [](double time) { return time > 200; }), times.size(),
+             std::ranges::max(times));
+  EXPECT_LT(mean, 200);
+}
+
+// These run on request, since their verdict depends on the machine and the build.
+TEST_F(PlanTime, DISABLED_WithAStandInForAnH100) {
   use_nvrtc();
   set("CUDA_VISIBLE_DEVICES", nullptr);
   set("STANDIN_GPUS", "90");
+  set("STANDIN_MULTIPROCESSORS", "132");  // With another count, the fitted correction is left out.
   standin::in_child([&] {
     load_driver();
-    const std::vector<SizedLayer> layers = common_layers();
-    double mean = 0, slowest = 0;
-    for (const SizedLayer& layer : layers) {
-      const double time = microseconds_to_plan(layer);
-      mean += time / static_cast<double>(layers.size());
-      slowest = std::max(slowest, time);
-    }
-    fmt::print("A plan takes {:.0f} us on average, and {:.0f} us for the slowest layer.\n", mean, slowest);
-    EXPECT_LT(mean, 200);
+    expect_a_mean_under_200_microseconds();
   });
+}
+
+TEST(PlanTimeOnAGpu, DISABLED_WithItsOwnDriver) {
+  if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
+  expect_a_mean_under_200_microseconds();
 }
 
 }  // namespace

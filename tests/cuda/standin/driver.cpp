@@ -115,7 +115,7 @@ int cuDeviceGetName(char* name, int size, int device) {
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   const int arch = contexts.at(device).arch;
   switch (attribute) {
-    case api::kMultiprocessors: return give(value, 4);
+    case api::kMultiprocessors: return give(value, setting("STANDIN_MULTIPROCESSORS", 4));
     case api::kComputeMode: return give(value, setting("STANDIN_COMPUTE_MODE", 0));
     case api::kArchMajor: return give(value, arch / 10);
     case api::kArchMinor: return give(value, arch % 10);

@@ -11,12 +11,13 @@
 #include "common/types.h"
 
 // What the stand-in libraries record. The environment sets up the driver, so that it also serves whole programs:
-//   STANDIN_GPUS            architectures, as "90,61"; the default is one sm_90
-//   STANDIN_DRIVER_VERSION  the default is 13000
-//   STANDIN_INIT_RESULT     what cuInit returns
-//   STANDIN_CONTEXT_RESULT  what making a context returns
-//   STANDIN_NAME            how the name of every GPU begins
-//   STANDIN_COMPUTE_MODE    of every GPU
+//   STANDIN_GPUS             architectures, as "90,61"; the default is one sm_90
+//   STANDIN_DRIVER_VERSION   the default is 13000
+//   STANDIN_INIT_RESULT      what cuInit returns
+//   STANDIN_CONTEXT_RESULT   what making a context returns
+//   STANDIN_NAME             how the name of every GPU begins
+//   STANDIN_COMPUTE_MODE     of every GPU
+//   STANDIN_MULTIPROCESSORS  of every GPU; the default is 4
 // NVRTC takes its version from the end of its file name: libnvrtc.so.12 is 12.8, and libnvrtc.so.13 is 13.0.
 namespace haloconv::standin {
 
