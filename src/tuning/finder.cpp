@@ -48,7 +48,9 @@ class Finder {
       if (search_.on_progress) search_.on_progress(place, list_.choices.size());
       visit(place);
     }
-    std::ranges::stable_sort(findings_.ranking, {}, &Timed::microseconds);
+    // Ties go by text, as they do when a plan reads the store.
+    std::ranges::sort(findings_.ranking, {},
+                      [](const Timed& timed) { return std::pair(timed.microseconds, to_text(timed.config)); });
     return std::move(findings_);
   }
 

@@ -95,6 +95,20 @@ TEST_F(Finder, RanksByTimeSaysWhyOthersCannotServeAndLaterPlansFollow) {
   });
 }
 
+TEST_F(Finder, LaterPlansFollowItThroughAnyTie) {
+  with_gpu([&](standin::DriverState&) {
+    for (std::size_t first = 0; first < 4; ++first) {
+      for (std::size_t second = first + 1; second < 4; ++second) {
+        milliseconds = {2, 2, 2, 2};
+        milliseconds[first] = milliseconds[second] = 1;
+        const Findings findings = search({.most_candidates = 4, .again = true});
+        EXPECT_EQ(to_text(planned()), to_text(findings.ranking[0].config)) << first << " and " << second;
+        EXPECT_EQ(places_of(search({.most_candidates = 4})), places_of(findings));
+      }
+    }
+  });
+}
+
 TEST_F(Finder, AWrongCandidateIsNeverChosenHoweverFast) {
   with_gpu([&](standin::DriverState&) {
     // The second has one wrong element, and the last would pass on what an earlier one left behind.
