@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 #include <initializer_list>
+#include <limits>
 #include <tuple>
 #include <vector>
 
@@ -48,6 +49,21 @@ inline double overlapped(std::initializer_list<double> times) {
 
 // Under its power limit, the card runs faster while some multiprocessors idle. A short kernel never meets that limit.
 inline double pace_when_idle(double busy, double cycles) { return 1 - 0.22 * (1 - busy) * std::min(cycles / 5e5, 1.0); }
+
+// The length of segment with which `workers` get through all stacks of `planes` soonest, of those that `fewest` to
+// `most` cuts give. Each segment takes `extra` steps beyond its planes.
+inline int best_segment(int planes, int stacks, int workers, int extra, int fewest, int most) {
+  int best = planes;
+  core::Index least = std::numeric_limits<core::Index>::max();
+  for (int cuts = fewest; cuts <= std::min(planes, most); cuts += 1 + cuts / 16) {
+    const int length = ceil_div(planes, cuts), segments = ceil_div(planes, length);
+    // Even shares would not win, now or later.
+    if (stacks * (planes + 1.0 * segments * extra) >= 1.0 * least * workers) break;
+    const core::Index steps = core::Index{ceil_div(stacks * segments, workers)} * (length + extra);
+    if (steps < least) least = steps, best = length;
+  }
+  return best;
+}
 
 template <class Range, class Value>
 bool is_among(const Value& value, const Range& values) {

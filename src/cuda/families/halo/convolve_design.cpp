@@ -1,7 +1,5 @@
 #include "cuda/families/halo/convolve_design.hpp"
 
-#include <limits>
-
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/fusion.hpp"
@@ -99,15 +97,8 @@ bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   if (stacks * p.depth_tiles > 1 << 30) return false;
   // The phases of the depth have unequal numbers of taps, so an item takes two.
   p.segment = std::min(design.shape.depth.up, 2);
-  Index least = std::numeric_limits<Index>::max();
-  for (int cuts = 1; fold > 1 && cuts <= std::min(p.depth_tiles, gpu.multiprocessors); cuts += 1 + cuts / 16) {
-    const int length = ceil_div(p.depth_tiles, cuts), segments = ceil_div(p.depth_tiles, length);
-    // Full waves would not win, now or later.
-    if (stacks * (p.depth_tiles + 1.0 * segments * (fold - 1)) >= 1.0 * least * most_blocks) break;
-    const Index waves = ceil_div(static_cast<int>(stacks) * segments, most_blocks);
-    const Index steps = waves * (length + fold - 1);
-    if (steps < least) least = steps, p.segment = length;
-  }
+  if (fold > 1)
+    p.segment = best_segment(p.depth_tiles, static_cast<int>(stacks), most_blocks, fold - 1, 1, gpu.multiprocessors);
   p.depth.tiles = divisor_of(ceil_div(p.depth_tiles, p.segment));
   p.items = static_cast<int>(stacks) * p.depth.tiles.value;
   design.multiprocessors = gpu.multiprocessors;

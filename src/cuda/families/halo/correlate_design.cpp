@@ -1,7 +1,5 @@
 #include "cuda/families/halo/correlate_design.hpp"
 
-#include <limits>
-
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/fusion.hpp"
 
@@ -42,14 +40,9 @@ bool plan_items(const Correlation& layer, CorrelateDesign& design, const core::G
   p.bricks.count = divisor_of(ceil_div(design.bricks, ceil_div(design.bricks, gpu.multiprocessors)));
   const int workers = gpu.multiprocessors / p.bricks.count.value;
   p.segment = 1;
-  Index least = std::numeric_limits<Index>::max();
-  const int fewest = ceil_div(planes, kLongestChain / pixels), most = std::min(planes, fewest + workers);
-  for (int cuts = fewest; design.shape.depth_taps > 1 && cuts <= most; cuts += 1 + cuts / 16) {
-    const int length = ceil_div(planes, cuts), segments = ceil_div(planes, length);
-    if (stacks * (planes + segments) >= 1.0 * least * workers) break;  // Even shares would not win, now or later.
-    const Index waves = ceil_div(static_cast<int>(stacks) * segments, workers);
-    const Index steps = waves * (length + 1);
-    if (steps < least) least = steps, p.segment = length;
+  if (design.shape.depth_taps > 1) {
+    const int fewest = ceil_div(planes, kLongestChain / pixels);
+    p.segment = best_segment(planes, static_cast<int>(stacks), workers, 1, fewest, fewest + workers);
   }
   p.depth.tiles = divisor_of(ceil_div(planes, p.segment));
   p.items = static_cast<int>(stacks) * p.depth.tiles.value;

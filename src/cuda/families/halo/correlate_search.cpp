@@ -80,7 +80,7 @@ struct Search {
       knobs.columns = tile.columns;
       const auto design = design_with_first_crew(layer, gpu, knobs, crews);
       if (!design) continue;
-      if (design->cost.cycles < cutoff.cycles()) designs.push_back({design->knobs, design->cost});
+      designs.push_back({design->knobs, design->cost});
       cutoff.add(design->cost.cycles);
       if (design->cost.cycles > cutoff.cycles() && least_cycles(layer, *design) > cutoff.cycles()) return;
     }
