@@ -38,7 +38,7 @@ STARTS = (
 
 def time_here(start: Start, options: argparse.Namespace) -> None:
     on_gpu = options.device == "cuda"
-    session = Session((FULL if on_gpu else SMALL)[options.network], torch.device(options.device), options.layout, False)
+    session = Session((FULL if on_gpu else SMALL)[options.network], torch.device(options.device), options.layout)
     batch = session.next_batch()
     torch.backends.cudnn.benchmark = start.autotunes
     float(batch[0].sum())  # Waits for the device.

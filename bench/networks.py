@@ -21,7 +21,7 @@ from torch import Tensor
 import checkout  # noqa: F401
 import haloconv.torch
 import haloconv.torch._search
-from workloads import FULL, SMALL, Session
+from workloads import FULL, MODES, SMALL, Session
 
 WARM_UP_STEPS = 2
 # Relative limits. Rounding differences grow in training, so a curve is judged by its means over ten steps.
@@ -50,6 +50,8 @@ class Timing(NamedTuple):
 @contextlib.contextmanager
 def with_haloconv(session: Session, math: Math, options: argparse.Namespace) -> Iterator[None]:
     """PyTorch's side must come first, since the model stays fused."""
+    if session.graphed:
+        torch.compiler.reset()  # A recorded graph would go on running the kernels that it has.
     if options.fuse:
         session.fuse()
     with haloconv.torch.enable(math, fallback=not options.no_fallback, cpu=not session.on_gpu):
@@ -65,22 +67,19 @@ def timed(session: Session, steps: int) -> Run:
     session.restart()
     batch = session.next_batch()
     result = session.step(*batch).float().cpu()
-    for _ in range(WARM_UP_STEPS):
-        session.step(*batch)
     if session.on_gpu:
         gc.collect()  # Tracing leaves cycles that hold earlier models and tensors.
         torch.cuda.synchronize()
-        torch.cuda.reset_peak_memory_stats()
+        torch.cuda.reset_peak_memory_stats()  # Before the second step, which is the last that a graph allocates in.
     times = []
-    for _ in range(steps):
+    for _ in range(WARM_UP_STEPS + steps):
         start = time.perf_counter()
         session.step(*batch)
         if session.on_gpu:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return Run(
-        statistics.median(times) * 1e3, torch.cuda.max_memory_allocated() / 2**30 if session.on_gpu else 0, result
-    )
+    peak_gib = torch.cuda.max_memory_allocated() / 2**30 if session.on_gpu else 0
+    return Run(statistics.median(times[WARM_UP_STEPS:]) * 1e3, peak_gib, result)
 
 
 def compare_times(network: str, setting: str, session: Session, options: argparse.Namespace) -> Iterator[Timing]:
@@ -153,7 +152,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--network", nargs="+", choices=FULL, help="all by default, or nnunet with --loss-curve")
     parser.add_argument("--layout", nargs="+", choices=("first", "last"), default=["first", "last"])
-    parser.add_argument("--mode", nargs="+", choices=("eager", "compiled"), default=["eager", "compiled"])
+    parser.add_argument("--mode", nargs="+", choices=MODES, default=MODES[:2], help="graphed adds CUDA graphs")
     parser.add_argument("--loss-curve", action="store_true", help="train from scratch and compare losses, not times")
     parser.add_argument("--steps", type=int, help="10 by default, or 100 with --loss-curve")
     parser.add_argument("--math", nargs="+", choices=("strict", "fast"), default=["strict"])
@@ -164,8 +163,8 @@ def main() -> int:
     parser.add_argument("--small", action="store_true", help="toy sizes; always so on the CPU")
     options = parser.parse_args()
     networks = options.network or (["nnunet"] if options.loss_curve else list(FULL))
-    if options.loss_curve and not all(FULL[name].loss for name in networks):
-        parser.error("--loss-curve needs networks that train")
+    if (options.loss_curve or "graphed" in options.mode) and not all(FULL[name].loss for name in networks):
+        parser.error("--loss-curve and --mode graphed need networks that train")
     if options.steps is not None and options.steps < 1:
         parser.error(f"--steps is {options.steps}, but must be at least 1")
 
@@ -178,9 +177,9 @@ def main() -> int:
     disagreements: list[str] = []
     timings: list[Timing] = []
     for name, mode, layout in itertools.product(networks, options.mode, options.layout):
-        if mode == "compiled":
+        if mode != "eager":
             torch.compiler.reset()
-        session = Session(workloads[name], torch.device(options.device), layout, mode == "compiled")
+        session = Session(workloads[name], torch.device(options.device), layout, mode)
         if options.loss_curve:
             disagreements += compare_curves(f"{name}, {mode}, {layout}", session, options)
         else:

@@ -44,6 +44,8 @@ class Workload(NamedTuple):
     loss: Callable[[Any, Tensor], Tensor] | None = None  # None for inference.
 
 
+# "graphed" is torch.compile with CUDA graphs, which take the host out of the model's time.
+MODES = ("eager", "compiled", "graphed")
 _SEGMENTATION = (torch.half, segmentation_batch, segmentation_loss)
 FULL = {
     "nnunet": Workload(models.NnUNet, (2, 1, 128, 128, 128), *_SEGMENTATION),
@@ -62,8 +64,9 @@ SMALL = {
 class Session:
     """A network with its optimiser. On a GPU it trains under autocast or infers in 16 bits; on the CPU all is f32."""
 
-    def __init__(self, workload: Workload, device: torch.device, layout: str, compiled: bool) -> None:
+    def __init__(self, workload: Workload, device: torch.device, layout: str, mode: str = "eager") -> None:
         self.workload, self.device, self.channels_last = workload, device, layout == "last"
+        self.graphed = mode == "graphed"
         self.on_gpu = device.type == "cuda"
         self.stored_type = workload.dtype if self.on_gpu and not workload.loss else torch.float
         torch.manual_seed(0)
@@ -71,7 +74,8 @@ class Session:
         for parameter in self.model.parameters():
             parameter.data = self._laid_out(parameter.data)
         self._initial = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
-        self.forward = torch.compile(self.model) if compiled else self.model
+        compiler_mode = "reduce-overhead" if self.graphed else None
+        self.forward = self.model if mode == "eager" else torch.compile(self.model, mode=compiler_mode)
         self.restart()
 
     def fuse(self) -> None:
@@ -102,6 +106,8 @@ class Session:
 
     def step(self, x: Tensor, labels: Tensor) -> Tensor:
         """Returns the loss, or in inference the output."""
+        if self.graphed:
+            torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
         with self.modes():
             output: Tensor = self.forward(x)
             if not self.workload.loss:
