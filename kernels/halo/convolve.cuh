@@ -35,6 +35,7 @@ struct Convolve {
       patches.init(Loader::kArrivals, 4 * crew.multipliers);
       filters.init(1, 4 * crew.multipliers);
     }
+    if constexpr (Spec::shape().run > 0) clear_tails();
     ptx::sync_block();
     ptx::release_next_grid();
 
@@ -65,6 +66,19 @@ struct Convolve {
   using TensorCores = Baton<Spec::shape().crew.multipliers>;
   using Work = Schedule<Spec>;
   using Step = typename Work::Step;
+
+  // A flat tile reads past the end of its patch, where the last of its shared zeros belong. No loader writes there.
+  HALOCONV_DEVICE static void clear_tails() {
+    constexpr Patch patch = Spec::shape().input.patch;
+    constexpr int kLoaded = patch.planes * patch.rows * patch.row_bytes;
+#pragma unroll 1
+    for (int offset = kLoaded + 16 * ptx::thread_index(); offset < patch.bytes(); offset += 16 * kThreads) {
+#pragma unroll
+      for (int stage = 0; stage < Spec::shape().stages; ++stage)
+        ptx::store_shared(ptx::shared_base() + stage * Spec::shape().stage_bytes() + offset, Words4{});
+    }
+    ptx::fence_async_proxy();
+  }
 
   HALOCONV_DEVICE static void load_patches(const Operands& operands, const Params& p, Patches patches, int team,
                                            int thread) {

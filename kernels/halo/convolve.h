@@ -37,14 +37,19 @@ struct ConvolveShape {
   Crew crew;
   int sideways;  // Whether the sums are a SidewaysTile, which has no blocks.
   int filter_form;
+  // Above 0 the tile is flat: products take so many pixels in the order of the patch, border and all, so that rows of
+  // any length fill them. A row's end may then share its zeros with the next row's start, and a plane's likewise.
+  int run;
 
   constexpr bool paired() const { return depth.paired || height.paired; }
-  constexpr int pixels() const { return depth.tile * height.tile * width.tile; }
+  constexpr int pixels() const { return run > 0 ? run : depth.tile * height.tile * width.tile; }
   constexpr int blocks() const { return pixels() / 64; }
   constexpr int columns() const { return fold * slice; }
-  constexpr int product_columns() const { return sideways ? 8 * height.tile : columns(); }
+  // Of a sideways tile: the products that lie side by side.
+  constexpr int strips() const { return run > 0 ? (run + 255) / 256 : width.tile / 8; }
+  constexpr int product_columns() const { return sideways ? pixels() / strips() : columns(); }
   // For one tap and 32 bytes.
-  constexpr int products() const { return sideways ? crew.multipliers * width.tile / 8 : blocks(); }
+  constexpr int products() const { return sideways ? crew.multipliers * strips() : blocks(); }
   // The channels that one thread stores, and the warps that store the same ones.
   constexpr int values() const { return sideways ? 4 : slice / 4; }
   constexpr int warps_of_channel() const { return sideways ? 1 : 4 * crew.multipliers; }
@@ -69,7 +74,17 @@ struct ConvolveShape {
     return (reworks ? 24 : 16) * stages + 16 * (filter_stages > 0 ? filter_stages : 1) + 8 * crew.multipliers;
   }
 
+  // Pixels of the border get a row that no image has.
+  constexpr Place place_in_run(u32 pixel) const {
+    const u32 span = input.patch.span, rows = input.patch.rows;
+    const int plane = depth.tile > 1 ? pixel / (span * rows) : 0, row = pixel / span - plane * rows;
+    const int column = pixel % span;
+    const bool is_output = (plane < depth.tile) & (row < height.tile) & (column < width.tile);
+    return {plane * depth.spacing(), is_output ? row : -(1 << 30), column};
+  }
+
   constexpr Place block(int number) const {
+    if (run > 0) return {0, 0, 64 * number};
     const int block_columns = 64 / block_rows, across = width.tile / block_columns, down = height.tile / block_rows;
     const int in_row = number % across;
     return {number / across / down, number / across % down * block_rows,

@@ -7,12 +7,15 @@
 
 namespace haloconv::kernels::halo {
 
-// As Tile, but a product has 64 channels as its rows, and a block of pixels, eight wide and as high as the tile, as its
-// columns. So a tile can have any number of rows, and 192 pixels by 128 channels need the least traffic for their sums.
+// As Tile, but a product has 64 channels as its rows, and a strip of pixels as its columns: eight wide and as high as
+// the tile, or a part of a flat tile's run. So a tile can have any number of rows, and 192 pixels by 128 channels need
+// the least traffic for their sums.
 template <class Spec>
 class SidewaysTile {
   using T = typename Spec::T;
-  static constexpr int kBlocks = Spec::shape().width.tile / 8, kColumns = Spec::shape().product_columns();
+  static constexpr int kStrips = Spec::shape().strips(), kColumns = Spec::shape().product_columns();
+  static constexpr bool kFlat = Spec::shape().run > 0;
+  static constexpr int kStripStep = kFlat ? kColumns : 8;  // In pixels.
 
  public:
   static constexpr int kSums = Spec::shape().sums();
@@ -21,7 +24,8 @@ class SidewaysTile {
 
   HALOCONV_DEVICE Descriptor pixels(u32 address) const {
     constexpr Patch patch = Spec::shape().input.patch;
-    return {address, 16, Spec::shape().height.pitch() * patch.row_bytes, patch.pixel_bytes};
+    constexpr int kEightPixels = kFlat ? 8 * patch.pixel_bytes : Spec::shape().height.pitch() * patch.row_bytes;
+    return {address, 16, kEightPixels, patch.pixel_bytes};
   }
 
   HALOCONV_DEVICE void multiply(const Descriptor& pixels, u32 filter, int tap) {
@@ -31,9 +35,9 @@ class SidewaysTile {
 #pragma unroll
     for (int bytes = 0; bytes < shape.input.patch.pixel_bytes; bytes += 32) {
 #pragma unroll
-      for (int block = 0; block < kBlocks; ++block) {
-        const int offset = shape.input.patch.offset(0, 0, row, column + 8 * block * shape.width.pitch());
-        ptx::wgmma<T, kColumns, Weights<Spec>::kTransposed>(sums_ + block * kColumns / 2, weights.at(bytes),
+      for (int strip = 0; strip < kStrips; ++strip) {
+        const int offset = shape.input.patch.offset(0, 0, row, column + kStripStep * strip * shape.width.pitch());
+        ptx::wgmma<T, kColumns, Weights<Spec>::kTransposed>(sums_ + strip * kColumns / 2, weights.at(bytes),
                                                             pixels.at(offset + bytes));
       }
     }
@@ -62,16 +66,19 @@ class SidewaysTile {
   }
 
   // As an epilogue sees it after that. Each warp has its own 16 channels.
-  static constexpr int kLines = Spec::shape().height.tile * kBlocks, kLinesAtOnce = 4, kRun = 1,
+  static constexpr int kLines = Spec::shape().pixels() / 8, kLinesAtOnce = 4, kRun = 1,
                        kValues = Spec::shape().values();
   HALOCONV_DEVICE static constexpr Stores stores() { return Spec::shape().output; }
   HALOCONV_DEVICE static int first_channel(int thread) { return u32(thread) / 32 * 16; }
 
   HALOCONV_DEVICE Place line(int thread, int number) const {
-    return {0, number / kBlocks * Spec::shape().height.spacing(), number % kBlocks * 8 + int(u32(thread) % 32 / 4)};
+    constexpr ConvolveShape shape = Spec::shape();
+    const int eight = number / kStrips, column = number % kStrips * kStripStep + int(u32(thread) % 32 / 4);
+    if constexpr (kFlat) return shape.place_in_run(8 * eight + column);
+    return {0, eight * shape.height.spacing(), column};
   }
   HALOCONV_DEVICE float sum(int line, int, int value) const {
-    return sums_[line % kBlocks * kColumns / 2 + line / kBlocks * 4 + value];
+    return sums_[line % kStrips * kColumns / 2 + line / kStrips * 4 + value];
   }
 
  private:

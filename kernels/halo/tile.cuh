@@ -79,6 +79,7 @@ class Tile {
     const int row = first_.row + block.row + (shape.block_rows == 8 ? eight : 0);
     const int column =
         first_.column + block.column + ((shape.block_rows == 8 ? 0 : 8 * eight) + lane / 4) * kInterleave;
+    if constexpr (shape.run > 0) return shape.place_in_run(column);
     return {(first_.plane + block.plane) * shape.depth.spacing(), row * shape.height.spacing() + number % kRowPhases,
             column * shape.width.up};
   }

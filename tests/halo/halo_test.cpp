@@ -65,6 +65,17 @@ constexpr Case kCases[] = {
      "halo:winograd=2"},
     {"Sideways", "n=1 c=64 k=136 input=2x14x14 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=f",
      "halo:sideways=1,columns=16"},
+    {"FlatPlanes", "n=1 c=32 k=48 input=5x9x10 filter=3 pad=1 dtype=f16 layout=last bias=1 moments=1 passes=f",
+     "halo:flat=1,planes=3,unfused=0"},
+    {"FlatRowsThroughRegisters",
+     "n=2 c=24 k=17 input=3x19x18 filter=3x2x5 pad=1x1x3 pad_end=1x0x0 dtype=bf16 passes=fd", "halo:flat=1"},
+    {"FlatWithPaddingThatIsNotZero",
+     "n=2 c=16 k=16 input=9x9 filter=3 pad=1 dtype=tf32 layout=last pad_mode=zeros/reflect passes=f",
+     "halo:flat=1,unfused=0"},
+    {"FlatSidewaysInTwoStrips", "n=1 c=32 k=104 input=17x17 filter=1x7 pad=0x3 dtype=f16 layout=last passes=f",
+     "halo:flat=1,sideways=1,rows=17"},
+    {"SidewaysAndSplit", "n=1 c=256 k=96 input=12x12 filter=3 pad=1 dtype=f16 layout=last bias=1 passes=f",
+     "halo:flat=1,sideways=1,splits=2"},
     {"FilterInPlace", "n=1 c=128 k=128 input=2x8x8 filter=3 pad=1 dtype=f16 layout=last passes=fd", "halo:in_place=1"},
     {"SidewaysWithFilterInPlace", "n=1 c=128 k=64 input=14x14 filter=3 pad=1 dtype=f16 layout=last passes=d",
      "halo:in_place=1,sideways=1"},
@@ -136,15 +147,18 @@ TEST_P(Halo, IsExactAndConfinesNan) {
 
 INSTANTIATE_TEST_SUITE_P(Parts, Halo, ::testing::ValuesIn(kCases), [](const auto& info) { return info.param.name; });
 
-TEST(HaloOnGpu, RandomLayersAreExactInAnyOfferedConfig) {
-  if (!has_hopper()) GTEST_SKIP() << "there is no Hopper GPU";
+// Each in a random one of its configs that agree with `wanted`.
+void expect_random_layers_to_be_exact(std::size_t count, double most_flops, Target target, const core::Config& wanted) {
   std::mt19937_64 random(::testing::UnitTest::GetInstance()->random_seed() * GTEST_FLAG_GET(shuffle));
   std::vector<Job> jobs;
-  while (jobs.size() < 200) {
-    core::Problem problem = random_dense_problem(random, 1e8);
+  while (jobs.size() < count) {
+    core::Problem problem = random_dense_problem(random, most_flops);
     if (jobs.size() % 2 == 1) problem = with_random_options(random, problem);
-    const std::vector<core::Config> configs = halo_configs(problem, on_gpu());
-    if (!configs.empty()) jobs.push_back({problem, on_gpu(to_text(configs[random() % configs.size()]))});
+    std::vector<core::Config> configs = halo_configs(problem, target);
+    std::erase_if(configs, [&](const core::Config& config) { return !plan::agrees(config, wanted); });
+    if (configs.empty()) continue;
+    jobs.push_back({problem, target});
+    jobs.back().target.config = to_text(configs[random() % configs.size()]);
   }
   compile_ahead(jobs);
   std::uint64_t seed = 0;
@@ -154,6 +168,20 @@ TEST(HaloOnGpu, RandomLayersAreExactInAnyOfferedConfig) {
     EXPECT_TRUE(is_exact(job.problem, job.target, {seed, blends ? 2.0 : 1.0, blends ? -1.0 : 0.0}));
     EXPECT_TRUE(confines_nan(job.problem, job.target, seed));
   }
+}
+
+TEST(HaloOnGpu, RandomLayersAreExactInAnyOfferedConfig) {
+  if (!has_hopper()) GTEST_SKIP() << "there is no Hopper GPU";
+  expect_random_layers_to_be_exact(200, 1e8, on_gpu(), {});
+}
+
+TEST(HaloOnGpu, RandomLayersAreExactInFlatTiles) {
+  if (!has_hopper()) GTEST_SKIP() << "there is no Hopper GPU";
+  expect_random_layers_to_be_exact(100, 1e8, on_gpu(), core::parse_config("halo:flat=1"));
+}
+
+TEST(HaloOnEmulator, RandomLayersAreExactInFlatTiles) {
+  expect_random_layers_to_be_exact(6, 2e7, on_emulator(), core::parse_config("halo:flat=1"));
 }
 
 }  // namespace

@@ -42,6 +42,7 @@ const std::vector<std::pair<const char*, const char*>> kHopperVariants{
     {"n=2 c=384 k=384 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last passes=fd", "halo:in_place=1"},
     {"n=2 c=384 k=384 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last passes=w", "halo_wgrad:in_place=1"},
     {"n=96 c=256 k=256 input=14x14 filter=3 pad=1 dtype=bf16 layout=last passes=f", "halo:sideways=1"},
+    {"n=128 c=160 k=160 input=17x17 filter=1x7 pad=0x3 dtype=f16 layout=first passes=f", "halo:flat=1"},
 };
 
 // For other cards: tensor cores where there are any, depthwise, and the family of last resort.

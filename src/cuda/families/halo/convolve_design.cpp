@@ -2,6 +2,7 @@
 
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/filter_in_place.hpp"
+#include "cuda/families/halo/flat.hpp"
 #include "cuda/families/halo/fusion.hpp"
 
 namespace haloconv::cuda::halo {
@@ -46,11 +47,12 @@ void plan_stores(const Tensor& output, const core::OutputFusion& fusion, Convolv
   shape.output.channel_vector = output.channel_vector(std::min(widest, values & -values));
   shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
                           output.element_bytes() == 2 && shape.slice >= 24 && shape.slice <= 128 && !shape.sideways &&
-                          !fusion;
+                          shape.run == 0 && !fusion;
   if (shape.output.by_pixel) shape.output.channel_vector = 2;
   shape.output.pixel_vector = 1;
   shape.output.ragged = output.channels % shape.slice != 0;
-  if (output.channels_adjacent() || shape.sideways || (shape.width.outer && shape.width.up > 1)) return;
+  if (output.channels_adjacent() || shape.sideways || shape.run > 0 || (shape.width.outer && shape.width.up > 1))
+    return;
   const int phases = shape.width.phases(), vector = output.pixel_vector(8 / output.element_bytes());
   const int most = std::min(blocks_per_multiplier, shape.width.tile / (64 / shape.block_rows));
   while (shape.interleave * phases < vector && 2 * shape.interleave <= most) shape.interleave *= 2;
@@ -156,7 +158,7 @@ ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto if_there = [&](std::string_view name) { return static_cast<int>(config.knobs.find(name).value_or(0)); };
   return {knob("planes"),       knob("rows"),         knob("columns"),      knob("slice"),       knob("chunk"),
           knob("folded"),       knob("streamed"),     knob("outer"),        knob("multipliers"), knob("splits"),
-          if_there("winograd"), if_there("sideways"), if_there("in_place"), if_there("stages")};
+          if_there("winograd"), if_there("sideways"), if_there("in_place"), if_there("flat"),    if_there("stages")};
 }
 
 core::Config ConvolveKnobs::config() const {
@@ -174,6 +176,7 @@ core::Config ConvolveKnobs::config() const {
   if (winograd) config.knobs.add("winograd", winograd);
   if (winograd || sideways) config.knobs.add("sideways", sideways);
   if (in_place) config.knobs.add("in_place", in_place);
+  if (flat) config.knobs.add("flat", flat);
   if (stages > 0) config.knobs.add("stages", stages);
   return config;
 }
@@ -198,6 +201,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   if (knobs.folded && (!can_fold(depth) || knobs.planes > 1)) return std::nullopt;
   if (knobs.splits > 1 && layer.on_output) return std::nullopt;
   if (knobs.sideways && (height.up > 1 || width.up > 1)) return std::nullopt;
+  if (knobs.flat && (!can_flatten(layer) || knobs.outer > 0 || knobs.winograd)) return std::nullopt;
   ConvolveDesign design{knobs};
   ConvolveShape& shape = design.shape;
   ConvolveParams& p = design.params;
@@ -213,11 +217,13 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   shape.depth = axis_of(depth, knobs.planes, true, knobs.winograd == 1);
   shape.height = axis_of(height, knobs.rows, knobs.outer >= 1, knobs.winograd == 2);
   shape.width = axis_of(width, knobs.columns, knobs.outer >= 2);
-  shape.block_rows = knobs.rows >= 8 ? 8 : 1;
+  shape.block_rows = knobs.rows >= 8 && !knobs.flat ? 8 : 1;
+  const FlatPatch flat = knobs.flat ? flat_patch(layer, knobs) : FlatPatch{shape.height.span(), shape.width.span()};
+  shape.run = flat.run;
   shape.slice = knobs.slice;
   shape.sideways = knobs.sideways;
   if (knobs.in_place) shape.filter_form = form_in_place(layer);
-  const int blocks_per_multiplier = knobs.sideways ? knobs.columns / 8 : shape.blocks() / knobs.multipliers;
+  const int blocks_per_multiplier = knobs.sideways ? shape.strips() : shape.blocks() / knobs.multipliers;
   const double sums = 1.0 * shape.pixels() * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice *
                       (shape.paired() ? 2 : 1) / (128 * knobs.multipliers);
   const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_multiplier * knobs.chunk_bytes / 32;
@@ -234,11 +240,12 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   p.height = walk_of(height, shape.height, output.size(1));
   p.width = walk_of(width, shape.width, output.size(2));
   shape.input = plan_feed(
-      layer.input,
-      {.patch = {knobs.chunk_bytes, 1, shape.width.pitch() * shape.interleave, knobs.planes, shape.height.span(),
-                 shape.width.span(), shape.depth.stride, shape.height.load_step(), shape.width.load_step()},
-       .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
-       .stem = stem});
+      layer.input, {.patch = {knobs.chunk_bytes, 1, shape.width.pitch() * shape.interleave, knobs.planes, flat.rows,
+                              flat.span, shape.depth.stride, shape.height.load_step(), shape.width.load_step()},
+                    .spare_rows = flat.spare_rows,
+                    .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
+                    .stem = stem});
+  if (knobs.flat && shape.input.patch.boxes > 1) return std::nullopt;
   if (knobs.in_place && !fits_in_place(layer, shape)) return std::nullopt;
   if (!can_assemble(layer.input, shape.input.patch)) return std::nullopt;
   if (shape.paired() && (!uses_tma(shape.input) || shape.input.assembly.changes_values())) return std::nullopt;

@@ -30,6 +30,8 @@ struct Layer {
 };
 
 constexpr int kSidewaysSlice = 128;
+// With fewer, a product waits on shared memory. With more, the tile spills registers.
+constexpr int kLeastSidewaysPixels = 96, kMostSidewaysPixels = 352;
 
 // The part that covers `size` most evenly, if none is above `most`.
 inline int even_part(int size, int most, int multiple) {
@@ -45,6 +47,7 @@ struct ConvolveKnobs {
   int winograd;  // 0: direct; 1: planes come in pairs; 2: rows do.
   int sideways;
   int in_place;  // Whether the filter is read where it lies.
+  int flat;      // Whether products run on across the ends of rows. See ConvolveShape::run.
   int stages;    // If positive, the most in the ring of patches. No search sets it: it is for measuring the overlap.
 
   bool operator==(const ConvolveKnobs&) const = default;
@@ -62,6 +65,8 @@ struct ConvolveDesign {
 
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gpu& gpu, const ConvolveKnobs& knobs);
+// As many as fill the card; 1 if there is no room for two.
+int splits_for(const ConvolveDesign& whole, const core::Gpu& gpu);
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu);
 std::vector<ConvolveDesign> variant_designs(const Layer& layer, const core::Gpu& gpu,
                                             std::span<const core::Config> ranked);

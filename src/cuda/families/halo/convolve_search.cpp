@@ -5,6 +5,7 @@
 #include "cuda/families/cutoff.hpp"
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/convolve_design.hpp"
+#include "cuda/families/halo/flat.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -71,22 +72,17 @@ std::vector<int> chunk_sizes(const Layer& layer, int outer) {
   return chunks;
 }
 
-// As many as fill the card; 1 if there is no room for two.
-int splits_for(const ConvolveDesign& whole, const core::Gpu& gpu) {
-  const int chunks = whole.params.chunks, room = std::clamp(gpu.multiprocessors / whole.params.items, 1, chunks);
-  return ceil_div(chunks, ceil_div(chunks, room));
-}
-
 bool is_ever_tried(const Layer& layer, const ConvolveKnobs& knobs) {
   if (knobs.winograd != 0 || knobs.sideways != 0) return is_ever_paired(layer, knobs);
   const TileSize tile{knobs.planes, knobs.rows, knobs.columns};
   const auto pixels = std::ranges::find_if(kTilePixels, [&](int each) { return is_among(tile, every_tile(each)); });
+  const bool is_tile = knobs.flat != 0 ? is_ever_flat(layer, knobs) : pixels != kTilePixels.end();
   constexpr std::array kSwitch{0, 1};
-  return pixels != kTilePixels.end() && is_among(knobs.slice, slice_sizes(layer.output.channels)) &&
+  return is_tile && is_among(knobs.slice, slice_sizes(layer.output.channels)) &&
          is_among(knobs.outer, std::array{0, 1, 2}) && is_among(knobs.chunk_bytes, chunk_sizes(layer, knobs.outer)) &&
          is_among(knobs.folded, kSwitch) && is_among(knobs.streamed, kSwitch) &&
          (knobs.splits == 1 || knobs.streamed != 0) &&
-         (knobs.multipliers == 2 || (knobs.multipliers == 4 && *pixels == 512));
+         (knobs.multipliers == 2 || (knobs.multipliers == 4 && knobs.flat == 0 && *pixels == 512));
 }
 
 // Those that may be among the candidates.
@@ -117,7 +113,33 @@ void add_variants(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs,
   if (const auto split = design_convolve(layer, gpu, knobs)) designs.add(*split);
 }
 
+// `knobs` has the tile, which holds so many `pixels`.
+void add_tile(const Layer& layer, const core::Gpu& gpu, ConvolveKnobs knobs, int pixels, std::span<const int> slices,
+              std::span<const int> chunks, Designs& designs) {
+  const int depth_taps = layer.axes[0].taps;
+  for (const int slice : slices) {
+    knobs.slice = slice;
+    for (knobs.folded = 0; knobs.folded <= (depth_taps > 1 && knobs.planes == 1); ++knobs.folded) {
+      // Narrow products starve the tensor cores, which is worth it only if the layer has no more channels.
+      const core::Index columns = core::Index{slice} * (knobs.folded ? depth_taps : 1);
+      if ((columns < 32 && slice != slices.back()) || columns * pixels > 192 * 512) continue;
+      for (const int chunk : chunks) {
+        knobs.chunk_bytes = chunk;
+        knobs.multipliers = 2;
+        add_variants(layer, gpu, knobs, designs);
+        knobs.multipliers = 4;
+        if (pixels == 512 && columns <= 48 && !knobs.flat) add_variants(layer, gpu, knobs, designs);
+      }
+    }
+  }
+}
+
 }  // namespace
+
+int splits_for(const ConvolveDesign& whole, const core::Gpu& gpu) {
+  const int chunks = whole.params.chunks, room = std::clamp(gpu.multiprocessors / whole.params.items, 1, chunks);
+  return ceil_div(chunks, ceil_div(chunks, room));
+}
 
 std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu& gpu) {
   Designs designs;
@@ -130,22 +152,13 @@ std::vector<ConvolveDesign> convolve_designs(const Layer& layer, const core::Gpu
     if (outer > 0 && !designs.kept.empty() && !spread_out) continue;
     const std::vector<int> chunks = chunk_sizes(layer, outer);
     for (const int pixels : kTilePixels) {
-      for (const TileSize& tile : tile_sizes(layer, pixels)) {
-        for (const int slice : slices) {
-          for (int folded = 0; folded <= (depth.taps > 1 && tile.planes == 1); ++folded) {
-            // Narrow products starve the tensor cores, which is worth it only if the layer has no more channels.
-            const core::Index columns = core::Index{slice} * (folded ? depth.taps : 1);
-            if ((columns < 32 && slice != slices.back()) || columns * pixels > 192 * 512) continue;
-            for (const int chunk : chunks) {
-              ConvolveKnobs knobs{tile.planes, tile.rows, tile.columns, slice, chunk, folded, 0, outer, 2};
-              add_variants(layer, gpu, knobs, designs);
-              knobs.multipliers = 4;
-              if (pixels == 512 && columns <= 48) add_variants(layer, gpu, knobs, designs);
-            }
-          }
-        }
-      }
+      for (const auto& [planes, rows, columns] : tile_sizes(layer, pixels))
+        add_tile(layer, gpu, {.planes = planes, .rows = rows, .columns = columns, .outer = outer}, pixels, slices,
+                 chunks, designs);
     }
+    if (outer > 0) continue;
+    for (const ConvolveKnobs& tile : flat_tiles(layer, false))
+      add_tile(layer, gpu, tile, flat_patch(layer, tile).run, slices, chunks, designs);
   }
   return std::move(designs.kept);
 }
