@@ -107,7 +107,7 @@ class Session:
     def step(self, x: Tensor, labels: Tensor) -> Tensor:
         """Returns the loss, or in inference the output."""
         if self.graphed:
-            torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+            torch.compiler.cudagraph_mark_step_begin()
         with self.modes():
             output: Tensor = self.forward(x)
             if not self.workload.loss:

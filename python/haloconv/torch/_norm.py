@@ -1,6 +1,7 @@
 """Normalisation, fused with its residual and activation: as a function, and as the operators that tracers see."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -158,22 +159,52 @@ def _fake_backward(*arguments: Any) -> list[Tensor]:
     return [each for each in passes.empty_gradients(inputs, wanted, passes.parameter_type(inputs)) if each is not None]
 
 
-def _set_up(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
-    _save(ctx, *_forward_call(inputs), output[1])
-    ctx.mark_non_differentiable(output[1])
+def _below_autograd(operator: Callable[..., Any], kernel: Callable[..., Any], count: int, *arguments: Any) -> Any:
+    """The first `count` arguments are tensors."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return (operator if needs_dispatch(arguments[:count]) else kernel)(*arguments)
 
 
-def _differentiate(ctx: Any, y_gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return *_gradients(ctx, y_gradient), *[None] * (len(ctx.needs_input_grad) - 4)
+_run_forward = functools.partial(_below_autograd, torch.ops.haloconv.norm.default, _forward, 7)
+_run_backward = functools.partial(_below_autograd, torch.ops.haloconv.norm_backward.default, _backward, 6)
 
 
-def _refuse_second_derivative(*_: Any) -> NoReturn:
-    raise _abi.Error("haloconv::norm_backward has no derivative: differentiate haloconv::norm with create_graph=True")
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        y, statistics = _run_forward(*arguments)
+        _save(ctx, *_forward_call(arguments), statistics)
+        ctx.mark_non_differentiable(statistics)
+        return y, statistics
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+        return *_gradients(ctx, gradients[0]), *[None] * (len(ctx.needs_input_grad) - 4)
 
 
+class _NormBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        return tuple(_run_backward(*arguments))
+
+    @staticmethod
+    def backward(*_: Any) -> NoReturn:
+        raise _abi.Error(
+            "haloconv::norm_backward has no derivative: differentiate haloconv::norm with create_graph=True"
+        )
+
+
+def _with_autograd(function: Any, run: Callable[..., Any], *arguments: Any) -> Any:
+    """torch.library.register_autograd would send every call of a compiled graph through the dispatcher twice."""
+    is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+    return (function.apply if is_recorded else run)(*arguments)
+
+
+hide_from_dynamo(_below_autograd)
+hide_from_dynamo(_with_autograd)
 _library.impl("norm", _forward, "CompositeExplicitAutograd")
 _library.impl("norm_backward", _backward, "CompositeExplicitAutograd")
+_library.impl("norm", functools.partial(_with_autograd, _Norm, _run_forward), "Autograd")
+_library.impl("norm_backward", functools.partial(_with_autograd, _NormBackward, _run_backward), "Autograd")
 torch.library.register_fake("haloconv::norm", _fake_forward, lib=_library)
 torch.library.register_fake("haloconv::norm_backward", _fake_backward, lib=_library)
-torch.library.register_autograd("haloconv::norm", _differentiate, setup_context=_set_up, lib=_library)
-torch.library.register_autograd("haloconv::norm_backward", _refuse_second_derivative, lib=_library)

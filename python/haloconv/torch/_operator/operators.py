@@ -94,7 +94,9 @@ def _gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...
     x, w, _, x2, scale, shift, _ = operands
     options = options_from(text)
     passes = kernels.gradient_passes(needs, options)
-    results = _backward_operator(dy, x, w, x2, scale, shift, text, passes) if passes else []
+    tensors = (dy, x, w, x2, scale, shift)
+    backward = _backward_operator if torch.compiler.is_compiling() or needs_dispatch(tensors) else kernels.backward
+    results: list[Tensor] = backward(*tensors, text, passes) if passes else []
     dbias = results.pop() if "b" in passes else dy.new_zeros(dy.shape[1]) if needs[2] else None
     dw = results.pop() if "w" in passes else None
     dx, dx2 = [*results, None, None][:2]
