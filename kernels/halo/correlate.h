@@ -88,6 +88,7 @@ struct SumBricksParams {
   Divisor stem_channels;                // With the stem loader, x's channels count taps by channels.
   int x_count;                          // Channels of a group, counted in that way.
   int taps_fastest;                     // In the gradient's memory.
+  int goes_straight;                    // Whether there is one team, and store_window suits the gradient.
   Gradient gradient;
 };
 

@@ -3,6 +3,7 @@
 #include "halo/brick.cuh"
 #include "halo/correlate.h"
 #include "halo/descriptor.cuh"
+#include "halo/window.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace haloconv::kernels::halo {
@@ -87,29 +88,20 @@ class Products {
     constexpr CorrelateShape shape = Spec::shape();
     const Gradient& gradient = p.gradient;
     const u32 thread = ptx::here(ptx::thread_index());
-    const bool is_odd = thread % 2 != 0;
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
       const Row row = row_of(thread, i);
       const int y = brick.y_block * shape.y_channels() + row.y_channel;
-      const int x = brick.x_block * shape.x_channels() + row.x_channel + is_odd * 8 + thread % 4 / 2 * 4;
+      const int x = brick.x_block * shape.x_channels() + row.x_channel;
       T* to = static_cast<T*>(operands.output) + x +
               gradient.offset(brick.group, y, brick.depth_tap + row.depth_tap, brick.row_tap + row.row_tap,
                               brick.column_tap);
       const int channels = row.is_wanted && y < p.bricks.y_per_group ? p.bricks.x_per_group - x : 0;
 #pragma unroll
       for (int column = 0; column < kColumns; column += kWindow) {
-        // Neighbours trade pairs, so that a row's four threads fill a whole sector.
-        float values[4];
-#pragma unroll
-        for (int j = 0; j < 2; ++j) {
-          const float traded = ptx::shuffle_xor(is_odd ? sum(i, column, j) : sum(i, column, j + 2), 1);
-          values[j] = is_odd ? traded : sum(i, column, j);
-          values[j + 2] = is_odd ? sum(i, column, j + 2) : traded;
-        }
         const Column place = column_at(column);
-        blend_if(place.x_channel < channels, to + place.tap * gradient.tap_strides[2] + place.x_channel, values,
-                 operands);
+        store_window(operands, to + place.tap * gradient.tap_strides[2] + place.x_channel, channels - place.x_channel,
+                     thread, {{sum(i, column, 0), sum(i, column, 1), sum(i, column, 2), sum(i, column, 3)}});
       }
     }
   }
@@ -128,16 +120,6 @@ class Products {
     const bool is_wanted = row / kYChunk < shape.row_shifts && shift < shape.height.taps;
     const int row_tap = shape.row_shifts > 1 ? shape.height.taps - 1 - shift : shift;
     return {is_wanted, product.y_chunk * kYChunk + row % kYChunk, product.depth_tap, row_tap, product.x_part * kXChunk};
-  }
-
-  HALOCONV_DEVICE static void blend_if(bool wanted, T* to, float (&values)[4], const Operands& operands) {
-    const bool adds_old = wanted && operands.beta_f32 != 0;
-    const auto old = adds_old ? ptx::load_global<Vector<T, 4>>(to) : Vector<T, 4>{};
-#pragma unroll
-    for (int j = 0; j < 4; ++j)
-      values[j] = ptx::fma(operands.beta_f32, ptx::widen(old.at[j]), operands.alpha_f32 * values[j]);
-    ptx::store_global_if(
-        wanted, to, Words2{{ptx::narrow_pair(values[0], values[1], T{}), ptx::narrow_pair(values[2], values[3], T{})}});
   }
 
   HALOCONV_DEVICE static Product numbered(u32 number) {

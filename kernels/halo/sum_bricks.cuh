@@ -2,11 +2,12 @@
 
 #include "common/blend.cuh"
 #include "halo/brick.cuh"
+#include "halo/window.cuh"
 
 namespace haloconv::kernels::halo {
 
-// Ends the weight gradient. A block adds the workers' sums for a few rows of one window of a brick, in a fixed order,
-// and turns them into the gradient's memory order on their way through shared memory. Spec: T.
+// Ends the weight gradient. A block adds the workers' sums for a few rows of one window of a brick, in a fixed order.
+// Unless they can go straight to the gradient, they take its memory order on their way through shared memory. Spec: T.
 template <class Spec>
 struct SumBricks {
   using T = typename Spec::T;
@@ -14,14 +15,66 @@ struct SumBricks {
   static constexpr int kThreads = Params::kThreads, kMinBlocks = 2;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    const Share share(operands, p);
     ptx::wait_for_previous_grid();
-    add_workers(static_cast<const float*>(operands.scratch), p);
+    if (p.goes_straight) return add_and_write(operands, p, share);
+    add_workers(p, share);
     ptx::sync_block();
-    write(operands, p);
+    write(operands, p, share);
   }
 
  private:
   using Four = Vector<float, 4>;
+
+  // This block's.
+  struct Share {
+    Brick brick;
+    int first_x, rows;
+    T* gradient;            // At its first row.
+    const float* partials;  // Of the first worker.
+    i64 worker_floats;
+
+    HALOCONV_DEVICE Share(const Operands& operands, const Params& p)
+        : brick(p.bricks, divide(divide(ptx::block_index(), p.row_blocks), p.windows)) {
+      int number = ptx::block_index();
+      const int first_y = (brick.y_block * p.row_blocks.value + take_digit(number, p.row_blocks)) * p.rows;
+      first_x = (brick.x_block * p.windows.value + take_digit(number, p.windows)) * kWindow;
+      rows = lesser(p.rows, p.bricks.y_per_group - first_y);
+      gradient = static_cast<T*>(operands.output) + p.gradient.offset(brick.group, first_y, 0, 0, 0);
+      partials = static_cast<const float*>(operands.scratch) + i64(ptx::block_index()) * p.lines.value * kWindow;
+      worker_floats = i64(ptx::block_count()) * p.lines.value * kWindow;
+    }
+  };
+
+  // A thread takes a quarter of each of several lines, and has their loads in flight together.
+  HALOCONV_DEVICE static void add_and_write(const Operands& operands, const Params& p, const Share& share) {
+    constexpr int kLinesAtOnce = 4, kLineStep = kThreads / 4;
+    const u32 thread = ptx::thread_index();
+#pragma unroll 1
+    for (int first = 0; first < p.lines.value; first += kLinesAtOnce * kLineStep) {
+      const int line = first + thread / 4;
+      const float* mine = share.partials + first * kWindow + 4 * thread;
+      Four sums[kLinesAtOnce] = {};
+#pragma unroll 2
+      for (int worker = 0; worker < p.workers; ++worker, mine += share.worker_floats) {
+#pragma unroll
+        for (int i = 0; i < kLinesAtOnce; ++i) {
+          const bool exists = line + i * kLineStep < p.lines.value;
+          const Four four = exists ? ptx::load_global<Four>(mine + i * kLineStep * kWindow) : Four{};
+#pragma unroll
+          for (int j = 0; j < 4; ++j) sums[i].at[j] += four.at[j];
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kLinesAtOnce; ++i) {
+        if (first + i * kLineStep >= p.lines.value) break;
+        int row = line + i * kLineStep;
+        const int tap = take_digit(row, p.taps);
+        T* window = share.gradient + row * p.gradient.y_stride + share.first_x + tap_offset(p, share.brick, tap, 0);
+        store_window(operands, window, row < share.rows ? p.x_count - share.first_x : 0, thread, sums[i]);
+      }
+    }
+  }
 
   // Shared memory is [team][row][tap][channel]; a line is one tap of one row.
   HALOCONV_DEVICE static u32 shared(int line, int channel) {
@@ -29,19 +82,16 @@ struct SumBricks {
   }
 
   // Teams of threads take the workers in turn.
-  HALOCONV_DEVICE static void add_workers(const float* scratch, const Params& p) {
-    const int lines = p.lines.value;
-    const i64 worker_floats = i64(ptx::block_count()) * lines * kWindow;
-    const float* partials = scratch + i64(ptx::block_index()) * lines * kWindow;
+  HALOCONV_DEVICE static void add_workers(const Params& p, const Share& share) {
 #pragma unroll 1
-    for (int task = ptx::thread_index(); task < p.teams * lines * 4; task += kThreads) {
+    for (int task = ptx::thread_index(); task < p.teams * p.lines.value * 4; task += kThreads) {
       const int quad = task % 4;
       int team = task / 4;
-      const float* mine = partials + take_digit(team, p.lines) * kWindow + 4 * quad;
+      const float* mine = share.partials + take_digit(team, p.lines) * kWindow + 4 * quad;
       Four sum{};
 #pragma unroll 8
       for (int worker = team; worker < p.workers; worker += p.teams) {
-        const Four four = ptx::load_global<Four>(mine + worker * worker_floats);
+        const Four four = ptx::load_global<Four>(mine + worker * share.worker_floats);
 #pragma unroll
         for (int i = 0; i < 4; ++i) sum.at[i] += four.at[i];
       }
@@ -50,14 +100,7 @@ struct SumBricks {
     }
   }
 
-  HALOCONV_DEVICE static void write(const Operands& operands, const Params& p) {
-    int number = ptx::block_index();
-    const int row_block = take_digit(number, p.row_blocks), window = take_digit(number, p.windows);
-    const Brick brick(p.bricks, number);
-    const int first_y = (brick.y_block * p.row_blocks.value + row_block) * p.rows;
-    const int first_x = (brick.x_block * p.windows.value + window) * kWindow;
-    const int rows = lesser(p.rows, p.bricks.y_per_group - first_y);
-    T* gradient = static_cast<T*>(operands.output) + p.gradient.offset(brick.group, first_y, 0, 0, 0);
+  HALOCONV_DEVICE static void write(const Operands& operands, const Params& p, const Share& share) {
     const Blend<T> blend(operands);
 #pragma unroll 1
     for (int task = ptx::thread_index(); task < p.row_sets * p.taps.value * kWindow; task += kThreads) {
@@ -66,10 +109,12 @@ struct SumBricks {
       const int channel = rest % kWindow;
       rest /= kWindow;
       if (!p.taps_fastest) tap = take_digit(rest, p.taps);
-      if (first_x + channel >= p.x_count) continue;
-      T* to = gradient + offset(p, brick, tap, first_x + channel);
+      int stem_tap = share.first_x + channel;
+      if (stem_tap >= p.x_count) continue;
+      const int x_channel = take_digit(stem_tap, p.stem_channels);
+      T* to = share.gradient + x_channel * p.gradient.x_stride + tap_offset(p, share.brick, tap, stem_tap);
 #pragma unroll 2
-      for (int row = rest; row < rows; row += p.row_sets) {
+      for (int row = rest; row < share.rows; row += p.row_sets) {
         float sum = 0;
 #pragma unroll 1
         for (int team = 0; team < p.teams; ++team) {
@@ -80,14 +125,11 @@ struct SumBricks {
     }
   }
 
-  HALOCONV_DEVICE static i64 offset(const Params& p, const Brick& brick, int tap, int channel) {
-    int stem_tap = channel;
-    channel = take_digit(stem_tap, p.stem_channels);
+  HALOCONV_DEVICE static i64 tap_offset(const Params& p, const Brick& brick, int tap, int stem_tap) {
     const int s = brick.column_tap + stem_tap + take_digit(tap, p.column_taps);
     const int r = brick.row_tap + take_digit(tap, p.row_taps);
     const auto& tap_strides = p.gradient.tap_strides;
-    return channel * p.gradient.x_stride + (brick.depth_tap + tap) * tap_strides[0] + r * tap_strides[1] +
-           s * tap_strides[2];
+    return (brick.depth_tap + tap) * tap_strides[0] + r * tap_strides[1] + s * tap_strides[2];
   }
 };
 

@@ -108,6 +108,8 @@ constexpr Case kCases[] = {
      "halo_wgrad"},
     {"GradientInPlace", "n=1 c=136 k=128 input=2x8x8 filter=3 pad=1 dtype=f16 layout=last passes=w",
      "halo_wgrad:in_place=1"},
+    {"GradientSummedStraight", "n=5 c=20 k=70 input=2x8x8 filter=1x3x3 pad=0x1x1 dtype=f16 layout=last passes=w",
+     "halo_wgrad:swapped=0"},
     {"GradientOverPlanesOfPadding", "n=2 c=32 k=64 input=2x8x14 filter=3 pad=2x1x1 dtype=f16 layout=last passes=w",
      "halo_wgrad:outer=0,multipliers=3,swapped=0"},
     {"GradientOfCopies", "n=2 c=97 k=100 input=5x7 filter=3 pad=1 dtype=f16 passes=w", "halo_wgrad:unfused=1"},

@@ -30,30 +30,34 @@ Launch sum_bricks(const Correlation& layer, const CorrelateDesign& design, const
   using Params = kernels::halo::SumBricksParams;
   const auto& shape = design.shape;
   constexpr int kWindow = kernels::halo::kWindow, kEnoughBlocks = 256, kMostLines = 512;
+  constexpr int kMostWorkersStraight = 8;  // The other path has more workers' loads in flight.
   const int windows = shape.x_channels() / kWindow, all_rows = round.bricks.count.value * windows * shape.y_channels();
   int rows = 1;
   while (rows < shape.y_channels() && all_rows >= 2 * rows * kEnoughBlocks && 2 * rows * shape.taps() <= kMostLines)
     rows *= 2;
   const int lines = rows * shape.taps();
-  const Params p{.bricks = round.bricks,
-                 .workers = round.workers,
-                 .teams = std::clamp(Params::kThreads / (4 * lines), 1, std::min(ceil_div(round.workers, 4), 16)),
-                 .windows = divisor_of(windows),
-                 .row_blocks = divisor_of(shape.y_channels() / rows),
-                 .rows = rows,
-                 .row_sets = std::clamp(Params::kThreads / (shape.taps() * kWindow), 1, rows),
-                 .lines = divisor_of(lines),
-                 .taps = divisor_of(shape.taps()),
-                 .row_taps = divisor_of(shape.height.taps),
-                 .column_taps = divisor_of(shape.width.taps),
-                 .stem_channels = divisor_of(layer.x.channels),
-                 .x_count = layer.x.channels * std::max(shape.x.access.stem_taps, 1),
-                 .taps_fastest = round.gradient.x_stride != 1,
-                 .gradient = round.gradient};
+  const int teams = std::clamp(Params::kThreads / (4 * lines), 1, std::min(ceil_div(round.workers, 4), 16));
+  const Params p{
+      .bricks = round.bricks,
+      .workers = round.workers,
+      .teams = teams,
+      .windows = divisor_of(windows),
+      .row_blocks = divisor_of(shape.y_channels() / rows),
+      .rows = rows,
+      .row_sets = std::clamp(Params::kThreads / (shape.taps() * kWindow), 1, rows),
+      .lines = divisor_of(lines),
+      .taps = divisor_of(shape.taps()),
+      .row_taps = divisor_of(shape.height.taps),
+      .column_taps = divisor_of(shape.width.taps),
+      .stem_channels = divisor_of(layer.x.channels),
+      .x_count = layer.x.channels * std::max(shape.x.access.stem_taps, 1),
+      .taps_fastest = round.gradient.x_stride != 1,
+      .goes_straight = teams == 1 && round.workers <= kMostWorkersStraight && can_store_windows(layer, design),
+      .gradient = round.gradient};
   Launch launch{.kernel = halo_kernel(layer.x.dtype, "sum_bricks.cuh", "SumBricks"),
                 .grid = {all_rows / rows, 1, 1},
                 .threads = Params::kThreads,
-                .shared_bytes = 4 * p.teams * lines * Params::kLineFloats,
+                .shared_bytes = p.goes_straight ? 0 : 4 * p.teams * lines * Params::kLineFloats,
                 .starts_early = true};
   launch.set_params(p);
   return launch;

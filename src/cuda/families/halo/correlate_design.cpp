@@ -135,16 +135,18 @@ kernels::halo::Gradient gradient_of(const Correlation& layer) {
           .tap_strides = {strides[2], strides[3], strides[4]}};
 }
 
-// A thread stores four adjacent channels at once.
 bool can_finish_in_place(const Correlation& layer, const CorrelateDesign& design) {
   const CorrelateParams& p = design.params;
-  const auto& [first_tap, group_stride, y_stride, x_stride, taps] = p.gradient;
-  const Index misfit = layer.x.channels | group_stride | y_stride | taps[0] | taps[1] | taps[2];
-  return p.workers == 1 && p.items <= p.chain_items && design.shape.x.access.stem_taps == 0 && x_stride == 1 &&
-         misfit % 4 == 0 && layer.x.align >= 8;
+  return p.workers == 1 && p.items <= p.chain_items && can_store_windows(layer, design);
 }
 
 }  // namespace
+
+bool can_store_windows(const Correlation& layer, const CorrelateDesign& design) {
+  const auto& [first_tap, group_stride, y_stride, x_stride, taps] = design.params.gradient;
+  const Index misfit = layer.x.channels | group_stride | y_stride | taps[0] | taps[1] | taps[2];
+  return design.shape.x.access.stem_taps == 0 && x_stride == 1 && misfit % 4 == 0 && layer.x.align >= 8;
+}
 
 Correlation::Correlation(const core::Convolution& original, bool swapped)
     : convolution(original),

@@ -51,6 +51,8 @@ struct RatedKnobs {
   Cost cost;
 };
 
+// Whether a thread can store four adjacent channels of the gradient at once.
+bool can_store_windows(const Correlation& layer, const CorrelateDesign& design);
 // Whether the multipliers can share a brick's sums. The tile does not matter.
 bool can_share_sums(const Correlation& layer, const CorrelateKnobs& knobs);
 // Nothing if the knobs do not fit the layer or the card.
