@@ -35,6 +35,7 @@ struct Convolve {
       patches.init(Loader::kArrivals, 4 * crew.multipliers);
       filters.init(1, 4 * crew.multipliers);
     }
+    prefetch_maps<Spec::shape().input.maps() + (Spec::shape().filter_form != kPacked)>(operands);
     if constexpr (Spec::shape().run > 0) clear_tails();
     ptx::sync_block();
     ptx::release_next_grid();

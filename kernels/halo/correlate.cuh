@@ -20,6 +20,7 @@ struct Correlate {
     constexpr Crew crew = Spec::shape().crew;
     const Stages ring(ptx::shared_base(), ptx::shared_base() + Stages::kBytes);
     if (ptx::thread_index() == 0) ring.init(XLoader::kArrivals + YLoader::kArrivals, 4 * crew.multipliers);
+    prefetch_maps<Spec::shape().x.maps() + Spec::shape().y.maps()>(operands);
     ptx::sync_block();
     ptx::release_next_grid();
 

@@ -2,8 +2,17 @@
 
 #include "common/entry.cuh"
 #include "halo/crew.h"
+#include "ptx/tma.cuh"
 
 namespace haloconv::kernels::halo {
+
+// By the second warp, while the first sets up the barriers.
+template <int Count>
+HALOCONV_DEVICE void prefetch_maps(const Operands& operands) {
+  if (ptx::thread_index() != 32) return;
+#pragma unroll
+  for (int map = 0; map < Count; ++map) ptx::prefetch_map(operands.maps[map]);
+}
 
 // Calls multiply(warpgroup) or load(thread among the loaders), with the registers that the role needs.
 template <class Spec, class Multiply, class Load>

@@ -34,6 +34,11 @@ HALOCONV_DEVICE void load_bytes(u32 to, const void* from, int bytes, u32 barrier
                : "memory");
 }
 
+// A hint. Otherwise the copy engine waits for each map in turn, at its first use.
+HALOCONV_DEVICE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 // Coordinates come innermost first. The shared address is a multiple of 128; swizzling follows address bits.
 // Do not pass two neighbouring kernel parameters as they are: ptxas 13.0 can read them with one 64-bit load into an
 // odd uniform register, which shifts the coordinates by an axis.

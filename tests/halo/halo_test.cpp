@@ -32,6 +32,8 @@ constexpr Case kCases[] = {
      "n=1 c=16 k=39 input=5x9 filter=3 stride=2 transposed=1 bias=1 dtype=bf16 layout=last passes=f", "halo"},
     {"Stem", "n=2 c=3 k=20 input=3x14x18 filter=3x7x7 stride=1x2x2 pad=1x3x3 dtype=f16 passes=f", "halo"},
     {"StemOfVectors", "n=1 c=4 k=16 input=4x9x11 filter=3 pad=1 dtype=tf32 layout=last passes=f", "halo"},
+    {"StemOfEightStridedChannels", "n=1 c=8 k=16 input=4x9x21 filter=3 stride=2 pad=1 dtype=f16 layout=last passes=f",
+     "halo:chunk=64"},
     {"StemWithGapsBetweenTaps",
      "n=1 c=4 k=16 input=9x11 filter=3 pad=1 dtype=tf32 x_strides=396x1x44x4 w_strides=72x1x24x8 "
      "y_strides=1584x1x176x16 passes=f",

@@ -153,6 +153,13 @@ Layer::Layer(const core::Convolution& c)
   }
 }
 
+// The copy engine is slow on strided pixels of 16 bytes, and half of a gather's tasks would only pad them.
+int Layer::stem_bytes() const {
+  const Axis& width = axes[2];
+  const bool takes_eight = width.stride > 1 && width.taps <= 4 && input.channel_vector(8) == 8;
+  return takes_eight ? stem_pixel_bytes(input, width.taps, 8) : stem_pixel_bytes(input, width.taps);
+}
+
 ConvolveKnobs ConvolveKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
   const auto if_there = [&](std::string_view name) { return static_cast<int>(config.knobs.find(name).value_or(0)); };
@@ -207,7 +214,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   ConvolveParams& p = design.params;
 
   Stem stem;
-  if (width.up == 1 && knobs.outer < 2 && stem_pixel_bytes(layer.input, width.taps) == knobs.chunk_bytes) {
+  if (width.up == 1 && knobs.outer < 2 && layer.stem_bytes() == knobs.chunk_bytes) {
     stem = {width.taps, width.dilation};
     width.taps = 1;
   }

@@ -27,6 +27,7 @@ struct Layer {
   core::OutputFusion on_output;
 
   explicit Layer(const core::Convolution& convolution);
+  int stem_bytes() const;  // Of a pixel, or 0 if the layer is no stem.
 };
 
 constexpr int kSidewaysSlice = 128;

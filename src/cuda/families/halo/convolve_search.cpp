@@ -62,7 +62,7 @@ std::vector<int> slice_sizes(int channels) {
 }
 
 std::vector<int> chunk_sizes(const Layer& layer, int outer) {
-  const int stem = stem_pixel_bytes(layer.input, layer.axes[2].taps);
+  const int stem = layer.stem_bytes();
   if (stem > 0 && layer.axes[2].up == 1 && outer < 2) return {stem};
   const int bytes = layer.input.channels * layer.input.element_bytes();
   std::vector<int> chunks;

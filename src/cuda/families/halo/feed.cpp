@@ -156,9 +156,11 @@ kernels::Image Tensor::image() const {
   return {view.strides[0] * element_bytes(), bytes(1), bytes(2), bytes(3), bytes(4), stored(2), stored(3), stored(4)};
 }
 
-int stem_pixel_bytes(const Tensor& tensor, Index column_taps) {
+int stem_pixel_bytes(const Tensor& tensor, Index column_taps, int most_channels) {
   const Index bytes = column_taps * tensor.channels * tensor.element_bytes();
-  if (column_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > 6 || bytes > 128) return 0;
+  if (column_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > most_channels ||
+      bytes > 128)
+    return 0;
   if (!tensor.assembly.is_plain()) return 0;
   return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
 }

@@ -48,7 +48,7 @@ struct Stem {
 };
 
 // The size of a stem's pixel, or 0 if the layer is no stem.
-int stem_pixel_bytes(const Tensor& tensor, core::Index column_taps);
+int stem_pixel_bytes(const Tensor& tensor, core::Index column_taps, int most_channels = 6);
 
 struct PatchRequest {
   kernels::Patch patch;  // Up to its steps; the layout in bytes is worked out.

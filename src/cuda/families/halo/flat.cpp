@@ -36,7 +36,7 @@ bool can_flatten(const Layer& layer) {
   const auto is_dense = [](const Layer::Axis& axis) {
     return axis.stride == 1 && axis.up == 1 && (axis.taps - 1.0) * axis.dilation <= kLongestReach;
   };
-  return is_dense(layer.axes[1]) && is_dense(layer.axes[2]) && stem_pixel_bytes(layer.input, layer.axes[2].taps) == 0;
+  return is_dense(layer.axes[1]) && is_dense(layer.axes[2]) && layer.stem_bytes() == 0;
 }
 
 FlatPatch flat_patch(const Layer& layer, const ConvolveKnobs& tile) {

@@ -15,6 +15,8 @@ inline void arrive(u32 barrier, int count = 1) {
 }
 inline void arrive_expecting(u32 barrier, int bytes) { emulator::arrive(barrier, bytes); }
 
+inline void prefetch_map(const TensorMap&) {}
+
 inline void load_box(u32 to, const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 barrier) {
   const int coordinates[] = {c0, c1, c2, c3, c4};
   emulator::load_box(to, map, coordinates, barrier);
