@@ -213,6 +213,21 @@ def test_a_first_call_under_graph_capture_survives_its_plans():
     assert_exact(results, true_results(conv, x))
 
 
+@needs_gpu
+def test_a_model_that_is_compiled_into_cuda_graphs():
+    model, x = small_network("cuda")
+    compiled = torch.compile(model, mode="reduce-overhead")
+    counts = []
+    for _ in range(4):  # It warms up, records, and then replays.
+        x = integers(*x.shape, device="cuda").to(x.dtype)
+        expected = true_results(model, x)
+        torch.compiler.cudagraph_mark_step_begin()
+        with haloconv.torch.enable(fallback=False):
+            assert_exact(results_of(model, x, compiled), expected)
+        counts.append(haloconv.torch.stats()["handled"])
+    assert counts[-1] == counts[-2] > 0
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_device_other_than_the_current_one():
     for device in ("cuda:1", "cuda:0"):
