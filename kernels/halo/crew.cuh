@@ -6,12 +6,14 @@
 
 namespace haloconv::kernels::halo {
 
-// By the second warp, while the first sets up the barriers.
+// By the second warp, while the first sets up the barriers. One map has no other to wait behind.
 template <int Count>
 HALOCONV_DEVICE void prefetch_maps(const Operands& operands) {
-  if (ptx::thread_index() != 32) return;
+  if constexpr (Count > 1) {
+    if (ptx::thread_index() != 32) return;
 #pragma unroll
-  for (int map = 0; map < Count; ++map) ptx::prefetch_map(operands.maps[map]);
+    for (int map = 0; map < Count; ++map) ptx::prefetch_map(operands.maps[map]);
+  }
 }
 
 // Calls multiply(warpgroup) or load(thread among the loaders), with the registers that the role needs.

@@ -13,13 +13,15 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Subject {
-  const char* family;
+  const char* config;
   const char* problem;
 };
 
 // With one multiprocessor, each of these goes round its ring of stages more than once.
-constexpr Subject kHalo{"halo", "n=2 c=16 k=16 input=9x5x10 filter=3 pad=1 dtype=f16 layout=last"};
-constexpr Subject kHaloFirst{"halo", "n=2 c=16 k=16 input=9x5x10 filter=3 pad=1 dtype=f16 layout=first"};
+constexpr Subject kHalo{"halo:rows=8,folded=1", "n=2 c=16 k=16 input=9x5x10 filter=3 pad=1 dtype=f16 layout=last"};
+constexpr Subject kHaloFirst{"halo:rows=8,folded=1",
+                             "n=2 c=16 k=16 input=9x5x10 filter=3 pad=1 dtype=f16 layout=first"};
+constexpr Subject kHaloFlat{"halo:flat=1", "n=2 c=16 k=16 input=9x5x10 filter=3 pad=1 dtype=f16 layout=last"};
 constexpr Subject kHaloWgrad{"halo_wgrad", "n=2 c=16 k=16 input=9x5x10 filter=3 pad=1 dtype=f16 layout=last passes=w"};
 constexpr Subject kGeneral{"general", "n=2 c=3 k=2 input=9x10 filter=3 pad=1 dtype=f32"};
 constexpr Subject kGeneralWgrad{"general", "n=2 c=1 k=1 input=90x100 filter=2 dtype=f32 passes=w"};
@@ -48,6 +50,8 @@ constexpr std::array kMistakes{
     Mistake{"HaloWithoutWgmmaFence", kHalo, "ptx::wgmma_fence();", "", "no wgmma_fence"},
     Mistake{"HaloWithoutProxyFence", kHaloFirst, "ptx::fence_async_proxy();", "", "no fence_async_proxy"},
     Mistake{"HaloWithoutGridWait", kHalo, "ptx::wait_for_previous_grid();", "", "wait_for_previous_grid"},
+    Mistake{"HaloFlatWithoutZeros", kHaloFlat, "clear_tails();", ";", "elements are wrong"},
+    Mistake{"HaloFlatWithoutProxyFence", kHaloFlat, "ptx::fence_async_proxy();", "", "no fence_async_proxy"},
     Mistake{"HaloWgradWithoutWaitForData", kHaloWgrad, "ring.wait_for_data();", "", kOutOfStep},
     Mistake{"HaloWgradWithoutWgmmaWait", kHaloWgrad, "ptx::wgmma_wait<0>();", "", "wgmma_wait|operand of a wgmma"},
 };
@@ -77,7 +81,7 @@ class Planted : public ::testing::TestWithParam<Mistake> {
 TEST_P(Planted, MistakeIsCaught) {
   const Mistake& mistake = GetParam();
   const core::Problem problem = core::parse_problem(mistake.subject.problem);
-  testing::Target target = testing::on_emulator(mistake.subject.family, 90, 1);
+  testing::Target target = testing::on_emulator(mistake.subject.config, 90, 1);
   ASSERT_TRUE(testing::is_exact(problem, target));
 
   ASSERT_GT(write_overlay(), 0) << "no kernel holds this text any more: " << mistake.text;

@@ -99,7 +99,9 @@ Cost estimate_cost(const Layer& layer, const ConvolveDesign& design) {
   // A large packed filter leaves L2, and is read from memory again.
   const double evicted = std::min(filter_reading * kMemoryRate / (32 << 20), 1.0);
   const double packing = design.knobs.in_place ? in_place : 3500 + (1.6 + 1.6 * evicted) * filter_reading;
-  const double start = 10500 + packing + (streamed ? 0 : p.slice_bytes * (1 / l2_rate + row_cycles)) + uncovered;
+  const double clearing = shape.run > 0 ? 600 : 0;  // Of the zeros behind each patch.
+  const double start =
+      10500 + packing + clearing + (streamed ? 0 : p.slice_bytes * (1 / l2_rate + row_cycles)) + uncovered;
   const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate
                                              : 3300 * shape.output.moments;
   return cost_of(start + overlapped({steps * step, memory + scatter}) + finish,
