@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dataset
 import numpy as np
@@ -25,6 +25,7 @@ RIDGE = 30
 OUTLIER = 0.2  # Errors in the logarithm of a time count only linearly beyond this.
 LEAST_GAIN = 1.003  # Of the mean speed. Less is within the noise of the times.
 MARGINS = (0.05, 0.02, 0.0)  # Of the logarithm of a time, from the most cautious.
+REACHES = (1.1, 1000.0)  # Of a first choice's estimate over the least, likewise.
 FITTED = Path(__file__).resolve().parents[1] / "src" / "plan" / "fitted.inc"
 HEADING = "// Written by tuning/fit.py: the corrections that beat the uncorrected order on held-out layers.\n"
 
@@ -39,6 +40,11 @@ class Case:
     knobs: Array
     features: Array  # The first is the logarithm of the estimate. A family with no model has its order there.
     best: float  # The least time of any family's config.
+
+
+class Caution(NamedTuple):
+    margin: float
+    reach: float
 
 
 Chooser = Callable[[Case], Array]  # A score for each config: the least is tried first.
@@ -99,14 +105,17 @@ def uncorrected(_training: list[Case]) -> Chooser:
     return lambda case: case.features[:, 0]
 
 
-def corrected(training: list[Case], margin: float) -> Chooser:
+def corrected(training: list[Case], caution: Caution) -> Chooser:
     if training[0].features.shape[1] == 1:
         return uncorrected(training)
     weights = fit(training)
 
     def scores(case: Case) -> Array:
         log_times: Array = case.features @ weights
-        log_times[case.features[:, 0].argmin()] -= margin
+        log_estimates = case.features[:, 0]
+        log_times[log_estimates.argmin()] -= caution.margin
+        may_lead = log_estimates <= log_estimates.min() + np.log(caution.reach)
+        log_times[np.where(may_lead, log_times, np.inf).argmin()] = -np.inf
         return log_times
 
     return scores
@@ -142,10 +151,11 @@ def geometric_mean(values: Array) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
-def cautious_margin(cases: list[Case]) -> float:
-    """The largest that costs nothing measurable. A small predicted gain turns out a loss about as often as not."""
-    means = [geometric_mean(held_out_speeds(cases, partial(corrected, margin=each))[:, 0]) for each in MARGINS]
-    return next(margin for margin, mean in zip(MARGINS, means, strict=True) if mean * LEAST_GAIN >= max(means))
+def greatest_caution(cases: list[Case]) -> Caution:
+    """The most that costs nothing measurable. A small predicted gain turns out a loss about as often as not."""
+    cautions = [Caution(margin, reach) for margin in MARGINS for reach in REACHES]
+    means = [geometric_mean(held_out_speeds(cases, partial(corrected, caution=each))[:, 0]) for each in cautions]
+    return next(caution for caution, mean in zip(cautions, means, strict=True) if mean * LEAST_GAIN >= max(means))
 
 
 def print_rows(family: str, speeds: dict[str, Array]) -> None:
@@ -154,12 +164,12 @@ def print_rows(family: str, speeds: dict[str, Array]) -> None:
         print(f"| {family} | {len(shares)} | {method} |", *(f"{figure:.1%} |" for figure in figures))
 
 
-def entry_of(cases: list[Case], knobs: list[str], margin: float) -> str:
+def entry_of(cases: list[Case], knobs: list[str], caution: Caution) -> str:
     cycles = [np.exp(case.features[:, 0].min()) for case in cases]
     weights = ", ".join(f"{weight:.6g}" for weight in fit(cases))
     names = ", ".join(f'"{name}"' for name in knobs)
     scope = f'"{cases[0].family}", {ARCH}, {MULTIPROCESSORS}, {min(cycles):.6g}, {max(cycles):.6g}'
-    return f"{{{scope}, {{{weights}}}, {{{names}}}, {margin}}},\n"
+    return f"{{{scope}, {{{weights}}}, {{{names}}}, {caution.margin}, {caution.reach}}},\n"
 
 
 def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
@@ -168,15 +178,15 @@ def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
     text, tables = HEADING, []
     for family in sorted({case.family for case in cases}):
         own = [case for case in cases if case.family == family]
-        margin = cautious_margin(own)
+        caution = greatest_caution(own)
         speeds = {
             "best constant": held_out_speeds(own, best_constant),
             "uncorrected": held_out_speeds(own, uncorrected),
-            "corrected": held_out_speeds(own, partial(corrected, margin=margin)),
+            "corrected": held_out_speeds(own, partial(corrected, caution=caution)),
         }
         print_rows(family, speeds)
         gains = geometric_mean(speeds["corrected"][:, 0] / speeds["uncorrected"][:, 0]) > LEAST_GAIN
-        text += entry_of(own, knobs[family], margin) if gains else ""
+        text += entry_of(own, knobs[family], caution) if gains else ""
         tables.append(speeds if gains else speeds | {"corrected": speeds["uncorrected"]})
     print_rows("all", {name: np.concatenate([speeds[name] for speeds in tables]) for name in tables[0]})
     return text

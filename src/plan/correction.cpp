@@ -61,6 +61,12 @@ void correct_order(core::Candidates& candidates, const core::Gpu& gpu, const std
     log_times[pick] = log_time(*correction, candidates.configs[pick], candidates.estimates[pick]);
   }
   log_times[0] -= correction->margin;
+  std::size_t leader = 0;
+  for (const std::size_t pick : picks) {
+    const bool may_lead = candidates.estimates[pick].cycles <= correction->reach * candidates.estimates[0].cycles;
+    if (may_lead && log_times[pick] < log_times[leader]) leader = pick;
+  }
+  log_times[leader] = -INFINITY;
   std::vector<std::size_t> order(log_times.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t place) { return log_times[place]; });

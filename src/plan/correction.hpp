@@ -17,7 +17,8 @@ struct Correction {
   // of each of `knobs`.
   std::vector<double> weights;
   std::vector<std::string_view> knobs;  // Those that were measured. One that a config lacks counts as 0.
-  double margin = 0;  // The least gain, in that logarithm, for which the family's own first candidate gives way.
+  double margin = 0;    // The least gain, in that logarithm, for which the family's own first candidate gives way.
+  double reach = 1000;  // The most that a first choice's estimate may be, over the least.
 };
 
 const std::vector<Correction>& fitted_corrections();

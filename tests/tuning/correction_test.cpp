@@ -35,6 +35,12 @@ TEST(Correction, TheFirstCandidateGivesWayOnlyBeyondTheMargin) {
   EXPECT_EQ(first_under({"f", 90, 132, 0, 1e9, {-1, 0, 0, 0}, {"x"}, 0.183}), 3);
 }
 
+TEST(Correction, ACandidateLeadsOnlyWithinReach) {
+  EXPECT_EQ(first_under({"f", 90, 132, 0, 1e9, {-1, 0, 0, 0}, {"x"}, 0, 1.21}), 1);
+  EXPECT_EQ(first_under({"f", 90, 132, 0, 1e9, {-1, 0, 0, 0}, {"x"}, 0, 1.19}), 4);
+  EXPECT_EQ(first_under({"f", 90, 132, 0, 1e9, {-1, 0, 0, 0}, {"x"}, 0, 1.09}), 3);
+}
+
 TEST(Correction, OrdersASearchToo) {
   core::Candidates candidates{.configs = {{"f", {{"x", 3}}}, {"f", {{"x", 4}}}, {"f", {{"x", 1}}}},
                               .estimates = {{100, {}}, {110, {}}, {120, {}}}};
