@@ -152,7 +152,8 @@ TEST_P(Halo, IsExactAndConfinesNan) {
 INSTANTIATE_TEST_SUITE_P(Parts, Halo, ::testing::ValuesIn(kCases), [](const auto& info) { return info.param.name; });
 
 // Each in a random one of its configs that agree with `wanted`.
-void expect_random_layers_to_be_exact(std::size_t count, double most_flops, Target target, const core::Config& wanted) {
+void expect_random_layers_to_be_exact(std::size_t count, double most_flops, const Target& target,
+                                      const core::Config& wanted) {
   std::mt19937_64 random(::testing::UnitTest::GetInstance()->random_seed() * GTEST_FLAG_GET(shuffle));
   std::vector<Job> jobs;
   while (jobs.size() < count) {
