@@ -31,15 +31,12 @@ def reason_to_pass_on(problem: Problem, kernel: Kernel, arch: int) -> str | None
 
 
 def _reason_on_hopper(p: Problem, narrow: int, wide: int) -> str | None:
-    last, strided = p.layout == "last", max(p.stride) > 1
-    if narrow >= 128 and p.pass_ != "w" and _share_of_tiles_filled(p) <= 0.75:
-        return "slower on a wide layer with short, ragged rows"
+    if narrow >= 128 and len(p.input) == 3 and p.pass_ != "w" and _share_of_tiles_filled(p) <= 0.75:
+        return "slower on a wide volume with short, ragged rows"
     if narrow >= 128 and _is_at_matrix_limit(p, narrow, wide):
         return "no faster on a wide layer"
     if math.prod(p.filter) == 1 and len(p.input) < 3 and narrow >= 64 and p.pass_ != "w":
         return "slower on a plain matrix product"
-    if last and strided and not p.transposed and p.pass_ == "f" and p.c == 8:
-        return "slower on 8 strided channels stored last"
     return None
 
 
@@ -52,10 +49,11 @@ def _share_of_tiles_filled(p: Problem) -> float:
 def _is_at_matrix_limit(p: Problem, narrow: int, wide: int) -> bool:
     """Whether cuDNN, whose tiles are 128 or 256 channels wide, wastes no products and spends little on copies."""
     strided, is_small = max(p.stride) > 1, p.n * math.prod(p.input) * wide < 2**24
-    whole_tiles = narrow % 128 == 0 and wide % (128 if is_small else 256) == 0 and wide >= 256
+    whole_tiles = narrow % 128 == 0 and wide % (128 if is_small and p.pass_ == "w" else 256) == 0 and wide >= 256
     if p.layout == "last":
         upsamples = strided and p.pass_ == ("f" if p.transposed else "d")
-        return len(p.input) > 1 and not upsamples and (whole_tiles or narrow >= 512 or p.dtype == "tf32")
+        least_axes = 3 if p.pass_ == "w" and not strided else 2
+        return len(p.input) >= least_axes and not upsamples and (whole_tiles or narrow >= 512 or p.dtype == "tf32")
     if strided:
         return whole_tiles and p.pass_ == "w" and not p.transposed
     return whole_tiles and math.prod(p.filter) >= 27 and (is_small or narrow >= 512)
