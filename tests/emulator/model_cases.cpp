@@ -8,7 +8,6 @@
 #include <random>
 
 #include "core/dtype.hpp"
-#include "emulator/source_tree.hpp"
 
 namespace haloconv::emulator {
 namespace {
@@ -16,15 +15,6 @@ namespace {
 using core::DType;
 using core::Index;
 using u32 = std::uint32_t;
-
-template <class Params>
-cuda::Launch launch_of(const char* name, const char* file, int threads, Index shared_bytes, const Params& params) {
-  cuda::Launch launch{.kernel = kernel_from_text(name, read_text(source_root() / "tests/emulator/probes" / file)),
-                      .threads = threads,
-                      .shared_bytes = shared_bytes};
-  launch.set_params(params);
-  return launch;
-}
 
 template <class Make>
 std::shared_ptr<const Words> words(std::size_t count, Make make) {
@@ -97,7 +87,9 @@ std::vector<ProbeCase> wgmma_cases(const std::vector<std::array<Layout, 2>>& lay
     for (const auto& [a, b] : layouts) {
       const Params params{a.descriptor(), b.descriptor(), variant, cases.size() % 3 != 0, kSharedBytes};
       cases.push_back({fmt::format("{} {} {}", kVariants[variant].first, a.text(), b.text()),
-                       launch_of("WgmmaProbe", "wgmma.cuh", 128, kSharedBytes, params), input, 128 * 108});
+                       {launch_of("WgmmaProbe", "wgmma.cuh", 128, kSharedBytes, params)},
+                       input,
+                       128 * 108});
     }
   }
   return cases;
@@ -163,14 +155,27 @@ std::vector<ProbeCase> warp_cases() {
       {"copy_async", any},
       {"conversions", awkward},
       {"arithmetic", awkward},
-      {"load_input_if", any}};
+      {"load_input_if", any},
+      {"fma_pairs", awkward},
+      {"store_global_if", any}};
   std::vector<ProbeCase> cases;
   for (const auto& [label, input] : groups) {
     cuda::Launch launch = launch_of("WarpProbe", "warp.cuh", kThreads, 32 * kThreads, static_cast<int>(cases.size()));
     launch.grid[0] = kBlocks;
-    cases.push_back({label, launch, input, kWords});
+    cases.push_back({label, {launch}, input, kWords});
   }
   return cases;
+}
+
+std::vector<ProbeCase> grid_cases() {
+  constexpr int kBlocks = 8, kWords = 256 * kBlocks, kLinks = 4;
+  std::vector<cuda::Launch> chain;
+  for (int link = 0; link < kLinks; ++link) {
+    chain.push_back(launch_of("GridProbe", "grid.cuh", 384, 0, link));
+    chain.back().grid[0] = kBlocks;
+    chain.back().starts_early = link > 0;
+  }
+  return {{"launches that start early", chain, random_words(kWords), std::size_t{kLinks} * kWords}};
 }
 
 // As the halo kernels use them: starts at any pixel, odd row pitches, and offsets that make the groups overlap.
@@ -218,7 +223,7 @@ ProbeCase box_case(const cuda::TensorMap& map, const std::array<int, 5>& at, int
   }
   cuda::Launch launch = launch_of("TmaProbe", "tma.cuh", 64, kTmaSharedBytes, params);
   launch.maps = {map};
-  return {label, launch, tensor_words(), stores ? kTensorWords : 4096U};
+  return {label, {launch}, tensor_words(), stores ? kTensorWords : 4096U};
 }
 
 std::vector<ProbeCase> tma_load_cases() {
@@ -240,7 +245,7 @@ std::vector<ProbeCase> tma_load_cases() {
   cases.back().label = "rounding to tf32";
   cases.back().input = words(kTensorWords, awkward_float);
   const TmaParams bytes{kLoadBytes, 48, 1040, {80}};
-  cases.push_back({"load_bytes", launch_of("TmaProbe", "tma.cuh", 64, kTmaSharedBytes, bytes), tensor_words(), 4096});
+  cases.push_back({"load_bytes", {launch_of("TmaProbe", "tma.cuh", 64, kTmaSharedBytes, bytes)}, tensor_words(), 4096});
   return cases;
 }
 

@@ -11,12 +11,13 @@ namespace haloconv::emulator {
 
 struct ProbeCase {
   std::string label;
-  cuda::Launch launch;
+  std::vector<cuda::Launch> launches;
   std::shared_ptr<const Words> input;
   std::size_t output_words;
 };
 
 std::vector<ProbeCase> warp_cases();
+std::vector<ProbeCase> grid_cases();
 std::vector<ProbeCase> wgmma_cases_at_pixels();
 std::vector<ProbeCase> wgmma_cases_at_any_offset();
 std::vector<ProbeCase> tma_load_cases();

@@ -17,8 +17,8 @@ namespace {
 
 bool has_hopper() { return testing::has_gpu() && cuda::gpus()[0].arch == 90; }
 
-Words emulated(const ProbeCase& probe) { return run_emulated({probe.launch}, *probe.input, probe.output_words); }
-Words on_card(const ProbeCase& probe) { return run_on_gpu({probe.launch}, *probe.input, probe.output_words); }
+Words emulated(const ProbeCase& probe) { return run_emulated(probe.launches, *probe.input, probe.output_words); }
+Words on_card(const ProbeCase& probe) { return run_on_gpu(probe.launches, *probe.input, probe.output_words); }
 
 std::string differences(const Words& card, const Words& model) {
   std::string text;
@@ -64,14 +64,15 @@ TEST_P(Model, GivesWhatAnH100Gave) { EXPECT_EQ(digest_of(GetParam().cases(), emu
 
 TEST_P(Model, HasAProbeThatCompilesForTheCard) {
   try {
-    EXPECT_FALSE(cuda::binaries_for({GetParam().cases()[0].launch.kernel}, 90)[0]->cubin.empty());
+    EXPECT_FALSE(cuda::binaries_for({GetParam().cases()[0].launches[0].kernel}, 90)[0]->cubin.empty());
   } catch (const cuda::Unavailable& lack) {
     GTEST_SKIP() << lack.what();
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Instructions, Model,
-                         ::testing::Values(Group{"Warp", warp_cases, 0xcc19752803abee87},
+                         ::testing::Values(Group{"Warp", warp_cases, 0x0ae12802b200bdf0},
+                                           Group{"Grids", grid_cases, 0x7196649696011187},
                                            Group{"WgmmaAtPixels", wgmma_cases_at_pixels, 0x9a636b0a684104b2},
                                            Group{"WgmmaAtAnyOffset", wgmma_cases_at_any_offset, 0xa7006faf4e4c099d},
                                            Group{"TmaLoads", tma_load_cases, 0x448f8ada2194e2d1},

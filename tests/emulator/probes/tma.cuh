@@ -18,6 +18,7 @@ struct TmaProbe {
     const u32 data = ptx::shared_base(), barrier = data + 4 * kWords;
     for (int i = thread; i < kWords; i += kThreads) ptx::store_shared(data + 4 * i, u32(i) * 0x20002 + 0x10000);
     if (thread == 0) ptx::init_barrier(barrier, 2);
+    if (thread == 0 && p.transfer != kLoadBytes) ptx::prefetch_map(operands.maps[0]);
     ptx::fence_async_proxy();
     ptx::sync_block();
     if (p.transfer == kStoreBox) {

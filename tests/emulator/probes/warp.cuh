@@ -9,7 +9,7 @@ struct WarpProbe {
   struct Params {
     int group;
   };
-  static constexpr int kThreads = 96, kMinBlocks = 1;
+  static constexpr int kThreads = 96, kMinBlocks = 1, kStoreSome = 11;
   struct Words {
     Words4 low, high;
   };
@@ -17,9 +17,12 @@ struct WarpProbe {
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     const int index = 2 * (ptx::block_index() * kThreads + ptx::thread_index());
     const Words4* from = static_cast<const Words4*>(operands.image) + index;
-    const Words out = apply(p.group, {ptx::load_input<Words4>(from), ptx::load_global<Words4>(from + 1)}, from);
-    ptx::store_global(static_cast<Words4*>(operands.output) + index, out.low);
-    ptx::store_global(static_cast<Words4*>(operands.output) + index + 1, out.high);
+    Words4* to = static_cast<Words4*>(operands.output) + index;
+    const Words in{ptx::load_input<Words4>(from), ptx::load_global<Words4>(from + 1)};
+    if (p.group == kStoreSome) return store_some(in, to);
+    const Words out = apply(p.group, in, from);
+    ptx::store_global(to, out.low);
+    ptx::store_global(to + 1, out.high);
   }
 
   HALOCONV_DEVICE static Words apply(int group, const Words& in, const Words4* from) {
@@ -33,7 +36,8 @@ struct WarpProbe {
       case 6: return copy(in, from);
       case 7: return convert(in);
       case 8: return compute(in);
-      default: return load_some(in.low.at[0], from);
+      case 9: return load_some(in.low.at[0], from);
+      default: return {add_pairs(in, f16{}), add_pairs(in, bf16{})};
     }
   }
 
@@ -92,6 +96,29 @@ struct WarpProbe {
     return {ptx::load_input_if<16>((wanted & 2) != 0, from + 1),
             {{pair.at[0], pair.at[1], ptx::load_input_if<4>((wanted & 4) != 0, from).at[0],
               ptx::load_input_if<2>((wanted & 8) != 0, from).at[0]}}};
+  }
+
+  // The values come from the next lane, through shared memory.
+  HALOCONV_DEVICE static void store_some(const Words& in, Words4* to) {
+    ptx::store_shared(slot(ptx::thread_index()), in.high);
+    ptx::sync_warp();
+    const Words4 values = ptx::load_shared<Words4>(slot(ptx::thread_index() ^ 1));
+    const u32 wanted = in.low.at[0];
+    ptx::store_global_if((wanted & 1) != 0, to, values);
+    ptx::store_global_if((wanted & 2) != 0, to + 1, Words2{{values.at[3], values.at[0]}});
+    ptx::store_global_if((wanted & 4) != 0, &to[1].at[2], Vector<u32, 1>{{values.at[1]}});
+    ptx::store_global_if((wanted & 8) != 0, &to[1].at[3], f16{u16(values.at[2])});
+  }
+
+  // With factors of 1 and -1: for others, the model rounds twice.
+  template <class T>
+  HALOCONV_DEVICE static Words4 add_pairs(const Words& in, T type) {
+    Words4 sums;
+    for (int i = 0; i < 4; ++i) {
+      const u32 signs = ptx::narrow_pair(i % 2 == 0 ? 1.f : -1.f, i < 2 ? 1.f : -1.f, type);
+      sums.at[i] = ptx::fma_pairs(in.low.at[i], signs, in.high.at[i], type);
+    }
+    return sums;
   }
 
   HALOCONV_DEVICE static Words convert(const Words& in) {
