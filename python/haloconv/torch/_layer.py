@@ -11,6 +11,7 @@ from .. import _abi
 from .._arrays import dense_strides
 from .._plans import Device
 from .._problem import Problem, forward_problem
+from ._memory import Memory
 
 DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 
@@ -55,16 +56,14 @@ class Layer:
         self.problem = problem
         self.shapes = {name: problem.shape(name)[0] for name in _abi.TENSORS}
         self.strides = {name: dense_strides(shape, self.problem.layout) for name, shape in self.shapes.items()}
-        self.dtype, self.torch_device = x.dtype, x.device
+        self.dtype, self.memory = x.dtype, Memory(x.device)
         self.device = Device(x.get_device()) if x.is_cuda else Device(_abi.CPU, torch.get_num_threads())
 
     def dense_pass(self, pass_: str) -> Problem:
         return dataclasses.replace(self.problem, pass_=pass_, bias=self.problem.bias and pass_ == "f")
 
     def empty(self, tensor: str) -> Tensor:
-        return torch.empty_strided(
-            self.shapes[tensor], self.strides[tensor], dtype=self.dtype, device=self.torch_device
-        )
+        return self.memory.new((self.shapes[tensor], self.strides[tensor], self.dtype))
 
 
 def type_name(dtype: torch.dtype) -> str:

@@ -134,9 +134,9 @@ def _forward_call(arguments: Sequence[Any]) -> tuple[Inputs, Settings]:
 
 
 def _backward_call(arguments: Sequence[Any]) -> tuple[Inputs, Settings, tuple[bool, ...]]:
-    y_gradient, x, weight, bias, residual, statistics, *settings, wanted = arguments
-    inputs = Inputs(x, weight, bias, residual, y_gradient=y_gradient, statistics=statistics)
-    return inputs, Settings(*settings), tuple(wanted)
+    y_gradient, x, weight, bias, residual, statistics = arguments[:6]
+    inputs = Inputs(x, weight, bias, residual, None, None, None, y_gradient, statistics)
+    return inputs, Settings(*arguments[6:-1]), tuple(arguments[-1])
 
 
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -156,7 +156,10 @@ def _backward(*arguments: Any) -> list[Tensor]:
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
     inputs, _, wanted = _backward_call(arguments)
-    return [each for each in passes.empty_gradients(inputs, wanted, passes.parameter_type(inputs)) if each is not None]
+    x, dtype = inputs.x, passes.parameter_type(inputs)
+    parameters = [None if each is None else x.new_empty(each.shape, dtype=dtype) for each in inputs[1:3]]
+    gradients = zip((torch.empty_like(x), *parameters, torch.empty_like(x)), wanted, strict=True)
+    return [gradient for gradient, is_wanted in gradients if is_wanted and gradient is not None]
 
 
 def _below_autograd(operator: Callable[..., Any], kernel: Callable[..., Any], count: int, *arguments: Any) -> Any:

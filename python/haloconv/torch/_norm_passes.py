@@ -11,7 +11,8 @@ from torch import Tensor
 from .. import _abi
 from .._norm_abi import ACTIVATIONS, KINDS, NormPlan, NormProblem
 from .._plans import CACHE_ENTRIES, Device
-from .._problem import alignment
+from .._problem import FULL_ALIGNMENT, alignment
+from ._memory import Blank, Memory, contiguous, workspace_of
 
 _DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 _MEASURED = ("instance", "group", "batch")
@@ -115,15 +116,19 @@ class _Pass:
         if x.device.type not in ("cpu", "cuda"):
             raise _abi.InvalidArgumentError(f"x is on {x.device}: it must be on the CPU or a CUDA device")
         self.parameter_type, self.real_type = parameter_type(inputs), real_type(x)
-        self.statistics_shape = statistics_shape(x, settings)
-        self._device, self._ordinal = x.device, x.get_device()
+        self.memory = Memory(x.device)
         self._strides = torch.empty_like(x, device="meta").stride()
+        self.image: Blank = tuple(x.shape), self._strides, x.dtype
+        self.statistics = contiguous(statistics_shape(x, settings), self.real_type)
+        parameters = [each if each is None else contiguous(each.shape, self.parameter_type) for each in inputs[1:3]]
+        blanks = zip((self.image, *parameters, self.image), wanted, strict=False)
+        self.gradients = [blank if is_wanted else None for blank, is_wanted in blanks]
         self.copied = [name for name, each in inputs._asdict().items() if each is not None and self._odd(name, each)]
         self.updates_running = settings.kind == "batch" and inputs.running_mean is not None
         self.updates_later = self.updates_running and bool({"running_mean", "running_var"} & set(self.copied))
         self._plan = None
         if x.numel():
-            device = Device(self._ordinal) if x.is_cuda else Device(_abi.CPU, torch.get_num_threads())
+            device = Device(x.get_device()) if x.is_cuda else Device(_abi.CPU, torch.get_num_threads())
             self._plan = NormPlan(self._problem(inputs, settings, wanted), device)
 
     def _odd(self, name: str, tensor: Tensor) -> bool:
@@ -155,7 +160,7 @@ class _Pass:
             dtype=_abi.DTYPES.index(_DTYPES[x.dtype]),
             layout=_abi.LAYOUTS.index("strided"),
             rank=x.dim() - 2,
-            align=_alignment(inputs),
+            align=alignment(*_addresses((x, inputs.residual, inputs.y_gradient))),
             activation=ACTIVATIONS.index(settings.activation),
             weight=inputs.weight is not None,
             bias=inputs.bias is not None,
@@ -178,39 +183,37 @@ class _Pass:
             residual_gradient_strides=self._strides,
         )
 
-    def run(self, inputs: Inputs, statistics: Tensor, outputs: Sequence[Tensor | None], momentum: float) -> None:
-        """`outputs` are y and the four gradients."""
+    def run(self, inputs: Inputs, addresses: list[int], outputs: Sequence[Tensor | None], momentum: float) -> None:
+        """`addresses` are those of the inputs. `outputs` are y, the statistics and the four gradients."""
         if (plan := self._plan) is None:
-            for output in outputs if inputs.y_gradient is not None else [statistics]:
+            for output in outputs:
                 if output is not None:
                     output.zero_()
             return
         if self.copied:
             inputs = self.arranged(inputs)
-        x, weight, bias, residual, moments, mean, variance, y_gradient, given = _addresses(inputs)
-        y, *gradients = _addresses(outputs)
-        stream = 0 if self._ordinal == _abi.CPU else torch._C._cuda_getCurrentRawStream(self._ordinal)
-        # PyTorch's allocator reuses this only for later work on the same stream, so it may be dropped at once.
+            addresses = _addresses(inputs)
+        x, weight, bias, residual, moments, mean, variance, y_gradient, given = addresses
+        y, statistics, dx, dweight, dbias, dresidual = _addresses(outputs)
         size = plan.workspace_bytes
-        workspace = torch.empty(size, dtype=torch.uint8, device=self._device) if size else None
-        shared = (x, weight, bias, residual, given or statistics.data_ptr(), *_addresses([workspace]), size, stream)
-        plan.run(*shared, y, moments, mean, variance, momentum, y_gradient, *gradients, 0)
+        workspace = self.memory.new(workspace_of(size)) if size else None
+        plan.run(
+            x, weight, bias, residual, given or statistics, 0 if workspace is None else workspace.data_ptr(), size,
+            self.memory.stream(), y, moments, mean, variance, momentum, y_gradient, dx, dweight, dbias, dresidual, 0,
+        )  # fmt: skip
 
 
 def _addresses(tensors: Sequence[Tensor | None]) -> list[int]:
     return [0 if each is None else each.data_ptr() for each in tensors]
 
 
-def _alignment(inputs: Inputs) -> int:
-    return alignment(*_addresses((inputs.x, inputs.residual, inputs.y_gradient)))
-
-
 _passes: dict[object, _Pass] = {}
 
 
-def _pass_for(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> _Pass:
+def _pass_for(inputs: Inputs, addresses: list[int], settings: Settings, wanted: Sequence[bool]) -> _Pass:
     placements = [each if each is None else (each.shape, each.stride(), each.dtype, each.device) for each in inputs]
-    key = (*placements, _alignment(inputs), settings, wanted, torch.get_num_threads())
+    x, _, _, residual, _, _, _, y_gradient, _ = addresses
+    key = (*placements, (x | residual | y_gradient) % FULL_ALIGNMENT, settings, wanted, torch.get_num_threads())
     if (found := _passes.get(key)) is None:
         if len(_passes) >= CACHE_ENTRIES:
             _passes.clear()
@@ -220,28 +223,20 @@ def _pass_for(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> _Pa
 
 def forward(inputs: Inputs, settings: Settings, momentum: float = math.nan) -> tuple[Tensor, Tensor]:
     """Return y and the statistics. A batch norm updates any running statistics."""
-    pass_, x = _pass_for(inputs, settings, ()), inputs.x
-    y, statistics = torch.empty_like(x), x.new_empty(pass_.statistics_shape, dtype=pass_.real_type)
-    pass_.run(inputs, statistics, (y, None, None, None, None), momentum)
+    addresses = _addresses(inputs)
+    pass_ = _pass_for(inputs, addresses, settings, ())
+    y, statistics = pass_.memory.new(pass_.image), pass_.memory.new(pass_.statistics)
+    pass_.run(inputs, addresses, (y, statistics, None, None, None, None), momentum)
     if pass_.updates_later and inputs.running_mean is not None and inputs.running_var is not None:
-        update_running(x, statistics, inputs.running_mean, inputs.running_var, momentum)
+        update_running(inputs.x, statistics, inputs.running_mean, inputs.running_var, momentum)
     return y, statistics
 
 
-def empty_gradients(inputs: Inputs, wanted: Sequence[bool], dtype: torch.dtype) -> list[Tensor | None]:
-    """Of x, the weight, the bias and the residual, where `dtype` is that of the parameters."""
-    weight, bias = inputs.weight, inputs.bias
-    return [
-        torch.empty_like(inputs.x) if wanted[0] else None,
-        inputs.x.new_empty(weight.shape, dtype=dtype) if wanted[1] and weight is not None else None,
-        inputs.x.new_empty(bias.shape, dtype=dtype) if wanted[2] and bias is not None else None,
-        torch.empty_like(inputs.x) if wanted[3] else None,
-    ]
-
-
 def backward(inputs: Inputs, settings: Settings, wanted: tuple[bool, ...]) -> list[Tensor | None]:
-    pass_ = _pass_for(inputs, settings, wanted)
-    gradients = empty_gradients(inputs, wanted, pass_.parameter_type)
+    """The gradients of x, the weight, the bias and the residual."""
+    addresses = _addresses(inputs)
+    pass_ = _pass_for(inputs, addresses, settings, wanted)
+    gradients = [None if blank is None else pass_.memory.new(blank) for blank in pass_.gradients]
     if any(wanted) and inputs.statistics is not None:
-        pass_.run(inputs, inputs.statistics, (None, *gradients), 0)
+        pass_.run(inputs, addresses, (None, None, *gradients), 0)
     return gradients

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-import torch
 from torch import Tensor
 
 from .. import _abi
@@ -12,6 +11,7 @@ from .._arrays import dense_strides
 from .._plans import UNFUSED, Device, kernel_for, plan_ahead
 from .._problem import PASS_NAMES, Problem, sizes_text
 from ._layer import Geometry, Layer, architecture, check_alike
+from ._memory import workspace_of
 from ._placement import Placement, arrange, placements_of
 from ._report import Tally, tally_for
 from ._rule import reason_to_pass_on
@@ -33,19 +33,17 @@ class Step:
         self.plan = plan_to_run(problem, layer.device)
         self._tally = tally_for(layer.problem.layer_text(), problem.pass_, kernel=self.plan.kernel.family)
         shape = problem.shape(WRITES[problem.pass_])[0] if problem.pass_ in WRITES else (problem.k,)
-        self._result = shape, dense_strides(shape, layer.problem.layout) if len(shape) > 1 else (1,)
-        self._dtype, self._device, self._ordinal = layer.dtype, layer.torch_device, layer.device.ordinal
+        self._result = shape, dense_strides(shape, layer.problem.layout) if len(shape) > 1 else (1,), layer.dtype
+        self._memory, self._workspace = layer.memory, workspace_of(self.plan.workspace_bytes)
 
     def run(self, x: int, w: int, y: int, bias: int, fused: Sequence[int] = UNFUSED) -> Tensor:
-        plan, device = self.plan, self._device
-        result = torch.empty_strided(*self._result, dtype=self._dtype, device=device)
-        stream = 0 if self._ordinal == _abi.CPU else torch._C._cuda_getCurrentRawStream(self._ordinal)
+        plan, memory = self.plan, self._memory
+        result = memory.new(self._result)
         if plan.workspace_bytes:
-            # PyTorch's allocator reuses this only for later work on the same stream, so it may be dropped at once.
-            workspace = torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=device)
-            plan.run(x, w, y, bias, result.data_ptr(), workspace.data_ptr(), stream, fused)
+            workspace = memory.new(self._workspace)
+            plan.run(x, w, y, bias, result.data_ptr(), workspace.data_ptr(), memory.stream(), fused)
         else:
-            plan.run(x, w, y, bias, result.data_ptr(), 0, stream, fused)
+            plan.run(x, w, y, bias, result.data_ptr(), 0, memory.stream(), fused)
         self._tally.calls += 1
         return result
 

@@ -20,6 +20,7 @@ _NEEDED = (
     "_C._conv_determine_backend_memory_format",
     "_C._get_fp32_precision_getter",
     "_C._is_fwd_grad_enabled",
+    "_C._dynamo.guards",
     "_C._dynamo.eval_frame.set_code_exec_strategy",
 )
 
