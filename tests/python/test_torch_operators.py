@@ -179,9 +179,10 @@ def test_random_layers_are_exact_and_have_the_predicted_strides(device, layer, d
     [
         ((2, 32, 6, 10, 16), (16, 32, 3, 3, 3), 1, False, 1),
         ((2, 32, 4, 6, 8), (32, 16, 4, 4, 4), 2, True, 1),
+        ((2, 64, 4, 6, 8), (64, 32, 2, 2, 2), 2, True, 1),
         ((2, 16, 12, 24), (16, 1, 5, 5), 1, False, 16),
     ],
-    ids=["dense", "transposed", "depthwise"],
+    ids=["dense", "transposed", "upsampling", "depthwise"],
 )
 def test_layers_of_the_fast_kernels_in_any_arrangement(device, x, w, stride, transposed, groups, arrangement):
     geometry = Geometry([stride], [1], [1], transposed, [0], groups)
