@@ -90,6 +90,23 @@ def test_kinds_outside_the_suite(changes, family, tensor_cores, handled):
     assert (reason(problem, family, tensor_cores) is None) == handled
 
 
+@pytest.mark.parametrize(
+    ("changes", "handled"),
+    [
+        ({"c": 192, "k": 160, "input": (12, 12)}, True),
+        ({}, False),
+        ({"pass_": "w"}, True),
+        ({"pass_": "w", "stride": (2, 2)}, False),
+        ({"pass_": "d", "stride": (2, 2)}, True),
+        ({"layout": "first"}, True),
+        ({"layout": "first", "pass_": "w", "stride": (2, 2)}, False),
+    ],
+)
+def test_wide_images_outside_the_suite(changes, handled):
+    changes = {"layout": "last", "k": 512, "input": (20, 20), **changes}
+    assert (reason(dataclasses.replace(LAYERS["resnet_256_256"], **changes), "halo", True) is None) == handled
+
+
 def test_winograd_is_taken_where_strict_math_only_ties():
     problem = dataclasses.replace(LAYERS["cube256"], layout="last", math="fast")
     kernels = [Kernel("halo", config, True, 0) for config in ("halo:rows=8", "halo:rows=8,winograd=1")]

@@ -33,7 +33,8 @@ def reason_to_pass_on(problem: Problem, kernel: Kernel, arch: int) -> str | None
 def _reason_on_hopper(p: Problem, narrow: int, wide: int) -> str | None:
     if narrow >= 128 and len(p.input) == 3 and p.pass_ != "w" and _share_of_tiles_filled(p) <= 0.75:
         return "slower on a wide volume with short, ragged rows"
-    if narrow >= 128 and _is_at_matrix_limit(p, narrow, wide):
+    is_at_matrix_limit = _is_at_limit_last if p.layout == "last" else _is_at_limit_first
+    if narrow >= 128 and is_at_matrix_limit(p, narrow, wide):
         return "no faster on a wide layer"
     if math.prod(p.filter) == 1 and len(p.input) < 3 and narrow >= 64 and p.pass_ != "w":
         return "slower on a plain matrix product"
@@ -46,14 +47,28 @@ def _share_of_tiles_filled(p: Problem) -> float:
     return 1.0 if p.filter[-1] == 1 else width / (8 * math.ceil(width / 8))
 
 
-def _is_at_matrix_limit(p: Problem, narrow: int, wide: int) -> bool:
-    """Whether cuDNN, whose tiles are 128 or 256 channels wide, wastes no products and spends little on copies."""
-    strided, is_small = max(p.stride) > 1, p.n * math.prod(p.input) * wide < 2**24
-    whole_tiles = narrow % 128 == 0 and wide % (128 if is_small and p.pass_ == "w" else 256) == 0 and wide >= 256
-    if p.layout == "last":
-        upsamples = strided and p.pass_ == ("f" if p.transposed else "d")
-        least_axes = 3 if p.pass_ == "w" and not strided else 2
-        return len(p.input) >= least_axes and not upsamples and (whole_tiles or narrow >= 512 or p.dtype == "tf32")
-    if strided:
-        return whole_tiles and p.pass_ == "w" and not p.transposed
-    return whole_tiles and math.prod(p.filter) >= 27 and (is_small or narrow >= 512)
+def _is_at_limit_last(p: Problem, narrow: int, wide: int) -> bool:
+    """cuDNN copies nothing here, but it is slow in 1D, where a pass upsamples, and on plain 2D weight gradients."""
+    strided = max(p.stride) > 1
+    upsamples = strided and p.pass_ == ("f" if p.transposed else "d")
+    if len(p.input) == 1 or upsamples or (len(p.input) == 2 and p.pass_ == "w" and not strided):
+        return False
+    return _fills_cudnn_tiles(p, narrow, wide) or narrow >= 512 or p.dtype == "tf32"
+
+
+def _is_at_limit_first(p: Problem, narrow: int, wide: int) -> bool:
+    """cuDNN transposes every tensor here, which only these kinds can afford."""
+    if max(p.stride) > 1:
+        affords_copies = p.pass_ == "w" and not p.transposed
+    else:
+        affords_copies = math.prod(p.filter) >= 27 and (_is_small(p, wide) or narrow >= 512)
+    return affords_copies and _fills_cudnn_tiles(p, narrow, wide)
+
+
+def _fills_cudnn_tiles(p: Problem, narrow: int, wide: int) -> bool:
+    wide_tile = 128 if _is_small(p, wide) and p.pass_ == "w" else 256
+    return narrow % 128 == 0 and wide % wide_tile == 0 and wide >= 256
+
+
+def _is_small(p: Problem, wide: int) -> bool:
+    return p.n * math.prod(p.input) * wide < 2**24
