@@ -138,14 +138,32 @@ def test_gradients_that_the_rule_leaves_to_pytorch(left, monkeypatch):
     assert any(any(route.left) for route in kernels._routes.values())
 
 
-@pytest.mark.parametrize(("joined", "left"), [(False, [True, True, False]), (True, [True, False, False])])
-def test_a_weight_gradient_is_kept_if_pytorch_would_first_assemble_the_input(joined, left, monkeypatch):
+@pytest.mark.parametrize(
+    ("joined", "small", "left"),
+    [(False, False, [True, True, False]), (True, False, [True, False, False]), (False, True, [False] * 3)],
+    ids=["plain", "PyTorch would first assemble the input", "small"],
+)
+def test_gradients_are_kept_where_passing_on_costs_more_than_it_gains(joined, small, left, monkeypatch):
     monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
+    if not small:
+        monkeypatch.setattr("haloconv.torch._operator.layer._SMALL_PRODUCTS", 8 * 256 * 256 * 27)
     on_tensor_cores = Kernel("halo", "halo", True, 0)
     monkeypatch.setattr(kernels, "reason_on", lambda _, problem, __: reason_to_pass_on(problem, on_tensor_cores, 90))
     x, w = (torch.ones(shape, requires_grad=True) for shape in ((1, 256, 2, 2, 2), (256, 256, 3, 3, 3)))
     (conv(x[:, :128], w, padding=1, x2=x[:, 128:]) if joined else conv(x, w, padding=1)).sum().backward()
     assert list(kernels._routes.values())[-1].left == left
+
+
+def test_a_bias_gradient_that_is_left_keeps_its_type_under_autocast_and_is_counted(device, monkeypatch):
+    monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
+    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, __: "slower" if problem.pass_ == "b" else None)
+    x, w = (integers(*shape, dtype=torch.bfloat16, device=device) for shape in ((2, 4, 3, 3), (4, 4, 1, 1)))
+    options = Options((1, 1), (0, 0), (0, 0), (1, 1), (0, 0)).text()
+    before = haloconv.torch.stats()["passed_on"]
+    with torch.autocast(device, torch.bfloat16):
+        (gradient,) = torch.ops.haloconv.conv_backward(x, x, w, None, None, None, options, "b")
+    torch.testing.assert_close(gradient, x.sum((0, 2, 3)), rtol=0, atol=0)
+    assert haloconv.torch.stats()["passed_on"] == before + 1
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -213,6 +213,19 @@ def test_a_view_gets_the_layout_that_pytorch_would_give():
     assert kinds(fused) == {"instance norm + relu": 1}
 
 
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_result_with_one_channel_leads_the_next_convolution_to_the_same_layout(backend):
+    def viewed(x, first, second):
+        return (y := F.relu(first(x))), second(y).view(len(x), -1)
+
+    first = nn.Conv3d(2, 1, 1, padding=1).to(memory_format=torch.channels_last_3d)
+    model, fused = pair(Lambda(viewed, first, nn.Conv3d(1, 4, 3, bias=False)))
+    run, x = torch.compile(fused, backend=backend) if backend else fused, volume()
+    assert_same(model, fused, x, run)
+    assert run(x)[0].stride() == model(x)[0].stride()
+    assert kinds(fused) == {"conv + relu": 1}
+
+
 def test_a_subclass_keeps_its_own_forward():
     class Doubled(nn.InstanceNorm3d):
         def forward(self, x):
@@ -406,8 +419,9 @@ def test_under_torch_compile(device):
     compiled = torch.compile(fused, backend=aot_autograd(fw_compiler=count), fullgraph=True)
     with haloconv.torch.enable(fallback=False):
         assert_same(model, fused, volume().to(device), compiled)
-    assert kinds(fused) == STYLES[fuse_models.UNet]
-    assert [calls[f"haloconv.{name}.default"] for name in ("conv", "conv_backward", "norm", "norm_backward")] == [3] * 4
+    assert kinds(fused) == {**STYLES[fuse_models.UNet], "conv + bias": 2}
+    names = ("conv", "conv_backward", "norm", "norm_backward")
+    assert [calls[f"haloconv.{name}.default"] for name in names] == [5, 5, 3, 3]
 
 
 def test_under_torch_compile_with_a_break_in_the_graph():

@@ -4,8 +4,10 @@ from collections.abc import Set
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 from torch.fx import Graph, Node
 
+from .._operator.layer import laid_out
 from .calls import cast_source, example_of, is_in_place, is_plain, name_of, traced_size
 from .effects import ALLOCATING
 
@@ -45,9 +47,14 @@ def _aliases(node: Node) -> bool:
 def _restore(graph: Graph, node: Node) -> None:
     old = example_of(node)
     with graph.inserting_after(node):
-        if old.is_contiguous():
+        is_last = old.dim() in _LAST and old.is_contiguous(memory_format=_LAST[old.dim()])
+        if is_last and old.is_contiguous():
+            # Only the strides of axes of size 1 tell the layouts apart, yet later convolutions go by them.
+            layout = "first" if suggest_memory_format(old) == torch.contiguous_format else "last"
+            restored = graph.call_function(laid_out, (node, layout))
+        elif old.is_contiguous():
             restored = graph.call_method("contiguous", (node,))
-        elif old.dim() in _LAST and old.is_contiguous(memory_format=_LAST[old.dim()]):
+        elif is_last:
             restored = graph.call_method("contiguous", (node,), {"memory_format": _LAST[old.dim()]})
         else:
             order = sorted(range(old.dim()), key=lambda axis: -traced_size(old.stride(axis)))

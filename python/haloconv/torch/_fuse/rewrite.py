@@ -23,7 +23,7 @@ from .norms import NormChain, norm_chain
 Found = tuple[Node, list[str]]  # A chain's main call, and its steps.
 
 
-def rewrite(module: GraphModule) -> list[Found]:
+def rewrite(module: GraphModule, will_be_compiled: bool) -> list[Found]:
     graph = module.graph
     if any(map(changes_a_shape_in_place, graph.nodes)):
         return []
@@ -33,7 +33,7 @@ def rewrite(module: GraphModule) -> list[Found]:
         return []
     _drop_idle_calls(graph)
     copies = set(_copy_frames_from_their_piece(graph))
-    convs, norms, moments_from = _chains(graph)
+    convs, norms, moments_from = _chains(graph, will_be_compiled)
     position = {node: index for index, node in enumerate(graph.nodes)}
     writer = _Writer(graph)
     found = []
@@ -41,7 +41,7 @@ def rewrite(module: GraphModule) -> list[Found]:
     for chain in sorted(chains, key=lambda chain: position[chain.result]):
         if isinstance(chain, ConvChain):
             writer.conv(chain)
-            found.append((chain.conv, chain.steps()))
+            found.append((chain.conv, chain.steps() if len(chain.steps()) > 1 else ["conv", "bias"]))
         else:
             writer.norm(chain, moments_from.get(chain.result))
             found.append((chain.calls[0], chain.steps()))
@@ -97,7 +97,7 @@ def _copy_frames_from_their_piece(graph: Graph) -> Iterator[Node]:
             yield copy
 
 
-def _chains(graph: Graph) -> tuple[list[ConvChain], list[NormChain], dict[Node, Node]]:
+def _chains(graph: Graph, will_be_compiled: bool) -> tuple[list[ConvChain], list[NormChain], dict[Node, Node]]:
     """Those that gain from fusing; and for a norm's result, the result of the convolution that gives its moments."""
     effects = Effects(graph)
     taken: set[Node] = set()
@@ -120,7 +120,8 @@ def _chains(graph: Graph) -> tuple[list[ConvChain], list[NormChain], dict[Node, 
             convs[found.x] = chain.with_options(moments=True, bias_cancels=is_direct and found.subtracts_channel_means)
             moments_from[found.result] = found.x
     return (
-        [chain for chain in convs.values() if len(chain.steps()) > 1],
+        # The compiler would take a bias out of PyTorch's convolution, and add it in a further pass over memory.
+        [chain for chain in convs.values() if len(chain.steps()) > 1 or (will_be_compiled and chain.bias)],
         [chain for chain in norms if len(chain.calls) > 1 or chain.result in moments_from],
         moments_from,
     )

@@ -87,7 +87,7 @@ class _Tracer:
             # Checkpoints and autograd functions in a graph need a compiler to keep their meaning.
             if isinstance(node.target, torch._ops.HigherOrderOperator):
                 raise _RefusedError(f"it uses {node.target.name()}")
-        _rewrite([self._module()], self._verbose, graph)
+        _rewrite([self._module()], self._verbose, graph, will_be_compiled=False)
         return graph.forward
 
 
@@ -179,10 +179,10 @@ def _must_call_children(module: nn.Module) -> bool:
     return False
 
 
-def _rewrite(modules: list[Any], verbose: bool, graph: GraphModule) -> None:
+def _rewrite(modules: list[Any], verbose: bool, graph: GraphModule, will_be_compiled: bool) -> None:
     from .rewrite import rewrite  # It imports the compiler, which takes a second or two.
 
-    record_fusions(modules, rewrite(graph), verbose)
+    record_fusions(modules, rewrite(graph, will_be_compiled), verbose)
 
 
 def fuse_this_graph(verbose: bool) -> None:
@@ -200,7 +200,7 @@ def fuse_this_graph(verbose: bool) -> None:
 
 def _rewrite_if_ordinary(output: Any, verbose: bool, graph: GraphModule) -> None:
     if all(map(_is_ordinary, output.example_inputs())):
-        _rewrite(output.haloconv_modules, verbose, graph)
+        _rewrite(output.haloconv_modules, verbose, graph, will_be_compiled=True)
 
 
 # What torch.compiler.assume_constant_result does, without the time that it takes to import the compiler.

@@ -1,5 +1,6 @@
 """Runs the operators on real tensors. For a kind of call seen before, that is to look up its route and follow it."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
@@ -11,8 +12,10 @@ from ... import _abi
 from ..._plans import CACHE_ENTRIES, plan_ahead
 from ..._problem import Problem
 from .._layer import BACKEND_SETTINGS
+from .._memory import contiguous
 from .._override import observing, this_thread
 from .._placement import Placement, arrange, placements_of
+from .._report import Tally, tally_for
 from .._routes import Settings, Step, check_gradient, reason_on
 from .._switch import current_settings
 from .composed import assembled, composed, geometry, pads_as_pytorch, sum_type
@@ -35,6 +38,8 @@ class FusedRoute:
         self.left = [pass_ in passes and pass_ not in taken for pass_ in "dwb"]
         self.copied, self.problems = arrange(self.layer, self._placements, taken)
         self.steps: dict[str, Step] = {}
+        shape = (*self.layer.shapes["y"][:2], 2) if self.options.moments else (0,)
+        self.moments = contiguous(shape, sum_type(operands.x.dtype))
 
     def load(self) -> None:
         self._start_on(list(self.problems.values())[1:])
@@ -55,11 +60,16 @@ class FusedRoute:
     def arranged(self, name: str, tensor: Tensor) -> Tensor:
         return self.layer.empty(name).copy_(tensor) if name in self.copied else tensor
 
+    @functools.cached_property
+    def bias_left(self) -> Tally:
+        reason = reason_on(self.layer.device, self.layer.judged_pass("b"), self.settings)
+        return tally_for(self.layer.problem.layer_text(), "b", reason=reason or "")
+
     def _taken(self, passes: str) -> list[str]:
         def is_left(pass_: str) -> bool:
             if pass_ == "f" or (pass_ == "d" and not (self.options.only_joins() and pads_as_pytorch(self.options))):
                 return False
-            return bool(reason_on(self.layer.device, self.layer.plain_pass(pass_), self.settings))
+            return bool(reason_on(self.layer.device, self.layer.judged_pass(pass_), self.settings))
 
         return [pass_ for pass_ in passes if not is_left(pass_)]
 
@@ -120,7 +130,7 @@ def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     if residual is not None and not layer.lies_as("y", residual):
         residual = layer.empty("y").copy_(residual)
     bias, scale, shift = _adjacent(bias), _adjacent(scale), _adjacent(shift)
-    moments = x.new_empty((*layer.shapes["y"][:2], 2) if route.options.moments else 0, dtype=sum_type(x.dtype))
+    moments = layer.memory.new(route.moments)
     bias_at, *fused = _addresses(bias, x2, scale, shift, residual, None, moments)
     return route.steps["f"].run(x.data_ptr(), w.data_ptr(), 0, bias_at, fused), moments
 
@@ -167,6 +177,10 @@ def backward(
 
 def _by_pytorch(route: FusedRoute, operands: Operands, y: Tensor) -> dict[str, Tensor]:
     options, layer = route.options, route.layer
+    if route.left == [False, False, True]:
+        # What PyTorch's convolution_backward does. Without the type, autocast would widen the result.
+        route.bias_left.calls += 1
+        return {"b": y.sum([0, *range(2, y.dim())], dtype=y.dtype)}
     if route.left[1] or not pads_as_pytorch(options):
         x = assembled(operands, options)
     else:

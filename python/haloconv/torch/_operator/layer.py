@@ -1,6 +1,7 @@
 """The problems that a call of the fused operator poses."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,9 @@ from .._layer import Layer, tf32_allowed, type_name
 from .._placement import Placement, is_dense
 from .composed import sum_type
 from .options import Operands, Options
+
+# A pass under both takes an H100 about 100 us at most. Handing a gradient back to PyTorch takes the host as long.
+_SMALL_PRODUCTS, _SMALL_ELEMENTS = 2**35, 2**27
 
 
 class FusedLayer(Layer):
@@ -58,12 +62,23 @@ class FusedLayer(Layer):
         return is_dense(self, name, Placement(strides, alignment(tensor.data_ptr())))
 
     def plain_pass(self, pass_: str) -> Problem:
-        """What the rule for passing on judges. Like a bias, a fusion would cost PyTorch a pass over memory."""
+        return dataclasses.replace(self.plain, pass_=pass_, bias=False)
+
+    def judged_pass(self, pass_: str) -> Problem:
+        """For the rule of passing on, which overlooks small gaps if there is a bias.
+
+        A fusion counts as one, since PyTorch needs a pass over memory for either. So does being a small gradient.
+        """
         if pass_ == "f":
-            saves_a_pass = self.plain.bias or self.problem.fusions._replace(moments=False) != NO_FUSIONS
+            is_dearer = self.plain.bias or self.problem.fusions._replace(moments=False) != NO_FUSIONS
         else:
-            saves_a_pass = pass_ == "w" and self.dense_pass("w").fusions != NO_FUSIONS
-        return dataclasses.replace(self.plain, pass_=pass_, bias=saves_a_pass)
+            is_dearer = self._is_small() or (pass_ == "w" and self.dense_pass("w").fusions != NO_FUSIONS)
+        return dataclasses.replace(self.plain, pass_=pass_, bias=is_dearer)
+
+    def _is_small(self) -> bool:
+        p, y = self.plain, self.shapes["y"]
+        products = p.n * math.prod(p.input if p.transposed else y[2:]) * math.prod(self.shapes["w"])
+        return products < _SMALL_PRODUCTS and p.n * p.c * math.prod(p.input) + math.prod(y) < _SMALL_ELEMENTS
 
 
 def layout_of(x: Tensor, w: Tensor) -> str:
