@@ -47,9 +47,10 @@ def work(tmp_path_factory):
 def build_with(*command, work):
     # Every copy of the sources lies under `work` and builds inside itself, so that ccache sees the same paths.
     cache = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": str(work), "CCACHE_NOHASHDIR": "1"}
-    places = {"TMPDIR": str(work), "SKBUILD_BUILD_DIR": "build"}
+    # Unoptimised, which compiles sooner: the other tests run the optimised code.
+    build = {"TMPDIR": str(work), "SKBUILD_BUILD_DIR": "build", "SKBUILD_CMAKE_BUILD_TYPE": "None"}
     jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
-    run(sys.executable, "-m", *command, cwd=work, **cache, **places, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
+    run(sys.executable, "-m", *command, cwd=work, **cache, **build, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
 
 
 def requirement(kind, work):
