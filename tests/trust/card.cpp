@@ -82,8 +82,11 @@ void emulate(const standin::Launch& seen, const std::string& binary, const void*
   emulator::run({core::typical_gpu("sm_90"), seed}, {launch}, seen.operands, regions_of(seen.operands, driver));
 }
 
-void commit(Plant plant, const standin::Launch& launch, std::uint64_t launches) {
+void commit(Plant plant, const standin::Launch& launch) {
   static std::list<char> leaked;
+  // For each thread, or one that only loads the card could take every wrong bit.
+  thread_local std::uint64_t launches = 0;
+  ++launches;
   if (plant == Plant::leak) leaked.emplace_back();
   if (plant == Plant::wrong_bit && launches % 7 == 0 && launch.operands.output != nullptr) {
     *static_cast<unsigned char*>(launch.operands.output) ^= 1;
@@ -110,8 +113,8 @@ void simulate(Card card, bool real_nvrtc, Plant plant) {
   // The driver's lock is held during a launch.
   state()->on_launch = [driver = state(), plant, launches = std::uint64_t{0}](
                            const standin::Launch& launch, const std::string& binary, const void* params) mutable {
-    if (chosen == Card::emulated) emulate(launch, binary, params, *driver, launches);
-    commit(plant, launch, ++launches);
+    if (chosen == Card::emulated) emulate(launch, binary, params, *driver, launches++);
+    commit(plant, launch);
     driver->launches.clear();
     driver->timeline.clear();
   };
