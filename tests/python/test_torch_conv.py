@@ -132,7 +132,7 @@ def test_random_calls_equal_the_separate_steps(device):
 @pytest.mark.parametrize("left", ["d", "w", "b", "dwb"])
 def test_gradients_that_the_rule_leaves_to_pytorch(left, monkeypatch):
     monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
-    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, __: "slower" if problem.pass_ in left else None)
+    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, *__: "slower" if problem.pass_ in left else None)
     for seed in range(40):
         check_against_pytorch(*draw(seed))
     assert any(any(route.left) for route in kernels._routes.values())
@@ -148,7 +148,9 @@ def test_gradients_are_kept_where_passing_on_costs_more_than_it_gains(joined, sm
     if not small:
         monkeypatch.setattr("haloconv.torch._operator.layer._SMALL_PRODUCTS", 8 * 256 * 256 * 27)
     on_tensor_cores = Kernel("halo", "halo", True, 0)
-    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, __: reason_to_pass_on(problem, on_tensor_cores, 90))
+    monkeypatch.setattr(
+        kernels, "reason_on", lambda _, p, __, leeway: reason_to_pass_on(p, on_tensor_cores, 90, leeway)
+    )
     x, w = (torch.ones(shape, requires_grad=True) for shape in ((1, 256, 2, 2, 2), (256, 256, 3, 3, 3)))
     (conv(x[:, :128], w, padding=1, x2=x[:, 128:]) if joined else conv(x, w, padding=1)).sum().backward()
     assert list(kernels._routes.values())[-1].left == left
@@ -156,7 +158,7 @@ def test_gradients_are_kept_where_passing_on_costs_more_than_it_gains(joined, sm
 
 def test_a_bias_gradient_that_is_left_keeps_its_type_under_autocast_and_is_counted(device, monkeypatch):
     monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
-    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, __: "slower" if problem.pass_ == "b" else None)
+    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, *__: "slower" if problem.pass_ == "b" else None)
     x, w = (integers(*shape, dtype=torch.bfloat16, device=device) for shape in ((2, 4, 3, 3), (4, 4, 1, 1)))
     options = Options((1, 1), (0, 0), (0, 0), (1, 1), (0, 0)).text()
     before = haloconv.torch.stats()["passed_on"]

@@ -1,22 +1,27 @@
 """New tensors and the current stream, at little cost to the host: a training step asks for hundreds of each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
+from .._arrays import dense_strides
 from .._problem import Sizes
 
 Blank = tuple[Sizes, Sizes, torch.dtype]  # A new tensor's shape, strides and type.
 
 
 def contiguous(shape: Sequence[int], dtype: torch.dtype) -> Blank:
-    return tuple(shape), torch.empty(shape, device="meta").stride(), dtype
+    return tuple(shape), dense_strides(tuple(shape), "first"), dtype
 
 
 def workspace_of(size: int) -> Blank:
     """PyTorch's allocator reuses a tensor only for later work on the same stream, so this may be dropped at once."""
     return (size,), (1,), torch.uint8
+
+
+def addresses_of(tensors: Iterable[Tensor | None]) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
 
 
 class Memory:

@@ -12,7 +12,7 @@ from .. import _abi
 from .._norm_abi import ACTIVATIONS, KINDS, NormPlan, NormProblem
 from .._plans import CACHE_ENTRIES, Device
 from .._problem import FULL_ALIGNMENT, alignment
-from ._memory import Blank, Memory, contiguous, workspace_of
+from ._memory import Blank, Memory, addresses_of, contiguous, workspace_of
 
 _DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 _MEASURED = ("instance", "group", "batch")
@@ -160,7 +160,7 @@ class _Pass:
             dtype=_abi.DTYPES.index(_DTYPES[x.dtype]),
             layout=_abi.LAYOUTS.index("strided"),
             rank=x.dim() - 2,
-            align=alignment(*_addresses((x, inputs.residual, inputs.y_gradient))),
+            align=alignment(*addresses_of((x, inputs.residual, inputs.y_gradient))),
             activation=ACTIVATIONS.index(settings.activation),
             weight=inputs.weight is not None,
             bias=inputs.bias is not None,
@@ -192,19 +192,15 @@ class _Pass:
             return
         if self.copied:
             inputs = self.arranged(inputs)
-            addresses = _addresses(inputs)
+            addresses = addresses_of(inputs)
         x, weight, bias, residual, moments, mean, variance, y_gradient, given = addresses
-        y, statistics, dx, dweight, dbias, dresidual = _addresses(outputs)
+        y, statistics, dx, dweight, dbias, dresidual = addresses_of(outputs)
         size = plan.workspace_bytes
         workspace = self.memory.new(workspace_of(size)) if size else None
         plan.run(
             x, weight, bias, residual, given or statistics, 0 if workspace is None else workspace.data_ptr(), size,
             self.memory.stream(), y, moments, mean, variance, momentum, y_gradient, dx, dweight, dbias, dresidual, 0,
         )  # fmt: skip
-
-
-def _addresses(tensors: Sequence[Tensor | None]) -> list[int]:
-    return [0 if each is None else each.data_ptr() for each in tensors]
 
 
 _passes: dict[object, _Pass] = {}
@@ -223,7 +219,7 @@ def _pass_for(inputs: Inputs, addresses: list[int], settings: Settings, wanted: 
 
 def forward(inputs: Inputs, settings: Settings, momentum: float = math.nan) -> tuple[Tensor, Tensor]:
     """Return y and the statistics. A batch norm updates any running statistics."""
-    addresses = _addresses(inputs)
+    addresses = addresses_of(inputs)
     pass_ = _pass_for(inputs, addresses, settings, ())
     y, statistics = pass_.memory.new(pass_.image), pass_.memory.new(pass_.statistics)
     pass_.run(inputs, addresses, (y, statistics, None, None, None, None), momentum)
@@ -234,7 +230,7 @@ def forward(inputs: Inputs, settings: Settings, momentum: float = math.nan) -> t
 
 def backward(inputs: Inputs, settings: Settings, wanted: tuple[bool, ...]) -> list[Tensor | None]:
     """The gradients of x, the weight, the bias and the residual."""
-    addresses = _addresses(inputs)
+    addresses = addresses_of(inputs)
     pass_ = _pass_for(inputs, addresses, settings, wanted)
     gradients = [None if blank is None else pass_.memory.new(blank) for blank in pass_.gradients]
     if any(wanted) and inputs.statistics is not None:

@@ -142,11 +142,11 @@ class Route:
         self._pass_on(passes, str(error).partition("\n")[0])
 
 
-def reason_on(device: Device, problem: Problem, settings: Settings) -> str | None:
+def reason_on(device: Device, problem: Problem, settings: Settings, has_leeway: bool = False) -> str | None:
     """Why PyTorch should run this pass, which has dense tensors and no fusion."""
     if device.ordinal == _abi.CPU or not settings.fallback:
         return None
-    return reason_to_pass_on(problem, kernel_for(problem, device), architecture(device.ordinal))
+    return reason_to_pass_on(problem, kernel_for(problem, device), architecture(device.ordinal), has_leeway)
 
 
 def check_gradient(y: Tensor, x: Tensor, layer: Layer) -> None:

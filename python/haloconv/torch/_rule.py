@@ -9,8 +9,11 @@ from .._plans import Kernel
 from .._problem import Problem
 
 
-def reason_to_pass_on(problem: Problem, kernel: Kernel, arch: int) -> str | None:
-    """For one pass on dense tensors, on a GPU such as 90 for sm_90. None means that the library takes it."""
+def reason_to_pass_on(problem: Problem, kernel: Kernel, arch: int, has_leeway: bool = False) -> str | None:
+    """For one pass on dense tensors, on a GPU such as 90 for sm_90. None means that the library takes it.
+
+    A pass has leeway if it saves other work, which outweighs a small gap.
+    """
     if arch != 90:
         return f"not measured on sm_{arch}"
     if problem.dtype == "f64":
@@ -25,7 +28,7 @@ def reason_to_pass_on(problem: Problem, kernel: Kernel, arch: int) -> str | None
     if kernel.family.startswith("mma"):
         return None if narrow <= 32 and wide <= 64 else "slower on this many channels without wgmma"
     # PyTorch adds a bias in a further pass over the output, which costs more than any of the gaps below.
-    if problem.bias or "winograd" in kernel.config:
+    if problem.bias or has_leeway or "winograd" in kernel.config:
         return None
     return _reason_on_hopper(problem, narrow, wide)
 

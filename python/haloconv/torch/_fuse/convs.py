@@ -261,6 +261,6 @@ def _library_takes(chain: ConvChain) -> bool:
     settings = current_settings() or Settings()
     try:
         layer = FusedLayer(Operands(x, w, bias, x2, residual=residual), chain.options, settings.math)
-        return not reason_on(layer.device, layer.judged_pass("f"), settings)
+        return not reason_on(layer.device, layer.plain_pass("f"), settings, layer.has_leeway("f"))
     except _abi.Error:
         return False

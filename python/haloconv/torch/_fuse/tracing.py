@@ -17,6 +17,7 @@ from torch.nn.modules import module as every_module
 from torch.utils._device import DeviceContext
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .._dispatch import PLAIN_TENSORS
 from .._override import hide_from_dynamo
 from .record import record_fusions, record_reason
 
@@ -136,7 +137,7 @@ hide_from_dynamo(run_fused)
 
 
 def _is_ordinary(value: object) -> bool:
-    return not isinstance(value, Tensor) or type(value) in (Tensor, nn.Parameter)
+    return not isinstance(value, Tensor) or type(value) in PLAIN_TENSORS
 
 
 def _is_transformed() -> bool:

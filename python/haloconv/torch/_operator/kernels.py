@@ -12,7 +12,7 @@ from ... import _abi
 from ..._plans import CACHE_ENTRIES, plan_ahead
 from ..._problem import Problem
 from .._layer import BACKEND_SETTINGS
-from .._memory import contiguous
+from .._memory import addresses_of, contiguous
 from .._override import observing, this_thread
 from .._placement import Placement, arrange, placements_of
 from .._report import Tally, tally_for
@@ -34,8 +34,9 @@ class FusedRoute:
         tensors = {"x": operands.x, "w": operands.w, "x2": operands.x2, "y": y}
         self._placements = {"y": Placement(self.layer.strides["y"])}
         self._placements |= placements_of({name: tensor for name, tensor in tensors.items() if tensor is not None})
-        taken = self._taken(passes)
-        self.left = [pass_ in passes and pass_ not in taken for pass_ in "dwb"]
+        self._reasons = {pass_: reason for pass_ in passes if (reason := self._reason(pass_))}
+        self.left = [pass_ in self._reasons for pass_ in "dwb"]
+        taken = [pass_ for pass_ in passes if pass_ not in self._reasons]
         self.copied, self.problems = arrange(self.layer, self._placements, taken)
         self.steps: dict[str, Step] = {}
         shape = (*self.layer.shapes["y"][:2], 2) if self.options.moments else (0,)
@@ -55,23 +56,19 @@ class FusedRoute:
         # A compiled graph does not say which tensors need gradients.
         needs = [tensor is not None and tensor.requires_grad for tensor in operands]
         passes = gradient_passes(needs, self.options) if any(needs) else "dw"
-        return arrange(self.layer, self._placements, self._taken(passes))[1].values()
+        return arrange(self.layer, self._placements, [pass_ for pass_ in passes if not self._reason(pass_)])[1].values()
 
     def arranged(self, name: str, tensor: Tensor) -> Tensor:
         return self.layer.empty(name).copy_(tensor) if name in self.copied else tensor
 
     @functools.cached_property
     def bias_left(self) -> Tally:
-        reason = reason_on(self.layer.device, self.layer.judged_pass("b"), self.settings)
-        return tally_for(self.layer.problem.layer_text(), "b", reason=reason or "")
+        return tally_for(self.layer.problem.layer_text(), "b", reason=self._reasons["b"])
 
-    def _taken(self, passes: str) -> list[str]:
-        def is_left(pass_: str) -> bool:
-            if pass_ == "f" or (pass_ == "d" and not (self.options.only_joins() and pads_as_pytorch(self.options))):
-                return False
-            return bool(reason_on(self.layer.device, self.layer.judged_pass(pass_), self.settings))
-
-        return [pass_ for pass_ in passes if not is_left(pass_)]
+    def _reason(self, pass_: str) -> str | None:
+        if pass_ == "f" or (pass_ == "d" and not (self.options.only_joins() and pads_as_pytorch(self.options))):
+            return None
+        return reason_on(self.layer.device, self.layer.plain_pass(pass_), self.settings, self.layer.has_leeway(pass_))
 
     def _start_on(self, problems: Iterable[Problem]) -> None:
         if self.layer.device.ordinal != _abi.CPU:
@@ -114,10 +111,6 @@ def _adjacent(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
 
 
-def _addresses(*tensors: Tensor | None) -> list[int]:
-    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-
-
 def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     operands, text = Operands(*arguments[:-1]), arguments[-1]
     if this_thread.observer:
@@ -131,7 +124,7 @@ def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
         residual = layer.empty("y").copy_(residual)
     bias, scale, shift = _adjacent(bias), _adjacent(scale), _adjacent(shift)
     moments = layer.memory.new(route.moments)
-    bias_at, *fused = _addresses(bias, x2, scale, shift, residual, None, moments)
+    bias_at, *fused = addresses_of((bias, x2, scale, shift, residual, None, moments))
     return route.steps["f"].run(x.data_ptr(), w.data_ptr(), 0, bias_at, fused), moments
 
 
@@ -164,12 +157,12 @@ def backward(
     steps, y_at = route.steps, y.data_ptr()
     if "w" in steps:
         scale, shift = _adjacent(scale), _adjacent(shift)
-        gradients["w"] = steps["w"].run(x.data_ptr(), 0, y_at, 0, _addresses(x2, scale, shift, None, None, None))
+        gradients["w"] = steps["w"].run(x.data_ptr(), 0, y_at, 0, addresses_of((x2, scale, shift, None, None, None)))
     if "b" in steps:
         gradients["b"] = steps["b"].run(0, 0, y_at, 0)
     if "d" in steps:
         dx2 = None if x2 is None or route.options.only_joins() else route.layer.empty("x2")
-        gradients["d"] = steps["d"].run(0, w.data_ptr(), y_at, 0, _addresses(None, None, None, None, dx2, None))
+        gradients["d"] = steps["d"].run(0, w.data_ptr(), y_at, 0, addresses_of((None, None, None, None, dx2, None)))
         if dx2 is not None:
             gradients["2"] = dx2
     return [gradients[name] for name in "d2wb" if name in gradients]

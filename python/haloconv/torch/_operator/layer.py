@@ -64,16 +64,11 @@ class FusedLayer(Layer):
     def plain_pass(self, pass_: str) -> Problem:
         return dataclasses.replace(self.plain, pass_=pass_, bias=False)
 
-    def judged_pass(self, pass_: str) -> Problem:
-        """For the rule of passing on, which overlooks small gaps if there is a bias.
-
-        A fusion counts as one, since PyTorch needs a pass over memory for either. So does being a small gradient.
-        """
+    def has_leeway(self, pass_: str) -> bool:
+        """Whether leaving it to PyTorch costs another pass over memory, or more host time than the pass takes."""
         if pass_ == "f":
-            is_dearer = self.plain.bias or self.problem.fusions._replace(moments=False) != NO_FUSIONS
-        else:
-            is_dearer = self._is_small() or (pass_ == "w" and self.dense_pass("w").fusions != NO_FUSIONS)
-        return dataclasses.replace(self.plain, pass_=pass_, bias=is_dearer)
+            return self.plain.bias or self.problem.fusions._replace(moments=False) != NO_FUSIONS
+        return self._is_small() or (pass_ == "w" and self.dense_pass("w").fusions != NO_FUSIONS)
 
     def _is_small(self) -> bool:
         p, y = self.plain, self.shapes["y"]
