@@ -6,8 +6,6 @@
 #include <limits>
 #include <random>
 
-#include "cuda/compiler.hpp"
-#include "cuda/unavailable.hpp"
 #include "emulator/probe.hpp"
 #include "support/target.hpp"
 
@@ -83,13 +81,7 @@ TEST_P(Functions, KeepTheirBoundsOnACard) {
   expect_within_bounds(run_on_gpu({launch()}, arguments(), kOutputWords));
 }
 
-TEST_P(Functions, HaveAProbeThatCompilesForTheCard) {
-  try {
-    EXPECT_FALSE(cuda::binaries_for({launch().kernel}, 90)[0]->cubin.empty());
-  } catch (const cuda::Unavailable& lack) {
-    GTEST_SKIP() << lack.what();
-  }
-}
+TEST_P(Functions, HaveAProbeThatCompilesForTheCard) { expect_to_compile(launch().kernel); }
 
 INSTANTIATE_TEST_SUITE_P(Instructions, Functions,
                          ::testing::Values(Function{"Exp", 0, [](long double x) { return std::exp(x); }, 2, 1.173, 1},

@@ -5,9 +5,7 @@
 #include <functional>
 
 #include "core/error.hpp"
-#include "cuda/compiler.hpp"
 #include "cuda/gpu.hpp"
-#include "cuda/unavailable.hpp"
 #include "emulator/machine/fault.hpp"
 #include "emulator/model_cases.hpp"
 #include "support/target.hpp"
@@ -62,13 +60,7 @@ TEST_P(Model, AgreesWithTheCardBitForBit) {
 
 TEST_P(Model, GivesWhatAnH100Gave) { EXPECT_EQ(digest_of(GetParam().cases(), emulated), GetParam().digest_on_h100); }
 
-TEST_P(Model, HasAProbeThatCompilesForTheCard) {
-  try {
-    EXPECT_FALSE(cuda::binaries_for({GetParam().cases()[0].launches[0].kernel}, 90)[0]->cubin.empty());
-  } catch (const cuda::Unavailable& lack) {
-    GTEST_SKIP() << lack.what();
-  }
-}
+TEST_P(Model, HasAProbeThatCompilesForTheCard) { expect_to_compile(GetParam().cases()[0].launches[0].kernel); }
 
 INSTANTIATE_TEST_SUITE_P(Instructions, Model,
                          ::testing::Values(Group{"Warp", warp_cases, 0x0ae12802b200bdf0},

@@ -1,10 +1,13 @@
 #include "emulator/probe.hpp"
 
 #include <fmt/core.h>
+#include <gtest/gtest.h>
 
 #include "core/device.hpp"
+#include "cuda/compiler.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/program.hpp"
+#include "cuda/unavailable.hpp"
 #include "emulator/emulator.hpp"
 
 namespace haloconv::emulator {
@@ -15,6 +18,14 @@ cuda::Kernel kernel_from_text(const std::string& name, const std::string& text) 
   const std::string spec =
       fmt::format("}};\n}}\n#line 1 \"{}.cuh\"\n{}\nnamespace haloconv::kernels {{\nstruct End {{\n", name, text);
   return {"common/entry.cuh", name, spec};
+}
+
+void expect_to_compile(const cuda::Kernel& kernel) {
+  try {
+    EXPECT_FALSE(cuda::binaries_for({kernel}, 90)[0]->cubin.empty());
+  } catch (const cuda::Unavailable& lack) {
+    GTEST_SKIP() << lack.what();
+  }
 }
 
 Words run_emulated(const std::vector<cuda::Launch>& launches, const Words& input, std::size_t output_words, int arch,

@@ -26,6 +26,9 @@ cuda::Launch launch_of(const char* name, const char* file, int threads, core::In
   return launch;
 }
 
+// Fails the running test if NVRTC refuses the kernel, and skips it if there is no NVRTC.
+void expect_to_compile(const cuda::Kernel& kernel);
+
 // The input is the launches' image. The output starts as all ones.
 Words run_emulated(const std::vector<cuda::Launch>& launches, const Words& input, std::size_t output_words,
                    int arch = 90, std::uint64_t seed = 1);
