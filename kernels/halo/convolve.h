@@ -102,8 +102,8 @@ struct ConvolveParams {
   Image input, output;
   Walk depth, height, width;  // The depth's `tiles` are segments.
   int depth_tiles, segment;   // A segment is that many tiles, one behind the other.
-  int items;
-  Divisor slices, splits;  // Slices of all groups; shares of the input channels.
+  int items, round_items;     // Each row of the grid is a round, whose blocks share so many items.
+  Divisor slices, splits;     // Slices of all groups; shares of the input channels.
   Divisor slices_per_group;
   int inputs_per_group, outputs_per_group;
   int chunks, chunks_per_split;

@@ -26,19 +26,23 @@ struct Schedule {
   template <class Visit, class EndItem>
   HALOCONV_DEVICE static void for_each_step(const ConvolveParams& p, Visit visit, EndItem end_item) {
     constexpr int kFold = Spec::shape().fold;
+    // Items that share input come together, so that they find it in L2.
+    const bool planes_share_input = kFold == 1 && p.depth.taps > 1;
+    const int round_start = ptx::block_index(1) * p.round_items;
+    const int round_end = lesser(round_start + p.round_items, p.items);
 #pragma unroll 1
-    for (int item = ptx::block_index(); item < p.items; item += ptx::block_count()) {
-      // Items that share input come together, so that they find it in L2.
+    for (int item = round_start + ptx::block_index(); item < round_end; item += ptx::block_count()) {
       Step step{};
       int rest = item;
       step.slice = take_digit(rest, p.slices);
       step.split = Spec::shape().output.partial ? take_digit(rest, p.splits) : 0;
       step.column = take_digit(rest, p.width.tiles);
-      const int first = take_digit(rest, p.depth.tiles) * p.segment;
+      int segment = planes_share_input ? take_digit(rest, p.depth.tiles) : 0;
       step.row = take_digit(rest, p.height.tiles);
+      if (!planes_share_input) segment = take_digit(rest, p.depth.tiles);
       step.sample = rest;
       step.group = divide(step.slice, p.slices_per_group);
-      const int end = lesser(first + p.segment, p.depth_tiles);
+      const int first = segment * p.segment, end = lesser(first + p.segment, p.depth_tiles);
 #pragma unroll 1
       for (step.plane = first - (kFold - 1); step.plane < end; ++step.plane) {
         step.stores = kFold == 1 || step.plane >= first;

@@ -42,7 +42,7 @@ PackedLayout packed_layout(const ConvolveDesign& design) {
 Launch convolve(const Layer& layer, const ConvolveDesign& design) {
   Launch launch{
       .kernel = with_shape(halo_kernel(layer.input.dtype, "convolve.cuh", "Convolve"), "ConvolveShape", design.shape),
-      .grid = {design.blocks, 1, 1},
+      .grid = {design.blocks, core::ceil_div(Index{design.params.items}, design.params.round_items), 1},
       .threads = design.shape.crew.threads(),
       .shared_bytes = design.shared_bytes,
       .starts_early = true};

@@ -19,7 +19,7 @@ double store_cycles(const Layer& layer, const kernels::halo::ConvolveShape& shap
 // A channels-first tile writes one short run for each channel and row. Two blocks that share a sector cost L2 far more
 // than whole sectors do. Those that share only a line cost as much once they have drifted apart, over many waves.
 double scatter_cycles(const Layer& layer, const ConvolveDesign& design, double waves) {
-  constexpr double kSharedSector = 0.28, kSharedLine = 0.07, kWavesInStep = 64, kWavesToDrift = 400;
+  constexpr double kSharedSector = 0.28, kSharedLine = 0.07, kWavesToDrift = 400;
   const Tensor& output = layer.output;
   if (output.channels_adjacent() || design.shape.output.partial) return 0;
   const int columns = design.shape.width.tile * design.shape.width.up, across = ceil_div(output.size(2), columns);

@@ -108,6 +108,16 @@ bool plan_items(ConvolveDesign& design, const core::Gpu& gpu) {
   return true;
 }
 
+// A long kernel runs as several rounds of blocks. The card starts those in order, which brings neighbours back into
+// step. Moments need a block to stay.
+int items_of_round(const ConvolveDesign& design) {
+  constexpr double kLeastWaves = 24, kLeastCycles = 64000, kLargestGrid = 65535;
+  const int waves = ceil_div(design.params.items, design.blocks);
+  if (waves <= kWavesInStep || design.shape.output.moments) return design.params.items;
+  const double rounds = std::clamp(std::min(waves / kLeastWaves, design.cost.cycles / kLeastCycles), 1.0, kLargestGrid);
+  return ceil_div(waves, static_cast<int>(rounds)) * design.blocks;
+}
+
 // False if the warps' shares would take too much scratch.
 bool plan_moments(const Layer& layer, ConvolveDesign& design) {
   ConvolveParams& p = design.params;
@@ -302,6 +312,7 @@ std::optional<ConvolveDesign> design_convolve(const Layer& layer, const core::Gp
   // A tap's phase picks its registers, so it must be known at compile time.
   if (shape.loops_over_taps() && shape.height.phases() * shape.width.phases() > 1) return std::nullopt;
   design.cost = estimate_cost(layer, design);
+  p.round_items = items_of_round(design);
   return design;
 }
 

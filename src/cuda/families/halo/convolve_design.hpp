@@ -34,6 +34,9 @@ constexpr int kSidewaysSlice = 128;
 // With fewer, a product waits on shared memory. With more, the tile spills registers.
 constexpr int kLeastSidewaysPixels = 96, kMostSidewaysPixels = 352;
 
+// Over more waves of items than this, blocks drift apart, and neighbours no longer meet in L2.
+constexpr int kWavesInStep = 64;
+
 // The part that covers `size` most evenly, if none is above `most`.
 inline int even_part(int size, int most, int multiple) {
   return round_up(ceil_div(size, ceil_div(size, most)), multiple);
