@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -41,14 +41,16 @@ def arrange(
         kept = {name: placements[name] for name in irregular - copied}
         return {pass_: _placed(layer, pass_, kept) for pass_ in passes}
 
-    def agree(on: Literal["config", "family"], *copies: set[str]) -> bool:
-        kernels = ([kernel_for(problem, layer.device) for problem in problems(each).values()] for each in copies)
-        return all(getattr(a, on) == getattr(b, on) for a, b in zip(*kernels, strict=True))
+    def configs(copied: set[str]) -> list[str]:
+        return [kernel_for(problem, layer.device).config for problem in problems(copied).values()]
+
+    def families(copied: set[str]) -> list[str]:
+        return [kernel_for(problem, layer.device).family for problem in problems(copied).values()]
 
     ranges = {name for name in irregular - {"w"} if _is_range_of_channels(layer, name, placements[name])}
-    most = irregular - ranges if ranges and agree("family", irregular - ranges, irregular) else irregular
+    most = irregular - ranges if ranges and families(irregular - ranges) == families(irregular) else irregular
     attempts = (reordered, reordered | (irregular & {"w"}), most)
-    copied = next(attempt for attempt in attempts if attempt == most or agree("config", attempt, most))
+    copied = next(attempt for attempt in attempts if attempt == most or configs(attempt) == configs(most))
     return copied, problems(copied)
 
 
