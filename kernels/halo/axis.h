@@ -1,10 +1,9 @@
 #pragma once
 
 #include "common/divisor.h"
+#include "winograd/f23.h"
 
 namespace haloconv::kernels::halo {
-
-constexpr int kWinogradTerms = 4;
 
 // One spatial axis of  output[o] = sum over t of spread[o * stride + t * dilation - pad] * filter[t],  where `spread`
 // is the input with up - 1 zeros between its elements. A data gradient has that form, with a flipped filter and its
@@ -18,7 +17,7 @@ struct Axis {
   int taps, dilation;  // Those that one patch covers.
   int stride, up;
   int shift;  // Of an inner axis: the padding modulo `up`.
-  // Whether outputs come in pairs from halo/winograd.cuh. The axis is then outer, with stride 2 and a tap for each
+  // Whether outputs come in pairs from winograd/f23.cuh. The axis is then outer, with stride 2 and a tap for each
   // term.
   int paired;
 

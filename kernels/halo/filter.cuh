@@ -1,7 +1,7 @@
 #pragma once
 
-#include "halo/descriptor.cuh"
 #include "halo/schedule.cuh"
+#include "pipeline/descriptor.cuh"
 #include "ptx/tma.cuh"
 
 namespace haloconv::kernels::halo {
@@ -35,7 +35,7 @@ class Weights {
 template <class Spec>
 struct FilterLoader {
   template <class Ring>
-  HALOCONV_DEVICE static void run(const Operands& operands, const ConvolveParams& p, Ring ring) {
+  HALOCONV_DEVICE static void run(const Operands& operands, const ForwardParams& p, Ring ring) {
     ptx::wait_for_previous_grid();
     if constexpr (Spec::shape().filter_stages > 0) {
       stream(operands, p, ring);
@@ -53,7 +53,7 @@ struct FilterLoader {
   static constexpr int kTaps = Spec::shape().taps(), kTapBytes = Spec::shape().tap_bytes();
 
   template <class Ring>
-  HALOCONV_DEVICE static void stream(const Operands& operands, const ConvolveParams& p, Ring& ring) {
+  HALOCONV_DEVICE static void stream(const Operands& operands, const ForwardParams& p, Ring& ring) {
     Work::for_each_step(p, [&](const typename Work::Step& step) {
       Work::for_each_patch(p, step, [&](const Corner&, int number) {
 #pragma unroll 1
@@ -71,7 +71,7 @@ struct FilterLoader {
     });
   }
 
-  HALOCONV_DEVICE static void load_slice(const Operands& operands, const ConvolveParams& p, int slice, u32 to,
+  HALOCONV_DEVICE static void load_slice(const Operands& operands, const ForwardParams& p, int slice, u32 to,
                                          u32 barrier) {
     if constexpr (kForm == kPacked) {
       ptx::load_bytes(to, packed_slice(operands, p, slice), p.slice_bytes, barrier);
@@ -82,14 +82,14 @@ struct FilterLoader {
     }
   }
 
-  HALOCONV_DEVICE static const char* packed_slice(const Operands& operands, const ConvolveParams& p, int slice) {
+  HALOCONV_DEVICE static const char* packed_slice(const Operands& operands, const ForwardParams& p, int slice) {
     return static_cast<const char*>(operands.packed_filter) + i64(slice) * p.slice_bytes;
   }
 
   // `number` is a patch's, as the schedule counts them.
-  HALOCONV_DEVICE static void load_in_place(const Operands& operands, const ConvolveParams& p, int slice, int number,
+  HALOCONV_DEVICE static void load_in_place(const Operands& operands, const ForwardParams& p, int slice, int number,
                                             int tap, u32 to, u32 barrier) {
-    constexpr ConvolveShape shape = Spec::shape();
+    constexpr ForwardShape shape = Spec::shape();
     const TensorMap& map = operands.maps[shape.input.maps()];
     const int input =
         take_digit(number, p.filter.chunks) * (shape.input.patch.pixel_bytes / int(sizeof(typename Spec::T)));

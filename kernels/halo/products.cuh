@@ -1,19 +1,19 @@
 #pragma once
 
-#include "halo/brick.cuh"
-#include "halo/correlate.h"
-#include "halo/descriptor.cuh"
+#include "halo/dw_tile.cuh"
+#include "halo/wgrad.h"
 #include "halo/window.cuh"
+#include "pipeline/descriptor.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace haloconv::kernels::halo {
 
-// One warpgroup's share of a brick of the weight gradient. Pixels are the reduction, so patches are MN-major operands,
-// and descriptors whose chunks overlap put shifted copies of a patch side by side.
+// One warpgroup's share of a dw tile of the weight gradient. Pixels are the reduction, so patches are MN-major
+// operands, and descriptors whose chunks overlap put shifted copies of a patch side by side.
 template <class Spec>
 class Products {
   using T = typename Spec::T;
-  static constexpr int kCount = Spec::shape().products() / Spec::shape().crew.multipliers;
+  static constexpr int kCount = Spec::shape().products() / Spec::shape().roles.consumers;
   static constexpr int kColumns = Spec::shape().columns();
   static constexpr int kXChunk = Spec::shape().x.patch.pixel_bytes / 2, kYChunk = Spec::shape().y.patch.pixel_bytes / 2;
   static constexpr int kParts = Spec::shape().x.patch.parts, kColumnTaps = Spec::shape().width.taps;
@@ -23,7 +23,7 @@ class Products {
   struct Product {
     int x_part, y_chunk, row_group, depth_tap;
   };
-  // Of a product, and where in the brick they start. The rest of the place is a Column.
+  // Of a product, and where in the dw tile they start. The rest of the place is a Column.
   struct Row {
     bool is_wanted;
     int y_channel, depth_tap, row_tap, x_channel;
@@ -37,14 +37,14 @@ class Products {
 
   // `plane` is that of x for the last depth tap.
   HALOCONV_DEVICE bool reads_only_padding(int plane, int planes) const {
-    constexpr CorrelateShape shape = Spec::shape();
+    constexpr WgradShape shape = Spec::shape();
     return shape.skips_padding() && !within(plane - (shape.depth_taps - 1) + numbered(first_).depth_tap, planes);
   }
 
   // The ring's current stage has the plane of y, and that of x for the last depth tap.
   template <class Ring>
   HALOCONV_DEVICE void add(const Ring& ring) {
-    constexpr CorrelateShape shape = Spec::shape();
+    constexpr WgradShape shape = Spec::shape();
     pin();
     ptx::wgmma_fence();
 #pragma unroll
@@ -61,9 +61,9 @@ class Products {
     pin();
   }
 
-  // Moves the sums to `brick`, adding them to what is there if `again`.
-  HALOCONV_DEVICE void flush(float* brick, bool again) {
-    constexpr CorrelateShape shape = Spec::shape();
+  // Moves the sums to `dw tile`, adding them to what is there if `again`.
+  HALOCONV_DEVICE void flush(float* dw_tile, bool again) {
+    constexpr WgradShape shape = Spec::shape();
     using Four = Vector<float, 4>;
     const u32 thread = ptx::here(ptx::thread_index());
 #pragma unroll
@@ -71,7 +71,7 @@ class Products {
       const Row row = row_of(thread, i);
       const bool wanted = row.is_wanted;
       const int first_tap = (row.depth_tap * shape.height.taps + row.row_tap) * kColumnTaps;
-      float* to = brick + thread % 4 * 4 + shape.brick_offset(row.y_channel, first_tap, row.x_channel);
+      float* to = dw_tile + thread % 4 * 4 + shape.dw_tile_offset(row.y_channel, first_tap, row.x_channel);
 #pragma unroll
       for (int column = 0; column < kColumns; column += kWindow) {
         const Four before = wanted && again ? ptx::load_global<Four>(to + offset_of(column)) : Four{};
@@ -84,19 +84,19 @@ class Products {
   }
 
   // Writes whole sums to a gradient whose channels of x are adjacent.
-  HALOCONV_DEVICE void finish(const Operands& operands, const CorrelateParams& p, const Brick& brick) {
-    constexpr CorrelateShape shape = Spec::shape();
+  HALOCONV_DEVICE void finish(const Operands& operands, const WgradParams& p, const DwTile& dw_tile) {
+    constexpr WgradShape shape = Spec::shape();
     const Gradient& gradient = p.gradient;
     const u32 thread = ptx::here(ptx::thread_index());
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
       const Row row = row_of(thread, i);
-      const int y = brick.y_block * shape.y_channels() + row.y_channel;
-      const int x = brick.x_block * shape.x_channels() + row.x_channel;
+      const int y = dw_tile.y_block * shape.y_channels() + row.y_channel;
+      const int x = dw_tile.x_block * shape.x_channels() + row.x_channel;
       T* to = static_cast<T*>(operands.output) + x +
-              gradient.offset(brick.group, y, brick.depth_tap + row.depth_tap, brick.row_tap + row.row_tap,
-                              brick.column_tap);
-      const int channels = row.is_wanted && y < p.bricks.y_per_group ? p.bricks.x_per_group - x : 0;
+              gradient.offset(dw_tile.group, y, dw_tile.depth_tap + row.depth_tap, dw_tile.row_tap + row.row_tap,
+                              dw_tile.column_tap);
+      const int channels = row.is_wanted && y < p.dw_tiles.y_per_group ? p.dw_tiles.x_per_group - x : 0;
 #pragma unroll
       for (int column = 0; column < kColumns; column += kWindow) {
         const Column place = column_at(column);
@@ -113,7 +113,7 @@ class Products {
   }
 
   HALOCONV_DEVICE Row row_of(u32 thread, int number) const {
-    constexpr CorrelateShape shape = Spec::shape();
+    constexpr WgradShape shape = Spec::shape();
     const Product product = numbered(ptx::here(first_) + number / 2);
     const int row = thread / 32 % 4 * 16 + number % 2 * 8 + thread % 32 / 4;
     const int shift = product.row_group * shape.row_shifts + row / kYChunk;
@@ -123,7 +123,7 @@ class Products {
   }
 
   HALOCONV_DEVICE static Product numbered(u32 number) {
-    constexpr CorrelateShape shape = Spec::shape();
+    constexpr WgradShape shape = Spec::shape();
     constexpr u32 kXParts = shape.x_parts(), kYChunks = shape.y.patch.chunks, kRowGroups = shape.row_groups();
 
     return {int(number % kXParts), int(number / kXParts % kYChunks), int(number / (kXParts * kYChunks) % kRowGroups),
@@ -141,7 +141,7 @@ class Products {
   }
 
   HALOCONV_DEVICE static constexpr int offset_of(int column) {
-    return Spec::shape().brick_offset(0, column_at(column).tap, column_at(column).x_channel);
+    return Spec::shape().dw_tile_offset(0, column_at(column).tap, column_at(column).x_channel);
   }
 
   HALOCONV_DEVICE static int y_offset_of(int chunk, int row, int column) {
@@ -151,7 +151,7 @@ class Products {
 
   template <int Part, int FirstColumn>
   HALOCONV_DEVICE static void multiply(float* sums, u32 x_at, u32 y_at) {
-    constexpr CorrelateShape shape = Spec::shape();
+    constexpr WgradShape shape = Spec::shape();
     constexpr Patch x = shape.x.patch, y = shape.y.patch;
     constexpr int kWidth = kColumnTaps == 1 ? kColumns : taps_of(Part) * kXChunk;
     // A product takes two runs of eight pixels: one after the other if a row has enough, else one above the other.

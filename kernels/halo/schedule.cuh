@@ -1,11 +1,11 @@
 #pragma once
 
 #include "common/divisor.cuh"
-#include "halo/convolve.h"
+#include "halo/forward.h"
 
 namespace haloconv::kernels::halo {
 
-// The order of a block's work in the forward pass and the data gradient. Loaders and multipliers each walk it.
+// The order of a block's work in the forward pass and the data gradient. Producers and consumers each walk it.
 template <class Spec>
 struct Schedule {
   // A step adds its patches to the open sums, which completes those of one tile.
@@ -18,13 +18,13 @@ struct Schedule {
   };
 
   template <class Visit>
-  HALOCONV_DEVICE static void for_each_step(const ConvolveParams& p, Visit visit) {
+  HALOCONV_DEVICE static void for_each_step(const ForwardParams& p, Visit visit) {
     for_each_step(p, visit, [](const Step&, int) {});
   }
 
   // Also calls end_item(its last step, its number).
   template <class Visit, class EndItem>
-  HALOCONV_DEVICE static void for_each_step(const ConvolveParams& p, Visit visit, EndItem end_item) {
+  HALOCONV_DEVICE static void for_each_step(const ForwardParams& p, Visit visit, EndItem end_item) {
     constexpr int kFold = Spec::shape().fold;
     // Items that share input come together, so that they find it in L2.
     const bool planes_share_input = kFold == 1 && p.depth.taps > 1;
@@ -58,8 +58,8 @@ struct Schedule {
 
   // Calls visit(corner, number), where `number` counts the patches' filters within the slice.
   template <class Visit>
-  HALOCONV_DEVICE static void for_each_patch(const ConvolveParams& p, const Step& step, Visit visit) {
-    constexpr ConvolveShape shape = Spec::shape();
+  HALOCONV_DEVICE static void for_each_patch(const ForwardParams& p, const Step& step, Visit visit) {
+    constexpr ForwardShape shape = Spec::shape();
     constexpr int kChunkChannels = shape.input.patch.pixel_bytes / sizeof(typename Spec::T);
     const int channel = step.group * p.inputs_per_group;
     const int first_chunk = step.split * p.chunks_per_split;
@@ -85,8 +85,8 @@ struct Schedule {
     });
   }
 
-  HALOCONV_DEVICE static Corner output_corner(const ConvolveParams& p, const Step& step) {
-    constexpr ConvolveShape shape = Spec::shape();
+  HALOCONV_DEVICE static Corner output_corner(const ForwardParams& p, const Step& step) {
+    constexpr ForwardShape shape = Spec::shape();
     const int channel = step.group * p.outputs_per_group;
     return {step.split * p.samples + step.sample,
             channel + (step.slice - step.group * p.slices_per_group.value) * shape.slice,
@@ -106,7 +106,7 @@ struct Schedule {
 
   // The last output of an odd number needs only three terms.
   template <class Visit>
-  HALOCONV_DEVICE static void for_each_term(const ConvolveParams& p, Step step, Visit visit) {
+  HALOCONV_DEVICE static void for_each_term(const ForwardParams& p, Step step, Visit visit) {
     const Corner first = output_corner(p, step);
     const bool is_alone =
         Spec::shape().depth.paired ? first.plane + 1 == p.output.planes : first.row + 1 == p.output.rows;

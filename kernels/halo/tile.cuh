@@ -1,7 +1,7 @@
 #pragma once
 
-#include "halo/convolve.h"
 #include "halo/filter.cuh"
+#include "halo/forward.h"
 #include "ptx/wgmma.cuh"
 
 namespace haloconv::kernels::halo {
@@ -10,7 +10,7 @@ namespace haloconv::kernels::halo {
 template <class Spec>
 class Tile {
   using T = typename Spec::T;
-  static constexpr int kBlocks = Spec::shape().blocks() / Spec::shape().crew.multipliers;
+  static constexpr int kBlocks = Spec::shape().blocks() / Spec::shape().roles.consumers;
   static constexpr int kRowPhases = Spec::shape().height.phases(), kColumnPhases = Spec::shape().width.phases();
   static constexpr int kPhases = kRowPhases * kColumnPhases;
   static constexpr int kInterleave = Spec::shape().interleave;
@@ -23,7 +23,7 @@ class Tile {
 
   // Where this warpgroup's pixels start in the patch at `address`.
   HALOCONV_DEVICE Descriptor pixels(u32 address) const {
-    constexpr ConvolveShape shape = Spec::shape();
+    constexpr ForwardShape shape = Spec::shape();
     constexpr Patch patch = shape.input.patch;
     constexpr int kEightPixels = shape.block_rows == 8 ? shape.height.pitch() * patch.row_bytes : 8 * patch.pixel_bytes;
     return {address + input_offset(first_, 0, 0), 16, kEightPixels, patch.pixel_bytes};
@@ -31,7 +31,7 @@ class Tile {
 
   // Starts the products of one tap, whose weights are at `filter`.
   HALOCONV_DEVICE void multiply(const Descriptor& pixels, u32 filter, int tap) {
-    constexpr ConvolveShape shape = Spec::shape();
+    constexpr ForwardShape shape = Spec::shape();
     const int r = tap / shape.width.taps, s = tap % shape.width.taps;
     const int phase = shape.height.phase(r) * kColumnPhases + shape.width.phase(s);
     const Weights<Spec> weights(filter);
@@ -73,7 +73,7 @@ class Tile {
   HALOCONV_DEVICE static int first_channel(int) { return 0; }
 
   HALOCONV_DEVICE Place line(int thread, int number) const {
-    constexpr ConvolveShape shape = Spec::shape();
+    constexpr ForwardShape shape = Spec::shape();
     const Place block = shape.block(block_of(number));
     const int eight = u32(thread) / 32 % 4 * 2 + half_of(number), lane = u32(thread) % 32;
     const int row = first_.row + block.row + (shape.block_rows == 8 ? eight : 0);
@@ -95,7 +95,7 @@ class Tile {
   HALOCONV_DEVICE static constexpr int half_of(int line) { return line / kRowPhases % 2; }
 
   HALOCONV_DEVICE static int input_offset(const Place& place, int rows, int columns) {
-    constexpr ConvolveShape shape = Spec::shape();
+    constexpr ForwardShape shape = Spec::shape();
     return shape.input.patch.offset(0, place.plane, place.row * shape.height.pitch() + rows,
                                     place.column * shape.width.pitch() + columns);
   }

@@ -4,7 +4,7 @@
 
 namespace haloconv::kernels::loaders {
 
-// Makes a patch the sum or the difference of two. The copy engine brings the first to the stage, and the second to a
+// Makes a patch the sum or the difference of two. TMA brings the first to the stage, and the second to a
 // spare buffer of the team's own.
 template <class T, class Fed, int Threads>
 struct Pairing {

@@ -6,7 +6,7 @@
 
 namespace haloconv::kernels::loaders {
 
-// For an aligned channels-first tensor whose patch is never shifted along a row: the copy engine brings it as it
+// For an aligned channels-first tensor whose patch is never shifted along a row: TMA brings it as it
 // lies, with its pixels adjacent. Such a patch is read at Patch::planar_offset.
 template <class T, class Fed, int Threads>
 struct Planar {

@@ -6,7 +6,7 @@
 
 namespace haloconv::kernels::loaders {
 
-// For aligned channels-last tensors: the copy engine writes the patch, and pads it with zeros.
+// For aligned channels-last tensors: TMA writes the patch, and pads it with zeros.
 template <class T, class Fed, int Threads>
 struct Tma {
   static constexpr int kArrivals = 1;

@@ -6,7 +6,7 @@ namespace haloconv::kernels::mma {
 
 // A step multiplies 32 bytes of input channels by one tap. A table gives the offset of each run of steps in the patch,
 // and in the packed filter, which is [group][slice][32 bytes of inputs][tap][piece][output channel].
-HALOCONV_DEVICE u32 run_line(const ConvolveParams& p, int run) { return ptx::shared_base() + p.run_table + 8 * run; }
+HALOCONV_DEVICE u32 run_line(const ForwardParams& p, int run) { return ptx::shared_base() + p.run_table + 8 * run; }
 
 // Brings the weights of one stage.
 template <int Channels, int Threads, int Run>
@@ -18,7 +18,7 @@ struct FilterLoad {
     u32 first;
   };
 
-  const ConvolveParams& p;
+  const ForwardParams& p;
   const char* filter;
   u32 stage, runs;
 

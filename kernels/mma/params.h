@@ -80,8 +80,8 @@ struct Output {
   int along_channels, vectors;
 };
 
-struct ConvolveParams {
-  // The form of halo::Axis. A block serves one of the `up` phases, and so every `period`-th tap.
+struct ForwardParams {
+  // The form of dense::Layer. A block serves one of the `up` phases, and so every `period`-th tap.
   struct Phases {
     Divisor up, period;
     int shift;        // The padding is Tile::Axis::pad * up - shift.
@@ -104,30 +104,30 @@ struct ConvolveParams {
 
 // The part of a weight gradient that one block sums, as [y channel][unit][16 x channels]. A unit is one of the inner
 // taps for one window of 16 channels.
-struct Bricks {
+struct DwTiles {
   Divisor count;  // In this launch.
   int first;
   Divisor x_blocks, y_blocks, outer_taps[kAxes], inner_taps[kAxes];
   Divisor taps;  // All inner ones.
   int windows;
   int x_channels, y_channels;  // Of a group.
-  int workers;                 // Blocks that share the tiles of a brick.
+  int splits;                  // Blocks that share the tiles of a dw tile.
 };
 
-struct CorrelateParams {
+struct WgradParams {
   Patch x, y;
   Tile tile;
   Stages stages;
-  Bricks bricks;
+  DwTiles dw_tiles;
   int tiles, chain;        // `chain` tiles are summed on the tensor cores before the sums are set aside.
   int pixel_table, zeros;  // In shared memory.
   int places;              // In a stage.
 };
 
-struct SumBricksParams {
+struct SumDwTilesParams {
   static constexpr int kThreads = 256;
-  Bricks bricks;
-  Divisor row_sets, columns;  // A brick's y channels, in a thread's sets, and its x channels.
+  DwTiles dw_tiles;
+  Divisor row_sets, columns;  // A dw tile's y channels, in a thread's sets, and its x channels.
   int units;
   int taps_fastest;
   i64 y_stride, x_stride, tap_strides[kAxes];

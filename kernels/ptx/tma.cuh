@@ -2,7 +2,7 @@
 
 #include "ptx/threads.cuh"
 
-// sm_90: barriers in shared memory, and the copy engine that completes on them.
+// sm_90: barriers in shared memory, and TMA that completes on them.
 namespace haloconv::kernels::ptx {
 
 // A barrier is 8 aligned bytes. Its phase ends when `arrivals` arrivals and all expected bytes have come.
@@ -24,7 +24,7 @@ HALOCONV_DEVICE void wait(u32 barrier, int parity) {
       : "memory");
 }
 
-// A thread's ordinary writes to shared memory reach wgmma and the copy engine only after this.
+// A thread's ordinary writes to shared memory reach wgmma and TMA only after this.
 HALOCONV_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Addresses and size are multiples of 16.
@@ -34,7 +34,7 @@ HALOCONV_DEVICE void load_bytes(u32 to, const void* from, int bytes, u32 barrier
                : "memory");
 }
 
-// A hint. Otherwise the copy engine waits for each map in turn, at its first use.
+// A hint. Otherwise TMA waits for each map in turn, at its first use.
 HALOCONV_DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

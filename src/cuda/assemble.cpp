@@ -104,14 +104,15 @@ Launch assembling(const Assembly& assembly, const Part& part, int assembled_alig
   return launch;
 }
 
-Launch folding(const Assembly& assembly, const Part& part) {
+Launch assembling_gradient(const Assembly& assembly, const Part& part) {
   // Several rounds share the work of finding a pixel's copies.
   const Index vectors = vectors_of(assembly, part);
   const bool fills_a_block = !is_channels_last(part.view) && core::product(part.view.spatial()) >= kBlockThreads;
   const Index lanes = fills_a_block ? 1 : power_of_two_for(core::ceil_div(vectors, 2), 8);
   const Index rounds = vectors > 1 ? 2 : 1;
-  return moving(assembly, part, kVectorBytes, {{}, part.view.spatial(), lanes, lanes * rounds, kBlockThreads / lanes},
-                kernel_on(assembly.dtype, "fusion/fold.cuh", "fusion::Fold").with("kRounds", rounds));
+  return moving(
+      assembly, part, kVectorBytes, {{}, part.view.spatial(), lanes, lanes * rounds, kBlockThreads / lanes},
+      kernel_on(assembly.dtype, "fusion/assemble_gradient.cuh", "fusion::AssembleGradient").with("kRounds", rounds));
 }
 
 }  // namespace haloconv::cuda

@@ -10,6 +10,6 @@ namespace haloconv::cuda {
 Launch assembling(const core::Assembly& assembly, const core::Part& part, int assembled_align);
 
 // From the assembled gradient, which is aligned to 16 bytes, to that of a part.
-Launch folding(const core::Assembly& assembly, const core::Part& part);
+Launch assembling_gradient(const core::Assembly& assembly, const core::Part& part);
 
 }  // namespace haloconv::cuda

@@ -76,7 +76,7 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   }
   if (route.gradient) {
     for (const core::Part& part : route.gradient->parts) {
-      Launch& launch = recipe.launches.emplace_back(folding(*route.gradient, part));
+      Launch& launch = recipe.launches.emplace_back(assembling_gradient(*route.gradient, part));
       launch.rebinding = {.image = inner.output, .output = Place{part.is_x2 ? Buffer::x2_gradient : Buffer::output}};
     }
   }

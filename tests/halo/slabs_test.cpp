@@ -1,4 +1,4 @@
-// Fast math copies a channels-first image for the copy engine, a slab at a time.
+// Fast math copies a channels-first image for TMA, a slab at a time.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -20,7 +20,7 @@ std::string family_for(const core::Problem& problem) {
   return problem.pass == Pass::weight_gradient ? "mma_wgrad" : "mma";
 }
 
-constexpr std::string_view kSmallCrew = "warps=4,warp_rows=2";
+constexpr std::string_view kSmallWarps = "warps=4,warp_rows=2";
 
 std::vector<Job> jobs_of(std::string_view layer, std::string_view knobs, int arch = 80, int multiprocessors = 3) {
   std::vector<Job> jobs;
@@ -38,11 +38,12 @@ void expect_right(const Job& job) {
   EXPECT_TRUE(confines_nan(job.problem, job.target, 3));
 }
 
-void expect_right(std::string_view layer, std::string_view knobs = kSmallCrew, int arch = 80, int multiprocessors = 3) {
+void expect_right(std::string_view layer, std::string_view knobs = kSmallWarps, int arch = 80,
+                  int multiprocessors = 3) {
   for (const Job& job : jobs_of(layer, knobs, arch, multiprocessors)) expect_right(job);
 }
 
-TEST(Mma, LargeCrewsInBothLayouts) {
+TEST(Mma, LargeWarpTilesInBothLayouts) {
   const char* volume = "n=2 c=32 k=64 input=4x10x16 filter=3 pad=1";
   expect_right(fmt::format("{} dtype=f16 layout=last passes=f", volume), "warp_rows=4,warp_columns=4");
   expect_right(fmt::format("{} dtype=bf16 layout=first passes=d", volume), "warp_rows=8,warp_columns=2");
@@ -76,14 +77,14 @@ TEST(Mma, SplitReductions) {
 }
 
 TEST(Mma, TuringCopiesThroughRegisters) {
-  expect_right("n=2 c=24 k=16 input=3x9x10 filter=3 pad=1 bias=1 dtype=f16 layout=last", kSmallCrew, 75);
+  expect_right("n=2 c=24 k=16 input=3x9x10 filter=3 pad=1 bias=1 dtype=f16 layout=last", kSmallWarps, 75);
 }
 
 // Truncating 1 + 3 * 2^-12 would give 1.
 TEST(Mma, Tf32OperandsAreRoundedToNearest) {
   for (const char* layout : {"first", "last"}) {
     const auto layer = fmt::format("n=2 c=12 k=8 input=3x6x9 filter=3 pad=1 dtype=tf32 layout={} passes=fw", layout);
-    for (const Job& job : jobs_of(layer, kSmallCrew)) {
+    for (const Job& job : jobs_of(layer, kSmallWarps)) {
       expect_right(job);
       EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
       Experiment experiment(job.problem);
@@ -99,7 +100,7 @@ TEST(Mma, Tf32OperandsAreRoundedToNearest) {
 
 // The tiles overhang y, and their idle positions would pair the NaN with taps that never reach it.
 TEST(Mma, NanInTheLastColumnReachesOnlyTheLastTap) {
-  for (const Job& job : jobs_of("n=1 c=9 k=9 input=5x15 filter=3 dtype=f16 passes=w", kSmallCrew)) {
+  for (const Job& job : jobs_of("n=1 c=9 k=9 input=5x15 filter=3 dtype=f16 passes=w", kSmallWarps)) {
     Experiment experiment(job.problem);
     experiment.fill_with_integers();
     experiment.image().set({0, 4, 0, 4, 14}, NAN);
@@ -108,23 +109,23 @@ TEST(Mma, NanInTheLastColumnReachesOnlyTheLastTap) {
 }
 
 TEST(Mma, LongChainsAreSetAsideAndJoined) {
-  const Job job = jobs_of("n=1 c=3 k=3 input=110001 filter=3 dtype=f16 passes=w", kSmallCrew, 80, 1).front();
-  kernels::mma::CorrelateParams p{};
+  const Job job = jobs_of("n=1 c=3 k=3 input=110001 filter=3 dtype=f16 passes=w", kSmallWarps, 80, 1).front();
+  kernels::mma::WgradParams p{};
   std::memcpy(&p, choice_for(job.problem, job.target).recipe.launches.front().params.data(), sizeof p);
   EXPECT_LE(p.chain * p.tile.pixels, 1 << 14);
-  EXPECT_GT(p.tiles / p.bricks.workers, 2 * p.chain);
+  EXPECT_GT(p.tiles / p.dw_tiles.splits, 2 * p.chain);
   EXPECT_TRUE(is_exact(job.problem, job.target));
 }
 
-// Each tap of so long a filter is a brick, and together they overflow the scratch.
+// Each tap of so long a filter is a dw tile, and together they overflow the scratch.
 TEST(Mma, LargeGradientsAreMadeInRounds) {
-  for (const Job& job : jobs_of("n=1 c=1 k=2 input=4110 filter=4100 dtype=f16 passes=w", kSmallCrew)) {
+  for (const Job& job : jobs_of("n=1 c=1 k=2 input=4110 filter=4100 dtype=f16 passes=w", kSmallWarps)) {
     EXPECT_GT(choice_for(job.problem, job.target).recipe.launches.size(), 2U);
     EXPECT_TRUE(is_exact(job.problem, job.target, {.beta = 2}));
   }
 }
 
-// A GPU's machine has the cores to compile any crew; the emulator keeps to the kernels of the tests above.
+// A GPU's machine has the cores to compile any warp tiling; the emulator keeps to the kernels of the tests above.
 TEST(Mma, RandomProblems) {
   std::mt19937_64 random(4);
   std::vector<Job> jobs;

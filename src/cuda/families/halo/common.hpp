@@ -7,20 +7,28 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
-#include <initializer_list>
 #include <limits>
 #include <tuple>
 #include <vector>
 
 #include "core/config.hpp"
+#include "core/device.hpp"
 #include "core/dtype.hpp"
+#include "cuda/families/dense/layer.hpp"
+#include "cuda/families/dense/numbers.hpp"
+#include "cuda/families/dense/reshape.hpp"
 #include "cuda/recipe.hpp"
 
 // What the designers of both halo families need.
 namespace haloconv::cuda::halo {
 
-constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
-constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
+using dense::assembled_input;
+using dense::ceil_div;
+using dense::Layer;
+using dense::overlapped;
+using dense::reshaped;
+using dense::round_up;
+using dense::Tensor;
 
 // The numbers in the estimates are cycles, or weights, fitted to times measured on an H100.
 
@@ -38,13 +46,6 @@ inline Cost cost_of(double cycles, const std::array<double, Cost::kTerms>& terms
   Cost cost{cycles};
   std::copy(terms.begin(), terms.end(), cost.terms.begin());
   return cost;
-}
-
-// The time of activities that overlap, though never perfectly.
-inline double overlapped(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
 }
 
 // Under its power limit, the card runs faster while some multiprocessors idle. A short kernel never meets that limit.
@@ -68,6 +69,11 @@ inline int best_segment(int planes, int stacks, int workers, int extra, int fewe
 template <class Range, class Value>
 bool is_among(const Value& value, const Range& values) {
   return std::ranges::find(values, value) != std::ranges::end(values);
+}
+
+inline std::string common_rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
+  if (gpu.arch != 90) return fmt::format("it needs wgmma, which sm_{} lacks", gpu.arch);
+  return dense::common_rejection(convolution);
 }
 
 // A kernel whose Spec has the element type T.

@@ -17,15 +17,6 @@ constexpr int kLargestBox = 256, kLargestBoxStep = 8;
 constexpr int kRegistersPerWarpgroupThread = 512;  // The register file, over 128.
 constexpr double kLoadLatency = 1100, kCyclesPerInstruction = 2.1;
 
-// The largest power of two, up to `most`, that divides the length of a run along `axis` and the start of every run.
-int vector_along(const Tensor& tensor, int axis, Index length, int most) {
-  if (tensor.view.strides[axis] != 1) return 1;
-  Index bits = length | most | tensor.align / tensor.element_bytes();
-  for (int other = 0; other < 5; ++other) bits |= other == axis ? 0 : tensor.view.strides[other];
-  const int vector = static_cast<int>(bits & -bits);
-  return tensor.assembly.join ? vector_along(tensor.second_alone(), axis, length, vector) : vector;
-}
-
 // Whether a tensor map can describe the tensor with `inner_axis` innermost.
 bool is_mappable(const Tensor& tensor, int inner_axis) {
   const int piece = 16 / tensor.element_bytes();
@@ -40,7 +31,7 @@ bool is_mappable(const Tensor& tensor, int inner_axis) {
 // Boxes that a part of the patch takes; 0 if TMA cannot read it.
 int tma_boxes(const Tensor& tensor, const Patch& patch) {
   if (tensor.assembly.moves_pixels() || !is_mappable(tensor, 1)) return 0;
-  // The copy engine stops at the tensor's last channel, not at the group's.
+  // TMA stops at the tensor's last channel, not at the group's.
   const int patch_channels = patch.chunks * patch.pixel_bytes / tensor.element_bytes();
   if (tensor.channels < tensor.view.sizes[1] && tensor.channels % patch_channels != 0) return 0;
 
@@ -85,19 +76,19 @@ Tasks tasks_of(const Feed& feed, int element_bytes) {
           std::max(loads, 4)};
 }
 
-std::optional<kernels::halo::Crew> crew_with(const CrewRequest& request, int loaders) {
+std::optional<kernels::WarpRoles> roles_with(const RolesRequest& request, int producers) {
   const bool tma = request.all_by_tma && !request.activates;
-  const int groups = request.multipliers + loaders;
+  const int groups = request.consumers + producers;
   const int at_launch = std::min(kRegistersPerWarpgroupThread / groups / 8 * 8, 248);
-  kernels::halo::Crew crew{request.multipliers, loaders, loaders, 128, at_launch, at_launch, 0};
+  kernels::WarpRoles roles{request.consumers, producers, producers, 128, at_launch, at_launch, 0};
   if (request.pairing_teams > 0) {
-    crew.teams = request.pairing_teams;
-    crew.team_threads = 96 / crew.teams;
+    roles.teams = request.pairing_teams;
+    roles.team_threads = 96 / roles.teams;
   } else if (tma) {
-    crew.team_threads = 1;
+    roles.team_threads = 1;
   } else if (request.streams_filter) {
-    crew.teams = 1;
-    crew.team_threads = 128 * loaders - 32;
+    roles.teams = 1;
+    roles.team_threads = 128 * producers - 32;
   }
   // ptxas holds each product to the registers at launch, and serialises them if the sums alone exceed those by far.
   constexpr int kRegistersBesideProduct = 26;
@@ -105,18 +96,18 @@ std::optional<kernels::halo::Crew> crew_with(const CrewRequest& request, int loa
       (groups > 4 && request.sums + 24 > at_launch + 24 * tma))
     return std::nullopt;
   const int pool = at_launch * groups, ample = round_up(request.sums + request.ample_spare, 8);
-  if (ample <= at_launch) return crew;
+  if (ample <= at_launch) return roles;
 
-  // Multipliers get what they can use, as long as the loaders keep what they need.
-  const int loader_needs = tma ? 40 : 80;
-  crew.multiplier_registers =
-      std::min({tma ? 248 : ample, (pool - loader_needs * loaders) / request.multipliers / 8 * 8, 248});
-  if (crew.multiplier_registers <= at_launch || (!tma && loaders == 1 && request.multipliers > 2))
-    crew.multiplier_registers = at_launch;
-  crew.rebalances = crew.multiplier_registers > at_launch;
-  if (crew.rebalances)
-    crew.loader_registers = (pool - crew.multiplier_registers * request.multipliers) / loaders / 8 * 8;
-  return crew.multiplier_registers >= request.sums + request.least_spare ? std::optional(crew) : std::nullopt;
+  // Consumers get what they can use, as long as the producers keep what they need.
+  const int producer_needs = tma ? 40 : 80;
+  roles.consumer_registers =
+      std::min({tma ? 248 : ample, (pool - producer_needs * producers) / request.consumers / 8 * 8, 248});
+  if (roles.consumer_registers <= at_launch || (!tma && producers == 1 && request.consumers > 2))
+    roles.consumer_registers = at_launch;
+  roles.rebalances = roles.consumer_registers > at_launch;
+  if (roles.rebalances)
+    roles.producer_registers = (pool - roles.consumer_registers * request.consumers) / producers / 8 * 8;
+  return roles.consumer_registers >= request.sums + request.least_spare ? std::optional(roles) : std::nullopt;
 }
 
 TensorMap tensor_map(const Tensor& tensor, const Feed& feed, Buffer buffer) {
@@ -146,24 +137,6 @@ TensorMap tensor_map(const Tensor& tensor, const Feed& feed, Buffer buffer) {
 }
 
 }  // namespace
-
-int Tensor::channel_vector(int most) const { return vector_along(*this, 1, channels, most); }
-int Tensor::pixel_vector(int most) const { return vector_along(*this, 4, view.sizes[4], most); }
-
-kernels::Image Tensor::image() const {
-  const auto bytes = [&](int axis) { return static_cast<kernels::u32>(view.strides[axis] * element_bytes()); };
-  const auto stored = [&](int axis) { return static_cast<int>(view.sizes[axis]); };
-  return {view.strides[0] * element_bytes(), bytes(1), bytes(2), bytes(3), bytes(4), stored(2), stored(3), stored(4)};
-}
-
-int stem_pixel_bytes(const Tensor& tensor, Index column_taps, int most_channels) {
-  const Index bytes = column_taps * tensor.channels * tensor.element_bytes();
-  if (column_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > most_channels ||
-      bytes > 128)
-    return 0;
-  if (!tensor.assembly.is_plain()) return 0;
-  return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
-}
 
 Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
   Feed feed{request.patch, {}, tensor.assembly};
@@ -198,13 +171,13 @@ Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
   return feed;
 }
 
-void fit_batch(Feed& feed, int element_bytes, const kernels::halo::Crew& crew) {
+void fit_batch(Feed& feed, int element_bytes, const kernels::WarpRoles& roles) {
   if (uses_tma(feed)) return;
   constexpr int kScheduleRegisters = 40, kAddressRegisters = 3;
   const Tasks tasks = tasks_of(feed, element_bytes);
   const int most =
-      std::clamp((crew.loader_registers - kScheduleRegisters) / (tasks.registers + kAddressRegisters), 1, 12);
-  const int rounds = ceil_div(tasks.count, crew.team_threads);
+      std::clamp((roles.producer_registers - kScheduleRegisters) / (tasks.registers + kAddressRegisters), 1, 12);
+  const int rounds = ceil_div(tasks.count, roles.team_threads);
   feed.access.batch = ceil_div(rounds, ceil_div(rounds, most));
 }
 
@@ -214,9 +187,9 @@ std::vector<TensorMap> tensor_maps(const Tensor& tensor, const Feed& feed, Buffe
   return {tensor_map(tensor, feed, buffer), tensor_map(tensor.second_alone(), feed, Buffer::x2)};
 }
 
-std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request) {
-  const auto crew = request.all_by_tma && !request.activates ? std::nullopt : crew_with(request, 2);
-  return crew ? crew : crew_with(request, 1);
+std::optional<kernels::WarpRoles> plan_roles(const RolesRequest& request) {
+  const auto roles = request.all_by_tma && !request.activates ? std::nullopt : roles_with(request, 2);
+  return roles ? roles : roles_with(request, 1);
 }
 
 double l1_cycles(double lines, int shared_bytes) {
@@ -227,7 +200,7 @@ double l1_cycles(double lines, int shared_bytes) {
 
 namespace {
 
-LoadCost reading_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew) {
+LoadCost reading_cost(const Tensor& tensor, const Feed& feed, const kernels::WarpRoles& roles) {
   const auto& [patch, access, assembly] = feed;
   const int element_bytes = tensor.element_bytes();
   const double lines = patch.planes * patch.rows, pixels = lines * patch.span;
@@ -258,7 +231,7 @@ LoadCost reading_cost(const Tensor& tensor, const Feed& feed, const kernels::hal
     cost.shared_cycles = warp_loads * (1 + 32.0 * access.pixel_vector / patch.span * (0.9 + 1.4 * row_bytes / 128));
   }
   cost.shared_cycles += written / 128;
-  const int rounds = ceil_div(tasks.count, crew.team_threads);
+  const int rounds = ceil_div(tasks.count, roles.team_threads);
   cost.team_cycles = ceil_div(rounds, access.batch) * kLoadLatency +
                      rounds * (45 + 15 * assembly.moves_pixels() + 4 * tasks.loads) * kCyclesPerInstruction;
   return cost;
@@ -266,12 +239,12 @@ LoadCost reading_cost(const Tensor& tensor, const Feed& feed, const kernels::hal
 
 }  // namespace
 
-LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::halo::Crew& crew, bool paired) {
+LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::WarpRoles& roles, bool paired) {
   constexpr double kSharedLatency = 80;
-  LoadCost cost = reading_cost(tensor, feed, crew);
+  LoadCost cost = reading_cost(tensor, feed, roles);
   if (!paired && !feed.assembly.changes_values()) return cost;
   // The team waits for the patch to land, and goes over it in batches of two pieces.
-  const double passing = feed.patch.bytes() / 128.0, pieces = feed.patch.bytes() / 16.0 / crew.team_threads;
+  const double passing = feed.patch.bytes() / 128.0, pieces = feed.patch.bytes() / 16.0 / roles.team_threads;
   const int instructions = paired ? 8 : 40 + 8 * activation_instructions(feed.assembly.activation);
   if (paired) cost = {2 * cost.bytes, 2 * cost.shared_cycles + passing, 0, 2 * cost.team_cycles};
   cost.shared_cycles += 2 * passing;

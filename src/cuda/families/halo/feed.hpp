@@ -5,50 +5,19 @@
 
 #include "core/device.hpp"
 #include "core/problem.hpp"
+#include "cuda/families/halo/common.hpp"
 #include "cuda/recipe.hpp"
 #include "halo/axis.h"
-#include "halo/crew.h"
 #include "loaders/patch.h"
+#include "pipeline/warp_roles.h"
 
 // The host's side of the loaders: which one reads a tensor, how, and at what cost.
 namespace haloconv::cuda::halo {
-
-struct Tensor {
-  core::View view;
-  core::DType dtype;
-  int align;     // Bytes.
-  int channels;  // Of a group.
-  // For an input with fusions, of which `view` is the first part as it is stored.
-  kernels::Assembly assembly{};
-  core::View second{};
-  bool scales_by_sample = false;
-  float slope = 0;
-
-  int element_bytes() const { return static_cast<int>(core::size_of(dtype)); }
-  int front_planes() const { return assembly.join == kernels::kJoinPlanes ? static_cast<int>(second.sizes[2]) : 0; }
-  // After upsampling and joining.
-  int size(int spatial_axis) const {
-    const kernels::Mapping& along = spatial_axis == 0   ? assembly.depth
-                                    : spatial_axis == 1 ? assembly.height
-                                                        : assembly.width;
-    return static_cast<int>(view.sizes[2 + spatial_axis] << along.doubled) + (spatial_axis == 0 ? front_planes() : 0);
-  }
-  Tensor second_alone() const { return {second, dtype, align, channels}; }
-  double stored_bytes() const { return 1.0 * (view.elements() + second.elements()) * element_bytes(); }
-  bool channels_adjacent() const { return view.strides[1] == 1; }
-  // The most elements, up to `most`, that one aligned access can take along the channels, or along a row.
-  int channel_vector(int most) const;
-  int pixel_vector(int most) const;
-  kernels::Image image() const;
-};
 
 // A filter row that the stem loader turns into channels.
 struct Stem {
   int taps = 0, dilation = 1;
 };
-
-// The size of a stem's pixel, or 0 if the layer is no stem.
-int stem_pixel_bytes(const Tensor& tensor, core::Index column_taps, int most_channels = 6);
 
 struct PatchRequest {
   kernels::Patch patch;  // Up to its steps; the layout in bytes is worked out.
@@ -61,7 +30,7 @@ struct PatchRequest {
 
 // Access::batch is left to fit_batch.
 kernels::Feed plan_feed(const Tensor& tensor, const PatchRequest& request);
-void fit_batch(kernels::Feed& feed, int element_bytes, const kernels::halo::Crew& crew);
+void fit_batch(kernels::Feed& feed, int element_bytes, const kernels::WarpRoles& roles);
 // None, one, or with a join two.
 std::vector<TensorMap> tensor_maps(const Tensor& tensor, const kernels::Feed& feed, Buffer buffer);
 
@@ -69,18 +38,18 @@ inline bool uses_tma(const kernels::Feed& feed) {
   return feed.access.loader == kernels::kTmaLoader || feed.access.loader == kernels::kPlanarLoader;
 }
 
-struct CrewRequest {
-  int multipliers;
+struct RolesRequest {
+  int consumers;
   int sums, widest_product_sums;  // Registers of a thread.
   int least_spare, ample_spare;   // Registers that it needs beside them, and that it can use.
   bool all_by_tma;
   bool streams_filter;
-  bool activates;     // Whether loaders rework what the copy engine brings.
+  bool activates;     // Whether producers rework what TMA brings.
   int pairing_teams;  // If they add pairs of patches, the teams that three warps form; else 0.
 };
 
 // With two warpgroups to load through registers, or one if registers are short. Nothing if they do not suffice.
-std::optional<kernels::halo::Crew> plan_crew(const CrewRequest& request);
+std::optional<kernels::WarpRoles> plan_roles(const RolesRequest& request);
 
 // Shared memory and L1 split one array, and a load holds a line of L1 until its data comes. So a loader that goes
 // through registers gets the least shared memory that suffices(bytes, stages), and runs with more loads in flight.
@@ -100,9 +69,9 @@ struct LoadCost {
   double bytes = 0;          // From L2.
   double shared_cycles = 0;  // Of the data path that L1 and wgmma share.
   double lines = 0;          // Of L1.
-  double team_cycles = 0;    // That it takes its team, or the copy engine.
+  double team_cycles = 0;    // That it takes its team, or TMA.
 };
-LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::halo::Crew& crew,
+LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::WarpRoles& roles,
                    bool paired = false);
 
 }  // namespace haloconv::cuda::halo

@@ -7,7 +7,7 @@ namespace haloconv::cuda::halo {
 namespace {
 
 using core::Index;
-using kernels::halo::ConvolveShape;
+using kernels::halo::ForwardShape;
 
 constexpr Index kLargestStride = Index{1} << 30;
 
@@ -45,7 +45,7 @@ kernels::halo::FilterForm form_in_place(const Layer& layer) {
   return layer.output_stride == 1 && bytes == 2 ? kernels::halo::kOutputsAdjacent : kernels::halo::kPacked;
 }
 
-bool fits_in_place(const Layer& layer, const ConvolveShape& shape) {
+bool fits_in_place(const Layer& layer, const ForwardShape& shape) {
   if (shape.fold > 1 || shape.paired() || shape.input.access.stem_taps > 0) return false;
   if (shape.filter_form == kernels::halo::kOutputsAdjacent) {
     return shape.output.channel_vector >= 2 && shape.filter_width_bytes() >= 32 &&
@@ -56,7 +56,7 @@ bool fits_in_place(const Layer& layer, const ConvolveShape& shape) {
          layer.input.channels * layer.input.element_bytes() % shape.input.patch.pixel_bytes == 0;
 }
 
-kernels::halo::FilterWalk filter_walk(const Layer& layer, const ConvolveDesign& design) {
+kernels::halo::FilterWalk filter_walk(const Layer& layer, const ForwardDesign& design) {
   const TapLine line = tap_line(layer).value();
   const Index unit =
       design.shape.filter_form == kernels::halo::kInputsAdjacent ? 1 : std::max<Index>(std::abs(line.step), 1);
@@ -64,7 +64,7 @@ kernels::halo::FilterWalk filter_walk(const Layer& layer, const ConvolveDesign& 
           static_cast<int>(line.step / unit)};
 }
 
-TensorMap filter_map(const Layer& layer, const ConvolveShape& shape) {
+TensorMap filter_map(const Layer& layer, const ForwardShape& shape) {
   const TapLine line = tap_line(layer).value();
   const int bytes = layer.input.element_bytes(), chunk = shape.input.patch.pixel_bytes / bytes;
   TensorMap map{.buffer = Buffer::other,

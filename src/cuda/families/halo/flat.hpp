@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "cuda/families/halo/convolve_design.hpp"
+#include "cuda/families/halo/forward_design.hpp"
 
-// Flat tiles, which suit small images whose sides are no multiple of 8. See kernels::halo::ConvolveShape::run.
+// Flat tiles, which suit small images whose sides are no multiple of 8. See kernels::halo::ForwardShape::run.
 namespace haloconv::cuda::halo {
 
 struct FlatPatch {
@@ -14,10 +14,10 @@ struct FlatPatch {
 };
 
 bool can_flatten(const Layer& layer);
-FlatPatch flat_patch(const Layer& layer, const ConvolveKnobs& tile);
+FlatPatch flat_patch(const Layer& layer, const ForwardKnobs& tile);
 // Tiles of whole rows that waste clearly less than blocks of 8 columns must. They set only the knobs of a tile.
-std::vector<ConvolveKnobs> flat_tiles(const Layer& layer, bool sideways);
+std::vector<ForwardKnobs> flat_tiles(const Layer& layer, bool swapped_operands);
 // Whether these knobs could come from flat_tiles, at a size of the layer with rows at least as long.
-bool is_ever_flat(const Layer& layer, const ConvolveKnobs& knobs);
+bool is_ever_flat(const Layer& layer, const ForwardKnobs& knobs);
 
 }  // namespace haloconv::cuda::halo

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/families/halo/reshape.hpp"
+#include "cuda/families/dense/reshape.hpp"
 
 namespace haloconv::cuda::halo {
 
@@ -17,28 +17,7 @@ std::string fusion_rejection(const core::Convolution& c) {
   if (fusion.join_front[1] > 0 || fusion.join_front[2] > 0) return "its loaders join planes, but not rows or columns";
   if (fusion.join_channels > 0 && c.groups > 1) return "its loaders do not join the channels of a grouped layer";
   if (c.x2.sizes[1] > 1 && (c.x.strides[1] == 1) != (c.x2.strides[1] == 1)) return "x and x2 have different layouts";
-  return view_rejection(c.x2, c.dtype);
-}
-
-Tensor assembled_input(const core::Convolution& c) {
-  Tensor tensor{c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())};
-  const core::InputFusion& fusion = c.on_input;
-  const auto mapping = [&](int axis) {
-    return kernels::Mapping{static_cast<int>(fusion.pad_mode[axis]), static_cast<int>(fusion.pad_mode_end[axis]),
-                            fusion.upsample[axis] == 2};
-  };
-  tensor.assembly = {.depth = mapping(0),
-                     .height = mapping(1),
-                     .width = mapping(2),
-                     .join = fusion.join_channels > 0 ? kernels::kJoinChannels
-                             : fusion.joins()         ? kernels::kJoinPlanes
-                                                      : kernels::kNoJoin,
-                     .scaled = fusion.scaling != core::Scaling::none,
-                     .activation = static_cast<int>(fusion.activation.kind)};
-  if (fusion.joins()) tensor.second = c.x2;
-  tensor.scales_by_sample = fusion.scaling == core::Scaling::sample;
-  tensor.slope = static_cast<float>(fusion.activation.slope);
-  return tensor;
+  return dense::view_rejection(c.x2, c.dtype);
 }
 
 bool can_assemble(const Tensor& tensor, const kernels::Patch& patch) {

@@ -11,9 +11,6 @@ namespace haloconv::cuda::halo {
 // Why the loaders cannot assemble the input; empty if they can.
 std::string fusion_rejection(const core::Convolution& convolution);
 
-// x, with what is joined to it and done to it.
-Tensor assembled_input(const core::Convolution& convolution);
-
 // Whether every such patch lies in one stored tensor.
 bool can_assemble(const Tensor& tensor, const kernels::Patch& patch);
 

@@ -1,9 +1,12 @@
 #include "cuda/families/mma/design.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <map>
 
-#include "cuda/families/halo/common.hpp"
-#include "cuda/families/halo/reshape.hpp"
+#include "cuda/families/dense/numbers.hpp"
+#include "cuda/families/dense/reshape.hpp"
 
 namespace haloconv::cuda::mma {
 namespace {
@@ -13,44 +16,44 @@ constexpr double kProductCycles = 1.6, kFragmentCycles = 4, kInstructionCycles =
 constexpr double kMemoryLatency = 900, kL2Rate = 28;
 constexpr double kIssueCycles = 0.45;  // By which any other instruction delays the products.
 
-int resident_blocks(const Crew& crew, int shared_bytes, const core::Gpu& gpu) {
+int resident_blocks(const WarpTiling& tiling, int shared_bytes, const core::Gpu& gpu) {
   const int reserved = gpu.arch >= 80 ? 1024 : 0;
-  return std::min(crew.blocks(), static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
+  return std::min(tiling.blocks(), static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
 }
 
-constexpr std::size_t kMostCandidates = 24, kMostOfACrew = 6;
-constexpr double kWorthOffering = 1.2;  // Times the best estimate of all, for any but the best of a crew.
+constexpr std::size_t kMostCandidates = 24, kMostOfATiling = 6;
+constexpr double kWorthOffering = 1.2;  // Times the best estimate of all, for any but the best of a warp tiling.
 
 // The cycles of one block.
 struct BlockCycles {
   double tensor, issue, shared, traffic;  // For which it occupies each unit of a multiprocessor.
   double alone;                           // That it would take with all units to itself.
 
-  double busy() const { return halo::overlapped({tensor + issue, shared, traffic}); }
+  double busy() const { return dense::overlapped({tensor + issue, shared, traffic}); }
 };
 
 BlockCycles block_cycles(const Work& work) {
-  const Crew& crew = work.crew;
-  const double warp_steps = work.steps * crew.warps;
-  const double products = warp_steps * 2 * crew.rows * crew.columns * kProductCycles;
-  const double fragments = warp_steps * ((crew.rows * work.row_conflicts + crew.columns) * kFragmentCycles + 1);
+  const WarpTiling& tiling = work.tiling;
+  const double warp_steps = work.steps * tiling.warps;
+  const double products = warp_steps * 2 * tiling.rows * tiling.columns * kProductCycles;
+  const double fragments = warp_steps * ((tiling.rows * work.row_conflicts + tiling.columns) * kFragmentCycles + 1);
   const double others =
-      work.stages * (work.steps * (crew.rows + crew.columns + work.step_instructions) + work.instructions) +
+      work.stages * (work.steps * (tiling.rows + tiling.columns + work.step_instructions) + work.instructions) +
       work.other_instructions;
   const double waiting = std::max(work.rounds, 1) * kMemoryLatency, loading = work.instructions * kInstructionCycles;
   const double multiplying = std::max(products, fragments) + 20 * work.steps;
   return {.tensor = work.stages * products,
-          .issue = others * crew.warps * kIssueCycles,
+          .issue = others * tiling.warps * kIssueCycles,
           .shared = work.stages * (fragments + work.shared_cycles) + work.other_shared_cycles,
           .traffic = work.stages * work.l2_bytes / kL2Rate,
-          .alone = work.stages * (halo::overlapped({multiplying, waiting}) + loading + 100) + waiting +
+          .alone = work.stages * (dense::overlapped({multiplying, waiting}) + loading + 100) + waiting +
                    work.other_instructions * kInstructionCycles};
 }
 
 std::vector<float> terms_of(const Work& work, double summing, const core::Gpu& gpu) {
   const BlockCycles block = block_cycles(work);
   const double each = std::ceil(work.blocks / gpu.multiprocessors);
-  const double resident = resident_blocks(work.crew, work.shared_bytes, gpu);
+  const double resident = resident_blocks(work.tiling, work.shared_bytes, gpu);
   const std::array terms{each * block.tensor,
                          each * block.issue,
                          each * block.shared,
@@ -67,7 +70,7 @@ std::vector<float> terms_of(const Work& work, double summing, const core::Gpu& g
 
 }  // namespace
 
-Kernel Crew::kernel(core::DType type, const std::string& header, const std::string& name) const {
+Kernel WarpTiling::kernel(core::DType type, const std::string& header, const std::string& name) const {
   Kernel kernel{"mma/" + header, "mma::" + name, {}};
   kernel.with_type("T", core::name(type)).with("kWarps", warps).with("kBlocks", blocks());
   return kernel.with("kRows", rows).with("kColumns", columns);
@@ -84,9 +87,9 @@ Knobs Knobs::from(const core::Config& config) {
 
 core::Config Knobs::config(std::string family) const {
   return {std::move(family),
-          {{"warps", crew.warps},
-           {"warp_rows", crew.rows},
-           {"warp_columns", crew.columns},
+          {{"warps", tiling.warps},
+           {"warp_rows", tiling.rows},
+           {"warp_columns", tiling.columns},
            {"samples", tile[0]},
            {"planes", tile[1]},
            {"rows", tile[2]},
@@ -100,8 +103,7 @@ std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu
   if (gpu.arch < (convolution.dtype == core::DType::f16 ? 75 : 80)) {
     return fmt::format("sm_{} has no mma.sync for {}", gpu.arch, core::name(convolution.dtype));
   }
-  // Types and sizes are limited as they are on Hopper.
-  return halo::common_rejection(convolution, {.arch = 90});
+  return dense::common_rejection(convolution);
 }
 
 void Work::add(const PatchPlan& load) {
@@ -109,14 +111,14 @@ void Work::add(const PatchPlan& load) {
   shared_cycles += load.shared_cycles;
   instructions += load.instructions;
   rounds += load.patch.rounds;
-  other_instructions += 40.0 * load.patch.entries / crew.threads();
+  other_instructions += 40.0 * load.patch.entries / tiling.threads();
 }
 
 kernels::mma::Stages plan_stages(int table_bytes, int stage_bytes, int runs, int rounds) {
-  const int orders = halo::round_up(table_bytes, 128);
+  const int orders = dense::round_up(table_bytes, 128);
   return {.first = orders + kernels::mma::kOrders * kernels::mma::kOrderBytes,
-          .bytes = halo::round_up(stage_bytes, 128),
-          .runs_per_round = halo::ceil_div(runs - 1, std::max(rounds, 1)),
+          .bytes = dense::round_up(stage_bytes, 128),
+          .runs_per_round = dense::ceil_div(runs - 1, std::max(rounds, 1)),
           .orders = orders};
 }
 
@@ -129,7 +131,7 @@ double estimate_cycles(const Work& work, const core::Gpu& gpu, double cutoff) {
     const auto cube = [](double value) { return value * value * value; };
     return blocks > 0 ? std::cbrt(cube(blocks * busy) + cube(block.alone)) : 0;
   };
-  const int resident = resident_blocks(work.crew, work.shared_bytes, gpu);
+  const int resident = resident_blocks(work.tiling, work.shared_bytes, gpu);
   const double waves = std::floor(each / resident);
   return (waves > 0 ? waves * together(resident) : 0) + together(each - waves * resident);
 }
@@ -138,14 +140,14 @@ double summing_cycles(double scratch_bytes, const core::Gpu& gpu) {
   return 4000 + scratch_bytes / (0.35 * kL2Rate * gpu.multiprocessors);
 }
 
-double Ranking::cutoff(const Crew& crew) const {
-  const auto found = cutoffs_.find(crew);
+double Ranking::cutoff(const WarpTiling& tiling) const {
+  const auto found = cutoffs_.find(tiling);
   if (found == cutoffs_.end()) return INFINITY;
   return std::min(found->second.cycles(), std::max(found->second.least(), kWorthOffering * least_));
 }
 
 void Ranking::add(const Knobs& knobs, const Work& work, double summing, double cycles) {
-  Cutoff& cutoff = cutoffs_.try_emplace(knobs.crew, kMostOfACrew).first->second;
+  Cutoff& cutoff = cutoffs_.try_emplace(knobs.tiling, kMostOfATiling).first->second;
   if (cycles >= cutoff.cycles()) return;
   cutoff.add(cycles);
   least_ = std::min(least_, cycles);
@@ -158,10 +160,10 @@ core::Candidates Ranking::best(const std::string& family, const core::Gpu& gpu) 
   ranked.reserve(designs_.size());
   for (const Rated& design : designs_) ranked.emplace_back(design.cycles, &design);
   std::ranges::sort(ranked);
-  std::map<Crew, std::size_t> offered;
+  std::map<WarpTiling, std::size_t> offered;
   core::Candidates candidates;
   for (const auto& [cycles, design] : ranked) {
-    if (++offered[design->knobs.crew] > kMostOfACrew) continue;
+    if (++offered[design->knobs.tiling] > kMostOfATiling) continue;
     candidates.configs.push_back(design->knobs.config(family));
     candidates.estimates.push_back({cycles, terms_of(design->work, design->summing, gpu)});
     if (candidates.configs.size() == kMostCandidates) break;

@@ -9,6 +9,7 @@
 #include "core/device.hpp"
 #include "cuda/families/cutoff.hpp"
 #include "cuda/families/mma/patch.hpp"
+#include "cuda/recipe.hpp"
 
 // What the two mma families share: their knobs, their limits, and the model that ranks their designs.
 namespace haloconv::cuda::mma {
@@ -16,7 +17,7 @@ namespace haloconv::cuda::mma {
 constexpr core::Index kLargestScratch = core::Index{64} << 20;
 
 // A block's warps, and the squares of 16 by 16 sums that each one holds. Each is a kernel of its own.
-struct Crew {
+struct WarpTiling {
   int warps, rows, columns;
 
   int threads() const { return 32 * warps; }
@@ -25,11 +26,11 @@ struct Crew {
   // That a multiprocessor's registers hold.
   int blocks() const { return std::max((sums() > 64 ? 8 : 12) / warps, 1); }
   Kernel kernel(core::DType type, const std::string& header, const std::string& name) const;
-  auto operator<=>(const Crew&) const = default;  // NOLINT(modernize-use-nullptr): it sees a hidden `< 0`.
+  auto operator<=>(const WarpTiling&) const = default;  // NOLINT(modernize-use-nullptr): it sees a hidden `< 0`.
 };
 
 struct Knobs {
-  Crew crew;
+  WarpTiling tiling;
   Shape tile;
   int inner;   // How many axes, from the width up, have all their taps in one patch.
   int chunk;   // Channels of the image in a stage.
@@ -45,7 +46,7 @@ std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu
 
 // What one block does.
 struct Work {
-  Crew crew;
+  WarpTiling tiling;
   int shared_bytes;
   double blocks, stages, steps;
   double row_conflicts = 1;
@@ -67,11 +68,11 @@ double estimate_cycles(const Work& work, const core::Gpu& gpu, double cutoff = I
 // Of the launch that adds the shares of a split sum.
 double summing_cycles(double scratch_bytes, const core::Gpu& gpu);
 
-// The designs of a search that may be among the fastest few of their crew.
+// The designs of a search that may be among the fastest few of their warp tiling.
 class Ranking {
  public:
-  // What a design of this crew must beat.
-  double cutoff(const Crew& crew) const;
+  // What a design of this warp tiling must beat.
+  double cutoff(const WarpTiling& tiling) const;
   // `cycles` includes `summing`.
   void add(const Knobs& knobs, const Work& work, double summing, double cycles);
   // The fastest first.
@@ -84,7 +85,7 @@ class Ranking {
     double summing, cycles;
   };
   std::vector<Rated> designs_;
-  std::map<Crew, Cutoff> cutoffs_;
+  std::map<WarpTiling, Cutoff> cutoffs_;
   double least_ = INFINITY;
 };
 

@@ -4,13 +4,13 @@
 #include <bit>
 #include <numeric>
 
-#include "cuda/families/halo/common.hpp"
+#include "cuda/families/dense/numbers.hpp"
 
 namespace haloconv::cuda::mma {
 namespace {
 
 using core::Index;
-using halo::ceil_div;
+using dense::ceil_div;
 using kernels::divisor_of;
 using kernels::mma::kOffsetShift;
 using kernels::mma::Reading;
@@ -69,10 +69,11 @@ void estimate(PatchPlan& plan, const Tensor& image, const PatchRequest& request)
   if (plan.reading != Reading::kAsync) plan.patch.rounds = ceil_div(tasks, request.registers / words);
   plan.shared_cycles = whole ? warp_tasks * (request.pieces == 2 ? 14 : 10) : warp_tasks * 10 + plan.l2_bytes / 48;
   const int batch = plan.reading == Reading::kAsync ? kernels::mma::kCopyBatch : request.registers / words;
-  plan.instructions = 15 + halo::round_up(tasks, batch) * (plan.reading == Reading::kAsync ? 10
-                                                           : whole                         ? 20
-                                                                                           : 18 + 5 * words);
-  plan.table_bytes = halo::round_up(8 * (halo::round_up(tasks, batch) * plan.patch.lanes.value + request.threads), 16);
+  plan.instructions = 15 + dense::round_up(tasks, batch) * (plan.reading == Reading::kAsync ? 10
+                                                            : whole                         ? 20
+                                                                                            : 18 + 5 * words);
+  plan.table_bytes =
+      dense::round_up(8 * (dense::round_up(tasks, batch) * plan.patch.lanes.value + request.threads), 16);
 }
 
 }  // namespace

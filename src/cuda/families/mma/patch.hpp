@@ -4,13 +4,13 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/families/halo/feed.hpp"
+#include "cuda/families/dense/tensor.hpp"
 #include "mma/params.h"
 
 // The shapes of tiles, and how their patches are laid out and read.
 namespace haloconv::cuda::mma {
 
-using halo::Tensor;
+using dense::Tensor;
 using kernels::mma::kAxes;
 using kernels::mma::kPieceBytes;
 using kernels::mma::kWidth;

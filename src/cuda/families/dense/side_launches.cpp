@@ -1,0 +1,112 @@
+#include "cuda/families/dense/side_launches.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/families/dense/numbers.hpp"
+#include "reduction/params.h"
+
+namespace haloconv::cuda::dense {
+namespace {
+
+using core::Index;
+using kernels::divisor_of;
+using Pack = kernels::packing::PackFilterParams;
+
+// Numbers the packing threads in the filter's memory order.
+void order_by_memory(Pack& p, const std::array<Index, Pack::kDigits>& sizes, int piece_channels) {
+  std::array<Index, Pack::kDigits> strides{};
+  for (int digit = 0; digit < Pack::kDigits; ++digit) strides[digit] = std::abs(p.from_strides[digit]);
+  strides[Pack::kPiece] = p.input_stride * piece_channels;
+  strides[Pack::kColumn] = p.output_stride;
+  strides[Pack::kSlice] = p.output_stride * p.slice;
+  std::array<int, Pack::kDigits> order{};
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return strides[a] < strides[b]; });
+  p.count = 1;
+  for (const int digit : order) {
+    p.weights[digit] = divisor_of(p.count);
+    p.radices[digit] = divisor_of(sizes[digit]);
+    p.count *= static_cast<int>(sizes[digit]);
+  }
+}
+
+}  // namespace
+
+Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
+  const auto& [depth, height, width] = layer.axes;
+  const int piece_channels = 16 / layer.input.element_bytes();
+  Pack p{.from_first = layer.first_tap,
+         .from_strides = {0, 0, 0, layer.group_stride, depth.tap_stride, height.tap_stride, width.tap_stride},
+         .input_stride = layer.input_stride,
+         .output_stride = layer.output_stride,
+         .chunk_stride = layout.chunk_stride,
+         .pieces_per_chunk = divisor_of(layout.pieces_per_chunk),
+         .inputs = layer.input.channels * (layout.is_stem ? width.taps : 1),
+         .outputs = layer.output.channels,
+         .slice = layout.slice,
+         .channel_vector = layout.channel_vector,
+         .stem_channels = divisor_of(layer.input.channels),
+         .stem_tap_stride = width.tap_stride};
+  std::ranges::copy(layout.strides, p.to_strides);
+  if (layout.reverses_depth) {
+    p.from_first += (depth.taps - 1) * depth.tap_stride;
+    p.from_strides[Pack::kDepthTap] = -depth.tap_stride;
+  }
+  std::array<Index, Pack::kDigits> sizes{
+      layout.chunks * layout.pieces_per_chunk, layout.slice, layout.slices, layer.groups, depth.taps, height.taps,
+      layout.is_stem ? 1 : width.taps};
+  if (layout.paired_axis >= 0) {
+    const int digit = Pack::kDepthTap + layout.paired_axis;
+    p.paired_stride = p.from_strides[digit];
+    p.term_stride = p.to_strides[digit];
+    sizes[digit] = 1;
+  }
+  order_by_memory(p, sizes, piece_channels);
+
+  const Index misfit = layer.group_stride | layer.output_stride | depth.tap_stride | height.tap_stride |
+                       width.tap_stride | layer.input.channels;
+  // A stem's channels run on through the taps of a row, so those must follow each other too.
+  const bool adjacent = layer.input_stride == 1 && (!layout.is_stem || width.tap_stride == layer.input.channels);
+  p.whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
+  Launch launch{.kernel = Kernel{"packing/pack_filter.cuh", "packing::PackFilter", {}}
+                              .with_type("T", core::name(layer.input.dtype))
+                              .with("kStem", layout.is_stem)
+                              .with("kPaired", layout.paired_axis >= 0),
+                .grid = {ceil_div(p.count, Pack::kThreads), 1, 1},
+                .threads = Pack::kThreads};
+  launch.set_params(p);
+  return launch;
+}
+
+Launch sum_splits(const Layer& layer, int splits) {
+  using Params = kernels::reduction::SumSplitsParams;
+  const core::View& output = layer.output.view;
+  Params p{.count = static_cast<int>(output.elements()), .splits = splits};
+  const std::array<int, 5> order = partial_order(layer);
+  for (int i = 0; i < 5; ++i) {
+    p.sizes[i] = divisor_of(output.sizes[order[i]]);
+    p.strides[i] = output.strides[order[i]];
+    if (order[i] == 1) p.channel_axis = i;
+  }
+  p.neighbours = p.sizes[0].value % 4 == 0 ? 4 : 1;
+  Launch launch{.kernel = Kernel{"reduction/sum_splits.cuh", "reduction::SumSplits", {}}.with_type(
+                    "T", core::name(layer.output.dtype)),
+                .grid = {ceil_div(p.count / p.neighbours, Params::kThreads), 1, 1},
+                .threads = Params::kThreads,
+                .starts_early = true};
+  launch.set_params(p);
+  return launch;
+}
+
+Launch merge_moments(int channels, int shares) {
+  using Params = kernels::epilogues::MergeMomentsParams;
+  Launch launch{.kernel = {"epilogues/merge_moments.cuh", "epilogues::MergeMoments", {}},
+                .grid = {ceil_div(channels, Params::kThreads / 32), 1, 1},
+                .threads = Params::kThreads,
+                .starts_early = true};
+  launch.set_params(Params{channels, shares});
+  return launch;
+}
+
+}  // namespace haloconv::cuda::dense

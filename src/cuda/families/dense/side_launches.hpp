@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cuda/families/dense/layer.hpp"
+#include "cuda/recipe.hpp"
+#include "epilogues/moments.h"
+#include "packing/pack_filter.h"
+
+// The small launches before and after a forward pass or data gradient.
+namespace haloconv::cuda::dense {
+
+// Where a main loop wants each 16-byte piece of the filter.
+struct PackedLayout {
+  std::array<core::Index, kernels::packing::PackFilterParams::kDigits> strides;  // In pieces, within a chunk.
+  core::Index chunk_stride;
+  int chunks, pieces_per_chunk;
+  int slices, slice;   // Of a group, and the channels of each.
+  int channel_vector;  // Of the epilogue.
+  bool is_stem = false, reverses_depth = false;
+  int paired_axis = -1;  // The spatial axis whose three taps become Winograd's terms.
+};
+
+Launch pack_filter(const Layer& layer, const PackedLayout& layout);
+
+// Adds the shares that lie in the scratch as partial_output describes.
+Launch sum_splits(const Layer& layer, int splits);
+
+// Merges the warps' shares of each of the channels of all samples.
+Launch merge_moments(int channels, int shares);
+
+}  // namespace haloconv::cuda::dense

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "cuda/families/dense/layer.hpp"
+#include "cuda/families/mma/design.hpp"
+
+namespace haloconv::cuda::mma {
+
+using dense::Layer;
+
+struct ForwardDesign {
+  kernels::mma::ForwardParams params;
+  kernels::mma::Reading reading;
+  int run;
+  Work work;
+};
+
+// Nothing if the knobs do not fit the layer or the card.
+std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu& gpu, const Knobs& knobs);
+// With `like`, only the designs that may share its kernels.
+Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like);
+
+}  // namespace haloconv::cuda::mma
