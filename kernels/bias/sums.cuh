@@ -4,7 +4,7 @@
 #include "common/divisor.cuh"
 #include "common/team_sum.cuh"
 
-// Partial sums of the bias gradient, for general::SumPartials. Spec: T, and kVector, the elements in one load.
+// Partial sums of the bias gradient, for reduction::SumPartials. Spec: T, and kVector, the elements in one load.
 namespace haloconv::kernels::bias {
 
 constexpr int kLoadsInFlight = 4;

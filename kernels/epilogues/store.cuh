@@ -1,19 +1,13 @@
 #pragma once
 
-#include "common/activation.cuh"
+#include "epilogues/epilogue.cuh"
 #include "epilogues/moments.cuh"
 #include "epilogues/store.h"
 #include "loaders/patch.h"
 
 namespace haloconv::kernels::epilogues {
 
-template <class T>
-HALOCONV_DEVICE float read_if(bool wanted, const T* from) {
-  using Bits = If<sizeof(T) == 2, u16, u32>;
-  return ptx::widen(ptx::bit_cast<T>(Bits(ptx::load_input_if<sizeof(T)>(wanted, from).at[0])));
-}
-
-// Writes alpha * sum + bias + beta * output straight from the accumulators, with the fusions of Tile::stores().
+// Stores a tile of an image straight from the accumulators, with the fusions of Tile::stores().
 // `Tile` says what a thread holds:
 //   kLines lines of kRun adjacent output columns, each with kValues channels from its warp's first_channel(thread);
 //   line(thread, i), where a line starts in the tile;  sum(line, column, value);
@@ -42,7 +36,8 @@ struct Store {
   static constexpr int kChannels = Tile::stores().channel_vector, kPixels = Tile::stores().pixel_vector;
   static constexpr int kCount = kChannels * kPixels, kVectorsInLine = Tile::kRun / kPixels;
   using T = If<kPartial, f32, Element>;
-  using Words = Vector<u32, ceil_div<int>(kCount * sizeof(T), 4)>;
+  using Finish = Epilogue<T, kCount, kAddsResidual, kActivation>;
+  using Words = typename Finish::Words;
   using Batch = typename RunningMoments<Tile::kValues>::Batch;
 
   // A place is one vector of a line.
@@ -68,8 +63,7 @@ struct Store {
     }
     if constexpr (kKeepsMoments) moments.open_batches(pixels);
 
-    const float alpha = operands.alpha_f32, beta = operands.beta_f32;
-    const Element* biases = static_cast<const Element*>(operands.bias) + first_channel;
+    const Finish finish{operands, slope};
     const u32 channel_bytes = kChannels > 1 ? sizeof(T) : ptx::here(image.channel_bytes);
 #pragma unroll
     for (int value = 0; value < Tile::kValues; value += kChannels) {
@@ -78,93 +72,36 @@ struct Store {
       Words residuals[kPlaces];
 #pragma unroll
       for (int place = 0; place < kPlaces * kAddsResidual; ++place) {
-        residuals[place] = residual_if(inside[place] & exists, addresses[place] + u64(channel_bytes) * further);
+        residuals[place] = finish.residual_if(inside[place] & exists, addresses[place] + u64(channel_bytes) * further);
       }
       float bias[kChannels];
 #pragma unroll
       for (int i = 0; i < kChannels; ++i)
-        bias[i] = kPartial ? 0 : read_if(exists & (operands.bias != nullptr), biases + further + i);
+        bias[i] = kPartial ? 0 : finish.bias_if(exists, i64(first_channel) + further + i);
       Batch batches[kChannels];
 #pragma unroll
       for (int place = 0; place < kPlaces; ++place) {
         char* address = addresses[place] + u64(channel_bytes) * further;
-        float results[kCount];
+        Vector<float, kCount> sums;
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          const float sum = tile.sum(FirstLine + place / kVectorsInLine, place % kVectorsInLine * kPixels + i % kPixels,
-                                     value + i / kPixels);
-          results[i] = kPartial ? sum : ptx::fma(alpha, sum, bias[i / kPixels]);
-          if constexpr (kAddsResidual) results[i] += element_of(residuals[place], i);
+          sums.at[i] = tile.sum(FirstLine + place / kVectorsInLine, place % kVectorsInLine * kPixels + i % kPixels,
+                                value + i / kPixels);
         }
-        if constexpr (AddsOld) {
-          if (inside[place] & exists) add_old(results, beta, address);
-        }
-        const Words words = activated(results);
+        const auto bias_of = [&](int i) { return bias[i / kPixels]; };
+        const Words words =
+            kPartial ? Finish::store_rounded_if(inside[place] & exists, address, sums)
+                     : finish.store_if(inside[place] & exists, address, sums, bias_of, residuals[place], AddsOld);
 #pragma unroll
         for (int i = 0; i < kCount * kKeepsMoments; ++i) {
-          moments.add(batches[i / kPixels], value + i / kPixels, element_of(words, i), inside[place],
+          moments.add(batches[i / kPixels], value + i / kPixels, Finish::element_of(words, i), inside[place],
                       place == 0 && i % kPixels == 0);
         }
-        store_if(inside[place] & exists, address, words);
       }
 #pragma unroll
       for (int i = 0; i < kChannels * kKeepsMoments; ++i) moments.close(batches[i], value + i);
     }
     if constexpr (kEndLine < Tile::kLines) write<AddsOld, kEndLine>();
-  }
-
-  // The residual lies as the output does.
-  HALOCONV_DEVICE Words residual_if(bool wanted, const char* address) const {
-    const u64 shift = reinterpret_cast<u64>(operands.extra[kResidual]) - reinterpret_cast<u64>(operands.output);
-    return ptx::load_input_if<kCount * sizeof(T)>(
-        wanted, reinterpret_cast<const void*>(reinterpret_cast<u64>(address) + shift));
-  }
-
-  // The activation takes the rounded sum, as it would in a pass of its own.
-  HALOCONV_DEVICE Words activated(float (&results)[kCount]) const {
-    if constexpr (kActivation != kNoActivation) {
-      const Words words = narrowed(results);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) results[i] = activate<kActivation>(element_of(words, i), slope);
-    }
-    return narrowed(results);
-  }
-
-  HALOCONV_DEVICE static void add_old(float (&results)[kCount], float beta, const char* address) {
-    const auto old = ptx::load_global<Vector<T, kCount>>(address);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) results[i] = ptx::fma(beta, ptx::widen(old.at[i]), results[i]);
-  }
-
-  HALOCONV_DEVICE static float element_of(const Words& words, int i) {
-    if constexpr (sizeof(T) == 2) {
-      return ptx::widen(T{u16(words.at[i / 2] >> i % 2 * 16)});
-    } else {
-      return ptx::float_of(words.at[i]);
-    }
-  }
-
-  HALOCONV_DEVICE static Words narrowed(const float (&results)[kCount]) {
-    Words words;
-#pragma unroll
-    for (int i = 0; i < ceil_div<int>(kCount * sizeof(T), 4); ++i) {
-      if constexpr (sizeof(T) == 4) {
-        words.at[i] = ptx::bits_of(results[i]);
-      } else if constexpr (kCount == 1) {
-        words.at[i] = ptx::narrow(results[0], T{}).bits;
-      } else {
-        words.at[i] = ptx::narrow_pair(results[2 * i], results[2 * i + 1], T{});
-      }
-    }
-    return words;
-  }
-
-  HALOCONV_DEVICE static void store_if(bool wanted, char* address, const Words& words) {
-    if constexpr (kCount * sizeof(T) == 2) {
-      ptx::store_global_if(wanted, address, T{u16(words.at[0])});
-    } else {
-      ptx::store_global_if(wanted, address, words);
-    }
   }
 };
 

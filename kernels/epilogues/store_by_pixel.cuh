@@ -16,8 +16,7 @@ struct StoreByPixel {
     Lanes lanes{int(at.channel + lane), int(lesser(kSlice, at.channel_end - at.channel) - lane)};
 #pragma unroll
     for (int i = 0; i < kRounds; ++i) {
-      lanes.bias[i] = read_if((operands.bias != nullptr) & (32 * i < lanes.left),
-                              static_cast<const T*>(operands.bias) + lanes.channel + 32 * i);
+      lanes.bias[i] = Finish{operands}.bias_if(32 * i < lanes.left, i64(lanes.channel) + 32 * i);
     }
     char* sample = static_cast<char*>(operands.output) + at.sample * image.sample_bytes;
 #pragma unroll
@@ -48,6 +47,7 @@ struct StoreByPixel {
   }
 
  private:
+  using Finish = Epilogue<T, 1>;
   static constexpr int kSlice = 4 * Tile::kValues, kRounds = ceil_div(kSlice, 32);
   static constexpr int kPitch = staging_bytes_per_warp(kSlice) / 8;
 
@@ -61,11 +61,9 @@ struct StoreByPixel {
   HALOCONV_DEVICE static void write(const Operands& operands, const Lanes& lanes, u32 from, char* to, bool inside) {
 #pragma unroll
     for (int i = 0; i < kRounds; ++i) {
-      T* element = reinterpret_cast<T*>(to) + 32 * i;
-      const bool wanted = inside & (32 * i < lanes.left);
-      float result = ptx::fma(operands.alpha_f32, ptx::load_shared<float>(from + 128 * i), lanes.bias[i]);
-      if (AddsOld && wanted) result = ptx::fma(operands.beta_f32, ptx::widen(ptx::load_global<T>(element)), result);
-      ptx::store_global_if(wanted, element, ptx::narrow(result, T{}));
+      Finish{operands}.store_if(
+          inside & (32 * i < lanes.left), reinterpret_cast<T*>(to) + 32 * i, {ptx::load_shared<float>(from + 128 * i)},
+          [&](int) { return lanes.bias[i]; }, {}, AddsOld);
     }
   }
 };

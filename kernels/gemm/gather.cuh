@@ -1,36 +1,22 @@
 #pragma once
 
-#include "common/divisor.cuh"
 #include "gemm/params.h"
+#include "implicit/product.cuh"
 
 namespace haloconv::kernels::gemm {
 
-// What a row, a column or a term contributes. Offsets wrap, so that only their sums need to fit.
+// What a term contributes to the image and to the other matrix.
 template <class Offset>
-struct alignas(16) Share {
+struct alignas(16) TermShares {
   Offset offsets[2];
   u32 fields;
 };
 
 template <class Offset>
-HALOCONV_DEVICE Share<Offset> share_of(const Numbers& numbers, int number) {
-  Share<Offset> share{};
-#pragma unroll
-  for (int d = 0; d < 4; ++d) {
-    const Digit& digit = numbers.digits[d];
-    const int value = d < 3 ? take_digit(number, digit.radix) : number, position = value * digit.step;
-    share.offsets[0] += Offset(value) * Offset(digit.strides[0]);
-    share.offsets[1] += Offset(value) * Offset(digit.strides[1]);
-    share.fields += u32(lesser(greater(digit.low - position, 0), digit.guard)) << digit.low_shift;
-    share.fields += u32(lesser(greater(digit.high + position, 0), digit.guard)) << digit.high_shift;
-  }
-  return share;
-}
-
-template <class Offset>
-HALOCONV_DEVICE void store_share(u32 address, const Share<Offset>& share) {
-  ptx::store_shared(address, Vector<Offset, 2>{{share.offsets[0], share.offsets[1]}});
-  ptx::store_shared(address + 2 * sizeof(Offset), share.fields);
+HALOCONV_DEVICE void store_term(u32 address, const implicit::Numbers& terms, int number, bool exists) {
+  const auto image = implicit::share_of<Offset, 0>(terms, number);
+  ptx::store_shared(address, Vector<Offset, 2>{{image.offset, implicit::share_of<Offset, 1>(terms, number).offset}});
+  ptx::store_shared(address + 2 * sizeof(Offset), exists ? image.fields : implicit::kPastLastTerm);
 }
 
 // A lane reads four adjacent positions of a tile at once. They stand for indices `Lanes` apart, so that adjacent lanes
@@ -51,18 +37,19 @@ class Gather {
   static constexpr int kPitch = (Width + 4) * sizeof(Sum);  // Spreads adjacent terms over the banks.
   static constexpr int kStageBytes = Spec::kDepth * kPitch;
 
-  HALOCONV_DEVICE Gather(const void* tensor, const Matrix& matrix, const Numbers& numbers, int group, int first)
+  HALOCONV_DEVICE Gather(const void* tensor, const implicit::Matrix& matrix, const implicit::Numbers& numbers,
+                         int group, int first)
       : tensor_(static_cast<const T*>(tensor)) {
     const int thread = ptx::thread_index();
     const int term = matrix.terms_adjacent ? thread % kTermsAtOnce : thread / kAcross;
     position_ = matrix.terms_adjacent ? thread / kTermsAtOnce : thread % kAcross;
-    share_offset_ = term * sizeof(Share<Offset>);
+    share_offset_ = term * sizeof(TermShares<Offset>);
     stage_offset_ = term * kPitch + position_ * sizeof(Sum);
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       const int index = lesser(first + index_at<Lanes>(position_ + slot * kAcross), numbers.count - 1);
-      const auto share = share_of<Offset>(numbers, index);
-      offsets_[slot] = share.offsets[0] + Offset(matrix.origin + group * matrix.group_stride);
+      const auto share = implicit::share_of<Offset, 0>(numbers, index);
+      offsets_[slot] = share.offset + Offset(matrix.origin + group * matrix.group_stride);
       fields_[slot] = Side == 0 ? share.fields : 0;
     }
   }
@@ -71,13 +58,13 @@ class Gather {
   HALOCONV_DEVICE void start(u32 shares, u32 stage, u32 guards) {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const u32 share = shares + share_offset_ + pass * kTermsAtOnce * sizeof(Share<Offset>);
+      const u32 share = shares + share_offset_ + pass * kTermsAtOnce * sizeof(TermShares<Offset>);
       const auto offset = ptx::load_shared<Offset>(share + Side * sizeof(Offset));
       const auto fields = ptx::load_shared<u32>(share + 2 * sizeof(Offset));
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         if (!has(slot)) break;
-        const bool inside = ((fields + fields_[slot]) & (Side == 0 ? guards : kPastLastTerm)) == 0;
+        const bool inside = ((fields + fields_[slot]) & (Side == 0 ? guards : implicit::kPastLastTerm)) == 0;
         const T* from = tensor_ + Offset(offset + offsets_[slot]);
         if constexpr (Spec::kCopiesAsync) {
           ptx::copy_async<sizeof(T)>(address(stage, pass, slot), from, inside);

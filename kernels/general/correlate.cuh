@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/blend.cuh"
 #include "common/team_sum.cuh"
+#include "epilogues/epilogue.cuh"
 #include "general/indexing.cuh"
 
 namespace haloconv::kernels::general {
@@ -87,7 +87,7 @@ struct Correlate {
       if (p.splits > 1) {
         ptx::store_global(static_cast<Sum*>(operands.scratch) + split * p.output.count + number, sum);
       } else {
-        Blend<T>(operands).store(static_cast<T*>(operands.output) + weight.offset, sum);
+        epilogues::Epilogue<T, 1>{operands}.store(static_cast<T*>(operands.output) + weight.offset, sum);
       }
     }
   }

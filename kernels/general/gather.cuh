@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/blend.cuh"
 #include "common/team_sum.cuh"
+#include "epilogues/epilogue.cuh"
 #include "general/indexing.cuh"
 
 namespace haloconv::kernels::general {
@@ -119,19 +119,19 @@ struct Gather {
     if (p.splits > 1) {
       ptx::store_global(static_cast<Sum*>(operands.scratch) + split * p.output.count + number, sum);
     } else {
-      const Blend<T> blend(operands);
-      blend.store(static_cast<T*>(operands.output) + output.offset, sum, blend.bias(output.at[1]));
+      const epilogues::Epilogue<T, 1> epilogue{operands};
+      epilogue.store(static_cast<T*>(operands.output) + output.offset, sum, epilogue.bias_if(true, output.at[1]));
     }
   }
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     if constexpr (Spec::kShared) return run_in_teams(operands, p);
-    const Blend<T> blend(operands);
+    const epilogues::Epilogue<T, 1> epilogue{operands};
     const i64 step = i64(ptx::block_count()) * kThreads;
     for (i64 i = i64(ptx::block_index()) * kThreads + ptx::thread_index(); i < p.output.count; i += step) {
       const Element output = locate(i, p.output);
-      blend.store(static_cast<T*>(operands.output) + output.offset, result(operands, p, output, 0),
-                  blend.bias(output.at[1]));
+      epilogue.store(static_cast<T*>(operands.output) + output.offset, result(operands, p, output, 0),
+                     epilogue.bias_if(true, output.at[1]));
     }
   }
 };

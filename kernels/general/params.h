@@ -46,10 +46,4 @@ struct CorrelateParams {
   int y_only;  // For the bias gradient: every x counts as 1.
 };
 
-struct SumPartialsParams {
-  Numbering output;
-  i64 partials;
-  Teams teams;
-};
-
 }  // namespace haloconv::kernels::general

@@ -7,7 +7,7 @@ namespace haloconv::kernels::grouped {
 
 // The weight gradient. A warp keeps the gradient of its last kLags cells in registers, and multiplies each fragment
 // of x by them all. If the sums do not fit in registers, blocks share the slots among them as `parts`.
-// Each warp's sums are a partial for general::SumPartials, as [tap][output channel][input channel];
+// Each warp's sums are a partial for reduction::SumPartials, as [tap][output channel][input channel];
 // when pixels are folded, they are one for each pixel of the fold.
 // Spec: T, kTensorCores, kLaneInputs, kFold, kFoldsAlongRows, kWarps, kMinBlocks, kStages, kStrips, kPlanes, kLags,
 // kFragments, and the movers' arguments.

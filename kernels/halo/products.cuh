@@ -1,5 +1,6 @@
 #pragma once
 
+#include "epilogues/epilogue.cuh"
 #include "halo/dw_tile.cuh"
 #include "halo/wgrad.h"
 #include "halo/window.cuh"
@@ -71,14 +72,16 @@ class Products {
       const Row row = row_of(thread, i);
       const bool wanted = row.is_wanted;
       const int first_tap = (row.depth_tap * shape.height.taps + row.row_tap) * kColumnTaps;
-      float* to = dw_tile + thread % 4 * 4 + shape.dw_tile_offset(row.y_channel, first_tap, row.x_channel);
+      float* to = dw_tile + shape.dw_tile_offset(row.y_channel, first_tap, row.x_channel);
 #pragma unroll
       for (int column = 0; column < kColumns; column += kWindow) {
-        const Four before = wanted && again ? ptx::load_global<Four>(to + offset_of(column)) : Four{};
+        const WindowQuarter quarter = quarter_of(thread, i, column);
+        float* const address = to + quarter.first_channel + offset_of(column);
+        const Four before = wanted && again ? ptx::load_global<Four>(address) : Four{};
         Words4 after;
 #pragma unroll
-        for (int j = 0; j < 4; ++j) after.at[j] = ptx::bits_of(before.at[j] + sum(i, column, j));
-        ptx::store_global_if(wanted, to + offset_of(column), after);
+        for (int j = 0; j < 4; ++j) after.at[j] = ptx::bits_of(before.at[j] + quarter.sums.at[j]);
+        ptx::store_global_if(wanted, address, after);
       }
     }
   }
@@ -87,6 +90,7 @@ class Products {
   HALOCONV_DEVICE void finish(const Operands& operands, const WgradParams& p, const DwTile& dw_tile) {
     constexpr WgradShape shape = Spec::shape();
     const Gradient& gradient = p.gradient;
+    const epilogues::Epilogue<T, 4> epilogue{operands};
     const u32 thread = ptx::here(ptx::thread_index());
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
@@ -100,16 +104,20 @@ class Products {
 #pragma unroll
       for (int column = 0; column < kColumns; column += kWindow) {
         const Column place = column_at(column);
-        store_window(operands, to + place.tap * gradient.tap_strides[2] + place.x_channel, channels - place.x_channel,
-                     thread, {{sum(i, column, 0), sum(i, column, 1), sum(i, column, 2), sum(i, column, 3)}});
+        const WindowQuarter quarter = quarter_of(thread, i, column);
+        const int channel = place.x_channel + quarter.first_channel;
+        epilogue.store_if(
+            channel < channels, to + place.tap * gradient.tap_strides[2] + channel, quarter.sums,
+            [](int) { return 0.f; }, {}, epilogue.adds_old());
       }
     }
   }
 
  private:
   // A thread has two rows of each product, and of each window the columns 0, 1, 8 and 9 from its own on.
-  HALOCONV_DEVICE float sum(int row, int window, int j) const {
-    return sums_[row / 2][window / 2 + j / 2 * 4 + row % 2 * 2 + j % 2];
+  HALOCONV_DEVICE WindowQuarter quarter_of(u32 thread, int row, int window) const {
+    const float* pair = &sums_[row / 2][window / 2 + row % 2 * 2];
+    return {thread, {{pair[0], pair[1], pair[4], pair[5]}}};
   }
 
   HALOCONV_DEVICE Row row_of(u32 thread, int number) const {

@@ -2,6 +2,7 @@
 
 #include "common/divisor.cuh"
 #include "halo/forward.h"
+#include "pipeline/scheduler.cuh"
 
 namespace haloconv::kernels::halo {
 
@@ -28,10 +29,7 @@ struct Schedule {
     constexpr int kFold = Spec::shape().fold;
     // Items that share input come together, so that they find it in L2.
     const bool planes_share_input = kFold == 1 && p.depth.taps > 1;
-    const int round_start = ptx::block_index(1) * p.round_items;
-    const int round_end = lesser(round_start + p.round_items, p.items);
-#pragma unroll 1
-    for (int item = round_start + ptx::block_index(); item < round_end; item += ptx::block_count()) {
+    for_each_item(p.items, p.round_items, [&](int item) {
       Step step{};
       int rest = item;
       step.slice = take_digit(rest, p.slices);
@@ -53,7 +51,7 @@ struct Schedule {
         }
       }
       end_item(step, item);
-    }
+    });
   }
 
   // Calls visit(corner, number), where `number` counts the patches' filters within the slice.

@@ -8,8 +8,8 @@
 
 namespace haloconv::kernels::halo {
 
-// The weight gradient. Each of a dw tile's splits sums it over a share of the pixels and leaves that in the scratch,
-// for halo/sum_dw_tiles.cuh to add in a fixed order. Spec: T, shape().
+// The weight gradient, dw, by split-K. Each block sums one tile of it over a share of the pixels, and leaves that in
+// the scratch for reduction::SumPartials. Spec: T, shape().
 template <class Spec>
 struct Wgrad {
   using T = typename Spec::T;

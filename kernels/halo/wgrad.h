@@ -3,12 +3,12 @@
 #include "halo/axis.h"
 #include "loaders/patch.h"
 #include "pipeline/warp_roles.h"
+#include "reduction/params.h"
 
 namespace haloconv::kernels::halo {
 
-// In the scratch a dw tile is [window][y channel][tap][x channel of the window]. Within a window, channels come in the
-// order in which threads hold them: 0, 1, 8, 9, 2, 3, 10, 11 and so on.
-constexpr int kWindow = 16;
+// In the scratch a dw tile is [window][y channel][tap][x channel of the window].
+constexpr int kWindow = reduction::kLine;
 
 // The compile-time constants of halo/wgrad.cuh. A block sums one dw tile of the weight gradient: the channels of its
 // two patches, by the taps that they cover. A product has 64 rows of y's channels and many columns of x's.
@@ -73,22 +73,6 @@ struct WgradParams {
   int swapped;      // Whether x is Operands::other, and y the image.
   int chain_items;  // Items after which the sums move to memory.
   AssemblyParams assembly;
-  Gradient gradient;
-};
-
-struct SumDwTilesParams {
-  static constexpr int kThreads = 512;
-  static constexpr int kLineFloats = kWindow + 1;  // In shared memory, where taps would else share their banks.
-  DwTiles dw_tiles;
-  int splits, teams;
-  Divisor windows, row_blocks;          // Of a dw tile.
-  int rows, row_sets;                   // Channels of y that a block takes, and that it writes at once.
-  Divisor lines;                        // Rows by taps.
-  Divisor taps, row_taps, column_taps;  // Of a dw tile.
-  Divisor stem_channels;                // With the stem loader, x's channels count taps by channels.
-  int x_count;                          // Channels of a group, counted in that way.
-  int taps_fastest;                     // In the gradient's memory.
-  int goes_straight;                    // Whether there is one team, and store_window suits the gradient.
   Gradient gradient;
 };
 

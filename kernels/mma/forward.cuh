@@ -135,7 +135,8 @@ struct Taps {
 };
 
 // The forward pass and the data gradient. A patch is loaded with its border once, and all inner taps read from it.
-// Spec: T; kWarps, each with kRows by kColumns squares of 16 pixels by 16 channels; kBlocks; kReading; kRun.
+// Spec: T; kWarps, each with kRows by kColumns squares of 16 pixels by 16 channels; kBlocks; kReading; kRun;
+// kResidual, kActivation.
 template <class Spec>
 struct Forward {
   using T = typename Spec::T;
@@ -143,7 +144,7 @@ struct Forward {
   static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kBlocks;
   static constexpr int kRows = Spec::kRows, kColumns = Spec::kColumns, kChannels = 16 * kColumns;
   using Load = PatchLoad<T, Spec::kReading, kThreads, held_registers(8 * kRows * kColumns, HALOCONV_ARCH)>;
-  using Store = TileStore<T, kRows, kColumns>;
+  using Store = TileStore<Spec>;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     const Item item(p, ptx::block_index());

@@ -78,6 +78,7 @@ struct Output {
   i64 split_stride;  // 0 unless the output is the f32 scratch of a split reduction.
   int channels;      // Of a group.
   int along_channels, vectors;
+  float slope;
 };
 
 struct ForwardParams {
@@ -122,16 +123,6 @@ struct WgradParams {
   int tiles, chain;        // `chain` tiles are summed on the tensor cores before the sums are set aside.
   int pixel_table, zeros;  // In shared memory.
   int places;              // In a stage.
-};
-
-struct SumDwTilesParams {
-  static constexpr int kThreads = 256;
-  DwTiles dw_tiles;
-  Divisor row_sets, columns;  // A dw tile's y channels, in a thread's sets, and its x channels.
-  int units;
-  int taps_fastest;
-  i64 y_stride, x_stride, tap_strides[kAxes];
-  int thread_rows;  // The channels of y that a thread takes: 8 or 1.
 };
 
 }  // namespace haloconv::kernels::mma

@@ -1,15 +1,17 @@
 #pragma once
 
-#include "common/blend.cuh"
+#include "epilogues/epilogue.cuh"
 #include "mma/patch.cuh"
 
 namespace haloconv::kernels::mma {
 
 // Writes a warp's sums. They pass through shared memory, so that stores run along whichever axis is dense.
-template <class T, int Rows, int Columns>
+template <class Spec>
 struct TileStore {
-  static constexpr int kChannels = 16 * Columns, kChannelPitch = slab_channel_pitch(kChannels);
-  using Sums = float[Rows][2 * Columns][4];
+  using T = typename Spec::T;
+  static constexpr int kRows = Spec::kRows, kColumns = Spec::kColumns;
+  static constexpr int kChannels = 16 * kColumns, kChannelPitch = slab_channel_pitch(kChannels);
+  using Sums = float[kRows][2 * kColumns][4];
 
   const Operands& operands;
   const Output& output;
@@ -21,8 +23,8 @@ struct TileStore {
     const int warp = ptx::thread_index() / 32;
     const u32 slab = ptx::shared_base() + warp * slab_bytes(kChannels);
 #pragma unroll 1
-    for (int part = 0; part < Rows / 2; ++part) {
-      const int offset = offset_of(tile, (warp * Rows / 2 + part) * kSlabPixels + lane());
+    for (int part = 0; part < kRows / 2; ++part) {
+      const int offset = offset_of(tile, (warp * kRows / 2 + part) * kSlabPixels + lane());
       if (output.along_channels) {
         write_slab<true>(sums, part, slab, offset);
       } else {
@@ -56,10 +58,10 @@ struct TileStore {
   HALOCONV_DEVICE void write_slab(const Sums& sums, int part, u32 slab, int offset) const {
     const u32 mine = slab + place<AlongChannels>(lane() / 4, lane() % 4 * 2);
 #pragma unroll
-    for (int i = 0; i < Rows; ++i) {
+    for (int i = 0; i < kRows; ++i) {
       if (i / 2 != part) continue;
 #pragma unroll
-      for (int pair = 0; pair < 4 * Columns; ++pair) {
+      for (int pair = 0; pair < 4 * kColumns; ++pair) {
         const u32 to = mine + place<AlongChannels>(i % 2 * 16 + pair % 2 * 8, pair / 2 * 8);
         const Vector<float, 2> two{sums[i][pair / 2][pair % 2 * 2], sums[i][pair / 2][pair % 2 * 2 + 1]};
         if (AlongChannels) {
@@ -79,61 +81,63 @@ struct TileStore {
     ptx::sync_warp();
   }
 
+  // Adjacent elements of the output.
+  template <int Count>
+  struct Run {
+    bool wanted;
+    i64 at;
+    int column;
+    Vector<float, Count> sums;
+  };
+
   // Each lane knows the offset of one of the slab's pixels.
-  template <bool AlongChannels, int Count, int Unroll, class Store>
-  HALOCONV_DEVICE void each_run(u32 slab, int lanes_offset, Store store) const {
+  template <bool AlongChannels, int Count>
+  HALOCONV_DEVICE Run<Count> run_of(u32 slab, int lanes_offset, u32 number) const {
     constexpr u32 kRuns = (AlongChannels ? kChannels : kSlabPixels) / Count;
-#pragma unroll Unroll
-    for (u32 i = 0; i < kChannels / Count; ++i) {
-      const u32 run = 32 * i + lane(), along = run % kRuns * Count, across = run / kRuns;
-      const int pixel = AlongChannels ? across : along, column = AlongChannels ? along : across;
-      const int offset = ptx::shuffle(lanes_offset, pixel);
-      store((offset >= 0) & (column < channels),
+    const u32 run = 32 * number + lane(), along = run % kRuns * Count, across = run / kRuns;
+    const int pixel = AlongChannels ? across : along, column = AlongChannels ? along : across;
+    const int offset = ptx::shuffle(lanes_offset, pixel);
+    return {bool((offset >= 0) & (column < channels)),
             corner + offset + (AlongChannels ? column : column * output.channel_stride), column,
-            ptx::load_shared<Vector<float, Count>>(slab + place<AlongChannels>(pixel, column)));
-    }
+            ptx::load_shared<Vector<float, Count>>(slab + place<AlongChannels>(pixel, column))};
   }
 
-  // Only the plainest case is unrolled, to keep the compile short.
+  // A batch starts all its loads before its first store. Only that much is unrolled, to keep the compile short.
   template <bool AlongChannels, int Count>
   HALOCONV_DEVICE void drain(u32 slab, int offset) const {
-    const Blend<T> blend(operands);
+    using Epilogue = epilogues::EpilogueOf<Spec, Count>;
+    constexpr int kBatch = kRows * kColumns > 8 ? 2 : 4, kBiases = AlongChannels ? Count : 1;
+    const Epilogue epilogue{operands, output.slope};
     T* const results = static_cast<T*>(operands.output);
-    if (output.split_stride != 0) {
-      each_run<AlongChannels, Count, 1>(slab, offset, [&](bool wanted, i64 at, int, const Vector<float, Count>& sums) {
-        if (wanted) ptx::store_global(static_cast<float*>(operands.scratch) + at, sums);
-      });
-    } else if (blend.beta == 0 && blend.biases == nullptr) {
-      each_run<AlongChannels, Count, Count>(slab, offset, [&](bool wanted, i64 at, int, Vector<float, Count> sums) {
+#pragma unroll 1
+    for (int first = 0; first < kChannels / Count; first += kBatch) {
+      Run<Count> runs[kBatch];
 #pragma unroll
-        for (float& sum : sums.at) sum = ptx::fma(blend.alpha, sum, 0.f);
-        store_rounded(wanted, results + at, sums);
-      });
-    } else {
-      each_run<AlongChannels, Count, 1>(slab, offset, [&](bool wanted, i64 at, int column, Vector<float, Count> sums) {
-        if (!wanted) return;
-        Vector<T, Count> old{};
-        if (blend.beta != 0) old = ptx::load_global<Vector<T, Count>>(results + at);
+      for (int i = 0; i < kBatch; ++i) runs[i] = run_of<AlongChannels, Count>(slab, offset, first + i);
+      if (output.split_stride != 0) {
 #pragma unroll
-        for (int i = 0; i < Count; ++i) {
-          const float sum = ptx::fma(blend.alpha, sums.at[i], blend.bias(channel + column + (AlongChannels ? i : 0)));
-          sums.at[i] = ptx::fma(blend.beta, ptx::widen(old.at[i]), sum);
+        for (const Run<Count>& run : runs)
+          epilogues::Epilogue<f32, Count>::store_rounded_if(run.wanted, static_cast<float*>(operands.scratch) + run.at,
+                                                            run.sums);
+        continue;
+      }
+      typename Epilogue::Words residuals[kBatch];
+      float biases[kBatch][kBiases] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) residuals[i] = epilogue.residual_if(runs[i].wanted, results + runs[i].at);
+      if (operands.bias != nullptr) {
+#pragma unroll
+        for (int i = 0; i < kBatch * kBiases; ++i) {
+          const Run<Count>& run = runs[i / kBiases];
+          biases[i / kBiases][i % kBiases] = epilogue.bias_if(run.wanted, i64(channel + run.column) + i % kBiases);
         }
-        store_rounded(true, results + at, sums);
-      });
-    }
-  }
-
-  template <int Count>
-  HALOCONV_DEVICE static void store_rounded(bool wanted, T* to, const Vector<float, Count>& values) {
-    if constexpr (sizeof(T) == 4) {
-      ptx::store_global_if(wanted, to, ptx::bit_cast<Vector<u32, Count>>(values));
-    } else if constexpr (Count == 1) {
-      ptx::store_global_if(wanted, to, ptx::narrow(values.at[0], T{}));
-    } else {
-      ptx::store_global_if(
-          wanted, to,
-          Words2{ptx::narrow_pair(values.at[0], values.at[1], T{}), ptx::narrow_pair(values.at[2], values.at[3], T{})});
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        epilogue.store_if(
+            runs[i].wanted, results + runs[i].at, runs[i].sums, [&](int j) { return biases[i][j % kBiases]; },
+            residuals[i], epilogue.adds_old());
+      }
     }
   }
 };

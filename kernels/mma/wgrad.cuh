@@ -114,7 +114,7 @@ struct Wgrad {
   using Params = WgradParams;
   static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kBlocks;
   static constexpr int kRows = Spec::kRows, kColumns = Spec::kColumns;
-  static constexpr int kUnits = 4 * kRows, kChannels = Spec::kWarps / 4 * 16 * kColumns;
+  static constexpr int kChannels = Spec::kWarps / 4 * 16 * kColumns;
   using LoadX = PatchLoad<T, Spec::kReadingX, kThreads, held_registers(8 * kRows * kColumns, HALOCONV_ARCH)>;
   using LoadY = PatchLoad<T, Spec::kReadingY, kThreads, held_registers(8 * kRows * kColumns, HALOCONV_ARCH)>;
   using Reader = PixelReader<T, kRows>;
@@ -162,7 +162,8 @@ struct Wgrad {
     const auto finish = [&](int stage) {
       products.finish();
       if (++links < p.chain && stage + 1 < count) return;
-      set_aside(products.sums, static_cast<float*>(operands.scratch), stage >= p.chain);
+      set_aside(products.sums, static_cast<float*>(operands.scratch), dw_tiles.windows * dw_tiles.taps.value,
+                stage >= p.chain);
       links = 0;
     };
     run_stages(p.stages, count, order, fill, begin, finish);
@@ -173,16 +174,18 @@ struct Wgrad {
   HALOCONV_DEVICE static int first_column() { return ptx::thread_index() / 128 * kColumns; }
 
   // Tensor cores round their sums toward zero, so long chains drift. The ordinary adder joins short ones.
-  HALOCONV_DEVICE static void set_aside(Sums& sums, float* scratch, bool adds) {
+  HALOCONV_DEVICE static void set_aside(Sums& sums, float* scratch, int units, bool adds) {
     const int lane = ptx::here(ptx::thread_index()) % 32;
+    units = ptx::here(units);
     const int y = 16 * first_column() + Reader::channel_of(0, lane % 4 * 2);
     float* const mine =
-        scratch + ((ptx::block_index() * kChannels + y) * kUnits + first_unit()) * 16 + Reader::channel_of(0, lane / 4);
+        scratch + ((ptx::block_index() * kChannels + y) * units + first_unit()) * 16 + Reader::channel_of(0, lane / 4);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
+      if (first_unit() + i >= units) break;
       const auto place = [&](int j, int value) {
         const int column = j / 2 * 16 + Reader::channel_of(j % 2, value % 2);
-        return mine + (column * kUnits + i) * 16 + Reader::channel_of(value / 2, 0);
+        return mine + (column * units + i) * 16 + Reader::channel_of(value / 2, 0);
       };
       if (adds) {
 #pragma unroll

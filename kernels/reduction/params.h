@@ -2,16 +2,45 @@
 
 #include "common/divisor.h"
 
+// The end of split-K. The scratch holds partial sums, one dense array behind the other. An element's index in such an
+// array is a mixed-radix number, whose digits say where in the output it belongs.
 namespace haloconv::kernels::reduction {
 
-// Ends a split reduction, whose shares are dense copies of the output in f32, one behind the other.
-struct SumSplitsParams {
-  static constexpr int kThreads = 256;
-  int count, splits;
-  Divisor sizes[5];  // The fastest axis first.
-  i64 strides[5];
-  int channel_axis;
-  int neighbours;  // That a thread takes: 4 or 1.
+constexpr int kThreads = 256, kMostDigits = 12;
+// A weight gradient's partial sums come in lines of so many input channels.
+constexpr int kLine = 16;
+
+// A digit moves an element in the output. Where tiles overhang, it also counts toward a row or a column of the output,
+// and an element past the last of either is dropped. The row picks the bias.
+struct Digit {
+  Divisor radix;
+  int row_step, column_step;
+  i64 stride;
+};
+
+// Where the elements of one vector go.
+struct alignas(16) Target {
+  i64 offset;
+  int row, count;
+};
+
+struct Params {
+  int count, partials;  // The elements of one array, and the arrays.
+  int first;            // The number of the first element, if the output is made in several launches.
+  int vector;           // Elements that a thread adds at once: 4 or 1.
+  Divisor block_vectors;
+  int teams;  // Of threads, which take the arrays in turn.
+  Divisor
+      taps;  // Above 1, a block turns [taps][kLine] into [kLine][taps] on its way, so that its stores fall together.
+  int stores_vectors;
+  int digit_count;
+  Digit digits[kMostDigits];  // The fastest first.
+  i64 origin, element_stride;
+  int rows, columns;
+  // Columns wrap after so many, as the channels of a stem do from one tap to the next.
+  Divisor wrap;
+  i64 column_stride, wrap_stride;
+  float slope;
 };
 
 }  // namespace haloconv::kernels::reduction

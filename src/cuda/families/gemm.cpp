@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "cuda/families/gemm/products.hpp"
+#include "cuda/families/implicit/products.hpp"
+#include "cuda/families/ordinary_cores.hpp"
+#include "gemm/params.h"
 
 namespace haloconv::cuda {
 namespace gemm {
@@ -12,7 +14,9 @@ namespace {
 using core::ceil_div;
 using core::Convolution;
 using core::Index;
-using kernels::gemm::Params;
+using implicit::output_of;
+using implicit::products_of;
+using kernels::implicit::Product;
 
 constexpr Index kMostScratch = Index{48} << 20;
 constexpr Index kLeastSplitTerms = 256, kMostSplitTerms = 1 << 16;  // The latter bounds the rounding error.
@@ -46,12 +50,12 @@ Index resident_blocks(const Convolution& c, const core::Gpu& gpu, const Tile& t)
   return needed > 240 ? 0 : 65536 / (t.threads() * (needed <= 128 ? 128 : needed <= 168 ? 168 : 256));
 }
 
-Index tiles_of(const Params& p, const Tile& t) {
+Index tiles_of(const Product& p, const Tile& t) {
   return ceil_div(p.rows.count, t.rows()) * ceil_div(p.columns.count, t.columns()) * p.groups.value;
 }
 
 // Whole waves of blocks, and enough of them to keep the sums short.
-Index splits_for(const Convolution& c, const Params& p, const Tile& t, Index room) {
+Index splits_for(const Convolution& c, const Product& p, const Tile& t, Index room) {
   const Index tiles = tiles_of(p, t), waves = ceil_div(ceil_div(p.terms.count, kMostSplitTerms) * tiles, room);
   const Index most =
       std::min(p.terms.count / kLeastSplitTerms, kMostScratch / sum_bytes(c.dtype) / output_of(c).elements());
@@ -62,13 +66,13 @@ Index splits_for(const Convolution& c, const Params& p, const Tile& t, Index roo
 
 // From the instructions that the busiest multiprocessor issues, four a cycle, counted dearer where it has too few warps
 // to hide latencies.
-core::Estimate estimate(const Convolution& c, const std::vector<Params>& products, const core::Gpu& gpu, const Tile& t,
+core::Estimate estimate(const Convolution& c, const std::vector<Product>& products, const core::Gpu& gpu, const Tile& t,
                         Index splits) {
   constexpr double kSummingCycles = 4000, kSummedBytesPerCycle = 10;  // The latter, of one multiprocessor.
   const double multiplies = t.lane_rows * t.lane_columns, reads = 0.5 * (t.lane_rows + t.lane_columns) + 3;
   const double loads = 0.8 * slots_of(t.rows(), t) + 0.5 * slots_of(t.columns(), t), ends = 400 + 12 * multiplies;
   double turns = 0, starts = 0, latency = 0;
-  for (const Params& p : products) {
+  for (const Product& p : products) {
     const Index warps = ceil_div(tiles_of(p, t) * splits, gpu.multiprocessors) * t.threads() / 32;
     const double terms = ceil_div(p.terms.count, splits);
     turns += warps * terms / 4;
@@ -90,7 +94,7 @@ core::Estimate estimate(const Convolution& c, const std::vector<Params>& product
 }
 
 // Whether long sums for a handful of outputs would leave all but a corner of the smallest tile idle.
-bool is_mostly_padding(const Params& p) {
+bool is_mostly_padding(const Product& p) {
   constexpr Index kLongSum = 1 << 14, kLeastShare = 32;
   const Tile& t = kTiles.back();
   const Index used = std::min<Index>(p.rows.count, t.rows()) * std::min<Index>(p.columns.count, t.columns());
@@ -101,7 +105,7 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   if (c.pass == core::Pass::bias_gradient) return core::reject("it does not serve the bias gradient");
   if (c.batch() == 0) return core::reject("the batch is empty");
   if (c.groups > 1 && c.c_per_group() * c.k_per_group() < 16) return core::reject("its groups are too small to tile");
-  const std::vector<Params> products = products_of(c);
+  const std::vector<Product> products = products_of(c);
   if (products.empty()) return core::reject("it has too many pixels or phases, or too wide a padded filter");
   if (c.pass != core::Pass::weight_gradient && is_mostly_padding(products[0])) {
     return core::reject("its outputs are too few to tile");
@@ -146,17 +150,18 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
   launch.threads = t.threads();
   launch.shared_bytes = 2 * (depth * (t.rows() + t.columns() + 8) * sum_bytes(c.dtype) + t.threads() * (16 << wide));
 
-  std::vector<Params> products = products_of(c);
-  const auto split_terms = [&](const Params& p) {
+  std::vector<Product> products = products_of(c);
+  const auto split_terms = [&](const Product& p) {
     return core::round_up(ceil_div(p.terms.count, config["splits"]), depth);
   };
   // Every phase writes the same number of partials, some of them perhaps of no terms.
   Index splits = 1;
-  for (const Params& p : products)
+  for (const Product& p : products)
     splits = std::max(splits, ceil_div(p.terms.count, std::max<Index>(split_terms(p), 1)));
-  const AxisOrder order = splits > 1 ? write_partials(products, c) : AxisOrder{};
+  const AxisOrder order = splits > 1 ? implicit::write_partials(products, c) : AxisOrder{};
+  launch.kernel = with_epilogue(launch.kernel, splits > 1 ? core::OutputFusion{} : c.on_output);
   Recipe recipe;
-  for (Params& p : products) {
+  for (Product& p : products) {
     p.row_tiles = kernels::divisor_of(ceil_div(p.rows.count, t.rows()));
     p.column_tiles = kernels::divisor_of(ceil_div(p.columns.count, t.columns()));
     p.split_terms = split_terms(p);
@@ -164,7 +169,7 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
     launch.set_params(p);
     recipe.launches.push_back(launch);
   }
-  if (splits > 1) add_sum_of_partials(recipe, c.dtype, output_of(c), order, splits);
+  if (splits > 1) add_sum_of_partials(recipe, c.dtype, output_of(c), order, splits, c.align, c.on_output);
   return recipe;
 }
 

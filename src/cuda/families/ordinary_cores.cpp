@@ -38,22 +38,6 @@ kernels::Teams teams_of(int threads, Index size, bool interleaved) {
   return {threads / members, members, interleaved ? 1 : 0};
 }
 
-void add_sum_of_partials(Recipe& recipe, core::DType type, const core::View& output, const AxisOrder& order,
-                         Index partials) {
-  constexpr int kThreads = kernels::general::kBlockThreads;
-  // Teams of up to 32 leave 8 adjacent elements, one sector, to each load.
-  const kernels::Teams teams = teams_of(kThreads, std::min<Index>(partials / 4, 32), true);
-  Launch launch;
-  launch.kernel = kernel_on(type, "general/sum_partials.cuh", "general::SumPartials");
-  launch.grid = {core::ceil_div(output.elements(), teams.count), 1, 1};
-  launch.threads = kThreads;
-  launch.shared_bytes = kThreads * sum_bytes(type);
-  launch.starts_early = true;
-  launch.set_params(kernels::general::SumPartialsParams{numbering_of(output, order), partials, teams});
-  recipe.launches.push_back(std::move(launch));
-  recipe.scratch_bytes = partials * output.elements() * sum_bytes(type);
-}
-
 core::View bias_view(const core::Convolution& convolution) {
   return {{convolution.y.sizes[1], 1, 1, 1, 1}, {1, 0, 0, 0, 0}};
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 
+#include "cuda/families/reduction.hpp"
 #include "cuda/family.hpp"
 #include "general/params.h"
 
@@ -12,21 +13,11 @@ namespace haloconv::cuda {
 // A kernel whose Spec has the element type T. The ordinary cores take tf32 as f32.
 Kernel kernel_on(core::DType type, std::string header, std::string name);
 
-// Bytes of an accumulator.
-constexpr core::Index sum_bytes(core::DType type) { return type == core::DType::f64 ? 8 : 4; }
-
-// A tensor's axes, the fastest first.
-using AxisOrder = std::array<int, 5>;
 AxisOrder memory_order(const core::View& view);
 kernels::general::Numbering numbering_of(const core::View& view, const AxisOrder& order);
 
 // Divides a block of `threads` into teams of the largest power of two that is at most `size`.
 kernels::Teams teams_of(int threads, core::Index size, bool interleaved);
-
-// Ends a split reduction, and sizes the scratch for it. The launch before writes `partials` dense copies of `output`
-// there, as accumulators, with their axes in `order`.
-void add_sum_of_partials(Recipe& recipe, core::DType type, const core::View& output, const AxisOrder& order,
-                         core::Index partials);
 
 // The output of the bias gradient, as a filter of one channel and one tap.
 core::View bias_view(const core::Convolution& convolution);

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cuda/families/dense/numbers.hpp"
-#include "reduction/params.h"
+#include "cuda/families/reduction.hpp"
 
 namespace haloconv::cuda::dense {
 namespace {
@@ -79,24 +79,9 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
   return launch;
 }
 
-Launch sum_splits(const Layer& layer, int splits) {
-  using Params = kernels::reduction::SumSplitsParams;
-  const core::View& output = layer.output.view;
-  Params p{.count = static_cast<int>(output.elements()), .splits = splits};
-  const std::array<int, 5> order = partial_order(layer);
-  for (int i = 0; i < 5; ++i) {
-    p.sizes[i] = divisor_of(output.sizes[order[i]]);
-    p.strides[i] = output.strides[order[i]];
-    if (order[i] == 1) p.channel_axis = i;
-  }
-  p.neighbours = p.sizes[0].value % 4 == 0 ? 4 : 1;
-  Launch launch{.kernel = Kernel{"reduction/sum_splits.cuh", "reduction::SumSplits", {}}.with_type(
-                    "T", core::name(layer.output.dtype)),
-                .grid = {ceil_div(p.count / p.neighbours, Params::kThreads), 1, 1},
-                .threads = Params::kThreads,
-                .starts_early = true};
-  launch.set_params(p);
-  return launch;
+void add_sum_of_splits(Recipe& recipe, const Layer& layer, int splits) {
+  const Tensor& output = layer.output;
+  add_sum_of_partials(recipe, output.dtype, output.view, partial_order(layer), splits, output.align, layer.on_output);
 }
 
 Launch merge_moments(int channels, int shares) {

@@ -21,8 +21,8 @@ struct PackedLayout {
 
 Launch pack_filter(const Layer& layer, const PackedLayout& layout);
 
-// Adds the shares that lie in the scratch as partial_output describes.
-Launch sum_splits(const Layer& layer, int splits);
+// Ends split-K, whose partial sums lie in the scratch as partial_output describes.
+void add_sum_of_splits(Recipe& recipe, const Layer& layer, int splits);
 
 // Merges the warps' shares of each of the channels of all samples.
 Launch merge_moments(int channels, int shares);

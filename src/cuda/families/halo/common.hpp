@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <tuple>
 #include <vector>
@@ -17,6 +15,7 @@
 #include "cuda/families/dense/layer.hpp"
 #include "cuda/families/dense/numbers.hpp"
 #include "cuda/families/dense/reshape.hpp"
+#include "cuda/families/shape.hpp"
 #include "cuda/recipe.hpp"
 
 // What the designers of both halo families need.
@@ -80,22 +79,6 @@ inline std::string common_rejection(const core::Convolution& convolution, const 
 inline Kernel halo_kernel(core::DType type, std::string header, std::string name) {
   Kernel kernel{"halo/" + std::move(header), "halo::" + std::move(name), {}};
   return kernel.with_type("T", core::name(type));
-}
-
-// Adds shape() to a Spec. A shape is nothing but ints, so a flat list initialises it.
-template <class Shape>
-Kernel with_shape(Kernel kernel, std::string_view type, const Shape& shape) {
-  std::array<int, sizeof(Shape) / sizeof(int)> numbers{};
-  std::memcpy(numbers.data(), &shape, sizeof shape);
-  std::array<char, numbers.size() * sizeof "-2147483648"> text;
-  char* end = text.data();
-  for (const int number : numbers) {
-    end = std::to_chars(end, text.data() + text.size(), number).ptr;
-    *end++ = ',';
-  }
-  const std::string_view list(text.data(), end);
-  kernel.spec += fmt::format("  HALOCONV_DEVICE static constexpr halo::{} shape() {{ return {{{}}}; }}\n", type, list);
-  return kernel;
 }
 
 constexpr std::size_t kMostCandidates = 20;

@@ -41,12 +41,12 @@ PackedLayout packed_layout(const ForwardDesign& design) {
 }
 
 Launch forward_launch(const Layer& layer, const ForwardDesign& design) {
-  Launch launch{
-      .kernel = with_shape(halo_kernel(layer.input.dtype, "forward.cuh", "Forward"), "ForwardShape", design.shape),
-      .grid = {design.blocks, core::ceil_div(Index{design.params.items}, design.params.round_items), 1},
-      .threads = design.shape.roles.threads(),
-      .shared_bytes = design.shared_bytes,
-      .starts_early = true};
+  Launch launch{.kernel = with_shape(halo_kernel(layer.input.dtype, "forward.cuh", "Forward"), "halo::ForwardShape",
+                                     design.shape),
+                .grid = {design.blocks, core::ceil_div(Index{design.params.items}, design.params.round_items), 1},
+                .threads = design.shape.roles.threads(),
+                .shared_bytes = design.shared_bytes,
+                .starts_early = true};
   launch.set_params(design.params);
   launch.maps = tensor_maps(layer.input, design.shape.input, Buffer::image);
   // A pair is rounded once it has been added.
@@ -88,10 +88,7 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
     recipe.packing = {pack_filter(layer, packed_layout(design))};
     recipe.packed_filter_bytes = Index{design.params.slice_bytes} * design.params.slices.value;
   }
-  if (design.knobs.splits > 1) {
-    recipe.launches.push_back(sum_splits(layer, design.knobs.splits));
-    recipe.scratch_bytes = 4 * layer.output.view.elements() * design.knobs.splits;
-  }
+  if (design.knobs.splits > 1) add_sum_of_splits(recipe, layer, design.knobs.splits);
   if (layer.on_output.moments) {
     const int channels = design.params.samples * design.params.channels, shares = design.params.shares;
     recipe.launches.push_back(dense::merge_moments(channels, shares));

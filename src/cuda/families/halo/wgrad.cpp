@@ -4,6 +4,7 @@
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/fusion.hpp"
 #include "cuda/families/halo/wgrad_design.hpp"
+#include "cuda/families/reduction.hpp"
 #include "cuda/family.hpp"
 
 namespace haloconv::cuda {
@@ -15,7 +16,7 @@ using kernels::halo::WgradParams;
 
 Launch wgrad_launch(const WgradLayer& layer, const WgradDesign& design, const WgradParams& p) {
   const auto& shape = design.shape;
-  Launch launch{.kernel = with_shape(halo_kernel(layer.x.dtype, "wgrad.cuh", "Wgrad"), "WgradShape", shape),
+  Launch launch{.kernel = with_shape(halo_kernel(layer.x.dtype, "wgrad.cuh", "Wgrad"), "halo::WgradShape", shape),
                 .grid = {p.dw_tiles.count.value * p.splits, 1, 1},
                 .threads = shape.roles.threads(),
                 .shared_bytes = design.shared_bytes};
@@ -27,40 +28,35 @@ Launch wgrad_launch(const WgradLayer& layer, const WgradDesign& design, const Wg
 }
 
 Launch sum_dw_tiles(const WgradLayer& layer, const WgradDesign& design, const WgradParams& round) {
-  using Params = kernels::halo::SumDwTilesParams;
+  using kernels::halo::kWindow;
   const auto& shape = design.shape;
-  constexpr int kWindow = kernels::halo::kWindow, kEnoughBlocks = 256, kMostLines = 512;
-  constexpr int kMostSplitsStraight = 8;  // The other path has more splits' loads in flight.
-  const int windows = shape.x_channels() / kWindow,
-            all_rows = round.dw_tiles.count.value * windows * shape.y_channels();
-  int rows = 1;
-  while (rows < shape.y_channels() && all_rows >= 2 * rows * kEnoughBlocks && 2 * rows * shape.taps() <= kMostLines)
-    rows *= 2;
-  const int lines = rows * shape.taps();
-  const int teams = std::clamp(Params::kThreads / (4 * lines), 1, std::min(ceil_div(round.splits, 4), 16));
-  const Params p{.dw_tiles = round.dw_tiles,
-                 .splits = round.splits,
-                 .teams = teams,
-                 .windows = divisor_of(windows),
-                 .row_blocks = divisor_of(shape.y_channels() / rows),
-                 .rows = rows,
-                 .row_sets = std::clamp(Params::kThreads / (shape.taps() * kWindow), 1, rows),
-                 .lines = divisor_of(lines),
-                 .taps = divisor_of(shape.taps()),
-                 .row_taps = divisor_of(shape.height.taps),
-                 .column_taps = divisor_of(shape.width.taps),
-                 .stem_channels = divisor_of(layer.x.channels),
-                 .x_count = layer.x.channels * std::max(shape.x.access.stem_taps, 1),
-                 .taps_fastest = round.gradient.x_stride != 1,
-                 .goes_straight = teams == 1 && round.splits <= kMostSplitsStraight && can_store_windows(layer, design),
-                 .gradient = round.gradient};
-  Launch launch{.kernel = halo_kernel(layer.x.dtype, "sum_dw_tiles.cuh", "SumDwTiles"),
-                .grid = {all_rows / rows, 1, 1},
-                .threads = Params::kThreads,
-                .shared_bytes = p.goes_straight ? 0 : 4 * p.teams * lines * Params::kLineFloats,
-                .starts_early = true};
-  launch.set_params(p);
-  return launch;
+  const auto& tiles = round.dw_tiles;
+  const auto& [first_tap, group_stride, y_stride, x_stride, tap_strides] = round.gradient;
+  // With the stem loader, x's channels count taps by channels.
+  const int stem_taps = std::max(shape.x.access.stem_taps, 1);
+  const PartialLayout layout{.digits = {{.radix = kWindow, .column_step = 1},
+                                        {shape.width.taps, tap_strides[2]},
+                                        {shape.height.taps, tap_strides[1]},
+                                        {shape.depth_taps, tap_strides[0]},
+                                        {shape.y_channels(), y_stride, 1},
+                                        {.radix = shape.x_channels() / kWindow, .column_step = kWindow},
+                                        {tiles.column_taps.value, tap_strides[2]},
+                                        {tiles.row_taps.value, tap_strides[1]},
+                                        {tiles.depth_taps.value, tap_strides[0]},
+                                        {.radix = tiles.x_blocks.value, .column_step = shape.x_channels()},
+                                        {tiles.y_blocks.value, shape.y_channels() * y_stride, shape.y_channels()},
+                                        {layer.convolution.groups, group_stride}},
+                             .count = core::Index{tiles.count.value} * shape.dw_tile(),
+                             .first = core::Index{tiles.first} * shape.dw_tile(),
+                             .origin = first_tap,
+                             .rows = layer.y.channels,
+                             .columns = layer.x.channels * stem_taps,
+                             .column_stride = x_stride,
+                             .wrap = layer.x.channels,
+                             .wrap_stride = tap_strides[2],
+                             .taps = shape.taps(),
+                             .align = layer.x.align};
+  return sum_partials(layer.x.dtype, layout, round.splits);
 }
 
 std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {

@@ -2,6 +2,7 @@
 
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/fusion.hpp"
+#include "cuda/families/reduction.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -135,18 +136,19 @@ kernels::halo::Gradient gradient_of(const WgradLayer& layer) {
           .tap_strides = {strides[2], strides[3], strides[4]}};
 }
 
+// Whether a thread can store four adjacent channels of the gradient at once.
+bool can_store_windows(const WgradLayer& layer, const WgradDesign& design) {
+  const auto& [first_tap, group_stride, y_stride, x_stride, taps] = design.params.gradient;
+  const Index misfit = layer.x.channels | group_stride | y_stride | taps[0] | taps[1] | taps[2];
+  return design.shape.x.access.stem_taps == 0 && x_stride == 1 && misfit % 4 == 0 && layer.x.align >= 8;
+}
+
 bool can_finish_in_place(const WgradLayer& layer, const WgradDesign& design) {
   const WgradParams& p = design.params;
   return p.splits == 1 && p.items <= p.chain_items && can_store_windows(layer, design);
 }
 
 }  // namespace
-
-bool can_store_windows(const WgradLayer& layer, const WgradDesign& design) {
-  const auto& [first_tap, group_stride, y_stride, x_stride, taps] = design.params.gradient;
-  const Index misfit = layer.x.channels | group_stride | y_stride | taps[0] | taps[1] | taps[2];
-  return design.shape.x.access.stem_taps == 0 && x_stride == 1 && misfit % 4 == 0 && layer.x.align >= 8;
-}
 
 WgradLayer::WgradLayer(const core::Convolution& original, bool swapped)
     : convolution(original),
@@ -248,7 +250,7 @@ std::optional<WgradDesign> design_with_first_roles(const WgradLayer& layer, cons
                 .y_per_group = layer.y.channels};
   const double dw_tiles = 1.0 * p.depth.taps * p.height.taps * p.width.taps * p.dw_tiles.x_blocks.value *
                           p.dw_tiles.y_blocks.value * layer.convolution.groups;
-  if (dw_tiles > 1 << 16) return std::nullopt;
+  if (dw_tiles > 1 << 16 || dw_tiles * shape.dw_tile() > PartialLayout::kMostElements) return std::nullopt;
   design.dw_tiles = static_cast<int>(dw_tiles);
   if (!plan_items(layer, design, gpu)) return std::nullopt;
   shape.in_place = knobs.in_place;

@@ -51,8 +51,6 @@ struct RatedKnobs {
   Cost cost;
 };
 
-// Whether a thread can store four adjacent channels of the gradient at once.
-bool can_store_windows(const WgradLayer& layer, const WgradDesign& design);
 // Whether the consumers can share a dw tile's sums. The tile does not matter.
 bool can_share_sums(const WgradLayer& layer, const WgradKnobs& knobs);
 // Nothing if the knobs do not fit the layer or the card.

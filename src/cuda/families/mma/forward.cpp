@@ -4,6 +4,7 @@
 #include "cuda/families/dense/reshape.hpp"
 #include "cuda/families/dense/side_launches.hpp"
 #include "cuda/families/mma/forward_design.hpp"
+#include "cuda/families/reduction.hpp"
 #include "cuda/family.hpp"
 
 namespace haloconv::cuda {
@@ -33,6 +34,7 @@ Launch forward_launch(const Layer& layer, const ForwardDesign& design) {
                 .shared_bytes = work.shared_bytes,
                 .starts_early = true};
   launch.kernel.with("kReading", design.reading).with("kRun", design.run);
+  launch.kernel = with_epilogue(launch.kernel, design.params.splits.value > 1 ? core::OutputFusion{} : layer.on_output);
   launch.set_params(design.params);
   return launch;
 }
@@ -61,9 +63,8 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
   Recipe recipe{.packing = {dense::pack_filter(layer, packed_layout(p, 16 * knobs.tiling.columns))},
                 .launches = {forward_launch(layer, design)},
                 .packed_filter_bytes = p.slice_bytes * p.slices.value * p.groups.value,
-                .scratch_bytes = 4 * p.output.split_stride * knobs.splits,
                 .tensor_cores = true};
-  if (knobs.splits > 1) recipe.launches.push_back(dense::sum_splits(layer, knobs.splits));
+  if (knobs.splits > 1) add_sum_of_splits(recipe, layer, knobs.splits);
   return recipe;
 }
 

@@ -55,6 +55,7 @@ bool plan_output(const Layer& layer, const Knobs& knobs, kernels::mma::Output& o
   output.channel_stride = tensor.view.strides[1];
   output.split_stride = knobs.splits > 1 ? tensor.view.elements() : 0;
   output.channels = tensor.channels;
+  output.slope = static_cast<float>(layer.on_output.activation.slope);
   output.along_channels = tensor.channels_adjacent();
   output.vectors = output.along_channels
                        ? tensor.channel_vector(4) == 4

@@ -5,7 +5,9 @@
 #include "cuda/families/dense/numbers.hpp"
 #include "cuda/families/dense/reshape.hpp"
 #include "cuda/families/mma/design.hpp"
+#include "cuda/families/reduction.hpp"
 #include "cuda/family.hpp"
+#include "reduction/params.h"
 
 namespace haloconv::cuda {
 namespace mma {
@@ -19,12 +21,15 @@ using kernels::divisor_of;
 using kernels::mma::WgradParams;
 
 constexpr WarpTiling kWarpTilings[] = {{4, 7, 2}, {8, 7, 2}, {4, 7, 1}, {4, 5, 2}, {8, 5, 2}, {4, 4, 4}, {4, 2, 2}};
-constexpr int kWindow = 16;              // Channels of x in a unit.
-constexpr int kLongestChain = 16 << 10;  // Pixels.
+constexpr int kWindow = kernels::reduction::kLine;  // Channels of x in a unit.
+constexpr int kLongestChain = 16 << 10;             // Pixels.
 
 int units_of(const WarpTiling& tiling) { return 4 * tiling.rows; }
 int y_block_of(const WarpTiling& tiling) { return tiling.warps / 4 * 16 * tiling.columns; }
 Index dw_tile_bytes(const WarpTiling& tiling) { return 4 * tiling.sums() * tiling.threads(); }
+Index elements_of(const kernels::mma::DwTiles& tiles, const WarpTiling& tiling) {
+  return Index{y_block_of(tiling)} * tiles.windows * tiles.taps.value * kWindow;
+}
 
 Tensor x_of(const Convolution& c) { return {c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())}; }
 Tensor y_of(const Convolution& c) { return {c.y, c.dtype, c.align, static_cast<int>(c.k_per_group())}; }
@@ -100,7 +105,8 @@ std::optional<Design> design_wgrad(const Convolution& c, const core::Gpu& gpu, c
 
   WgradParams p{.x = x->patch, .y = y->patch, .tile = tile_over(x->patch, sweeps, knobs.tile)};
   const double dw_tiles = plan_dw_tiles(c, knobs, sweeps, p), tiles = count_tiles(sweeps, knobs.tile);
-  if (dw_tiles > 0x1p30 || tiles > 0x1p30) return std::nullopt;
+  if (dw_tiles * static_cast<double>(elements_of(p.dw_tiles, tiling)) > PartialLayout::kMostElements || tiles > 0x1p30)
+    return std::nullopt;
   p.tiles = static_cast<int>(tiles);
   p.chain = kLongestChain / p.tile.pixels;
 
@@ -198,27 +204,29 @@ Launch wgrad_launch(const Convolution& c, const Design& design) {
 }
 
 Launch sum_dw_tiles(const Convolution& c, const Design& design) {
-  using Params = kernels::mma::SumDwTilesParams;
-  const kernels::mma::DwTiles& dw_tiles = design.params.dw_tiles;
+  const kernels::mma::DwTiles& tiles = design.params.dw_tiles;
   const core::Strides& strides = c.w.strides;
-  const int rows = dw_tiles.splits <= 16 ? 8 : 1;  // Few shares leave little to do but work out addresses.
-  const Params p{.dw_tiles = dw_tiles,
-                 .row_sets = divisor_of(y_block_of(design.work.tiling) / rows),
-                 .columns = divisor_of(kWindow * dw_tiles.windows),
-                 .units = units_of(design.work.tiling),
-                 .taps_fastest = strides[1] != 1,
-                 .y_stride = strides[0],
-                 .x_stride = strides[1],
-                 .tap_strides = {0, strides[2], strides[3], strides[4]},
-                 .thread_rows = rows};
-  const int sums = dw_tiles.count.value * p.row_sets.value * p.columns.value * dw_tiles.taps.value;
-  Launch launch{.kernel = {"mma/sum_dw_tiles.cuh", "mma::SumDwTiles", {}},
-                .grid = {ceil_div(sums, Params::kThreads), 1, 1},
-                .threads = Params::kThreads,
-                .starts_early = true};
-  launch.kernel.with_type("T", core::name(c.dtype));
-  launch.set_params(p);
-  return launch;
+  const Index y_block = y_block_of(design.work.tiling), elements = elements_of(tiles, design.work.tiling);
+  const PartialLayout layout{.digits = {{.radix = kWindow, .column_step = 1},
+                                        {tiles.inner_taps[3].value, strides[4]},
+                                        {tiles.inner_taps[2].value, strides[3]},
+                                        {tiles.inner_taps[1].value, strides[2]},
+                                        {.radix = tiles.windows, .column_step = kWindow},
+                                        {y_block, strides[0], 1},
+                                        {tiles.outer_taps[3].value, strides[4]},
+                                        {tiles.outer_taps[2].value, strides[3]},
+                                        {tiles.outer_taps[1].value, strides[2]},
+                                        {.radix = tiles.x_blocks.value, .column_step = kWindow * tiles.windows},
+                                        {tiles.y_blocks.value, y_block * strides[0], y_block},
+                                        {c.groups, tiles.y_channels * strides[0]}},
+                             .count = tiles.count.value * elements,
+                             .first = tiles.first * elements,
+                             .rows = tiles.y_channels,
+                             .columns = tiles.x_channels,
+                             .column_stride = strides[1],
+                             .taps = tiles.taps.value,
+                             .align = c.align};
+  return sum_partials(c.dtype, layout, tiles.splits);
 }
 
 core::Candidates search(const Convolution& convolution, const core::Gpu& gpu, const std::optional<Knobs>& like) {

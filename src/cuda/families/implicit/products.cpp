@@ -1,4 +1,4 @@
-#include "cuda/families/gemm/products.hpp"
+#include "cuda/families/implicit/products.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -8,15 +8,16 @@
 #include <optional>
 #include <utility>
 
-namespace haloconv::cuda::gemm {
+namespace haloconv::cuda::implicit {
 namespace {
 
 using core::Convolution;
 using core::Index;
 using core::Pass;
-using kernels::gemm::Digit;
-using kernels::gemm::Numbers;
-using kernels::gemm::Params;
+using kernels::implicit::Digit;
+using kernels::implicit::Fields;
+using kernels::implicit::Numbers;
+using kernels::implicit::Product;
 
 constexpr Index kMostNumber = (Index{1} << 31) - (1 << 16), kMostPosition = Index{1} << 28, kMostPhases = 64;
 
@@ -26,11 +27,6 @@ struct Axis {
   Index first_pixel = 0, pixel_step = 1, first_tap = 0, tap_step = 1;  // Where u and j lie in their tensors.
   Index joined_phases = 1;  // Further phases that differ only in starting a pixel and a tap later. They become columns.
 };
-
-bool phases_join(const Convolution& c, int a) {
-  const Index stride = c.stride[a];
-  return c.dilation[a] == 1 && c.filter()[a] % stride == 0 && c.pad[a] % stride == 0 && c.x.sizes[2 + a] % stride == 0;
-}
 
 // The positions phase, phase + stride, ... of x are a dense convolution of y with some of the taps, in reverse.
 Axis phase_of(const Convolution& c, int a, Index phase) {
@@ -46,36 +42,74 @@ Axis phase_of(const Convolution& c, int a, Index phase) {
           .first_pixel = phase,
           .pixel_step = stride,
           .first_tap = last,
-          .tap_step = -stride / gcd,
-          .joined_phases = phases_join(c, a) ? stride : 1};
+          .tap_step = -stride / gcd};
+}
+
+// With no dilation, position o * stride + phase - pad of x takes the taps phase, phase + stride, ... from the positions
+// o, o - 1, ... of y. The phases from `first` to before `end` have equally many taps.
+Axis joined_phases(const Convolution& c, int a, Index first, Index end) {
+  const Index stride = c.stride[a], taps = (c.filter()[a] - first + stride - 1) / stride;
+  const Index start = core::floor_div(c.pad[a] - end + stride, stride);
+  return {.image_size = c.y.sizes[2 + a],
+          .pixels = core::floor_div(c.x.sizes[2 + a] - 1 + c.pad[a] - first, stride) - start + 1,
+          .taps = taps,
+          .stride = 1,
+          .dilation = 1,
+          .pad = taps - 1 - start,
+          .first_pixel = start * stride + first - c.pad[a],
+          .pixel_step = stride,
+          .first_tap = first + (taps - 1) * stride,
+          .tap_step = -stride,
+          .joined_phases = end - first};
+}
+
+// The products along one axis. Padding a phase's taps with zeros would make them fewer, but would spread a NaN.
+std::vector<Axis> axes_along(const Convolution& c, int a, bool joins) {
+  const Index size = c.x.sizes[2 + a], stride = c.stride[a], longer = c.filter()[a] % stride;
+  if (c.pass != Pass::data_gradient) return {{size, c.y.sizes[2 + a], c.filter()[a], stride, c.dilation[a], c.pad[a]}};
+  std::vector<Axis> axes;
+  if (joins && c.dilation[a] == 1 && stride <= size) {
+    if (longer > 0) axes.push_back(joined_phases(c, a, 0, longer));
+    axes.push_back(joined_phases(c, a, longer, stride));
+  } else {
+    for (Index phase = 0; phase < std::min({stride, size, kMostPhases + 1}); ++phase)
+      axes.push_back(phase_of(c, a, phase));
+  }
+  return axes;
 }
 
 Digit digit_of(Index size, Index first_stride, Index second_stride) {
   return {kernels::divisor_of(std::max<Index>(size, 1)), {first_stride, second_stride}};
 }
 
-// Gives an axis its two fields from bit `shift` on, if any tap can fall outside. False if there is no room.
-bool add_fields(Params& p, int& shift, const Axis& axis, Digit& pixel, Digit& tap) {
-  const Index reach = (axis.taps - 1) * axis.dilation, overhang = reach - axis.pad - (axis.image_size - 1);
-  if (axis.taps == 0 || (axis.pad <= 0 && (axis.pixels - 1) * axis.stride + overhang <= 0)) return true;
-  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(reach))) + 1;
-  if (shift + 2 * bits > 31) return false;
-  const int guard = 1 << (bits - 1);
-  for (Digit* digit : {&pixel, &tap}) {
-    digit->guard = guard;
-    digit->low_shift = shift;
-    digit->high_shift = shift + bits;
+// The guard bits of a word, and how much of it the fields take.
+struct Guards {
+  kernels::u32 bits;
+  int shift = 0;
+
+  // Gives an axis its two fields, if any tap can fall outside. False if there is no room.
+  bool add(const Axis& axis, Fields& pixel, Fields& tap) {
+    const Index last = axis.taps - 1, overhang = last * axis.dilation - axis.pad - (axis.image_size - 1);
+    if (axis.taps == 0 || (axis.pad <= 0 && (axis.pixels - 1) * axis.stride + overhang <= 0)) return true;
+    const auto width = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(last))) + 1;
+    if (shift + 2 * width > kernels::implicit::kFieldBits) return false;
+    const int guard = 1 << (width - 1);
+    const auto fields = [&](Index step, Index low, Index high, Index unit) {
+      return Fields{static_cast<int>(step),
+                    static_cast<int>(low + unit - 1),
+                    static_cast<int>(high + unit - 1),
+                    kernels::divisor_of(unit),
+                    guard,
+                    shift,
+                    shift + width};
+    };
+    pixel = fields(axis.stride, axis.pad, overhang, axis.dilation);
+    tap = fields(1, guard - 1, guard - 1 - last, 1);
+    bits |= guard << shift | guard << (shift + width);
+    shift += 2 * width;
+    return true;
   }
-  pixel.step = axis.stride;
-  pixel.low = axis.pad;
-  pixel.high = overhang;
-  tap.step = axis.dilation;
-  tap.low = guard - 1;
-  tap.high = guard - 1 - reach;
-  p.guards |= guard << shift | guard << (shift + bits);
-  shift += 2 * bits;
-  return true;
-}
+};
 
 Index fastest_stride(const Numbers& numbers, int which) {
   for (const Digit& digit : numbers.digits) {
@@ -84,15 +118,17 @@ Index fastest_stride(const Numbers& numbers, int which) {
   return kMostNumber;
 }
 
-std::optional<Params> product_of(const Convolution& c, const std::array<Axis, 3>& axes) {
+std::optional<Product> product_of(const Convolution& c, const std::array<Axis, 3>& axes) {
   const bool backward = c.pass == Pass::data_gradient;
   const core::View& image = backward ? c.y : c.x;
   const core::View& pixel_side = backward ? c.x : c.y;
   const Index inputs = image.sizes[1] / c.groups, outputs = pixel_side.sizes[1] / c.groups;
-  Params p{};
-  p.guards = kernels::gemm::kPastLastTerm;
+  Product p{};
+  Guards reading{kernels::implicit::kPastLastTerm};
+  Guards writing{kernels::implicit::kPastLastRow | kernels::implicit::kPastLastColumn};
   p.image.group_stride = inputs * image.strides[1];
-  kernels::gemm::Matrix filter{0, c.k_per_group() * c.w.strides[0]}, pixel_matrix{0, outputs * pixel_side.strides[1]};
+  kernels::implicit::Matrix filter{0, c.k_per_group() * c.w.strides[0]},
+      pixel_matrix{0, outputs * pixel_side.strides[1]};
 
   Numbers pixels{static_cast<int>(c.batch())}, taps{static_cast<int>(inputs)};
   pixels.digits[3] = digit_of(c.batch(), image.strides[0], pixel_side.strides[0]);
@@ -102,14 +138,19 @@ std::optional<Params> product_of(const Convolution& c, const std::array<Axis, 3>
   p.columns.count = outputs;
   p.columns.digits[3] =
       weights ? digit_of(outputs, pixel_stride, filter_stride) : digit_of(outputs, filter_stride, pixel_stride);
-  int shift = 0;
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = axes[a];
     const Index along = image.strides[2 + a];
     pixels.digits[2 - a] = digit_of(axis.pixels, axis.stride * along, axis.pixel_step * pixel_side.strides[2 + a]);
     taps.digits[2 - a] = digit_of(axis.taps, axis.dilation * along, axis.tap_step * c.w.strides[2 + a]);
-    if (!add_fields(p, shift, axis, pixels.digits[2 - a], taps.digits[2 - a])) return std::nullopt;
     p.columns.digits[2 - a] = digit_of(axis.joined_phases, c.w.strides[2 + a], pixel_side.strides[2 + a]);
+    const Axis written{pixel_side.sizes[2 + a], axis.pixels, axis.joined_phases, axis.pixel_step, 1, -axis.first_pixel};
+    Digit& pixel = pixels.digits[2 - a];
+    if (!reading.add(axis, pixel.fields[0], taps.digits[2 - a].fields[0]) ||
+        !writing.add(written, pixel.fields[1], p.columns.digits[2 - a].fields[1]) ||
+        p.columns.count * axis.joined_phases > kMostNumber || pixels.count * axis.pixels > kMostNumber) {
+      return std::nullopt;
+    }
     p.columns.count *= axis.joined_phases;
     pixels.count *= axis.pixels;
     taps.count *= axis.taps;
@@ -128,6 +169,9 @@ std::optional<Params> product_of(const Convolution& c, const std::array<Axis, 3>
   p.output = weights ? filter : pixel_matrix;
   p.image.terms_adjacent = fastest_stride(p.terms, 0) < fastest_stride(p.rows, 0) + (weights ? 1 : 0) ? 1 : 0;
   p.other.terms_adjacent = fastest_stride(p.terms, 1) < fastest_stride(p.columns, 0) ? 1 : 0;
+  p.guards = reading.bits;
+  p.output_guards = writing.bits;
+  p.slope = static_cast<float>(c.on_output.activation.slope);
   p.groups = kernels::divisor_of(c.groups);
   return p;
 }
@@ -141,37 +185,36 @@ bool fits(const Convolution& c) {
   return std::max({pixels, c.w.elements()}) <= kMostNumber;
 }
 
-}  // namespace
-
-std::vector<Params> products_of(const Convolution& c) {
-  if (!fits(c)) return {};
-  const bool backward = c.pass == Pass::data_gradient;
-  core::Axes phases{1, 1, 1};
-  for (int a = 0; backward && a < 3; ++a) {
-    if (!phases_join(c, a)) phases[a] = std::min({c.stride[a], c.x.sizes[2 + a], kMostPhases + 1});
-  }
-  if (core::product(phases) > kMostPhases) return {};
-
-  std::vector<Params> products;
-  for (Index number = 0; number < core::product(phases); ++number) {
-    const core::Axes phase{number / (phases[1] * phases[2]), number / phases[2] % phases[1], number % phases[2]};
-    std::array<Axis, 3> axes{};
-    for (int a = 0; a < 3; ++a) {
-      axes[a] = backward ? phase_of(c, a, phase[a]) : Axis{c.x.sizes[2 + a], c.y.sizes[2 + a], c.filter()[a],
-                                                           c.stride[a],      c.dilation[a],    c.pad[a]};
+std::vector<Product> products_with(const Convolution& c, bool joins) {
+  const std::vector<Axis> depths = axes_along(c, 0, joins), heights = axes_along(c, 1, joins),
+                          widths = axes_along(c, 2, joins);
+  if (std::ssize(depths) * std::ssize(heights) * std::ssize(widths) > kMostPhases) return {};
+  std::vector<Product> products;
+  for (const Axis& depth : depths) {
+    for (const Axis& height : heights) {
+      for (const Axis& width : widths) {
+        const std::optional<Product> product = product_of(c, {depth, height, width});
+        if (!product) return {};
+        products.push_back(*product);
+      }
     }
-    const std::optional<Params> product = product_of(c, axes);
-    if (!product) return {};
-    products.push_back(*product);
   }
   return products;
+}
+
+}  // namespace
+
+std::vector<Product> products_of(const Convolution& c) {
+  if (!fits(c)) return {};
+  std::vector<Product> products = products_with(c, true);
+  return products.empty() ? products_with(c, false) : products;
 }
 
 const core::View& output_of(const Convolution& c) {
   return c.pass == Pass::forward ? c.y : c.pass == Pass::data_gradient ? c.x : c.w;
 }
 
-AxisOrder write_partials(std::vector<Params>& products, const Convolution& c) {
+AxisOrder write_partials(std::vector<Product>& products, const Convolution& c) {
   // Neighbouring lanes hold neighbouring rows.
   const AxisOrder order = c.pass != Pass::weight_gradient ? AxisOrder{4, 3, 2, 0, 1}
                           : c.x.strides[1] == 1           ? AxisOrder{1, 4, 3, 2, 0}
@@ -181,8 +224,8 @@ AxisOrder write_partials(std::vector<Params>& products, const Convolution& c) {
   Index elements = 1;
   for (const int axis : order) partial.strides[axis] = std::exchange(elements, elements * partial.sizes[axis]);
   products = products_of(dense);
-  for (Params& product : products) product.partial_elements = elements;
+  for (Product& product : products) product.partial_elements = elements;
   return order;
 }
 
-}  // namespace haloconv::cuda::gemm
+}  // namespace haloconv::cuda::implicit
