@@ -174,6 +174,25 @@ TEST_F(Running, LeavesAloneAFileThatIsNotItsOwn) {
               HasSubstr("measured on Stand-in"));
 }
 
+TEST_F(Running, ResumesASweepOfTheFirstRelease) {
+  const std::string stored = read_file(kStored + "results.jsonl");
+  write("results.jsonl", stored);
+  tree_ = {.root = kStored + "kernels.cu", .spec = read_spec(kStored + "spec.json")};
+  const Results results = run({}, {128, 192, 64});
+  EXPECT_THAT(read_file(options_.output), testing::StartsWith(stored));
+  EXPECT_EQ(results.cases.size(), 4U);
+  EXPECT_EQ(rows_of(results, "saxpy"), "64=ok 128=ok 192=ok");
+  EXPECT_EQ(rows_of(results, "unchecked"), "256=ok 128=ok 192=ok 64=ok");
+  EXPECT_EQ(rows_of(results, "first_of_each_block"), "512=ok 128=mismatch 192=mismatch 64=mismatch");
+  EXPECT_THAT(events("launch "), testing::Each(testing::MatchesRegex("[uf].* (256|512|64)")));
+}
+
+TEST_F(Running, ResumesAJobOfTheFirstRelease) {
+  write("t4.json.journal", read_file(kStored + "t4.json.journal"));
+  EXPECT_EQ(tune({.job = "tests/sweep/job/scale.json", .budget = 4, .output = path("t4.json")}, workers_)["tried"], 4);
+  EXPECT_EQ(events("compile").size(), 1U) << "only the reference is made again";
+}
+
 TEST_F(Running, TunesAJobAndReplaysItsResults) {
   const TuneOptions job{.job = "tests/sweep/job/scale.json", .output = path("t4.json"), .csv = path("times.csv")};
   const Value summary = tune(job, workers_);

@@ -17,6 +17,8 @@ using testing::HasSubstr;
 using testing::Not;
 
 inline const std::string kSamples = "tests/sweep/samples";
+// What release 0.1.0 wrote.
+inline const std::string kStored = "tests/sweep/stored/";
 
 inline void PrintTo(const Value& value, std::ostream* out) { *out << to_json(value); }
 

@@ -41,6 +41,14 @@ def test_the_dataset_gives_the_figures_of_the_built_in_model():
     assert figures["gap_closed"] >= 1 / 3
 
 
+def test_reads_a_dataset_of_the_first_release(tmp_path):
+    heading, *rows = (Path(__file__).parent / "stored/dataset.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "data.csv").write_text(heading + rows[0].replace("kernels.cu", "other.cu") + "".join(rows))
+    command = [sys.executable, SCRIPT, tmp_path / "data.csv", "--folds", "2"]
+    figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert (figures["kernels"], figures["cases"], figures["best_constant_block"]) == (2, 3, "192")
+
+
 def test_refuses_another_version(tmp_path):
     result = train(tmp_path, ["2,G,o,k,8,0,0,1,1,2,\n"])
     assert result.returncode == 2
