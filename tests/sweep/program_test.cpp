@@ -55,6 +55,9 @@ TEST_F(TheProgram, RefusesBadFlagsByName) {
       {"tune --strategy best tests/sweep/job/scale.json", "\"best\""},
       {"tune tests/sweep/job/scale.json -o tests/sweep/job/scale.json", "is an input"},
       {"report tests/sweep/job/scale.cu", "scale.cu:1"},
+      {"predict " + kStored + "kernels.cu --spec " +
+           write("spec.json", R"({"version": 1, "kernels": {"saxpy": {"arguments": {"n": "sides * 2"}}}})"),
+       "the spec of saxpy: in the expression \"sides * 2\""},
   };
   for (const auto& [arguments, message] : cases) {
     EXPECT_EQ(run(arguments), 2) << arguments;

@@ -62,7 +62,8 @@ void add_run_flags(CLI::App& run, Flags& flags) {
 void add_tune_flags(CLI::App& tune, Flags& flags) {
   TuneOptions& options = flags.tune;
   tune.add_option("JOB", options.job, "A T1 file");
-  CLI::Option* replay = tune.add_option("--replay", options.replay, "Take the times from this T4 file, with no GPU");
+  CLI::Option* replay = tune.add_option("--replay", options.replay,
+                                        "Take the times from this T4 file or Kernel Tuner cache, with no GPU");
   tune.add_option("--strategy", options.strategy, "exhaustive, random or bayes (bayes if there is a budget)");
   tune.add_option("--budget", options.budget, "The most configurations to try")->check(CLI::Range(1, 1 << 30));
   tune.add_option("--seed", options.seed, "For the random choices");

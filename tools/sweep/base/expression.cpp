@@ -247,7 +247,7 @@ auto quoting(std::string_view text, const Work& work) {
   try {
     return work();
   } catch (const core::Error& error) {
-    core::refuse("in the expression \"{}\": {}", text.substr(0, 200), error.what());
+    throw BadExpression(fmt::format("in the expression \"{}\": {}", text.substr(0, 200), error.what()));
   }
 }
 

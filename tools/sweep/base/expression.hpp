@@ -4,9 +4,15 @@
 #include <string>
 #include <string_view>
 
+#include "core/error.hpp"
 #include "sweep/base/value.hpp"
 
 namespace haloconv::sweep {
+
+// A mistake in the user's spec or job, and so never a finding about a kernel.
+struct BadExpression : core::Error {
+  explicit BadExpression(const std::string& message) : Error(core::Failure::invalid_argument, message) {}
+};
 
 // The arithmetic part of Python's expressions, with lists and comprehensions. It can reach nothing but the names
 // that it is given, and its time and memory are bounded.

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/error.hpp"
+#include "sweep/base/expression.hpp"
 
 namespace haloconv::sweep {
 
@@ -19,6 +20,8 @@ template <class Work>
 auto within(std::string_view place, const Work& work) {
   try {
     return work();
+  } catch (const BadExpression& error) {
+    throw BadExpression(fmt::format("{}: {}", place, error.what()));
   } catch (const core::Error& error) {
     if (error.failure() != core::Failure::invalid_argument) throw;
     core::refuse("{}: {}", place, error.what());

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "sweep/analysis/workload.hpp"
+#include "sweep/base/expression.hpp"
 #include "sweep/base/parallel.hpp"
 
 namespace haloconv::sweep {
@@ -16,6 +17,8 @@ Value predict(const Kernel& kernel, const Model& model, std::int64_t side) {
   Workload workload;
   try {
     workload = plan_workload(kernel, parse_program(kernel), side, model.blocks());
+  } catch (const BadExpression& error) {
+    core::refuse("the spec of {}: {}", kernel.name, error.what());
   } catch (const core::Error& error) {
     return entry.set("status", error.what());
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "sweep/base/expression.hpp"
 #include "sweep/base/hash.hpp"
 #include "sweep/base/journal.hpp"
 #include "sweep/base/progress.hpp"
@@ -45,6 +46,8 @@ Prepared prepare(const Kernel& kernel, const SweepOptions& options, const Device
     for (const Buffer& buffer : prepared.workloads[0].buffers) {
       if (!buffer.symbol.empty()) compilation.names.push_back('&' + buffer.symbol);
     }
+  } catch (const BadExpression& error) {
+    core::refuse("the spec of {}: {}", kernel.name, error.what());
   } catch (const core::Error& error) {
     prepared = {error.what()};
   }

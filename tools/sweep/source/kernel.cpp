@@ -191,6 +191,7 @@ class Unit {
     for (const std::string& scope : declaration.namespaces) text += "namespace " + scope + " {";
     int file = -1, line = -1;
     for (const Token& token : declaration.tokens) {
+      if (token == "#pragma unroll 0") continue;  // Kernel Tuner's way to leave the choice to the compiler.
       if (token.file != file || token.line < line || token.line > line + 8) {
         text += fmt::format("\n#line {} {}\n", token.line, as_string_literal(text_.files[token.file]));
       } else {

@@ -13,6 +13,8 @@ namespace haloconv::sweep {
 namespace {
 
 constexpr const char* kAxes[] = {"X", "Y", "Z"};
+constexpr const char* kBlockSizeNames[] = {"block_size_x", "block_size_y", "block_size_z"};
+constexpr const char* kGridSizeNames[] = {"grid_size_x", "grid_size_y", "grid_size_z"};
 
 struct ElementType {
   Scalar scalar;
@@ -77,6 +79,16 @@ Job::Job(const std::string& path) : path_(path) {
 
 std::string Job::beside(const std::string& file) const { return std::filesystem::path(path_).parent_path() / file; }
 
+// Kernel Tuner also looks in the folder above the job's, and in the working one.
+std::string Job::kernel_file() const {
+  const std::string& name = kernel().at("KernelFile").text();
+  for (const std::string& path : {beside(name), beside("../" + name), name}) {
+    std::error_code ignored;
+    if (std::filesystem::exists(path, ignored)) return path;
+  }
+  return beside(name);
+}
+
 std::vector<std::size_t> Job::default_points() const {
   Value defaults = space_.configuration(0);
   for (const Value& parameter : t1_["ConfigurationSpace"]["TuningParameters"].items()) {
@@ -109,15 +121,24 @@ Bytes Job::pattern_of(const Value& source, const Buffer& buffer) const {
   return {encode(buffer.scalar, source["FillValue"].is_null() ? 0 : evaluated(source["FillValue"], {}).real())};
 }
 
-Buffer Job::buffer_for(const Value& argument) const {
-  const auto [scalar, lanes] = type_of(argument);
-  // One set of buffers serves every configuration, so a size that names a parameter takes its largest.
-  std::int64_t count = 0;
-  const Value& size = argument.at("Size");
+// One set of buffers serves every configuration, so a size that names a parameter takes its largest.
+std::int64_t Job::largest_size(const Value& size) const {
   const Expression expression(to_plain_text(size));
-  for (std::size_t point = 0; point < (size.is_text() ? space_.points.size() : 1); ++point) {
+  try {
+    return expression.evaluate(names_with(Value::object()), space_.ranges).integer();
+  } catch (const BadExpression&) {
+    // It names a parameter, or else it fails again below.
+  }
+  std::int64_t count = 0;
+  for (std::size_t point = 0; point < space_.points.size(); ++point) {
     count = std::max(count, expression.evaluate(names_with(space_.configuration(point)), space_.ranges).integer());
   }
+  return count;
+}
+
+Buffer Job::buffer_for(const Value& argument) const {
+  const auto [scalar, lanes] = type_of(argument);
+  const std::int64_t count = largest_size(argument.at("Size"));
   if (count < 1 || count > std::int64_t{1} << 36) core::refuse("Size is {}; it must be from 1 to 2^36", count);
   Buffer buffer{
       label_of(argument), scalar, count * lanes * size_of(scalar), 0, Fill::random, scalar == Scalar::boolean ? 1 : 15};
@@ -136,7 +157,7 @@ std::vector<Buffer> Job::buffers() const {
   return within(path_, [&] {
     if (kernel().at("Language") != "CUDA")
       core::refuse("Language is {}; it must be CUDA", to_json(kernel()["Language"]));
-    read_file(beside(kernel().at("KernelFile").text()));
+    read_file(kernel_file());
     const std::vector<Value>& arguments = kernel().at("Arguments").items();
     const auto is_output = [](const Value& argument) { return argument["Output"] == 1; };
     std::vector<Buffer> buffers;
@@ -160,10 +181,18 @@ Tolerance Job::tolerance() const {
 }
 
 Dim Job::block(const Value& configuration) const {
-  return dim_of(kernel().at("LocalSize"), names_with(configuration), space_.ranges);
+  if (!kernel()["LocalSize"].is_null()) return dim_of(kernel()["LocalSize"], names_with(configuration), space_.ranges);
+  Dim block = {256, 1, 1};  // Kernel Tuner's default.
+  for (int axis = 0; axis < 3; ++axis) {
+    if (const Value& size = configuration[kBlockSizeNames[axis]]; !size.is_null()) block[axis] = size.integer();
+  }
+  return block;
 }
 
-Dim Job::grid(const Value& names, const Dim& block) const {
+Dim Job::grid(Value names, const Dim& block) const {
+  for (int axis = 0; axis < 3; ++axis) {
+    if (names[kBlockSizeNames[axis]].is_null()) names.set(kBlockSizeNames[axis], block[axis]);
+  }
   const bool has_problem_size = !names["ProblemSize"].is_null();
   if (!has_problem_size && kernel()["GlobalSizeType"] != "OpenCL")
     return dim_of(kernel().at("GlobalSize"), names, space_.ranges);
@@ -171,9 +200,8 @@ Dim Job::grid(const Value& names, const Dim& block) const {
                               : dim_of(kernel().at("GlobalSize"), names, space_.ranges);
   for (int axis = 0; axis < 3; ++axis) {
     const Value& given = kernel()[std::string("GridDiv") + kAxes[axis]];
-    const std::vector<Value> divisors = !has_problem_size || given.is_null() ? std::vector<Value>{block[axis]}
-                                        : given.is_list()                    ? given.items()
-                                                                             : std::vector{given};
+    std::vector<Value> divisors = given.is_list() || given.is_null() ? given.items() : std::vector{given};
+    if (!has_problem_size || divisors.empty()) divisors = {block[axis]};
     for (const Value& divisor : divisors) {
       const std::int64_t value = evaluated(divisor, names, space_.ranges).integer();
       if (value < 1) core::refuse("GridDiv{} has the value {}; it must be at least 1", kAxes[axis], value);
@@ -209,10 +237,15 @@ Launch Job::launch(const Value& configuration) const {
 }
 
 Compilation Job::compilation(const Value& configuration, const DeviceFacts& device) const {
-  TreeOptions tree{.root = beside(kernel().at("KernelFile").text()), .arch = device.arch, .keeps_duplicates = true};
+  TreeOptions tree{.root = kernel_file(), .arch = device.arch, .keeps_duplicates = true};
   tree.definitions.emplace_back("kernel_tuner");
-  for (const Value& value : configuration.members())
-    tree.definitions.push_back(value.key() + '=' + to_plain_text(value));
+  const Launch launch = this->launch(configuration);
+  Value macros;
+  for (int axis = 0; axis < 3; ++axis) {
+    macros.set(kGridSizeNames[axis], launch.grid[axis]).set(kBlockSizeNames[axis], launch.block[axis]);
+  }
+  for (const Value& value : configuration.members()) macros.set(value.key(), value);
+  for (const Value& value : macros.members()) tree.definitions.push_back(value.key() + '=' + to_plain_text(value));
   const std::vector<std::string> options = take_options(kernel()["CompilerOptions"], tree);
 
   const Tokens words = lex(kernel().at("KernelName").text());
@@ -235,7 +268,7 @@ Compilation Job::compilation(const Value& configuration, const DeviceFacts& devi
   const Declaration& own = found->declarations[found->own_declaration];
   Scope scope;
   const std::size_t wanted = Parser(TokenSpan(own.tokens).subspan(own.parameters), scope).function().parameters.size();
-  const std::size_t given = launch(configuration).arguments.size();
+  const std::size_t given = launch.arguments.size();
   if (wanted > given) core::refuse("{} takes {} arguments, but the job gives {}", name, wanted, given);
 
   Compilation compilation{found->source, options, {found->expression}, device.arch, device.driver_version};

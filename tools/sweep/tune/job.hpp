@@ -28,10 +28,12 @@ class Job {
 
  private:
   std::string beside(const std::string& file) const;
+  std::string kernel_file() const;
   Value names_with(Value configuration) const;
+  std::int64_t largest_size(const Value& size) const;
   Buffer buffer_for(const Value& argument) const;
   Bytes pattern_of(const Value& source, const Buffer& buffer) const;
-  Dim grid(const Value& names, const Dim& block) const;
+  Dim grid(Value names, const Dim& block) const;
 
   std::string path_;
   Value t1_;

@@ -8,7 +8,7 @@
 namespace haloconv::sweep {
 namespace {
 
-constexpr std::size_t kMostPoints = 2'000'000, kMostVisits = 50'000'000, kMostParameters = 100;
+constexpr std::size_t kMostPoints = 5'000'000, kMostVisits = 50'000'000, kMostParameters = 100;
 
 // Walks the product of the ranges, testing each condition as soon as all that it mentions has a value.
 class Enumerator {

@@ -22,6 +22,31 @@ double milliseconds_in(const Value& unit) {
   core::refuse("timeunit is \"{}\"; it must be seconds, milliseconds, microseconds or nanoseconds", unit.text());
 }
 
+// Kernel Tuner adds each result with a comma after it, and closes the file only when it has finished.
+std::string closed(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  if (text.ends_with(',')) text.replace(text.size() - 1, 1, "}}");
+  return text;
+}
+
+// A failure is the name of its class, in place of the time or under "__error__".
+Trial trial_from_cache(const Value& entry, const Value& parameters) {
+  Trial trial{Value::object()};
+  for (const Value& name : parameters.items()) trial.configuration.set(name.text(), entry.at(name.text()));
+  if (entry["compile_time"].is_number()) trial.compile_time = entry["compile_time"].real();
+  for (const Value& member : entry.members()) {
+    if (member == "InvalidConfig") trial.invalidity = "constraints";
+    if (member == "CompilationFailedConfig") trial.invalidity = "compile";
+    if (member == "RuntimeFailedConfig" || member == "ErrorConfig") trial.invalidity = "runtime";
+  }
+  if (!trial.is_correct()) return trial;
+  for (const Value& time : entry["times"].items()) trial.runtimes.push_back(time.real());
+  trial.time = entry.at("time").real();
+  // Older releases mark a failure with the time 1e20.
+  if (trial.time <= 0 || trial.time >= 1e20) trial.invalidity = "runtime";
+  return trial;
+}
+
 }  // namespace
 
 Trial trial_of(Value configuration, const Outcome& outcome) {
@@ -74,9 +99,13 @@ std::string to_t4(const std::vector<Trial>& trials, const std::string& gpu) {
 std::vector<Trial> read_t4(const std::string& path) {
   const std::string text = read_file(path);
   return within(path, [&] {
-    const Value t4 = parse_json(text);
-    const double unit = milliseconds_in(t4["metadata"]["timeunit"]);
+    const Value t4 = parse_json(closed(text));
     std::vector<Trial> trials;
+    for (const Value& entry : t4["cache"].members()) {
+      trials.push_back(within(entry.key(), [&] { return trial_from_cache(entry, t4.at("tune_params_keys")); }));
+    }
+    if (!t4["cache"].is_null()) return trials;
+    const double unit = milliseconds_in(t4["metadata"]["timeunit"]);
     for (const Value& record : t4.at("results").items()) {
       trials.push_back(
           within(fmt::format("result {}", trials.size() + 1), [&] { return trial_from_t4(record, unit); }));

@@ -25,6 +25,7 @@ Value t4_record(const Trial& trial);
 Trial trial_from_t4(const Value& record, double unit = 1);
 
 std::string to_t4(const std::vector<Trial>& trials, const std::string& gpu);
+// Also reads the cache files of Kernel Tuner.
 std::vector<Trial> read_t4(const std::string& path);
 
 }  // namespace haloconv::sweep

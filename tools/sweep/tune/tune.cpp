@@ -160,7 +160,7 @@ std::string to_csv(const std::vector<Trial>& trials, const Space& space, const J
   for (const Value& range : space.ranges.members()) csv += ',' + csv_field(range.key());
   for (const Trial& trial : trials) {
     if (!trial.is_correct()) continue;
-    const std::string block = kernel["LocalSize"].is_null() ? "" : tuple_text(job->block(trial.configuration));
+    const std::string block = kernel.is_null() ? "" : tuple_text(job->block(trial.configuration));
     const std::string matrix = kernel["ProblemSize"].is_null()
                                    ? ""
                                    : tuple_text(evaluate_dim(kernel["ProblemSize"], trial.configuration, space.ranges));
