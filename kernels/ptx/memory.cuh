@@ -40,7 +40,8 @@ HALOCONV_DEVICE To bit_cast(From from) {
   return to;
 }
 
-// For memory that this launch does not write.
+// For memory that nothing writes while this launch lives. A launch that `starts_early` lives before its wait too, so
+// it reads what the launch before it wrote with load_global or load_common.
 template <class T>
 HALOCONV_DEVICE T load_input(const void* from) {
   return bit_cast<T>(__ldg(static_cast<const detail::Whole<T>*>(from)));

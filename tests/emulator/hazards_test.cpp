@@ -218,6 +218,7 @@ TEST(Hazards, OtherLaunchesAndBlocks) {
                     .launches = 2};
   EXPECT_THAT(chain.without("wait_for_previous_grid();"), HasSubstr("before wait_for_previous_grid"));
   EXPECT_THAT(chain.with("128 * p.launch + own", "own"), HasSubstr("another block"));
+  EXPECT_THAT(chain.with("load_global", "load_input"), HasSubstr("an overlapping launch writes"));
 }
 
 TEST(Hazards, RegisterPool) {

@@ -67,15 +67,17 @@ void GlobalMemory::report_stray(const char* access, const void* address, std::si
         offset_in(nearest->region, address), nearest->region.name, nearest->region.bytes);
 }
 
-void GlobalMemory::check_read(const void* from, std::size_t bytes, std::size_t alignment, bool as_input) {
+void GlobalMemory::check_read(const void* from, std::size_t bytes, std::size_t alignment, Path path) {
   const auto [buffer, first, end] = locate("read", from, bytes, alignment);
   if (!buffer.region.writable) return;
   for (std::size_t unit = first; unit < end; ++unit) {
     const Serial writer = buffer.writer[unit];
     const char* problem = nullptr;
+    if (overlaps(writer) && path == Path::non_coherent)
+      problem = "an overlapping launch writes, as if it were constant";
     if (may_still_run(writer)) problem = "the previous launch writes, before wait_for_previous_grid";
     if (writer >= launch_from_ && writer != block_) problem = "another block of this launch writes";
-    if (writer == block_ && as_input) problem = "this launch writes, as if it were constant";
+    if (writer == block_ && path != Path::coherent) problem = "this launch writes, as if it were constant";
     if (problem != nullptr) fault("read of byte {} of {}, which {}", unit * kUnit, buffer.region.name, problem);
     buffer.reader[unit] = block_;
   }

@@ -20,8 +20,9 @@ class GlobalMemory {
   void note_wait_for_previous_grid();
   bool has_waited() const { return waited_; }
 
-  // With `as_input`, the memory must be constant throughout the launch.
-  void check_read(const void* from, std::size_t bytes, std::size_t alignment, bool as_input);
+  // TMA does not see this launch's stores. `ld.global.nc` needs memory that is constant from the launch's very start.
+  enum class Path { coherent, tma, non_coherent };
+  void check_read(const void* from, std::size_t bytes, std::size_t alignment, Path path);
   void check_write(void* to, std::size_t bytes, std::size_t alignment);
 
  private:
@@ -39,7 +40,8 @@ class GlobalMemory {
   };
   Units locate(const char* access, const void* address, std::size_t bytes, std::size_t alignment);
   [[noreturn]] void report_stray(const char* access, const void* address, std::size_t bytes) const;
-  bool may_still_run(Serial block) const { return !waited_ && block >= unfinished_from_ && block < launch_from_; }
+  bool overlaps(Serial block) const { return starts_early_ && block >= unfinished_from_ && block < launch_from_; }
+  bool may_still_run(Serial block) const { return !waited_ && overlaps(block); }
 
   std::vector<Buffer> buffers_;
   Serial block_ = 0, launch_from_ = 0;

@@ -4,8 +4,10 @@
 
 namespace haloconv::emulator {
 
+using Path = GlobalMemory::Path;
+
 const void* read_global(const void* from, int bytes, bool as_input) {
-  block().global.check_read(from, bytes, bytes, as_input);
+  block().global.check_read(from, bytes, bytes, as_input ? Path::non_coherent : Path::coherent);
   return from;
 }
 
@@ -20,7 +22,7 @@ void* write_shared(u32 to, int bytes) { return block().shared.write(to, bytes, b
 
 void copy_async(u32 to, const void* from, int bytes, bool wanted) {
   require_arch(80, "copy_async");
-  if (wanted) block().global.check_read(from, bytes, bytes, false);
+  if (wanted) block().global.check_read(from, bytes, bytes, Path::coherent);
   block().shared.claim(to, bytes, SharedMemory::Owner::copy_async);
   block().thread().copies.add({to, static_cast<u32>(bytes), wanted ? from : nullptr});
 }

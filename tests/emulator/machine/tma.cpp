@@ -40,7 +40,7 @@ const TiledMap& map_at(const kernels::TensorMap& map) {
 
 void begin_load(std::vector<Piece> pieces, u32 barrier) {
   for (const Piece& piece : pieces) {
-    if (piece.bytes > 0) block().global.check_read(piece.global, piece.bytes, kChunk, true);
+    if (piece.bytes > 0) block().global.check_read(piece.global, piece.bytes, kChunk, GlobalMemory::Path::tma);
     block().shared.claim(piece.shared, kChunk, SharedMemory::Owner::copy_engine);
   }
   barrier_at(barrier).loads.push_back(std::move(pieces));
