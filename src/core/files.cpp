@@ -34,9 +34,19 @@ bool exceeds_size_limit(std::size_t bytes) {
   return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur;
 }
 
+std::error_code make_folders(const fs::path& folder) {
+  struct stat status {};
+  if (stat(folder.c_str(), &status) == 0) return {};
+  const fs::path parent = folder.has_parent_path() ? folder.parent_path() : ".";
+  if (errno != ENOENT || parent == folder) return last_error();
+  if (const std::error_code error = make_folders(parent)) return error;
+  const bool is_teams = stat(parent.c_str(), &status) == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == S_IWGRP;
+  return mkdir(folder.c_str(), is_teams ? 0775 : 0755) == 0 || errno == EEXIST ? std::error_code() : last_error();
+}
+
 }  // namespace
 
-std::optional<std::string> read_whole(const std::string& path, std::uintmax_t most_bytes) {
+std::optional<std::string> read_whole(const std::string& path, std::uintmax_t most_bytes, struct stat* opened) {
   // A pipe in its place must not block.
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return std::nullopt;
@@ -48,6 +58,7 @@ std::optional<std::string> read_whole(const std::string& path, std::uintmax_t mo
   // The size of what was opened: by now the name may be another file's.
   struct stat status {};
   if (fstat(file, &status) != 0 || static_cast<std::uintmax_t>(status.st_size) > most_bytes) return std::string();
+  if (opened != nullptr) *opened = status;
   std::string bytes(status.st_size, '\0');
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stream.get()));
   return bytes;
@@ -55,13 +66,12 @@ std::optional<std::string> read_whole(const std::string& path, std::uintmax_t mo
 
 std::error_code write_whole(const std::string& folder, const std::string& name, std::string_view bytes) {
   if (exceeds_size_limit(bytes.size())) return std::make_error_code(std::errc::file_too_large);
-  std::error_code error;
-  fs::create_directories(folder, error);
+  std::error_code error = make_folders(folder);
   if (error) return error;
   // Thread ids repeat across machines and containers, so the time is in the name too.
   const std::string temporary =
       fmt::format("{}/.{}-{}.tmp", folder, gettid(), std::chrono::system_clock::now().time_since_epoch().count());
-  const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
   if (file < 0) return last_error();
   error = write_all(file, bytes);
   if (close(file) != 0 && !error) error = last_error();

@@ -7,8 +7,10 @@
 #include <filesystem>
 
 #include "core/files.hpp"
+#include "cuda/cache_access.hpp"
 #include "cuda/digest.hpp"
 #include "cuda/unavailable.hpp"
+#include "cuda/warning.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -55,6 +57,15 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
+CacheAccess access_to(const std::string& root) { return {root, !environment("HALOCONV_CACHE_DIR").empty()}; }
+
+void warn_of_skipping(const std::string& what, const std::string& cause) {
+  warn_once(
+      fmt::format("skipping {}, since {} and kernels are code. Make it yours and run chmod -R go-w on it, or set "
+                  "HALOCONV_CACHE_DIR to another folder",
+                  what, cause));
+}
+
 }  // namespace
 
 std::string cache_folder() {
@@ -64,18 +75,44 @@ std::string cache_folder() {
   return {};
 }
 
-KernelCache::KernelCache(const std::string& root)
-    : folder_(root.empty() ? root : fmt::format("{}/kernels-v{}", root, kFormat)) {}
+KernelCache::KernelCache() : root_(cache_folder()) {
+  if (root_.empty()) return;
+  folder_ = fmt::format("{}/kernels-v{}", root_, kFormat);
+  const CacheAccess access = access_to(root_);
+  for (const std::string& path : {root_, folder_}) {
+    struct stat status {};
+    const std::string objection = stat(path.c_str(), &status) == 0 ? access.objection(status) : "";
+    if (why_skipped_.empty() && !objection.empty()) why_skipped_ = fmt::format("{} {}", path, objection);
+  }
+}
 
-std::optional<std::string> KernelCache::load(const Key& key, int nvrtc_version) const {
-  if (folder_.empty()) return std::nullopt;
-  const std::string name = file_name(key, nvrtc_version);
-  const std::string bytes = core::read_whole(folder_ + "/" + name, kLargestEntry).value_or("");
+bool KernelCache::is_open() const {
+  if (!why_skipped_.empty()) warn_of_skipping("the kernel cache", why_skipped_);
+  return !folder_.empty() && why_skipped_.empty();
+}
+
+// The file that was opened is judged too, so it gains nobody anything to swap a folder above it.
+std::optional<std::string> KernelCache::read(const std::string& name) const {
+  if (!is_open()) return std::nullopt;
+  struct stat status {};
+  const std::string bytes = core::read_whole(folder_ + "/" + name, kLargestEntry, &status).value_or("");
   const std::size_t title_end = bytes.find('\n');
   if (title_end == std::string::npos) return std::nullopt;
-  std::string cubin = bytes.substr(title_end + 1);
-  if (!bytes.starts_with(title(name, cubin))) return std::nullopt;
-  return cubin;
+  if (!access_to(root_).objection(status).empty()) {
+    warn_of_skipping("files of " + folder_, "other users can write them");
+    return std::nullopt;
+  }
+  std::string content = bytes.substr(title_end + 1);
+  if (!bytes.starts_with(title(name, content))) return std::nullopt;
+  return content;
+}
+
+bool KernelCache::write(const std::string& name, std::string_view content) const {
+  return is_open() && !core::write_whole(folder_, name, title(name, content).append(content));
+}
+
+std::optional<std::string> KernelCache::load(const Key& key, int nvrtc_version) const {
+  return read(file_name(key, nvrtc_version));
 }
 
 std::optional<std::string> KernelCache::load_any(const Key& key, int driver_version) const {
@@ -92,14 +129,16 @@ std::optional<std::string> KernelCache::load_any(const Key& key, int driver_vers
 }
 
 bool KernelCache::store(const Key& key, int nvrtc_version, std::string_view cubin) const {
-  const std::string name = file_name(key, nvrtc_version);
-  return !folder_.empty() && !core::write_whole(folder_, name, title(name, cubin).append(cubin));
+  return write(file_name(key, nvrtc_version), cubin);
 }
 
-int KernelCache::count(const Target& target) const { return static_cast<int>(entries_for(folder_, target).size()); }
+int KernelCache::count(const Target& target) const {
+  return is_open() ? static_cast<int>(entries_for(folder_, target).size()) : 0;
+}
 
 std::string KernelCache::why_unwritable() const {
   if (folder_.empty()) return "none of HALOCONV_CACHE_DIR, XDG_CACHE_HOME and HOME is set";
+  if (!why_skipped_.empty()) return why_skipped_;
   if (const std::error_code error = core::write_whole(folder_, ".probe", "probe\n")) return error.message();
   unlink((folder_ + "/.probe").c_str());
   return {};

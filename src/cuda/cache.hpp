@@ -13,9 +13,10 @@ std::string cache_folder();
 
 // Compiled kernels on disk: one checksummed file each, written under a temporary name and renamed. There are no
 // locks, so any number of processes and machines may share it. Nothing here throws over the state of the disk.
+// What other users can write is skipped, with one warning.
 class KernelCache {
  public:
-  explicit KernelCache(const std::string& root = cache_folder());
+  KernelCache();
 
   struct Key {
     int arch = 0;
@@ -35,7 +36,12 @@ class KernelCache {
   std::string why_unwritable() const;
 
  private:
-  std::string folder_;
+  std::optional<std::string> read(const std::string& name) const;
+  bool write(const std::string& name, std::string_view content) const;
+  bool is_open() const;
+
+  std::string root_, folder_;
+  std::string why_skipped_;
 };
 
 }  // namespace haloconv::cuda

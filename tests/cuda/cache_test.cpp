@@ -1,5 +1,6 @@
 #include "cuda/cache.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -137,6 +138,73 @@ TEST_F(Cache, AReadOnlyFolderStillServes) {
     EXPECT_EQ(KernelCache().why_unwritable(), "Permission denied");
   });
   for (const fs::path& path : {folder(), cache(), cache() / "kernels-v1"}) fs::permissions(path, fs::perms::owner_all);
+}
+
+class SharedCache : public Cache {
+ protected:
+  static constexpr uid_t kStranger = 65534;
+  static constexpr gid_t kOtherGroup = 65534;
+
+  SharedCache() { KernelCache().store(kKey, 13000, kCubin); }
+  std::vector<fs::path> parts() const { return {cache(), cache() / "kernels-v1", files().at(0)}; }
+
+  static void expect_served() { EXPECT_EQ(KernelCache().load(kKey, 13000), kCubin); }
+  static void expect_skipped() {
+    standin::in_child([] {
+      ::testing::internal::CaptureStderr();
+      EXPECT_FALSE(KernelCache().load(kKey, 13000));
+      EXPECT_FALSE(KernelCache().load_any(kKey, 0));
+      EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::MatchesRegex("haloconv: skipping [^\n]*\n"));
+    });
+  }
+};
+
+TEST_F(SharedCache, IsSkippedIfEveryoneCanWriteAnyPart) {
+  for (const fs::path& part : parts()) {
+    fs::permissions(part, fs::perms::others_write, fs::perm_options::add);
+    expect_skipped();
+    fs::permissions(part, fs::perms::others_write, fs::perm_options::remove);
+    expect_served();
+  }
+  fs::permissions(cache(), fs::perms::all | fs::perms::sticky_bit);
+  EXPECT_FALSE(KernelCache().store(kKey, 12080, kCubin));
+  EXPECT_THAT(KernelCache().why_unwritable(), ::testing::HasSubstr("writable by every user"));
+}
+
+TEST_F(SharedCache, IsSkippedIfAnotherUserOwnsAnyPart) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can give a file away";
+  for (const fs::path& part : parts()) {
+    ASSERT_EQ(chown(part.c_str(), kStranger, getegid()), 0);
+    expect_skipped();
+    ASSERT_EQ(chown(part.c_str(), 0, getegid()), 0);
+  }
+}
+
+TEST_F(SharedCache, MayBeATeamsOnlyIfItIsAskedForByName) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can give a file away";
+  for (const fs::path& part : parts()) ASSERT_EQ(chown(part.c_str(), part == cache() ? 0 : kStranger, kOtherGroup), 0);
+  fs::permissions(cache(), fs::perms::group_write, fs::perm_options::add);
+  expect_skipped();
+  standin::in_child([&] {
+    ASSERT_EQ(setegid(kOtherGroup), 0);
+    expect_served();
+    fs::create_directory_symlink(cache(), folder() / "haloconv");
+    set("XDG_CACHE_HOME", folder().c_str());
+    set("HALOCONV_CACHE_DIR", nullptr);
+    expect_skipped();
+  });
+}
+
+TEST_F(SharedCache, IsMadePrivateWhateverTheUmask) {
+  fs::remove_all(cache());
+  standin::in_child([] {
+    umask(0);
+    ASSERT_TRUE(KernelCache().store(kKey, 13000, kCubin));
+  });
+  for (const fs::path& part : parts()) {
+    EXPECT_EQ(fs::status(part).permissions() & (fs::perms::group_write | fs::perms::others_write), fs::perms::none);
+  }
+  expect_served();
 }
 
 TEST_F(Cache, ReadersNeverSeeAPartOfWhatManyWritersWrite) {

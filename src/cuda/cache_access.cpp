@@ -1,0 +1,46 @@
+#include "cuda/cache_access.hpp"
+
+#include <fmt/core.h>
+#include <grp.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <string_view>
+#include <vector>
+
+namespace haloconv::cuda {
+namespace {
+
+// Many systems give each user a group of the same name, and let that group write to every new file.
+bool is_private_group(gid_t id) {
+  constexpr std::size_t kRecordBytes = 16 << 10;
+  std::vector<char> user_text(kRecordBytes), group_text(kRecordBytes);
+  passwd user{}, *found_user = nullptr;
+  group team{}, *found_team = nullptr;
+  getpwuid_r(geteuid(), &user, user_text.data(), kRecordBytes, &found_user);
+  getgrgid_r(id, &team, group_text.data(), kRecordBytes, &found_team);
+  if (found_user == nullptr || found_team == nullptr) return false;
+  const std::string_view name = user.pw_name;
+  char** member = team.gr_mem;
+  while (*member != nullptr && *member == name) ++member;
+  return user.pw_gid == id && team.gr_name == name && *member == nullptr;
+}
+
+}  // namespace
+
+CacheAccess::CacheAccess(const std::string& root, bool is_named) : is_named_(is_named) {
+  struct stat status {};
+  if (!is_named || stat(root.c_str(), &status) != 0) return;
+  is_teams_ = (status.st_mode & S_IWGRP) != 0 && (status.st_gid == getegid() || group_member(status.st_gid) != 0);
+}
+
+std::string CacheAccess::objection(const struct stat& status) const {
+  if ((status.st_mode & S_IWOTH) != 0) return "is writable by every user";
+  if (is_teams_) return {};
+  if (status.st_uid != geteuid() && status.st_uid != 0) return fmt::format("is owned by user {}", status.st_uid);
+  if ((status.st_mode & S_IWGRP) == 0 || is_private_group(status.st_gid)) return {};
+  // Whoever names a folder that an administrator has opened to a group means to rely on that group.
+  return is_named_ && status.st_uid == 0 && geteuid() != 0 ? "" : fmt::format("is writable by group {}", status.st_gid);
+}
+
+}  // namespace haloconv::cuda
