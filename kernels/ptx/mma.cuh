@@ -51,7 +51,7 @@ HALOCONV_DEVICE u32 transpose_matrix(u32 fragment) {
 
 // d (16x8) += a (16 rows of 32 bytes) * b. f16 from sm_75; bf16 and tf32 from sm_80.
 HALOCONV_DEVICE void mma(float (&d)[4], const Words4& a, u32 b0, u32 b1, f16) {
-#if __CUDA_ARCH__ >= 800
+#if HALOCONV_ARCH >= 80
   HALOCONV_MMA("m16n8k16.row.col.f32.f16.f16.f32");
 #else
   for (int half = 0; half < 2; ++half) {

@@ -39,7 +39,7 @@ HALOCONV_DEVICE f16 narrow(float value, f16) {
 }
 HALOCONV_DEVICE bf16 narrow(float value, bf16) {
   bf16 result;
-#if __CUDA_ARCH__ >= 800
+#if HALOCONV_ARCH >= 80
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
 #else
   const u32 bits = bits_of(value);
@@ -53,7 +53,7 @@ HALOCONV_DEVICE f64 narrow(double value, f64) { return value; }
 
 // Two 16-bit elements in one word.
 HALOCONV_DEVICE u32 narrow_pair(float low, float high, f16) {
-#if __CUDA_ARCH__ >= 800
+#if HALOCONV_ARCH >= 80
   u32 result;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
   return result;
@@ -62,7 +62,7 @@ HALOCONV_DEVICE u32 narrow_pair(float low, float high, f16) {
 #endif
 }
 HALOCONV_DEVICE u32 narrow_pair(float low, float high, bf16) {
-#if __CUDA_ARCH__ >= 800
+#if HALOCONV_ARCH >= 80
   u32 result;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
   return result;

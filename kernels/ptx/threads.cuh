@@ -3,7 +3,10 @@
 #include "common/types.h"
 
 #define HALOCONV_DEVICE __device__ __forceinline__
+// A card that acts as another is given that one's number.
+#ifndef HALOCONV_ARCH
 #define HALOCONV_ARCH (__CUDA_ARCH__ / 10)
+#endif
 
 #if __CUDA_ARCH__ >= 700
 #define HALOCONV_GRID_CONSTANT __grid_constant__
@@ -52,13 +55,13 @@ HALOCONV_DEVICE int here(int value) {
 
 // Lets a following launch that `starts_early` begin. It gives no ordering.
 HALOCONV_DEVICE void release_next_grid() {
-#if __CUDA_ARCH__ >= 900
+#if HALOCONV_ARCH >= 90
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 // Until it returns, a launch that `starts_early` must not touch memory that the one before it writes.
 HALOCONV_DEVICE void wait_for_previous_grid() {
-#if __CUDA_ARCH__ >= 900
+#if HALOCONV_ARCH >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

@@ -5,21 +5,25 @@
 #include <future>
 #include <map>
 #include <mutex>
-#include <tuple>
 
 #include "core/device.hpp"
 #include "cuda/cache.hpp"
 #include "cuda/digest.hpp"
 #include "cuda/miscompiles.hpp"
 #include "cuda/per_process.hpp"
+#include "cuda/progress.hpp"
 #include "cuda/sources.hpp"
 #include "cuda/unavailable.hpp"
 
 namespace haloconv::cuda {
 namespace {
 
-// With the options that compile() derives from the architecture and NVRTC's version, both of which are in the key.
-constexpr std::array kOptions{"--std=c++20", "-default-device"};
+// With those that compile() derives from the architecture and NVRTC's version, both of which are in the cache's key.
+std::vector<std::string> options_for(const Target& target) {
+  std::vector<std::string> options{"--std=c++20", "-default-device"};
+  if (target.acts_as != 0) options.push_back(fmt::format("-DHALOCONV_ARCH={}", target.acts_as));
+  return options;
+}
 
 std::atomic<std::uint64_t> compiles{0};
 
@@ -32,20 +36,19 @@ struct Slot {
 
 struct Slots {
   std::mutex mutex;
-  std::map<std::tuple<std::string, int, int>, Slot> by_source;
+  std::map<std::pair<std::string, Target>, Slot> by_source;
 };
 
 Slot& slot_for(const Kernel& kernel, const Target& target) {
   Slots& slots = per_process<Slots>();
   const std::lock_guard lock(slots.mutex);
-  return slots.by_source[{kernel.source(), target.arch, target.driver_version}];
+  return slots.by_source[{kernel.source(), target}];
 }
 
 Binary compile_kernel(const Kernel& kernel, const Target& target) {
   const std::string source = kernel.source();
   try {
-    Binary binary =
-        compile(source, kernel_sources().closure(source).headers, {kOptions.begin(), kOptions.end()}, target);
+    Binary binary = compile(source, kernel_sources().closure(source).headers, options_for(target), target);
     ++compiles;
     if (is_miscompiled(binary.cubin, target.arch)) {
       core::fail(core::Failure::internal,
@@ -60,22 +63,34 @@ Binary compile_kernel(const Kernel& kernel, const Target& target) {
   }
 }
 
-Binary load_or_compile(const Kernel& kernel, const Target& target) {
+KernelCache::Key key_of(const Kernel& kernel, const Target& target) {
   std::string identity = kernel_sources().closure(kernel.source()).digest + arch_name(target.arch);
-  for (const char* option : kOptions) identity.append(" ").append(option);
-  const KernelCache::Key key{target.arch, digest(identity)};
-  const KernelCache cache;
-  int version = 0;
+  for (const std::string& option : options_for(target)) identity.append(" ").append(option);
+  return {target.arch, digest(identity)};
+}
+
+// Nothing if it has to be compiled. Throws if it has to be and cannot.
+std::optional<std::string> from_cache(const Kernel& kernel, const Target& target) {
+  const KernelCache::Key key = key_of(kernel, target);
   try {
-    version = nvrtc(target).version;
+    return KernelCache().load(key, nvrtc(target).version);
   } catch (const Unavailable& lack) {
-    if (auto cubin = cache.load_any(key, target.driver_version)) return {std::move(*cubin)};
+    if (auto cubin = KernelCache().load_any(key, target.driver_version)) return cubin;
     throw Unavailable(fmt::format("the kernel {} is not in the cache, and {}", kernel.entry(), lack.cause()),
                       lack.remedy());
   }
-  if (auto cubin = cache.load(key, version)) return {std::move(*cubin)};
+}
+
+CompileProgress& progress() { return per_process<CompileProgress>(); }
+
+Binary load_or_compile(const Kernel& kernel, const Target& target) {
+  if (auto cubin = from_cache(kernel, target)) return {std::move(*cubin)};
+  struct Shown {
+    explicit Shown(const std::string& name) { progress().begin(name); }
+    ~Shown() { progress().end(); }
+  } const shown(kernel.name);
   Binary binary = compile_kernel(kernel, target);
-  cache.store(key, version, binary.cubin);
+  KernelCache().store(key_of(kernel, target), nvrtc(target).version, binary.cubin);
   return binary;
 }
 
@@ -86,36 +101,57 @@ void fill(Slot& slot, const Kernel& kernel, const Target& target) {
   slot.ready = true;
 }
 
-}  // namespace
-
-std::vector<std::shared_ptr<const Binary>> binaries_for(const std::vector<Kernel>& kernels, int arch,
-                                                        int driver_version) {
-  const Target target{arch, driver_version};
-  std::vector<Slot*> slots;
-  std::vector<std::size_t> missing;
-  for (const Kernel& kernel : kernels) {
-    Slot* slot = &slot_for(kernel, target);
-    if (!slot->ready && std::find(slots.begin(), slots.end(), slot) == slots.end()) missing.push_back(slots.size());
-    slots.push_back(slot);
-  }
-
+// The caller only waits, so that it can show progress while one kernel takes long.
+void fill_all(const std::vector<std::pair<Slot*, const Kernel*>>& jobs, const Target& target) {
+  constexpr std::chrono::milliseconds kTick(100);
+  std::vector<std::exception_ptr> failures(jobs.size());
   std::atomic<std::size_t> next{0};
   const auto work = [&] {
-    for (std::size_t job = next++; job < missing.size(); job = next++) {
-      fill(*slots[missing[job]], kernels[missing[job]], target);
+    for (std::size_t job = next++; job < jobs.size(); job = next++) {
+      try {
+        fill(*jobs[job].first, *jobs[job].second, target);
+      } catch (...) {
+        failures[job] = std::current_exception();
+      }
+      progress().add_pending(-1);
     }
   };
-  // A future from async waits in its destructor, so no helper outlives a failure here.
-  std::vector<std::future<void>> helpers;
-  const std::size_t workers = missing.size() < 2 ? 1 : std::min<std::size_t>(missing.size(), core::this_cpu().threads);
-  while (helpers.size() + 1 < workers) helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  progress().add_pending(static_cast<int>(jobs.size()));
+  std::vector<std::future<void>> helpers(std::min<std::size_t>(jobs.size(), core::this_cpu().threads));
+  for (std::future<void>& helper : helpers) helper = std::async(std::launch::async | std::launch::deferred, work);
+  for (std::future<void>& helper : helpers) {
+    while (helper.wait_for(kTick) == std::future_status::timeout) progress().show();
+    helper.get();
+  }
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<const Binary>> binaries_for(const std::vector<Kernel>& kernels, const Target& target) {
+  std::vector<Slot*> slots;
+  std::vector<std::pair<Slot*, const Kernel*>> missing;
+  for (const Kernel& kernel : kernels) {
+    Slot* slot = &slot_for(kernel, target);
+    if (!slot->ready && std::ranges::count(slots, slot) == 0) missing.emplace_back(slot, &kernel);
+    slots.push_back(slot);
+  }
+  if (!missing.empty()) fill_all(missing, target);
 
   std::vector<std::shared_ptr<const Binary>> binaries;
   binaries.reserve(slots.size());
   for (const Slot* slot : slots) binaries.push_back(slot->binary);
   return binaries;
+}
+
+bool is_cached(const Kernel& kernel, const Target& target) {
+  try {
+    return from_cache(kernel, target).has_value();
+  } catch (const Unavailable&) {
+    return false;
+  }
 }
 
 Binary compile_afresh(const Kernel& kernel, int arch) { return compile_kernel(kernel, {arch}); }

@@ -9,13 +9,17 @@
 
 namespace haloconv::cuda {
 
-// Compiles kernels of this library for an architecture such as 90, in parallel and through the cache. Needs no GPU,
-// and no NVRTC if the cache has them all. Equal kernels give the same pointer for as long as the process lives.
-// With a driver's version, the binaries are ones that it can load.
-std::vector<std::shared_ptr<const Binary>> binaries_for(const std::vector<Kernel>& kernels, int arch,
-                                                        int driver_version = 0);
+// Compiles kernels of this library, in parallel and through the cache. Needs no GPU, and no NVRTC if the cache has them
+// all. Equal kernels give the same pointer for as long as the process lives. A long wait is reported on stderr.
+std::vector<std::shared_ptr<const Binary>> binaries_for(const std::vector<Kernel>& kernels, const Target& target);
+inline auto binaries_for(const std::vector<Kernel>& kernels, int arch, int driver_version = 0) {
+  return binaries_for(kernels, Target{arch, driver_version});
+}
 
-// The same for one kernel, never from the cache.
+// Whether a later process will find the kernel in the cache.
+bool is_cached(const Kernel& kernel, const Target& target);
+
+// One kernel, never from the cache.
 Binary compile_afresh(const Kernel& kernel, int arch);
 
 std::uint64_t compile_count();

@@ -1,6 +1,7 @@
 #include "cuda/nvrtc.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -77,11 +78,14 @@ Library open_library(const std::string& name) {
   return found;
 }
 
-// A binary also runs on later cards of its own generation. Zero if there is none to compile for.
+// A binary also runs on later cards of its own generation, unless it is for a Tegra chip. Zero if there is none to
+// compile for.
 int nearest_arch(const Nvrtc& library, int arch) {
+  constexpr std::array kTegra{53, 62, 72, 87, 88, 101, 110};
   int nearest = 0;
   for (const int known : library.archs) {
-    if (known / 10 == arch / 10 && known <= arch) nearest = known;
+    const bool carries_over = known / 10 == arch / 10 && known < arch && std::ranges::count(kTegra, known) == 0;
+    if (known == arch || carries_over) nearest = known;
   }
   return nearest;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,8 @@ struct Header {
 struct Target {
   int arch = 0;            // 90 for sm_90.
   int driver_version = 0;  // 13000 for CUDA 13.0.
+  int acts_as = 0;         // The architecture whose paths our kernels take, if not the card's own.
+  auto operator<=>(const Target&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 struct Nvrtc {

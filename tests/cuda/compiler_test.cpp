@@ -47,6 +47,10 @@ TEST_F(Compiler, PassesTheOptionsThatEachVersionAndCardNeed) {
     EXPECT_THAT(compile("", {}, {"-std=c++17"}, {90}).cubin, Not(HasSubstr("c++20")));
   });
   use_nvrtc(12);
+  in_child([] {
+    EXPECT_THAT(cubin(probe(), 103), HasSubstr("=sm_100 ")) << "sm_101 is a Tegra chip";
+    EXPECT_THAT(cubin(probe(), 101), HasSubstr("=sm_101 "));
+  });
   in_child([] { EXPECT_THAT(cubin(probe()), ::testing::AllOf(HasSubstr("nvrtc12"), Not(HasSubstr("--no-cache")))); });
 }
 
@@ -144,6 +148,15 @@ TEST_F(Compiler, AForkNeverLeavesTheChildWaitingForItsParentsCompile) {
       EXPECT_THAT([] { cubin(probe(7)); }, fails(Failure::unavailable, "forked while its parent was compiling"));
     });
     resume.release();
+  });
+}
+
+TEST_F(Compiler, ALongWaitIsReported) {
+  in_child([] {
+    nvrtc_state().during_compile = [](const char*) { std::this_thread::sleep_for(std::chrono::milliseconds(1200)); };
+    ::testing::internal::CaptureStderr();
+    for (const int factor : {1, 2}) cubin(probe(factor));
+    EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("compiling kernels: 1 done, 1 to go"));
   });
 }
 

@@ -25,7 +25,7 @@ int major_version() {
 
 std::vector<int> archs() {
   if (major_version() >= 13) return {75, 80, 86, 89, 90, 100, 120};
-  return {50, 52, 60, 61, 70, 75, 80, 86, 89, 90};
+  return {50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 101};
 }
 
 int put(char* to, const std::string& text) {
