@@ -1,5 +1,6 @@
 #include "cuda/driver.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -124,6 +125,24 @@ std::vector<core::Gpu> list_gpus(const Driver& cu) {
   return gpus;
 }
 
+// The card keeps its own multiprocessors and memory. Its name changes, so what `find` stores stays apart.
+void act_as(const char* arch, core::Gpu& gpu, Target& target) {
+  core::Gpu acted;
+  try {
+    acted = core::typical_gpu(arch);
+  } catch (const core::Error& error) {
+    throw Unavailable(fmt::format("HALOCONV_ACT_AS names no card ({})", error.what()), "correct it, or unset it");
+  }
+  // Only sm_90 has wgmma. Our kernels for later cards use nothing else that it lacks.
+  if (acted.arch == 90 ? gpu.arch != 90 : gpu.arch < std::min(acted.arch, 90)) {
+    throw Unavailable(fmt::format("HALOCONV_ACT_AS is {}, whose instructions an sm_{} card lacks", arch, gpu.arch),
+                      "unset it");
+  }
+  gpu.name += fmt::format(" acting as sm_{}", acted.arch);
+  gpu.shared_bytes = std::min(gpu.shared_bytes, acted.shared_bytes);
+  gpu.arch = target.acts_as = acted.arch;
+}
+
 void start(State& state) {
   if (cuda_was_started) throw forked();
   Driver& cu = state.driver;
@@ -131,6 +150,11 @@ void start(State& state) {
   if (const api::Result result = cu.cuInit(0); result != api::kSuccess) throw why_not_started(cu, result);
   cuda_was_started = true;
   cu.gpus = list_gpus(cu);
+  const char* const acted = std::getenv("HALOCONV_ACT_AS");
+  for (core::Gpu& gpu : cu.gpus) {
+    Target& target = cu.targets.emplace_back(Target{gpu.arch, cu.version});
+    if (acted != nullptr && *acted != '\0') act_as(acted, gpu, target);
+  }
   state.contexts = std::vector<std::atomic<api::Handle>>(cu.gpus.size());
   state.running = true;
 }
@@ -171,6 +195,11 @@ const core::Gpu& gpu_at(int ordinal) {
   return gpus[ordinal];
 }
 
+const Target& target_of(int ordinal) {
+  gpu_at(ordinal);
+  return driver().targets[ordinal];
+}
+
 int device_attribute(int ordinal, int attribute) {
   int value = 0;
   check(driver().cuDeviceGetAttribute(&value, attribute, device_at(ordinal)), "query the GPU");
@@ -185,25 +214,46 @@ void fail_in_driver(api::Result result, std::string_view action) {
   throw core::Error(result == api::kOutOfMemory ? core::Failure::out_of_memory : core::Failure::device, message);
 }
 
-DeviceScope::DeviceScope(int ordinal) : driver_(driver()) {
+DeviceScope::DeviceScope(int ordinal, void* stream) : driver_(driver()) {
+  api::Handle current = nullptr, streams = nullptr;
+  check(driver_.cuCtxGetCurrent(&current), "read the current context");
+  // Before CUDA 13 this fails for a green context's stream, which takes the kernels of the primary context as well.
+  if (reinterpret_cast<std::uintptr_t>(stream) > api::kPerThreadStream &&
+      driver_.cuStreamGetCtx(stream, &streams) == api::kSuccess) {
+    enter(streams, current);
+    if (is_usable(streams, ordinal)) return;
+    leave();
+    core::refuse("stream is {}, which is not on cuda:{}: it must be on the plan's device", stream, ordinal);
+  }
+  if (current == nullptr || !is_usable(current, ordinal)) enter(primary_context(ordinal), current);
+}
+
+// The context is current. It may have been destroyed since it became so.
+bool DeviceScope::is_usable(api::Handle context, int ordinal) {
+  int device = -1;
+  return driver_.cuCtxGetDevice(&device) == api::kSuccess && device == ordinal &&
+         driver_.cuCtxGetId(context, &context_id_) == api::kSuccess;
+}
+
+api::Handle DeviceScope::primary_context(int ordinal) {
   gpu_at(ordinal);
   std::atomic<api::Handle>& retained = per_process<State>().contexts[ordinal];
   api::Handle context = retained;
-  if (context == nullptr || driver_.cuCtxGetId(context, &context_id_) != api::kSuccess) {
-    // Never released: plans and captured graphs may outlive any owner that we could name.
-    const RelaxedCapture relaxed;
-    check(driver_.cuDevicePrimaryCtxRetain(&context, device_at(ordinal)), "open the GPU");
-    check(driver_.cuCtxGetId(context, &context_id_), "open the GPU");
-    retained = context;
-  }
-  api::Handle current = nullptr;
-  check(driver_.cuCtxGetCurrent(&current), "read the current context");
-  if (current == context) return;
+  if (context != nullptr && driver_.cuCtxGetId(context, &context_id_) == api::kSuccess) return context;
+  // Never released: plans and captured graphs may outlive any owner that we could name.
+  const RelaxedCapture relaxed;
+  check(driver_.cuDevicePrimaryCtxRetain(&context, device_at(ordinal)), "open the GPU");
+  check(driver_.cuCtxGetId(context, &context_id_), "open the GPU");
+  return retained = context;
+}
+
+void DeviceScope::enter(api::Handle context, api::Handle current) {
+  if (context == current) return;
   check(driver_.cuCtxPushCurrent(context), "select the GPU");
   pushed_ = true;
 }
 
-DeviceScope::~DeviceScope() {
+void DeviceScope::leave() {
   api::Handle popped = nullptr;
   if (pushed_) driver_.cuCtxPopCurrent(&popped);
 }

@@ -6,6 +6,7 @@
 
 #include "core/device.hpp"
 #include "cuda/driver_api.hpp"
+#include "cuda/nvrtc.hpp"
 
 namespace haloconv::cuda {
 
@@ -16,6 +17,7 @@ struct Driver {
 
   int version = 0;              // The newest CUDA that it runs: 13000 for 13.0.
   std::vector<core::Gpu> gpus;  // Those that CUDA_VISIBLE_DEVICES leaves, by ordinal. Never empty.
+  std::vector<Target> targets;  // Of each.
 };
 
 // Opens and starts the driver on the first call. Throws Unavailable if there is no driver or no GPU, and in a
@@ -24,8 +26,10 @@ const Driver& driver();
 // Whether driver() has succeeded in this very process. Destructors ask this first.
 bool driver_is_running();
 
-// Throws Unavailable if the ordinal names no GPU.
+// These throw Unavailable if the ordinal names no GPU. Under HALOCONV_ACT_AS, planning sees the card that is acted,
+// and kernels are built for the real one.
 const core::Gpu& gpu_at(int ordinal);
+const Target& target_of(int ordinal);
 int device_attribute(int ordinal, int attribute);
 
 // `action` completes "could not ...".
@@ -34,19 +38,24 @@ inline void check(api::Result result, std::string_view action) {
   if (result != api::kSuccess) fail_in_driver(result, action);
 }
 
-// Makes a device's primary context current, unless it already is, and restores the caller's afterwards.
+// Makes current the context in which the caller's work on a device belongs: the stream's own, else the current one if
+// it is on that device, else the device's primary context. Restores the caller's afterwards.
 class DeviceScope {
  public:
-  explicit DeviceScope(int ordinal);
-  ~DeviceScope();
+  explicit DeviceScope(int ordinal, void* stream = nullptr);
+  ~DeviceScope() { leave(); }
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
 
-  // Changes when the program resets the device, which unloads every kernel.
+  // No later context has it, not even the primary one after a reset of the device.
   unsigned long long context_id() const { return context_id_; }
-  bool was_current() const { return !pushed_; }
 
  private:
+  bool is_usable(api::Handle context, int ordinal);
+  api::Handle primary_context(int ordinal);
+  void enter(api::Handle context, api::Handle current);
+  void leave();
+
   const Driver& driver_;
   unsigned long long context_id_ = 0;
   bool pushed_ = false;

@@ -22,6 +22,8 @@ inline constexpr int kComputeProhibited = 2;
 inline constexpr int kMaxThreads = 0, kStaticShared = 1, kLocalBytes = 3, kRegisters = 4, kMaxDynamicShared = 8;
 
 inline constexpr unsigned kNonBlockingStream = 1;
+// Handles up to this one name a default stream of whichever context is current.
+inline constexpr std::uintptr_t kPerThreadStream = 2;
 inline constexpr int kCaptureGlobal = 0, kCaptureThreadLocal = 1, kCaptureRelaxed = 2;
 inline constexpr int kProgrammaticSerialization = 6;
 
@@ -92,6 +94,7 @@ struct PoolProperties {
   X(cuStreamCreate, , (void**, unsigned))                                                                      \
   X(cuStreamDestroy, _v2, (void*))                                                                             \
   X(cuStreamSynchronize, , (void*))                                                                            \
+  X(cuStreamGetCtx, , (void*, void**))                                                                         \
   X(cuStreamIsCapturing, , (void*, int*))                                                                      \
   X(cuStreamBeginCapture, _v2, (void*, int))                                                                   \
   X(cuStreamEndCapture, , (void*, void**))                                                                     \

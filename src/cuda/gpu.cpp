@@ -23,7 +23,7 @@ std::string amount(std::size_t bytes) { return fmt::format("{} bytes ({:.2f} GiB
 const std::vector<core::Gpu>& gpus() { return driver().gpus; }
 
 void require_usable(int ordinal) {
-  const Target target{gpu_at(ordinal).arch, driver().version};
+  const Target& target = target_of(ordinal);
   if (device_attribute(ordinal, api::kComputeMode) == api::kComputeProhibited) {
     throw Unavailable(fmt::format("the compute mode of cuda:{} is 'prohibited'", ordinal),
                       "an administrator can allow it with nvidia-smi --compute-mode=DEFAULT");

@@ -7,7 +7,7 @@
 
 #include "core/device.hpp"
 
-// What tools and tests need from a GPU, without the driver's types. Each call uses the device's primary context.
+// What tools and tests need from a GPU, without the driver's types. Calls pick a context as DeviceScope does.
 namespace haloconv::cuda {
 
 // The visible GPUs, by ordinal. Starts the driver; fails as unavailable, with the cause, if it cannot.

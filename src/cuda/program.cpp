@@ -1,6 +1,8 @@
 #include "cuda/program.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <forward_list>
 #include <limits>
 #include <map>
 #include <mutex>
@@ -68,106 +70,157 @@ std::array<To, Size> converted(const std::array<From, Size>& values) {
   return result;
 }
 
-void encode(const Driver& cu, const TensorMap& map, const void* base, kernels::TensorMap& encoded) {
-  const int bytes = map.element_bytes, swizzle = map.swizzle_bytes;
-  const int type = bytes == 1   ? api::kMapUint8
-                   : bytes == 2 ? api::kMapUint16
-                   : bytes == 4 ? (map.rounds_to_tf32 ? api::kMapTf32 : api::kMapUint32)
-                                : api::kMapUint64;
-  const int pattern = swizzle == 0    ? api::kSwizzleNone
-                      : swizzle == 32 ? api::kSwizzle32
-                      : swizzle == 64 ? api::kSwizzle64
-                                      : api::kSwizzle128;
-  const api::Result result = cu.cuTensorMapEncodeTiled(
-      &encoded, type, map.sizes.size(), base, converted<std::uint64_t>(map.sizes).data(),
-      converted<std::uint64_t>(map.stride_bytes).data(), converted<std::uint32_t>(map.box).data(),
-      converted<std::uint32_t>(map.steps).data(), api::kInterleaveNone, pattern, api::kPromote128, api::kFillZeros);
-  if (result == api::kSuccess) return;
-  std::string axes;
-  for (std::size_t axis = 0; axis < map.sizes.size(); ++axis) {
-    axes += fmt::format(" (size {}, stride {}, box {}, step {})", map.sizes[axis],
-                        axis == 0 ? bytes : map.stride_bytes[axis - 1], map.box[axis], map.steps[axis]);
+// A tensor map as the driver takes it, but for the address.
+class MapEncoder {
+ public:
+  explicit MapEncoder(const TensorMap& map)
+      : map_(map),
+        type_(map.element_bytes == 1   ? api::kMapUint8
+              : map.element_bytes == 2 ? api::kMapUint16
+              : map.element_bytes == 4 ? (map.rounds_to_tf32 ? api::kMapTf32 : api::kMapUint32)
+                                       : api::kMapUint64),
+        swizzle_(map.swizzle_bytes == 0    ? api::kSwizzleNone
+                 : map.swizzle_bytes == 32 ? api::kSwizzle32
+                 : map.swizzle_bytes == 64 ? api::kSwizzle64
+                                           : api::kSwizzle128),
+        sizes_(converted<std::uint64_t>(map.sizes)),
+        strides_(converted<std::uint64_t>(map.stride_bytes)),
+        box_(converted<std::uint32_t>(map.box)),
+        steps_(converted<std::uint32_t>(map.steps)) {}
+
+  void encode(const Driver& cu, const kernels::Operands& operands, kernels::TensorMap& encoded) const {
+    const void* const base = base_of(map_, operands);
+    const api::Result result =
+        cu.cuTensorMapEncodeTiled(&encoded, type_, sizes_.size(), base, sizes_.data(), strides_.data(), box_.data(),
+                                  steps_.data(), api::kInterleaveNone, swizzle_, api::kPromote128, api::kFillZeros);
+    if (result == api::kSuccess) return;
+    std::string axes;
+    for (std::size_t axis = 0; axis < sizes_.size(); ++axis) {
+      axes += fmt::format(" (size {}, stride {}, box {}, step {})", sizes_[axis],
+                          axis == 0 ? map_.element_bytes : strides_[axis - 1], box_[axis], steps_[axis]);
+    }
+    fail_in_driver(result,
+                   fmt::format("encode a tensor map at {} with swizzle {} and axes{}", base, map_.swizzle_bytes, axes));
   }
-  fail_in_driver(result, fmt::format("encode a tensor map at {} with swizzle {} and axes{}", base, swizzle, axes));
-}
+
+ private:
+  const TensorMap& map_;
+  int type_, swizzle_;
+  std::array<std::uint64_t, 5> sizes_;
+  std::array<std::uint64_t, 4> strides_;
+  std::array<std::uint32_t, 5> box_, steps_;
+};
+
+// A launch, with all that does not depend on the call worked out.
+struct Step {
+  Step(const Launch& given, const core::Gpu& gpu) : launch(given), maps(given.maps.begin(), given.maps.end()) {
+    static constexpr api::LaunchAttribute kStartEarly{api::kProgrammaticSerialization, {1}};
+    check_limits(launch, gpu);
+    std::ranges::copy(launch.grid, config.grid);
+    config.block[0] = launch.threads;
+    config.shared_bytes = launch.shared_bytes;
+    config.attributes = &kStartEarly;
+    config.attribute_count = launch.starts_early && gpu.arch >= 90 ? 1 : 0;
+  }
+
+  const Launch& launch;
+  std::vector<MapEncoder> maps;
+  api::LaunchConfig config;
+};
+
+// The function of each step, in one context.
+struct Loaded {
+  unsigned long long context_id;
+  std::vector<api::Handle> functions;
+};
 
 }  // namespace
 
-struct Program::Step {
-  const Launch* launch;  // In recipe_, whose vectors keep their elements when it moves.
-  api::Handle function;
-  bool starts_early;
-};
+class Program::State {
+ public:
+  State(int ordinal, const Recipe& recipe) : ordinal_(ordinal), recipe_(recipe) {
+    std::vector<Kernel> kernels;
+    for (const std::vector<Launch>* list : {&recipe_.packing, &recipe_.launches}) {
+      for (const Launch& launch : *list) {
+        steps_.emplace_back(launch, gpu_at(ordinal));
+        kernels.push_back(launch.kernel);
+      }
+    }
+    binaries_ = binaries_for(kernels, target_of(ordinal));
+    loaded_in(DeviceScope(ordinal));
+  }
 
-Program::Program(int ordinal, const Recipe& recipe) : ordinal_(ordinal), recipe_(recipe) {
-  const core::Gpu& gpu = gpu_at(ordinal);
-  std::vector<Kernel> kernels;
-  for (const std::vector<Launch>* list : {&recipe_.packing, &recipe_.launches}) {
-    for (const Launch& launch : *list) {
-      check_limits(launch, gpu);
-      kernels.push_back(launch.kernel);
-      steps_.push_back({&launch, nullptr, launch.starts_early && gpu.arch >= 90});
+  const Recipe& recipe() const { return recipe_; }
+  std::size_t step_count() const { return steps_.size(); }
+
+  void launch(std::size_t first, std::size_t end, const kernels::Operands& given, void* stream) {
+    const Driver& cu = driver();
+    const DeviceScope scope(ordinal_, stream);
+    const Loaded* loaded = latest_.load(std::memory_order_acquire);
+    if (loaded->context_id != scope.context_id()) loaded = &loaded_in(scope);
+    // Our kernels wait only for what our own earlier launch writes, so none may overtake the caller's work.
+    bool follows_our_launch = false;
+    for (std::size_t index = first; index < end; ++index) {
+      const Step& step = steps_[index];
+      if (core::product(step.launch.grid) == 0) continue;
+      kernels::Operands operands = rebound(given, step.launch.rebinding);
+      for (std::size_t map = 0; map < step.maps.size(); ++map) step.maps[map].encode(cu, operands, operands.maps[map]);
+      api::LaunchConfig config = step.config;
+      config.stream = stream;
+      if (!follows_our_launch) config.attribute_count = 0;
+      void* arguments[] = {&operands, const_cast<std::byte*>(step.launch.params.data())};
+      if (const api::Result result = cu.cuLaunchKernelEx(&config, loaded->functions[index], arguments, nullptr)) {
+        fail_in_driver(result, "launch " + step.launch.kernel.entry());
+      }
+      follows_our_launch = true;
     }
   }
-  const auto binaries = binaries_for(kernels, gpu.arch, driver().version);
 
-  const DeviceScope scope(ordinal);
-  const RelaxedCapture relaxed;
-  context_id_ = scope.context_id();
-  for (std::size_t index = 0; index < steps_.size(); ++index) {
-    Step& step = steps_[index];
-    step.function = load(scope, *binaries[index], kernels[index]);
-    if (step.launch->shared_bytes >= kSharedWithoutAsking) allow_large_shared(step.function, gpu);
+ private:
+  const Loaded& loaded_in(const DeviceScope& scope) {
+    const std::lock_guard lock(loading_);
+    auto found = std::ranges::find(loaded_, scope.context_id(), &Loaded::context_id);
+    if (found == loaded_.end()) {
+      const RelaxedCapture relaxed;
+      std::vector<api::Handle> functions;
+      functions.reserve(steps_.size());
+      for (const Step& step : steps_) {
+        functions.push_back(load(scope, *binaries_[functions.size()], step.launch.kernel));
+        if (step.launch.shared_bytes >= kSharedWithoutAsking) allow_large_shared(functions.back(), gpu_at(ordinal_));
+      }
+      loaded_.push_front({scope.context_id(), std::move(functions)});
+      found = loaded_.begin();
+    }
+    latest_.store(&*found, std::memory_order_release);
+    return *found;
   }
-}
 
+  const int ordinal_;
+  const Recipe recipe_;
+  std::vector<Step> steps_;  // The packing, then the launches.
+  std::vector<std::shared_ptr<const Binary>> binaries_;
+  std::mutex loading_;
+  std::forward_list<Loaded> loaded_;
+  std::atomic<const Loaded*> latest_{nullptr};  // Spares a call in the same context the lock.
+};
+
+Program::Program(int ordinal, const Recipe& recipe) : state_(std::make_unique<State>(ordinal, recipe)) {}
 Program::~Program() = default;
 Program::Program(Program&&) noexcept = default;
 Program& Program::operator=(Program&&) noexcept = default;
 
 void Program::pack_filter(const void* filter, void* packed, void* stream) const {
-  launch(0, recipe_.packing.size(), operands_for(recipe_, {.other = filter, .packed_filter = packed}), stream);
+  const Recipe& recipe = state_->recipe();
+  state_->launch(0, recipe.packing.size(), operands_for(recipe, {.other = filter, .packed_filter = packed}), stream);
 }
 
 void Program::run(const core::Buffers& buffers, void* stream) const {
-  const std::size_t first = buffers.packed_filter != nullptr ? recipe_.packing.size() : 0;
-  launch(first, steps_.size(), operands_for(recipe_, buffers), stream);
+  const std::size_t first = buffers.packed_filter != nullptr ? state_->recipe().packing.size() : 0;
+  state_->launch(first, state_->step_count(), operands_for(state_->recipe(), buffers), stream);
 }
 
 void Program::launch_all(const kernels::Operands& operands, void* stream) const {
-  launch(0, steps_.size(), operands, stream);
-}
-
-void Program::launch(std::size_t first, std::size_t end, const kernels::Operands& given, void* stream) const {
-  static constexpr api::LaunchAttribute kStartEarly{api::kProgrammaticSerialization, {1}};
-  const Driver& cu = driver();
-  const DeviceScope scope(ordinal_);
-  if (scope.context_id() != context_id_) {
-    core::refuse("the plan was made before cuda:{} was reset, which unloaded its kernels; make it again", ordinal_);
-  }
-  // Our kernels wait only for what our own earlier launch writes, so none may overtake the caller's work.
-  bool follows_our_launch = false;
-  for (std::size_t index = first; index < end; ++index) {
-    const Step& step = steps_[index];
-    const Launch& launch = *step.launch;
-    if (core::product(launch.grid) == 0) continue;
-    kernels::Operands operands = rebound(given, launch.rebinding);
-    for (std::size_t map = 0; map < launch.maps.size(); ++map) {
-      encode(cu, launch.maps[map], base_of(launch.maps[map], operands), operands.maps[map]);
-    }
-    api::LaunchConfig config{.shared_bytes = static_cast<unsigned>(launch.shared_bytes), .stream = stream};
-    std::copy(launch.grid.begin(), launch.grid.end(), config.grid);
-    config.block[0] = launch.threads;
-    if (step.starts_early && follows_our_launch) {
-      config.attributes = &kStartEarly;
-      config.attribute_count = 1;
-    }
-    void* arguments[] = {&operands, const_cast<std::byte*>(launch.params.data())};
-    if (const api::Result result = cu.cuLaunchKernelEx(&config, step.function, arguments, nullptr)) {
-      fail_in_driver(result, "launch " + launch.kernel.entry());
-    }
-    follows_our_launch = true;
-  }
+  state_->launch(0, state_->step_count(), operands, stream);
 }
 
 bool is_capturing(void* stream) {
@@ -183,7 +236,7 @@ bool is_capturing(void* stream) {
 
 void copy_to_host(int ordinal, void* to, const void* from, std::size_t bytes, void* stream) {
   if (bytes == 0) return;
-  const DeviceScope scope(ordinal);
+  const DeviceScope scope(ordinal, stream);
   const RelaxedCapture relaxed;
   check(driver().cuMemcpyDtoHAsync(to, from, bytes, stream), "copy from the GPU");
   check(driver().cuStreamSynchronize(stream), "copy from the GPU");

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
+#include <memory>
 
 #include "core/convolution.hpp"
 #include "cuda/recipe.hpp"
@@ -17,19 +17,15 @@ class Program {
   Program(Program&&) noexcept;
   Program& operator=(Program&&) noexcept;
 
-  // These only queue work: they never allocate, load or wait.
+  // These only queue work, in the stream's context: they never allocate, compile or wait. But the first call in another
+  // context than the one that made the program loads the kernels there.
   void pack_filter(const void* filter, void* packed, void* stream) const;
   void run(const core::Buffers& buffers, void* stream) const;
   void launch_all(const kernels::Operands& operands, void* stream) const;
 
  private:
-  struct Step;
-  void launch(std::size_t first, std::size_t end, const kernels::Operands& given, void* stream) const;
-
-  int ordinal_;
-  unsigned long long context_id_ = 0;
-  Recipe recipe_;
-  std::vector<Step> steps_;  // The packing, then the launches.
+  class State;
+  std::unique_ptr<State> state_;
 };
 
 bool is_capturing(void* stream);

@@ -115,7 +115,7 @@ class Finder {
       if (!stored_.contains(to_text(choice.config))) batch.push_back(choice);
     }
     try {
-      cuda::binaries_for(kernels_of(batch), cuda::gpu_at(options_.device).arch, cuda::driver().version);
+      cuda::binaries_for(kernels_of(batch), cuda::target_of(options_.device));
     } catch (const core::Error&) {
       return;  // The candidate that needs that kernel meets the error again.
     }

@@ -66,6 +66,7 @@ TEST(Declarations, LayoutsAndConstantsAgreeWithTheToolkit) {
       {kRegisters, CU_FUNC_ATTRIBUTE_NUM_REGS},
       {kMaxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES},
       {kNonBlockingStream, CU_STREAM_NON_BLOCKING},
+      {kPerThreadStream, reinterpret_cast<long>(CU_STREAM_PER_THREAD)},
       {kCaptureGlobal, CU_STREAM_CAPTURE_MODE_GLOBAL},
       {kCaptureThreadLocal, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL},
       {kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED},

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "cuda/compiler.hpp"
 #include "cuda/graph.hpp"
 #include "cuda/probe.hpp"
 #include "cuda/standin/machine.hpp"
@@ -189,15 +190,79 @@ TEST_F(Programs, ManyThreadsMakeAndRunThem) {
   });
 }
 
-TEST_F(Programs, AResetOfTheDeviceRetiresOldOnesAndNewOnesLoadAgain) {
+TEST_F(Programs, LoadTheirKernelsAgainAfterAResetOfTheDevice) {
   with_driver([](standin::DriverState& state) {
+    const DeviceScope scope(0);
     const Program old(0, three_launches());
     ++state.resets;
-    EXPECT_THAT(([&] { old.run(kBuffers, nullptr); }), fails(Failure::invalid_argument, "was reset"));
+    old.run(kBuffers, nullptr);
     Program(0, three_launches()).run(kBuffers, nullptr);
     EXPECT_EQ(state.module_loads, 4);
-    EXPECT_EQ(state.launches.size(), 3);
+    EXPECT_EQ(state.launches.size(), 6);
   });
+}
+
+TEST_F(Programs, RunInTheStreamsContextOrElseTheCurrentOne) {
+  with_driver([](standin::DriverState& state) {
+    const Program program(0, {.launches = {probe_launch(1)}});
+    const auto context_of_run = [&](void* stream) {
+      void *before = nullptr, *after = nullptr;
+      driver().cuCtxGetCurrent(&before);
+      program.run(kBuffers, stream);
+      driver().cuCtxGetCurrent(&after);
+      EXPECT_EQ(after, before);
+      EXPECT_EQ(state.launches.back().stream, stream);
+      EXPECT_EQ(state.launches.back().device, 0);
+      return state.launches.back().context;
+    };
+    const DeviceScope primary(0);
+    const Owned primarys = make_stream();
+    push_new_context(0);
+    const Owned firsts = make_stream();
+    for (char* stream : {at(0), at(1), at(api::kPerThreadStream)}) EXPECT_EQ(context_of_run(stream), 1);
+    EXPECT_EQ(context_of_run(primarys.get()), 0);
+    push_new_context(0);
+    capture(
+        make_stream().get(), [&](void* stream) { EXPECT_EQ(context_of_run(stream), 2); }, api::kCaptureGlobal);
+    EXPECT_EQ(context_of_run(firsts.get()), 1);
+    std::jthread([&] { EXPECT_EQ(context_of_run(firsts.get()), 1) << "on a thread with no context"; }).join();
+    push_new_context(1);
+    EXPECT_EQ(context_of_run(nullptr), 0) << "the current context is another device's";
+    EXPECT_EQ(state.module_loads, 3);
+
+    const Owned foreign = make_stream();
+    EXPECT_THAT([&] { context_of_run(foreign.get()); }, fails(Failure::invalid_argument, "is not on cuda:0"));
+  });
+}
+
+TEST_F(Programs, InAContextOfTheCallersOwnLeaveThePrimaryOneAlone) {
+  set("STANDIN_CONTEXT_RESULT", "46");  // As in exclusive mode.
+  with_driver([](standin::DriverState& state) {
+    driver();
+    push_new_context(0);
+    Program(0, three_launches()).run(kBuffers, nullptr);
+    EXPECT_EQ(state.launches.size(), 3);
+    EXPECT_EQ(state.context_pushes, 0);
+  });
+}
+
+TEST_F(Programs, OnACardThatActsAsAnotherTakeItsRulesAndAreBuiltForTheRealOne) {
+  set("HALOCONV_ACT_AS", "sm_75");
+  with_driver([](standin::DriverState& state) {
+    EXPECT_EQ(gpu_at(0).name, "Stand-in 90 acting as sm_75");
+    EXPECT_EQ(gpu_at(0).arch, 75);
+    EXPECT_EQ(gpu_at(0).shared_bytes, 64 << 10);
+    state.on_launch = [](const standin::Launch&, const std::string& binary, const void*) {
+      EXPECT_THAT(binary, ::testing::ContainsRegex("-DHALOCONV_ARCH=75 .*=sm_90a "));
+    };
+    Program(0, three_launches()).run(kBuffers, nullptr);
+    EXPECT_EQ(take_order(state), "1 2 3");
+    EXPECT_THAT(binaries_for({probe()}, 90)[0]->cubin, ::testing::Not(::testing::HasSubstr("-DHALOCONV_ARCH")));
+  });
+  for (const auto& [arch, cause] : {std::pair{"sm_120", "an sm_80 card lacks"}, {"80", "names no card"}}) {
+    set("HALOCONV_ACT_AS", arch);
+    with_driver([cause = cause](standin::DriverState&) { EXPECT_THAT(driver, fails(Failure::unavailable, cause)); });
+  }
 }
 
 TEST_F(Programs, ALaunchBeyondTheLimitsIsRefusedBeforeAnythingRuns) {

@@ -166,16 +166,31 @@ TEST_F(Shim, RunsOnTheCurrentDeviceAndTheHandlesStream) {
   });
 }
 
+TEST_F(Shim, RunsInAContextOfTheProgramsOwn) {
+  with_driver([&] {
+    ASSERT_EQ(Trial({.flip = true}).call(handle), 0);
+    push_new_context(1);
+    ASSERT_EQ(Trial({.flip = true}).call(handle), 0);
+    ASSERT_EQ(driver->launches.size(), 2);
+    EXPECT_EQ(driver->launches[1].context, 1);
+  });
+}
+
 TEST_F(Shim, FloatRoundsToTf32OnlyWhereCudnnMay) {
   with_driver([&] {
     int batch = 0;
     const auto dtype_under = [&](cudnnMathType_t math) {
-      EXPECT_EQ(Trial({.x{++batch, 8, 4, 4}, .math = math}).call(handle), 0);
+      EXPECT_EQ(Trial({.x{++batch, 9, 4, 4}, .w{9, 9, 3, 2}, .math = math}).call(handle), 0);
       return seen.problems.back().dtype;
     };
     EXPECT_EQ(dtype_under(CUDNN_DEFAULT_MATH), HALOCONV_TF32);
     EXPECT_EQ(dtype_under(CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION), HALOCONV_TF32);
     EXPECT_EQ(dtype_under(CUDNN_FMA_MATH), HALOCONV_F32);
+    for (const Case& narrow : {Case{.x{1, 8, 4, 4}, .w{32, 8, 3, 2}}, Case{.x{1, 32, 4, 4}, .w{8, 32, 3, 2}},
+                               Case{.x{1, 32, 4, 4}, .w{16, 16, 3, 2}, .groups = 2}}) {
+      EXPECT_EQ(Trial(narrow).call(handle), 0);
+      EXPECT_EQ(seen.problems.back().dtype, HALOCONV_F32) << to_text(narrow);
+    }
     set("NVIDIA_TF32_OVERRIDE", "0");
     EXPECT_EQ(dtype_under(CUDNN_TENSOR_OP_MATH), HALOCONV_F32);
   });
@@ -190,9 +205,6 @@ TEST_F(Shim, PlansAreKeptByLayerAndAlignmentNotByDescriptor) {
     EXPECT_EQ(seen.problems[0].align, 16);
     EXPECT_EQ(seen.problems[1].align, 8);
     EXPECT_EQ(seen.problems[2].layout, HALOCONV_CHANNELS_LAST);
-    ++driver->resets;
-    ASSERT_EQ(Trial({}).call(handle), 0);
-    EXPECT_EQ(seen.problems.size(), 4) << "a reset of the device retires plans";
   });
 }
 

@@ -50,7 +50,7 @@ void compile_ahead(const std::vector<Job>& jobs) {
   for (const auto& [key, kernels] : batches) {
     const auto& [kind, arch, overlay] = key;
     if (kind == Target::Kind::gpu) {
-      cuda::binaries_for(kernels, cuda::gpus()[0].arch, cuda::driver().version);
+      cuda::binaries_for(kernels, cuda::target_of(0));
     } else {
       emulator::compile({.gpu = {.arch = arch}, .overlay = overlay}, kernels);
     }

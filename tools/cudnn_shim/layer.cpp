@@ -1,9 +1,8 @@
 #include "cudnn_shim/layer.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 
+#include "core/precision.hpp"
 #include "cudnn_shim/cudnn.hpp"
 
 namespace haloconv::cudnn {
@@ -50,16 +49,13 @@ Shape read_filter(void* descriptor) {
   return shape;
 }
 
-// NVIDIA's own switch, which cuDNN and cuBLAS obey.
-bool tf32_is_forbidden() {
-  const char* const setting = std::getenv("NVIDIA_TF32_OVERRIDE");
-  return setting != nullptr && std::string_view(setting) == "0";
-}
-
-haloconv_dtype dtype_for(int type, int compute, int math) {
+haloconv_dtype dtype_for(const Layer& layer, int compute, int math) {
+  const int type = layer.x.type;
   if (type == kDouble && compute == kDouble) return HALOCONV_F64;
-  if (type == kFloat && compute == kFloat)
-    return math == kFmaMath || tf32_is_forbidden() ? HALOCONV_F32 : HALOCONV_TF32;
+  if (type == kFloat && compute == kFloat) {
+    const core::Index c_per_group = layer.w.sizes[1], k_per_group = layer.w.sizes[0] / std::max(layer.groups, 1);
+    return static_cast<haloconv_dtype>(core::float32_math(math != kFmaMath, c_per_group, k_per_group));
+  }
   const bool is_half = type == kHalf && (compute == kFloat || compute == kHalf);
   require(is_half || (type == kBfloat16 && compute == kFloat), "we lack this pair of data and compute types");
   require(math != kFmaMath, "CUDNN_FMA_MATH forbids the tensor cores that our 16-bit kernels use");
@@ -81,7 +77,7 @@ void read_convolution(void* descriptor, Layer& layer) {
   std::copy_n(stride.begin(), rank, layer.stride.begin());
   std::copy_n(dilation.begin(), rank, layer.dilation.begin());
   layer.flipped = mode == kConvolution;
-  layer.dtype = dtype_for(layer.x.type, compute, math);
+  layer.dtype = dtype_for(layer, compute, math);
 }
 
 void read_fusions(const Call& call, Layer& layer) {

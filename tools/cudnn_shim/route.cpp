@@ -95,8 +95,8 @@ struct Entry {
 
 class Routes {
  public:
-  Entry find(const Layer& layer, int device, unsigned long long context_id) {
-    const Key key{context_id, layer};
+  Entry find(const Layer& layer, int device) {
+    const Key key{device, layer};
     {
       const std::lock_guard lock(mutex_);
       if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
@@ -115,7 +115,7 @@ class Routes {
  private:
   // Sizes that change at every call must not grow it for ever. Kernels stay loaded, so planning again is quick.
   static constexpr std::size_t kMostEntries = 4096;
-  using Key = std::pair<unsigned long long, Layer>;
+  using Key = std::pair<int, Layer>;
   std::mutex mutex_;
   std::map<Key, Entry> entries_;
 };
@@ -130,10 +130,8 @@ void run(const Call& call) {
   int device = 0;
   if (cuda::driver().cuCtxGetDevice(&device) != cuda::api::kSuccess)
     throw PassOn("this thread has no CUDA context yet");
-  const cuda::DeviceScope scope(device);
-  if (!scope.was_current()) throw PassOn("the program uses a CUDA context of its own, not the primary one");
 
-  const Entry entry = cuda::per_process<Routes>().find(layer, device, scope.context_id());
+  const Entry entry = cuda::per_process<Routes>().find(layer, device);
   if (entry.refusal) std::rethrow_exception(entry.refusal);
   entry.route->run(call, stream);
 }

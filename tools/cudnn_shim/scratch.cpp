@@ -17,13 +17,13 @@ constexpr std::uint64_t kKeptBytes = 256 << 20;
 
 struct Pools {
   std::mutex mutex;
-  std::map<unsigned long long, cuda::api::Handle> by_context;
+  std::map<int, cuda::api::Handle> by_device;  // A pool belongs to no context.
 };
 
 cuda::api::Handle pool_on(int device) {
   Pools& pools = cuda::per_process<Pools>();
   const std::lock_guard lock(pools.mutex);
-  cuda::api::Handle& pool = pools.by_context[cuda::DeviceScope(device).context_id()];
+  cuda::api::Handle& pool = pools.by_device[device];
   if (pool != nullptr) return pool;
   const cuda::RelaxedCapture relaxed;
   const cuda::api::PoolProperties properties{.device = device};

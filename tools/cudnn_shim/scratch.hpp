@@ -10,7 +10,7 @@ class Scratch {
  public:
   static constexpr std::size_t kAlignment = 256;
 
-  // The device's context must be current. Throws PassOn if there is no memory.
+  // A context of the device must be current. Throws PassOn if there is no memory.
   Scratch(std::size_t bytes, void* workspace, std::size_t workspace_bytes, int device, void* stream);
   ~Scratch();
   Scratch(const Scratch&) = delete;

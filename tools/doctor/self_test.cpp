@@ -33,7 +33,7 @@ void compile_ahead(int ordinal) {
     }
   }
   try {
-    cuda::binaries_for(kernels, gpu.arch, cuda::driver().version);
+    cuda::binaries_for(kernels, cuda::target_of(ordinal));
   } catch (const core::Error&) {
     // The trial that needs the kernel meets the error again, and reports it.
   }

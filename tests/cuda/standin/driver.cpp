@@ -17,15 +17,18 @@ namespace {
 namespace api = haloconv::cuda::api;
 namespace standin = haloconv::standin;
 
-constexpr int kInvalidValue = 1, kContextDestroyed = 709, kCaptureUnsupported = 900;
+constexpr int kInvalidValue = 1, kInvalidHandle = 400, kContextDestroyed = 709, kNotSupported = 801,
+              kCaptureUnsupported = 900;
 constexpr std::size_t kMemoryBytes = std::size_t{1} << 30;
 
 struct Context {
   int arch, device;
   int retained_at_reset = -1;
+  int number = 0;  // From 1, of a context that the program made; 0 for a primary one.
 };
 struct Function {
   std::string entry, binary;
+  unsigned long long context_id;
   unsigned shared_limit = 48 << 10;
 };
 
@@ -33,6 +36,8 @@ standin::DriverState state;
 std::mutex mutex;
 pid_t starter = 0;
 std::vector<Context> contexts;
+std::deque<Context> made_contexts;
+std::map<void*, Context*> streams;
 std::deque<Function> functions;
 void* captured_stream = nullptr;
 std::size_t timer_reads = 0;
@@ -49,6 +54,10 @@ std::vector<int> numbers(const char* text) {
   std::istringstream words(text);
   for (int value = 0; words >> value; words.ignore()) values.push_back(value);
   return values;
+}
+
+unsigned long long id_of(const Context& context) {
+  return context.number > 0 ? 10'000 + context.number : 1 + context.device + 100 * state.resets;
 }
 
 int needs_context() { return stack.empty() ? api::kInvalidContext : 0; }
@@ -130,13 +139,18 @@ int cuDevicePrimaryCtxRetain(void** context, int device) {
   contexts.at(device).retained_at_reset = state.resets;
   return give(context, &contexts[device], setting("STANDIN_CONTEXT_RESULT", 0));
 }
+int cuCtxCreate_v2(void** context, unsigned, int device) {
+  const std::lock_guard lock(mutex);
+  const int number = static_cast<int>(made_contexts.size()) + 1;
+  stack.push_back(&made_contexts.emplace_back(Context{contexts.at(device).arch, device, state.resets, number}));
+  return give(context, stack.back());
+}
 int cuCtxGetCurrent(void** context) { return give(context, stack.empty() ? nullptr : stack.back()); }
 int cuCtxGetDevice(int* device) { return stack.empty() ? api::kInvalidContext : give(device, stack.back()->device); }
 int cuCtxGetId(void* handle, unsigned long long* id) {
   const std::lock_guard lock(mutex);
   const Context& context = *static_cast<Context*>(handle);
-  return give(id, 1 + context.device + 100 * state.resets,
-              context.retained_at_reset == state.resets ? 0 : kContextDestroyed);
+  return give(id, id_of(context), context.retained_at_reset == state.resets ? 0 : kContextDestroyed);
 }
 int cuCtxPushCurrent_v2(void* context) {
   const std::lock_guard lock(mutex);
@@ -205,8 +219,9 @@ int cuModuleUnload(void*) {
 int cuModuleGetFunction(void** function, void* module, const char* entry) {
   const std::lock_guard lock(mutex);
   if (state.free_bytes == 0) return api::kOutOfMemory;
-  return give(function, &functions.emplace_back(Function{entry, static_cast<const char*>(module)}),
-              unsafe_in_capture());
+  if (const int error = unsafe_in_capture()) return error;
+  return give(function,
+              &functions.emplace_back(Function{entry, static_cast<const char*>(module), id_of(*stack.back())}));
 }
 int cuFuncGetAttribute(int* value, int, void*) { return give(value, 0); }
 int cuModuleGetGlobal_v2(void**, std::size_t*, void*, const char*) { return kInvalidValue; }
@@ -220,6 +235,8 @@ int cuLaunchKernelEx(const api::LaunchConfig* config, void* handle, void** argum
   if (const int error = needs_context()) return error;
   const std::lock_guard lock(mutex);
   const Function& function = *static_cast<Function*>(handle);
+  const Context& context = *(streams.contains(config->stream) ? streams[config->stream] : stack.back());
+  if (function.context_id != id_of(context)) return kInvalidHandle;
   if (config->shared_bytes > function.shared_limit) return kInvalidValue;
   if (config->grid[0] == 0 || config->grid[1] == 0 || config->grid[2] == 0) return kInvalidValue;
   if (!state.recording) return 0;
@@ -227,7 +244,8 @@ int cuLaunchKernelEx(const api::LaunchConfig* config, void* handle, void** argum
                      config->attributes->value[0] == 1;
   state.launches.push_back({.operands = *static_cast<haloconv::kernels::Operands*>(arguments[0]),
                             .entry = function.entry,
-                            .device = stack.back()->device,
+                            .device = context.device,
+                            .context = context.number,
                             .grid = {config->grid[0], config->grid[1], config->grid[2]},
                             .threads = config->block[0] * config->block[1] * config->block[2],
                             .shared_bytes = config->shared_bytes,
@@ -254,8 +272,23 @@ int cuTensorMapEncodeTiled(void* result, int type, std::uint32_t rank, const voi
   return 0;
 }
 
-int cuStreamCreate(void** stream, unsigned) { return new_handle(stream); }
-int cuStreamDestroy_v2(void* stream) { return delete_handle(stream); }
+int cuStreamCreate(void** stream, unsigned) {
+  if (const int error = needs_context()) return error;
+  const std::lock_guard lock(mutex);
+  new_handle(stream);
+  streams[*stream] = stack.back();
+  return 0;
+}
+int cuStreamDestroy_v2(void* stream) {
+  const std::lock_guard lock(mutex);
+  streams.erase(stream);
+  return delete_handle(stream);
+}
+// A stream that a test made up is answered as CUDA 12 answers a green context's.
+int cuStreamGetCtx(void* stream, void** context) {
+  const std::lock_guard lock(mutex);
+  return streams.contains(stream) ? give(context, streams[stream]) : kNotSupported;
+}
 int cuStreamSynchronize(void* stream) {
   return stream != nullptr && stream == captured_stream ? kCaptureUnsupported : 0;
 }

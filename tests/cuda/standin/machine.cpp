@@ -89,6 +89,13 @@ void Machine::use_nvrtc(int major) {
 
 DriverState& Machine::load_driver() { return state_in<DriverState>(STANDIN_DRIVER, "standin_driver_state"); }
 
+void Machine::push_new_context(int device) {
+  int (*create)(void**, unsigned, int) = nullptr;
+  cuda::SharedLibrary(STANDIN_DRIVER).bind(create, "cuCtxCreate_v2");
+  void* context = nullptr;
+  create(&context, 0, device);
+}
+
 NvrtcState& Machine::nvrtc_state() {
   return state_in<NvrtcState>(std::getenv("HALOCONV_NVRTC"), "standin_nvrtc_state");
 }

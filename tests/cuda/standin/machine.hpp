@@ -31,6 +31,8 @@ class Machine : public ::testing::Test {
 
   // These two load a stand-in for good, so call them in a child.
   static DriverState& load_driver();
+  // Makes a context, as a program may, and leaves it current.
+  static void push_new_context(int device);
   static NvrtcState& nvrtc_state();
   static std::string driver_folder();
 

@@ -36,6 +36,7 @@ struct Launch {
   kernels::Operands operands;
   std::string entry;
   int device = 0;
+  int context = 0;  // 0 for the primary one; from 1 for those that the program made.
   std::array<unsigned, 3> grid{};
   unsigned threads = 0, shared_bytes = 0;
   void* stream = nullptr;
