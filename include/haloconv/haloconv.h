@@ -20,7 +20,8 @@ typedef enum haloconv_status {
   HALOCONV_UNAVAILABLE = 2,      /* The machine lacks something: a GPU, a driver, NVRTC. */
   HALOCONV_OUT_OF_MEMORY = 3,
   HALOCONV_DEVICE_ERROR = 4, /* The driver reported a fault. */
-  HALOCONV_INTERNAL_ERROR = 5
+  HALOCONV_INTERNAL_ERROR = 5,
+  HALOCONV_INTERRUPTED = 6 /* From haloconv_plan_run_until. Outputs are partly written. */
 } haloconv_status;
 
 typedef enum haloconv_pass {
@@ -30,7 +31,8 @@ typedef enum haloconv_pass {
   HALOCONV_BIAS_GRADIENT = 3    /* reads y; writes bias */
 } haloconv_pass;
 
-/* 16-bit types accumulate in f32. tf32 is stored as f32, and lets products round their operands to 11 bits. */
+/* 16-bit types accumulate in f32. tf32 is stored as f32, and lets products round their operands to 11 bits, unless the
+ * environment has NVIDIA_TF32_OVERRIDE=0. */
 typedef enum haloconv_dtype {
   HALOCONV_F16 = 0,
   HALOCONV_BF16 = 1,
@@ -63,6 +65,7 @@ typedef enum haloconv_activation {
 } haloconv_activation;
 
 typedef enum haloconv_pad_mode {
+  HALOCONV_PAD_UNSET = -1, /* for pad_mode_end: see HALOCONV_UNSET */
   HALOCONV_PAD_ZEROS = 0,
   HALOCONV_PAD_REPLICATE = 1,
   HALOCONV_PAD_REFLECT = 2,
@@ -75,6 +78,11 @@ typedef enum haloconv_scaling {
   HALOCONV_SCALE_BY_CHANNEL = 1, /* (channels) */
   HALOCONV_SCALE_BY_SAMPLE = 2   /* (n, channels) */
 } haloconv_scaling;
+
+/* What HALOCONV_PROBLEM_INIT leaves in pad_end, the strides and the slopes, where zero would be a guess. A problem is
+ * refused if one that matters is unset: the far side of an axis whose near side is padded, the strides of a tensor that
+ * the pass touches under HALOCONV_STRIDED, or the slope of a leaky ReLU. */
+#define HALOCONV_UNSET (-0x7fffffffffffffffLL - 1)
 
 /* One pass of one layer. Axes are in PyTorch's order, whatever the layout in memory:
  *   x is (n, c, input...), y is (n, k, output...), bias is k adjacent values,
@@ -158,10 +166,13 @@ typedef struct haloconv_candidate {
 } haloconv_candidate;
 
 /* clang-format off */
+#define HALOCONV_THRICE_(value) value, value, value
+#define HALOCONV_NO_STRIDES_ {HALOCONV_THRICE_(HALOCONV_UNSET), HALOCONV_UNSET, HALOCONV_UNSET}
 #define HALOCONV_PROBLEM_INIT                                                                                 \
   {sizeof(haloconv_problem), HALOCONV_FORWARD, HALOCONV_F32, HALOCONV_CHANNELS_FIRST, HALOCONV_MATH_STRICT,   \
-   0, 0, 0, 16, 1, 0, 0, 1, {0}, {0}, {1, 1, 1}, {1, 1, 1}, {0}, {0}, {0}, {0}, {0}, {0},                        \
-   0, 0, 0, 0, 0, {0}, 0, 0, {0}, {0}, 0, 0, {0}}
+   0, 0, 0, 16, 1, 0, 0, 1, {0}, {0}, {1, 1, 1}, {1, 1, 1}, {0}, {HALOCONV_THRICE_(HALOCONV_UNSET)}, {0},     \
+   HALOCONV_NO_STRIDES_, HALOCONV_NO_STRIDES_, HALOCONV_NO_STRIDES_, 0, 0, 0, HALOCONV_UNSET, HALOCONV_UNSET, \
+   {0}, 0, 0, {0}, {HALOCONV_THRICE_(HALOCONV_PAD_UNSET)}, 0, 0, HALOCONV_NO_STRIDES_}
 #define HALOCONV_OPTIONS_INIT {sizeof(haloconv_options), HALOCONV_DEVICE_AUTO, 0, UINT64_MAX, NULL}
 #define HALOCONV_ARGUMENTS_INIT                                                                               \
   {sizeof(haloconv_arguments), NULL, NULL, NULL, NULL, NULL, 1, 0, NULL, 0, NULL, NULL,                       \
@@ -194,8 +205,12 @@ HALOCONV_API int32_t haloconv_plan_device(const haloconv_plan* plan);
 HALOCONV_API uint64_t haloconv_plan_workspace_bytes(const haloconv_plan* plan);
 /* A JSON object: problem, family, config, tensor_cores, workspace_bytes. It lives as long as the plan. */
 HALOCONV_API const char* haloconv_plan_describe(const haloconv_plan* plan);
-/* On a GPU this only queues work: it never allocates, compiles or synchronises, so it can be captured in a graph. */
+/* On a GPU this only queues work, in the stream's context: it never allocates, compiles or synchronises, so it can be
+ * captured in a graph. The first run in another context than the one that made the plan loads its kernels there. */
 HALOCONV_API haloconv_status haloconv_plan_run(const haloconv_plan* plan, const haloconv_arguments* arguments);
+/* The same, but a run on the CPU ends early once another thread or a signal handler sets `*stop`. */
+HALOCONV_API haloconv_status haloconv_plan_run_until(const haloconv_plan* plan, const haloconv_arguments* arguments,
+                                                     const volatile int* stop);
 
 /* For inference: arrange a filter once, then pass it as `packed_filter` to the same plan.
  * The size is 0 if the plan reads the filter as it is; keep passing w then. */

@@ -53,7 +53,7 @@ typedef struct haloconv_norm_problem {
   int32_t updates_running;   /* whether the forward pass of a batch norm updates the running statistics */
   int64_t n, c, groups, size[3];
   double eps, factor, slope;
-  /* In elements. In the backward pass, y_strides are those of y's gradient. */
+  /* In elements. In the backward pass, y_strides are those of y's gradient. They start as HALOCONV_UNSET. */
   int64_t x_strides[5], y_strides[5], residual_strides[5], x_gradient_strides[5], residual_gradient_strides[5];
 } haloconv_norm_problem;
 
@@ -79,7 +79,8 @@ typedef struct haloconv_norm_arguments {
 /* clang-format off */
 #define HALOCONV_NORM_PROBLEM_INIT                                                                                    \
   {sizeof(haloconv_norm_problem), HALOCONV_NORM_INSTANCE, 0, HALOCONV_F32, HALOCONV_CHANNELS_FIRST, 0, 16, 0, 0, 0,   \
-   0, 0, 0, 0, 0, 1, 0, 1, {0}, 1e-5, 1, 0.01, {0}, {0}, {0}, {0}, {0}}
+   0, 0, 0, 0, 0, 1, 0, 1, {0}, 1e-5, 1, 0.01, HALOCONV_NO_STRIDES_, HALOCONV_NO_STRIDES_, HALOCONV_NO_STRIDES_,     \
+   HALOCONV_NO_STRIDES_, HALOCONV_NO_STRIDES_}
 #define HALOCONV_NORM_ARGUMENTS_INIT                                                                                  \
   {sizeof(haloconv_norm_arguments), NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL, 0.1, NULL,   \
    NULL, NULL, NULL, NULL, NULL}

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
-#include <cstring>
 #include <new>
 
 #include "core/error.hpp"
+#include "cpu/thread_pool.hpp"
 #include "haloconv/haloconv.h"
 
 // What every function of the C interface does: it stops exceptions, and trusts no struct's size or enum's value.
@@ -27,6 +27,8 @@ haloconv_status guarded(const Body& body) noexcept {
     return HALOCONV_OK;
   } catch (const core::Error& error) {
     return record(static_cast<haloconv_status>(error.failure()), error.what());
+  } catch (const cpu::Interrupted& error) {
+    return record(HALOCONV_INTERRUPTED, error.what());
   } catch (const std::bad_alloc&) {
     return record(HALOCONV_OUT_OF_MEMORY, "the host is out of memory");
   } catch (const std::exception& error) {
@@ -38,30 +40,27 @@ haloconv_status guarded(const Body& body) noexcept {
 
 // `name` is that of the type, without haloconv_.
 template <class Struct>
-std::size_t checked_size(std::string_view name, const Struct* given, std::size_t oldest_size) {
+std::size_t checked_size(std::string_view name, const Struct* given) {
   constexpr std::size_t kLargestSize = 4096;
   const std::string_view argument = name.substr(name.rfind('_') + 1);
   if (given == nullptr) core::refuse("{} is null: it must point to a haloconv_{}", argument, name);
-  if (given->struct_size < oldest_size || given->struct_size > kLargestSize) {
+  if (given->struct_size < sizeof(Struct) || given->struct_size > kLargestSize) {
     core::refuse("{}->struct_size is {}: it must be sizeof(haloconv_{}), which is {} in this release", argument,
                  given->struct_size, name, sizeof(Struct));
   }
   return given->struct_size;
 }
 
-// An older caller's missing fields read as zero. A newer caller is served unless it uses a field that we lack.
+// A newer caller is served unless it uses a field that we lack.
 template <class Struct>
-Struct in_this_release(std::string_view name, const Struct* given, std::size_t oldest_size) {
-  const std::size_t size = checked_size(name, given, oldest_size);
-  const std::size_t known = std::min(size, sizeof(Struct));
+const Struct& in_this_release(std::string_view name, const Struct* given) {
+  const std::size_t size = checked_size(name, given);
   const auto* bytes = reinterpret_cast<const char*>(given);
-  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
+  if (std::any_of(bytes + sizeof(Struct), bytes + size, [](char byte) { return byte != 0; })) {
     core::refuse("{}->struct_size is {}: haloconv {} knows the first {} bytes, and newer fields must be zero",
-                 name.substr(name.rfind('_') + 1), size, HALOCONV_VERSION, known);
+                 name.substr(name.rfind('_') + 1), size, HALOCONV_VERSION, sizeof(Struct));
   }
-  Struct copy{};
-  std::memcpy(&copy, given, known);
-  return copy;
+  return *given;
 }
 
 template <class Enum>

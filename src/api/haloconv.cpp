@@ -79,7 +79,7 @@ haloconv_status haloconv_problem_parse(const char* text, haloconv_problem* probl
 haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv_tensor tensor, int64_t* sizes,
                                        int64_t* strides) {
   return guarded([&] {
-    core::Problem layer = api::read(problem);
+    core::Problem layer = api::read_shape(problem);
     // This pass writes no strided tensor, so a caller can ask for the output's sizes before it picks its strides.
     layer.pass = core::Pass::bias_gradient;
     validate(layer);
@@ -130,6 +130,15 @@ const char* haloconv_plan_describe(const haloconv_plan* plan) {
 
 haloconv_status haloconv_plan_run(const haloconv_plan* plan, const haloconv_arguments* arguments) {
   return guarded([&] { plan_in(plan).run(api::read(arguments)); });
+}
+
+haloconv_status haloconv_plan_run_until(const haloconv_plan* plan, const haloconv_arguments* arguments,
+                                        const volatile int* stop) {
+  return guarded([&] {
+    if (stop == nullptr) core::refuse("stop is null: it must point to a flag");
+    const haloconv::cpu::Interruptible interruptible([stop] { return __atomic_load_n(stop, __ATOMIC_RELAXED) != 0; });
+    plan_in(plan).run(api::read(arguments));
+  });
 }
 
 uint64_t haloconv_plan_packed_filter_bytes(const haloconv_plan* plan) {

@@ -16,10 +16,6 @@ namespace {
 
 static_assert(HALOCONV_NORM_SCALE == static_cast<int>(core::NormKind::scale));
 
-// Where each struct ended in the first release.
-constexpr std::size_t kOldestProblem = offsetof(haloconv_norm_problem, residual_gradient_strides) + 5 * sizeof(int64_t);
-constexpr std::size_t kOldestArguments = offsetof(haloconv_norm_arguments, x_gradient_sum) + sizeof(void*);
-
 core::NormGradients read_gradients(std::int32_t bits) {
   api::enumerator("gradients", bits, 2 * HALOCONV_NORM_X_GRADIENT_SUM - 1);
   const auto has = [&](int bit) { return (bits & bit) != 0; };
@@ -29,7 +25,7 @@ core::NormGradients read_gradients(std::int32_t bits) {
 
 core::Norm read(const haloconv_norm_problem* given) {
   using api::enumerator;
-  const haloconv_norm_problem plain = api::in_this_release("norm_problem", given, kOldestProblem);
+  const haloconv_norm_problem plain = api::in_this_release("norm_problem", given);
   const auto activation = enumerator("activation", plain.activation, core::ActivationKind::gelu_tanh);
   core::Norm norm{.kind = enumerator("kind", plain.kind, core::NormKind::scale),
                   .dtype = enumerator("dtype", plain.dtype, core::DType::f64),
@@ -54,9 +50,15 @@ core::Norm read(const haloconv_norm_problem* given) {
     norm.strides.fill(dense_strides(norm, layout));
     return norm;
   }
-  const auto strides = [&](const std::int64_t* values) { return core::to_strides({values, values + 2 + norm.rank}); };
-  norm.strides = {strides(plain.x_strides), strides(plain.y_strides), strides(plain.residual_strides),
-                  strides(plain.x_gradient_strides), strides(plain.residual_gradient_strides)};
+  const auto read_strides = [&](core::NormTensor tensor, const char* name, const std::int64_t* values) {
+    if (norm.uses(tensor)) api::require_strides(name, values, core::in_rank(norm.sizes, norm.rank));
+    norm.strides[tensor] = api::read_strides(values, norm.rank);
+  };
+  read_strides(core::kNormX, "x_strides", plain.x_strides);
+  read_strides(core::kNormY, "y_strides", plain.y_strides);
+  read_strides(core::kNormResidual, "residual_strides", plain.residual_strides);
+  read_strides(core::kNormXGradient, "x_gradient_strides", plain.x_gradient_strides);
+  read_strides(core::kNormResidualGradient, "residual_gradient_strides", plain.residual_gradient_strides);
   return norm;
 }
 
@@ -104,7 +106,7 @@ uint64_t haloconv_norm_plan_workspace_bytes(const haloconv_norm_plan* plan) {
 haloconv_status haloconv_norm_plan_run(const haloconv_norm_plan* plan, const haloconv_norm_arguments* arguments) {
   return api::guarded([&] {
     if (plan == nullptr) core::refuse("plan is null: it must come from haloconv_norm_plan_create");
-    const haloconv_norm_arguments plain = api::in_this_release("norm_arguments", arguments, kOldestArguments);
+    const haloconv_norm_arguments plain = api::in_this_release("norm_arguments", arguments);
     plan->plan.run(buffers_in(plain), plain.workspace_bytes, plain.stream);
   });
 }

@@ -2,27 +2,17 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "api/boundary.hpp"
 #include "core/error.hpp"
+#include "core/precision.hpp"
 #include "core/rank.hpp"
 
 namespace haloconv::api {
 namespace {
 
-// Where each struct ended in the first release. Later fields are appended, and zero keeps the old behaviour.
-constexpr std::size_t oldest_size(const haloconv_problem* /*type*/) {
-  return offsetof(haloconv_problem, y_strides) + sizeof(haloconv_problem::y_strides);
-}
-constexpr std::size_t oldest_size(const haloconv_options* /*type*/) {
-  return offsetof(haloconv_options, config) + sizeof(void*);
-}
-constexpr std::size_t oldest_size(const haloconv_arguments* /*type*/) {
-  return offsetof(haloconv_arguments, packed_filter) + sizeof(void*);
-}
-constexpr std::size_t oldest_size(const haloconv_search* /*type*/) {
-  return offsetof(haloconv_search, stream) + sizeof(void*);
-}
+constexpr std::int64_t kUnset = HALOCONV_UNSET;
 
 // Calls `visit` on each array of the C struct with its counterpart.
 template <class Plain, class Problem, class Visit>
@@ -45,16 +35,58 @@ void for_each_strides(Plain& plain, Problem& problem, const Visit& visit) {
   if (problem.on_input.joins()) visit(plain.x2_strides, problem.x2_strides);
 }
 
-core::Activation read_activation(std::string_view name, std::int32_t value, double slope) {
-  const auto kind = enumerator(name, value, core::ActivationKind::gelu_tanh);
-  return {kind, kind == core::ActivationKind::leaky_relu ? slope : 0};
+// `prefix` starts the names of both fields.
+core::Activation read_activation(std::string_view prefix, std::int32_t value, double slope) {
+  const auto kind = enumerator(std::string(prefix) + "activation", value, core::ActivationKind::gelu_tanh);
+  if (kind != core::ActivationKind::leaky_relu) return {kind, 0};
+  if (slope == static_cast<double>(kUnset)) {
+    core::refuse("{0}slope is unset: with {0}activation HALOCONV_LEAKY_RELU it must be given, such as 0.01", prefix);
+  }
+  return {kind, slope};
+}
+
+// Some callers mean a far side like the near one and some mean none, so neither is assumed where they differ.
+void settle_far_sides(haloconv_problem& plain) {
+  for (int i = 0; i < plain.rank; ++i) {
+    if (plain.pad_end[i] == kUnset) {
+      if (plain.pad[i] != 0) {
+        core::refuse("pad_end[{0}] is unset, and pad[{0}] is {1}: set it to {1} to pad both sides alike, or to 0", i,
+                     plain.pad[i]);
+      }
+      plain.pad_end[i] = 0;
+    }
+    if (plain.pad_mode_end[i] == HALOCONV_PAD_UNSET) {
+      if (plain.pad_mode[i] != HALOCONV_PAD_ZEROS && plain.pad_end[i] > 0) {
+        core::refuse(
+            "pad_mode_end[{0}] is unset, and pad_mode[{0}] is {1}: set it to {1} to pad both sides alike, or "
+            "to HALOCONV_PAD_ZEROS",
+            i, plain.pad_mode[i]);
+      }
+      plain.pad_mode_end[i] = HALOCONV_PAD_ZEROS;
+    }
+  }
+}
+
+void require_touched_strides(const haloconv_problem& plain, core::Problem problem) {
+  using core::Tensor;
+  const core::Pass pass = std::exchange(problem.pass, core::Pass::bias_gradient);  // It writes no strided tensor.
+  const auto require = [&](const char* name, const std::int64_t* strides, Tensor tensor, Tensor touched_with) {
+    if (!reads(pass, touched_with) && written_tensor(pass) != touched_with) return;
+    if (std::count(strides, strides + plain.rank + 2, kUnset) == 0) return;
+    validate(problem);
+    require_strides(name, strides, core::in_rank(view_of(problem, tensor).sizes, plain.rank));
+  };
+  require("x_strides", plain.x_strides, Tensor::x, Tensor::x);
+  require("w_strides", plain.w_strides, Tensor::w, Tensor::w);
+  require("y_strides", plain.y_strides, Tensor::y, Tensor::y);
+  if (problem.on_input.joins()) require("x2_strides", plain.x2_strides, Tensor::x2, Tensor::x);
 }
 
 void read_fusions(const haloconv_problem& plain, core::Problem& problem) {
   core::InputFusion& input = problem.on_input;
   const int first_axis = 3 - plain.rank;
   input.scaling = enumerator("scaling", plain.scaling, core::Scaling::sample);
-  input.activation = read_activation("input_activation", plain.input_activation, plain.input_slope);
+  input.activation = read_activation("input_", plain.input_activation, plain.input_slope);
   input.join_channels = plain.join_channels;
   input.join_front[first_axis] = plain.join_depth;
   for (int i = 0; i < plain.rank; ++i) {
@@ -62,8 +94,7 @@ void read_fusions(const haloconv_problem& plain, core::Problem& problem) {
     input.pad_mode[first_axis + i] = enumerator("pad_mode", plain.pad_mode[i], core::PadMode::circular);
     input.pad_mode_end[first_axis + i] = enumerator("pad_mode_end", plain.pad_mode_end[i], core::PadMode::circular);
   }
-  problem.on_output = {enumerator("residual", plain.residual, true),
-                       read_activation("activation", plain.activation, plain.slope),
+  problem.on_output = {enumerator("residual", plain.residual, true), read_activation("", plain.activation, plain.slope),
                        enumerator("moments", plain.moments, true)};
 }
 
@@ -72,7 +103,7 @@ void write_fusions(const core::Problem& problem, haloconv_problem& plain) {
   const int first_axis = 3 - problem.rank;
   plain.scaling = static_cast<std::int32_t>(input.scaling);
   plain.input_activation = static_cast<std::int32_t>(input.activation.kind);
-  plain.input_slope = input.activation.slope;
+  if (input.activation.kind == core::ActivationKind::leaky_relu) plain.input_slope = input.activation.slope;
   plain.join_channels = input.join_channels;
   plain.join_depth = input.join_front[first_axis];
   for (int i = 0; i < problem.rank; ++i) {
@@ -82,17 +113,39 @@ void write_fusions(const core::Problem& problem, haloconv_problem& plain) {
   }
   plain.residual = problem.on_output.residual ? 1 : 0;
   plain.activation = static_cast<std::int32_t>(problem.on_output.activation.kind);
-  plain.slope = problem.on_output.activation.slope;
+  if (plain.activation == HALOCONV_LEAKY_RELU) plain.slope = problem.on_output.activation.slope;
   plain.moments = problem.on_output.moments ? 1 : 0;
 }
 
 }  // namespace
 
+// A stride of 0 would repeat one element in silence.
+void require_strides(std::string_view name, const std::int64_t* strides, std::span<const core::Index> sizes) {
+  if (std::ranges::count(sizes, 0) > 0) return;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (strides[axis] != kUnset || sizes[axis] <= 1) continue;
+    core::refuse("{}[{}] is unset: with HALOCONV_STRIDED it must be given", name, axis);
+  }
+}
+
+core::Strides read_strides(const std::int64_t* strides, int rank) {
+  core::Strides values = core::to_strides({strides, strides + rank + 2});
+  std::ranges::replace(values, kUnset, 0);
+  return values;
+}
+
 core::Problem read(const haloconv_problem* given) {
-  const haloconv_problem plain = in_this_release("problem", given, oldest_size(given));
+  core::Problem problem = read_shape(given);
+  if (problem.layout == core::Layout::strided) require_touched_strides(*given, problem);
+  return problem;
+}
+
+core::Problem read_shape(const haloconv_problem* given) {
+  haloconv_problem plain = in_this_release("problem", given);
   if (plain.rank < 1 || plain.rank > 3) core::refuse("rank is {}: there must be 1, 2 or 3 spatial axes", plain.rank);
+  settle_far_sides(plain);
   core::Problem problem{.pass = enumerator("pass", plain.pass, core::Pass::bias_gradient),
-                        .dtype = enumerator("dtype", plain.dtype, core::DType::f64),
+                        .dtype = core::permitted(enumerator("dtype", plain.dtype, core::DType::f64)),
                         .layout = enumerator("layout", plain.layout, core::Layout::strided),
                         .math = enumerator("math", plain.math, core::Math::fast),
                         .rank = plain.rank,
@@ -106,14 +159,13 @@ core::Problem read(const haloconv_problem* given) {
   read_fusions(plain, problem);
   const auto rank = static_cast<std::size_t>(plain.rank);
   for_each_axes(plain, problem, [&](const std::int64_t* from, core::Axes& to) { core::set_axes(to, {from, rank}); });
-  for_each_strides(plain, problem, [&](const std::int64_t* from, core::Strides& to) {
-    to = core::to_strides({from, rank + 2});
-  });
+  for_each_strides(plain, problem,
+                   [&](const std::int64_t* from, core::Strides& to) { to = read_strides(from, plain.rank); });
   return problem;
 }
 
 core::Arguments read(const haloconv_arguments* given) {
-  const haloconv_arguments plain = in_this_release("arguments", given, oldest_size(given));
+  const haloconv_arguments& plain = in_this_release("arguments", given);
   return {.x = plain.x,
           .w = plain.w,
           .y = plain.y,
@@ -130,13 +182,13 @@ core::Arguments read(const haloconv_arguments* given) {
 
 plan::Options read(const haloconv_options* given) {
   if (given == nullptr) return {};
-  const haloconv_options plain = in_this_release("options", given, oldest_size(given));
+  const haloconv_options& plain = in_this_release("options", given);
   return {plain.device, plain.threads, {plain.workspace_limit, plain.config == nullptr ? "" : plain.config}};
 }
 
 tuning::Search read(const haloconv_search* given) {
   if (given == nullptr) return {};
-  const haloconv_search search = in_this_release("search", given, oldest_size(given));
+  const haloconv_search& search = in_this_release("search", given);
   return {search.most_candidates, search.seconds, enumerator("again", search.again, true), search.stream};
 }
 
@@ -144,7 +196,7 @@ core::Tensor read(haloconv_tensor tensor) { return enumerator("tensor", tensor, 
 
 void write(const core::Problem& problem, haloconv_problem* destination) {
   haloconv_problem plain = HALOCONV_PROBLEM_INIT;
-  plain.struct_size = checked_size("problem", destination, oldest_size(destination));
+  plain.struct_size = checked_size("problem", destination);
   plain.pass = static_cast<std::int32_t>(problem.pass);
   plain.dtype = static_cast<std::int32_t>(problem.dtype);
   plain.layout = static_cast<std::int32_t>(problem.layout);
@@ -162,14 +214,9 @@ void write(const core::Problem& problem, haloconv_problem* destination) {
   };
   for_each_axes(plain, problem, copy);
   for_each_strides(plain, problem, copy);
-  if (problem.on_input || problem.on_output) {
-    if (plain.struct_size < offsetof(haloconv_problem, x2_strides) + sizeof plain.x2_strides) {
-      core::refuse("problem->struct_size is {}: a problem with fusions needs {}", plain.struct_size, sizeof plain);
-    }
-    write_fusions(problem, plain);
-  }
+  write_fusions(problem, plain);
   std::memset(destination, 0, plain.struct_size);
-  std::memcpy(destination, &plain, std::min(plain.struct_size, sizeof plain));
+  *destination = plain;
 }
 
 }  // namespace haloconv::api

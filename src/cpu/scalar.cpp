@@ -35,7 +35,8 @@ class ScalarRoutine final : public Routine {
     const Index elements = output_.elements();
     const Index share = core::ceil_div(elements, Index{8} * threads_);
     parallel_for(core::ceil_div(elements, share), threads_, [&](Index task, int /*slot*/) {
-      for (Index i = task * share; i < std::min(elements, (task + 1) * share); ++i) write_element(buffers, i);
+      const Index end = std::min(elements, (task + 1) * share);
+      for (Index i = task * share; i < end && !Interruptible::has_stopped(); ++i) write_element(buffers, i);
     });
   }
 

@@ -12,17 +12,25 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 namespace haloconv::cpu {
 namespace {
 
 using core::Index;
 
+constexpr std::chrono::milliseconds kPollInterval(20);
+
+// That of the job which this thread works on, and whether the thread is a helper, which must not poll it.
+thread_local Interruptible* interruptible = nullptr;
+thread_local bool is_helper = false;
+
 struct Job {
   TaskFunction function;
   const void* context;
   Index tasks;
   int slots;
+  Interruptible* callers = interruptible;
   std::fenv_t rounding{};  // The caller's, so that a result does not depend on which thread computed it.
   std::atomic<int> helpers_inside{0};
   int slots_taken = 1;
@@ -41,7 +49,10 @@ struct Job {
     for (Index turn = 0; turn < count; ++turn) {
       const Index share = (slot + turn) % count, first = start_of(share), size = start_of(share + 1) - first;
       std::atomic<Index>& taken = shares[share].taken;
-      for (Index task = 0; taken < size && (task = taken++) < size;) function(context, first + task, slot);
+      for (Index task = 0; taken < size && (task = taken++) < size;) {
+        if (Interruptible::has_stopped()) return;
+        function(context, first + task, slot);
+      }
     }
   }
 };
@@ -85,7 +96,11 @@ class Pool {
     const auto finished = [&] { return job.helpers_inside == 0; };
     spin_briefly(finished);
     lock.lock();
-    helper_left_.wait(lock, finished);
+    while (!helper_left_.wait_for(lock, kPollInterval, finished)) {
+      lock.unlock();
+      Interruptible::has_stopped();
+      lock.lock();
+    }
   }
 
  private:
@@ -98,6 +113,7 @@ class Pool {
 
   [[noreturn]] void help() {
     pthread_setname_np(pthread_self(), "haloconv");
+    is_helper = true;
     const auto has_work = [this] { return open_jobs_ != nullptr; };
     while (true) {
       spin_briefly(has_work);
@@ -110,6 +126,7 @@ class Pool {
       lock.unlock();
 
       std::fesetenv(&job.rounding);
+      interruptible = job.callers;
       job.work(slot);
 
       lock.lock();
@@ -143,15 +160,33 @@ void reserve_threads(int threads) {
   if (threads > 1) pool().reserve(threads - 1);
 }
 
+Interruptible::Interruptible(std::function<bool()> should_stop)
+    : should_stop_(std::move(should_stop)),
+      next_poll_(std::chrono::steady_clock::now() + kPollInterval),
+      outer_(std::exchange(interruptible, this)) {}
+
+Interruptible::~Interruptible() { interruptible = outer_; }
+
+bool Interruptible::has_stopped() {
+  Interruptible* const self = interruptible;
+  if (self == nullptr) return false;
+  if (!is_helper && !self->stopped_ && std::chrono::steady_clock::now() >= self->next_poll_) {
+    self->stopped_ = self->should_stop_();
+    self->next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+  }
+  return self->stopped_;
+}
+
 void run_tasks(Index tasks, int threads, TaskFunction function, const void* context) {
   if (threads <= 1 || tasks <= 1) {
-    for (Index task = 0; task < tasks; ++task) function(context, task, 0);
-    return;
+    for (Index task = 0; task < tasks && !Interruptible::has_stopped(); ++task) function(context, task, 0);
+  } else {
+    Job job{function, context, tasks, static_cast<int>(std::min<Index>(threads, tasks))};
+    std::fegetenv(&job.rounding);
+    reserve_threads(job.slots);
+    pool().run(job);
   }
-  Job job{function, context, tasks, static_cast<int>(std::min<Index>(threads, tasks))};
-  std::fegetenv(&job.rounding);
-  reserve_threads(job.slots);
-  pool().run(job);
+  if (Interruptible::has_stopped()) throw Interrupted();
 }
 
 }  // namespace haloconv::cpu

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "api/host_call.hpp"
+#include "haloconv/norm.hpp"
 
 namespace haloconv::testing {
 namespace {
@@ -190,9 +191,93 @@ TEST(Api, ServesANewerCallerUnlessItUsesANewField) {
 
 // Built programs rely on these. New fields go after them.
 TEST(Api, KeepsTheLayoutOfTheFirstRelease) {
-  EXPECT_EQ(offsetof(haloconv_problem, y_strides), 320U);
+  EXPECT_EQ(offsetof(haloconv_problem, x2_strides), 464U);
   EXPECT_EQ(offsetof(haloconv_options, config), 24U);
-  EXPECT_EQ(offsetof(haloconv_arguments, packed_filter), 88U);
+  EXPECT_EQ(offsetof(haloconv_arguments, moments), 136U);
+}
+
+Problem filled_in() {
+  Problem problem;
+  problem.rank = 2;
+  problem.c = problem.k = 2;
+  for (const int axis : {0, 1}) {
+    problem.input[axis] = 6;
+    problem.filter[axis] = 3;
+  }
+  return problem;
+}
+
+TEST(Api, RefusesAnUnsetFieldByNameWhereItMatters) {
+  using Change = std::function<void(Problem&)>;
+  const std::tuple<Change, const char*, Change> cases[] = {
+      {[](Problem& p) { p.pad[1] = 1; }, "pad_end[1] is unset", [](Problem& p) { p.pad_end[1] = 0; }},
+      {[](Problem& p) { p.pad[0] = -1; }, "pad_end[0] is unset", [](Problem& p) { p.pad_end[0] = -1; }},
+      {[](Problem& p) { p.pad_end[0] = p.pad_mode[0] = 1; }, "pad_mode_end[0] is unset",
+       [](Problem& p) { p.pad_mode_end[0] = HALOCONV_PAD_ZEROS; }},
+      {[](Problem& p) { p.activation = HALOCONV_LEAKY_RELU; }, "slope is unset", [](Problem& p) { p.slope = 0; }},
+      {[](Problem& p) { p.input_activation = HALOCONV_LEAKY_RELU; }, "input_slope is unset",
+       [](Problem& p) { p.input_slope = 0; }},
+      {[](Problem& p) {
+         haloconv_problem_shape(&p, HALOCONV_W, nullptr, p.w_strides);
+         haloconv_problem_shape(&p, HALOCONV_Y, nullptr, p.y_strides);
+         p.layout = HALOCONV_STRIDED;
+       },
+       "x_strides[1] is unset", [](Problem& p) { std::fill_n(p.x_strides + 1, 3, 0); }},
+  };
+  for (const auto& [forget, message, remember] : cases) {
+    Problem problem = filled_in();
+    forget(problem);
+    EXPECT_THAT(planning_refusal(&problem), HasSubstr(message));
+    remember(problem);
+    EXPECT_NO_THROW(Plan(problem, cpu_options())) << message;
+  }
+}
+
+TEST(Api, RefusesANormWithUnsetStrides) {
+  NormProblem norm;
+  norm.kind = HALOCONV_NORM_SCALE;
+  norm.layout = HALOCONV_STRIDED;
+  norm.c = 4;
+  norm.y_strides[1] = 1;
+  EXPECT_THAT([&] { NormPlan(norm, cpu_options()); },
+              ::testing::ThrowsMessage<Error>(HasSubstr("x_strides[1] is unset")));
+  norm.x_strides[1] = 0;
+  EXPECT_NO_THROW(NormPlan(norm, cpu_options()));
+}
+
+TEST(Api, AFieldThatDoesNotMatterMayStayUnset) {
+  Problem problem = filled_in();
+  EXPECT_EQ(problem.sizes(HALOCONV_Y), (std::vector<std::int64_t>{1, 2, 4, 4}));
+  problem.pad[0] = 2;
+  problem.pad_end[0] = 0;
+  problem.pad_mode[0] = HALOCONV_PAD_REPLICATE;
+  problem.activation = HALOCONV_RELU;
+  EXPECT_NO_THROW(Plan(problem, cpu_options()));
+  problem.layout = HALOCONV_STRIDED;
+  EXPECT_EQ(problem.sizes(HALOCONV_Y), (std::vector<std::int64_t>{1, 2, 6, 4}));
+}
+
+TEST(Api, ObeysNvidiasBanOnTf32) {
+  const Problem problem("c=1 k=1 input=3 filter=2 dtype=tf32");
+  setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
+  EXPECT_THAT(Plan(problem, cpu_options()).describe(), HasSubstr("dtype=f32"));
+  unsetenv("NVIDIA_TF32_OVERRIDE");
+  EXPECT_THAT(Plan(problem, cpu_options()).describe(), HasSubstr("dtype=tf32"));
+}
+
+TEST(Api, ALongRunOnTheCpuCanBeStopped) {
+  int stop = 1;
+  for (const char* pass : {"f", "d", "w"}) {
+    // Minutes of work.
+    HostCall call(std::string("c=32 k=32 input=200000 filter=4001 pad=2000 passes=") + pass);
+    const Arguments arguments = call.arguments();
+    EXPECT_EQ(haloconv_plan_run_until(call.plan.get(), &arguments, &stop), HALOCONV_INTERRUPTED);
+  }
+  stop = 0;
+  HostCall call("c=1 k=1 input=3 filter=2");
+  const Arguments arguments = call.arguments();
+  EXPECT_EQ(haloconv_plan_run_until(call.plan.get(), &arguments, &stop), HALOCONV_OK);
+  EXPECT_EQ(call.output, (Floats{2, 2}));
 }
 
 TEST(Api, SaysWhatTheMachineLacks) {

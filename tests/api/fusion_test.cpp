@@ -93,6 +93,7 @@ TEST(FusedApi, FieldsMeanWhatTheirKeysDo) {
   problem.upsample[1] = 2;
   problem.join_channels = 2;
   problem.pad_mode[0] = HALOCONV_PAD_REFLECT;
+  problem.pad_mode_end[0] = HALOCONV_PAD_ZEROS;
   problem.pad_mode_end[1] = HALOCONV_PAD_REPLICATE;
   problem.residual = problem.moments = 1;
   problem.activation = HALOCONV_GELU_TANH;
@@ -156,7 +157,6 @@ TEST(FusedApi, ARefusedCallTouchesNoOutput) {
       {[](Arguments& given) { given.moments = given.output; }, "overlaps moments"},
       {[](Arguments& given) { given.beta = 1; }, "beta is 1: with a residual it must be 0"},
       {[](Arguments& given) { --given.workspace_bytes; }, "workspace_bytes is"},
-      {[](Arguments& given) { given.struct_size = offsetof(haloconv_arguments, x2); }, " is null"},
   };
   for (const auto& [spoil, message] : faults) {
     Arguments arguments = call.fused_arguments();
@@ -167,13 +167,6 @@ TEST(FusedApi, ARefusedCallTouchesNoOutput) {
   }
   FusedCall gradient("passes=d");
   EXPECT_THAT([&] { gradient.run(); }, ::testing::ThrowsMessage<Error>(HasSubstr("x2_gradient is null")));
-}
-
-TEST(FusedApi, AStructThatEndsBeforeTheFusionsHasNone) {
-  Problem problem(kLayer);
-  problem.struct_size = offsetof(haloconv_problem, scaling);
-  EXPECT_EQ(description(problem), description(Problem("c=1 k=1 input=2 filter=2 pad=1 pad_end=0 bias=1")));
-  EXPECT_THAT(refusal(haloconv_problem_parse(kLayer, &problem)), HasSubstr("a problem with fusions needs"));
 }
 
 }  // namespace

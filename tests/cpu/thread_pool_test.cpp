@@ -60,6 +60,24 @@ TEST(ThreadPool, ServesSeveralCallersAtOnce) {
   EXPECT_EQ(failures, 0);
 }
 
+TEST(ThreadPool, StopsLongTasksAndManyTasksWhenTheCallerIsInterrupted) {
+  for (const int threads : {1, 3}) {
+    std::atomic<int> begun = 0;
+    const auto endless = [&](Index /*task*/, int /*slot*/) {
+      for (++begun; !Interruptible::has_stopped();) std::this_thread::yield();
+    };
+    {
+      const Interruptible interruptible([caller = std::this_thread::get_id()] {
+        EXPECT_EQ(std::this_thread::get_id(), caller);
+        return true;
+      });
+      EXPECT_THROW(parallel_for(1000, threads, endless), Interrupted);
+    }
+    EXPECT_LE(begun, threads);
+    EXPECT_TRUE(runs_each_task_once_in_a_free_slot(100, threads));
+  }
+}
+
 TEST(ThreadPool, HelpersRoundAsTheCallerDoes) {
   reserve_threads(4);
   std::fesetround(FE_UPWARD);

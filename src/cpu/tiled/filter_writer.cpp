@@ -106,6 +106,7 @@ class FilterWriter final : public Routine {
     for (Index first = start_of(share); first < end; first += tiles_per_round_) {
       if (product.c != total) std::memset(product.c, 0, sums_bytes_);
       for (Index tile = first; tile < std::min(end, first + tiles_per_round_); ++tile) {
+        if (Interruptible::has_stopped()) return;
         stage_.place(block, kTileCuts, tile);
         stage_.load_window(block, buffers.image, slot + window_at_);
         stage_.load_tile(block, buffers.other, slot + tile_at_);

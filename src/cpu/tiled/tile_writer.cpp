@@ -122,7 +122,7 @@ class TileWriter final : public Routine {
                             .alpha = buffers.alpha,
                             .keep = buffers.beta};
     const Index filter_blocks = stage_.count_blocks(kFilterCuts);
-    for (Index index = 0; index < filter_blocks; ++index) {
+    for (Index index = 0; index < filter_blocks && !Interruptible::has_stopped(); ++index) {
       stage_.place(block, kFilterCuts, index);
       stage_.load_window(block, buffers.image, slot + window_at_);
       product.b = packed + filter_.offset(block);
