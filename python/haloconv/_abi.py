@@ -94,6 +94,7 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "plan_destroy": (None, [c_void_p]),
     "plan_describe": (c_char_p, [c_void_p]),
     "plan_run": (c_int, [c_void_p, c_char_p]),
+    "plan_run_until": (c_int, [c_void_p, c_char_p, POINTER(c_int)]),
     "find": (c_int, [POINTER(Problem), POINTER(Options), POINTER(Search), POINTER(POINTER(POINTER(Candidate)))]),
     "compile_count": (c_uint64, []),
 }

@@ -1,14 +1,16 @@
 """Convolution of NumPy and DLPack arrays."""
 
 import dataclasses
+import threading
 from collections.abc import Sequence
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
 
 from . import _abi
 from ._abi import InvalidArgumentError
-from ._arrays import View, dense_strides, empty_like, view_of, wait_for_default_stream
+from ._arrays import NUMPY_TYPES, View, dense_strides, empty_like, view_of, wait_for_default_stream
 from ._plans import Device, plan_for
 from ._problem import (
     FULL_ALIGNMENT,
@@ -23,6 +25,7 @@ from ._problem import (
 )
 
 _ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
+_LONG_PRODUCTS = 10**9
 
 
 def conv(
@@ -92,37 +95,60 @@ def conv(
     elements = (plan.workspace_bytes + 2 * FULL_ALIGNMENT) // _ELEMENT_BYTES[image.dtype]
     workspace = view_of("workspace", empty_like(arrays["x"], image, (elements,), "first"))
     aligned = workspace.address + -workspace.address % FULL_ALIGNMENT
-    plan.run(
-        image.address,
-        views["w"].address,
-        0,
-        0 if bias is None else views["bias"].address,
-        views["y"].address,
-        aligned,
-        0,
-    )
+    w_address, bias_address = views["w"].address, 0 if bias is None else views["bias"].address
+    if image.device == _abi.CPU and _is_long(problem, views):
+        plan.run_interruptibly(image.address, w_address, bias_address, views["y"].address, aligned)
+    else:
+        plan.run(image.address, w_address, 0, bias_address, views["y"].address, aligned, 0)
     if image.device != _abi.CPU:
         # DLPack cannot tell the array's library to wait for this stream.
         wait_for_default_stream(image.device)
     return y
 
 
+def _is_long(problem: Problem, views: dict[str, View]) -> bool:
+    """Whether Ctrl-C would have to wait for it, and the cost of a thread is lost in it."""
+    products = prod(views["x" if problem.transposed else "y"].shape) * prod(views["w"].shape[1:])
+    return products > _LONG_PRODUCTS and threading.current_thread() is threading.main_thread()
+
+
 def _floating(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Lists and NumPy's integers take the floating type of the other NumPy arrays, or else float64."""
-    floats = [a.dtype for a in arguments.values() if isinstance(a, np.ndarray) and a.dtype.kind not in "biu"]
-    arrays = {}
+    """Turn lists and NumPy's integers into floating arrays, widening the other NumPy arrays if they need it."""
+    arrays, lists = dict(arguments), []
     for name, given in arguments.items():
         if isinstance(given, np.ma.MaskedArray):
             raise InvalidArgumentError(f"{name} is a masked array, but must be a plain one: call filled() first")
-        if isinstance(given, (list, tuple)) or (isinstance(given, np.ndarray) and given.dtype.kind in "biu"):
+        if isinstance(given, (list, tuple)):
+            lists.append(name)
             try:
-                given = np.asarray(given, floats[0] if floats else np.float64)
-            except (TypeError, ValueError) as error:
+                arrays[name] = np.asarray(given, np.float64)
+            except (TypeError, ValueError, OverflowError) as error:
                 raise InvalidArgumentError(f"{name} is not an array of numbers: {error}") from None
-        if not hasattr(given, "__dlpack__"):
+        elif not hasattr(given, "__dlpack__"):
             raise InvalidArgumentError(f"{name} is a {type(given).__name__}, but must be a NumPy or DLPack array")
-        arrays[name] = given
-    return arrays
+
+    typed = {name: given.dtype for name, given in arguments.items() if isinstance(given, np.ndarray)}
+    integers = [name for name, dtype in typed.items() if dtype.kind in "biu"]
+    floats = {typed[name].newbyteorder("=") for name in typed if name not in integers}
+    if len(floats) > 1 or any(dtype.name not in NUMPY_TYPES for dtype in floats):
+        common, typed = np.dtype(np.float64), {name: typed[name] for name in integers}  # The rest are refused by name.
+    else:
+        common = _promoted(next(iter(floats), np.dtype(np.float64)), [typed[name] for name in integers])
+    if not all(_keeps_whole_numbers(common, arrays[name]) for name in lists):
+        common = np.dtype(np.float64)
+    return arrays | {name: np.asarray(arrays[name], common) for name in (*typed, *lists)}
+
+
+def _promoted(floating: np.dtype[Any], integers: list[np.dtype[Any]]) -> np.dtype[Any]:
+    """As NumPy does, which has no rule for bfloat16. Both 16-bit types hold every 8-bit integer."""
+    wide = [dtype for dtype in integers if dtype.itemsize > 1]
+    return np.result_type(floating if floating.itemsize > 2 else np.float32, *wide) if wide else floating
+
+
+def _keeps_whole_numbers(dtype: np.dtype[Any], values: np.ndarray[Any, Any]) -> bool:
+    whole = values[values == np.trunc(values)]
+    with np.errstate(over="ignore"):
+        return bool((whole.astype(dtype).astype(np.float64) == whole).all())
 
 
 def _check_alike(views: dict[str, View]) -> None:

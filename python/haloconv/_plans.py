@@ -78,6 +78,20 @@ class Plan:
         if status := self._run(self._handle, arguments):
             _abi.raise_error(status)
 
+    def run_interruptibly(self, x: int, w: int, bias: int, output: int, workspace: int) -> None:
+        """A long forward pass on the CPU, on a second thread, since Python handles signals only on its main one."""
+        size, stop = _abi.ARGUMENTS.size, ctypes.c_int()
+        arguments = _abi.ARGUMENTS.pack(
+            size, x, w, 0, bias, output, 1, 0, workspace, self.workspace_bytes, 0, 0, *UNFUSED
+        )
+        run = _abi.library().haloconv_plan_run_until
+        # Leaving the block waits for the thread, which must not outlive the arrays.
+        with ThreadPoolExecutor(1) as worker:
+            try:
+                worker.submit(lambda: _abi.check(run(self._handle, arguments, stop))).result()
+            finally:
+                stop.value = 1
+
 
 # Two threads may make the same plan at once. That is cheap, since the library compiles each kernel once.
 @functools.lru_cache(CACHE_ENTRIES)

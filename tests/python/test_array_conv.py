@@ -2,7 +2,9 @@
 
 import ctypes
 import re
+import signal
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -81,8 +83,36 @@ def test_takes_any_numpy_array(arrange):
     np.testing.assert_array_equal(haloconv.conv(*arrays), by_pytorch(*map(np.asarray, arrays)))
 
 
-def test_integers_take_the_type_of_the_filter():
-    assert haloconv.conv(array(1, 1, 4, dtype=np.uint8), array(1, 1, 2)).dtype == np.float32
+@pytest.mark.parametrize("floating", ["f2", "f4", ">f4", "f8"])
+@pytest.mark.parametrize("integer", ["?", "u1", "i1", "u2", ">i2", "i4", "u8"])
+def test_integers_are_promoted_as_numpy_does(integer, floating):
+    top = 1 if integer == "?" else min(np.iinfo(np.dtype(integer).type).max, 2**52 + 1)
+    counts, difference = np.array([[[top - 1, top]]], integer), np.array([[[-1, 1]]], floating)
+    for y in haloconv.conv(counts, difference), haloconv.conv(difference, counts):
+        np.testing.assert_array_equal(y, np.ones((1, 1, 1), np.result_type(integer, floating)), strict=True)
+
+
+def test_a_list_takes_the_type_of_the_arrays_unless_that_changes_a_whole_number():
+    difference = np.array([[[-1, 1]]], np.float16)
+    assert haloconv.conv([[[0.1, 7]]], difference).dtype == np.float16
+    assert haloconv.conv([[[2049, 2051, 100_001]]], difference).tolist() == [[[2, 97_950]]]
+
+
+def test_ctrl_c_ends_a_long_call_but_a_signal_that_is_handled_does_not():
+    def call_under(handler, x, w):
+        before = signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.3 if handler is signal.default_int_handler else 0.005)
+        try:
+            return haloconv.conv(x, w)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
+
+    x, w, start = np.ones((1, 64, 400_000), np.float32), np.ones((64, 64, 4001), np.float32), time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        call_under(signal.default_int_handler, x, w)  # 13 TFLOP.
+    assert time.monotonic() - start < 10
+    assert (call_under(lambda *_: None, x[..., :4100], w) == 64 * 4001).all()
 
 
 def test_channels_last_stays_so():
@@ -102,6 +132,26 @@ def test_dlpack_arrays_come_back_as_their_own_kind(device, dtype):
 def test_needs_nothing_but_dlpack():
     arrays = array(1, 2, 6)[..., ::-1], array(3, 2, 3), array(6)[::2]
     np.testing.assert_array_equal(haloconv.conv(*map(OnlyDLPack, arrays)), by_pytorch(*arrays))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy exports only DLPack 0")
+def test_takes_read_only_arrays_through_dlpack():
+    x, w = np.broadcast_to(array(1, 2, 6), (3, 2, 6)), array(3, 2, 3)
+    np.testing.assert_array_equal(haloconv.conv(OnlyDLPack(x), w), by_pytorch(x, w))
+
+
+def test_takes_a_producer_that_is_older_than_dlpack_1():
+    x, w = array(1, 2, 6), array(3, 2, 3)
+    old = OnlyDLPack(w)
+    old.__dlpack__ = lambda stream=None: w.__dlpack__()
+    np.testing.assert_array_equal(haloconv.conv(x, old), by_pytorch(x, w))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_takes_tensors_on_a_gpu_that_is_not_current():
+    x, w = integers(1, 2, 6), integers(3, 2, 3)
+    assert torch.equal(haloconv.conv(x.to("cuda:1"), w.to("cuda:1")).cpu(), F.conv1d(x, w))
+    assert torch.cuda.current_device() == 0
 
 
 @needs_gpu
