@@ -60,6 +60,16 @@ TEST(Miopen, ReadsShortAndLongFlags) {
                "output_pad=1x2x3 dtype=bf16 layout=last passes=fw"}));
 }
 
+TEST(Miopen, TakesFlagsThatLeaveTheProblemAsItIs) {
+  EXPECT_EQ(
+      read("conv --tensor_vect 0 --vector_length 1 --pad_val 0 --in_data x.bin --weights w.bin -a b.bin -D dy.bin "
+           "-Z 0 -L 1 -r 0 --in_cast_type -1 --gpualloc 1"),
+      read("conv -t 1"));
+  expect_refusal("conv --pad_val 1", "file:1: --pad_val is '1': it must be 0");
+  expect_refusal("conv -Z 1 -L 4", "file:1: --tensor_vect is '1'");
+  expect_refusal("convfp16 --in_cast_type fp8", "file:1: --in_cast_type is 'fp8'");
+}
+
 TEST(Miopen, FindsCommandsInALog) {
   EXPECT_EQ(
       read("epoch=1\nMIOpen(HIP): Command [LogCmdBNorm] ./bin/MIOpenDriver bnormfp16 -n 8\n"

@@ -81,6 +81,7 @@ TEST(Csv, ReadsTheSameHoweverItWasSaved) {
                                    "\xff\xfe" + utf16(latin1, false),
                                    "\xfe\xff" + utf16(latin1, true),
                                    utf16(kTable, false),
+                                   utf16(kTable, true),
                                    replaced(kTable, "4x6", "4\u00a0\u00d7 6"),
                                    replaced(kTable, "4x6", " \"4X6\""),
                                    replaced(kTable, "bf16", "BF16"),

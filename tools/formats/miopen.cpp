@@ -44,6 +44,12 @@ constexpr Flag kFlags[] = {{"batchsize", 'n', "100"},
                            {"pad_mode", 'z', "default"},
                            {"bias", 'b', "0"},
                            {"in_layout", 'I', "NCHW"},
+                           {"pad_val", 'r', "0"},
+                           {"tensor_vect", 'Z', "0"},
+                           {"vector_length", 'L', "1"},
+                           {"in_cast_type", 'U', "-1"},
+                           {"wei_cast_type", 'R', "-1"},
+                           {"out_cast_type", 'T', "-1"},
                            // These do not change the problem.
                            {"out_layout", 'O'},
                            {"fil_layout", 'f'},
@@ -55,7 +61,13 @@ constexpr Flag kFlags[] = {{"batchsize", 'n', "100"},
                            {"wall", 'w'},
                            {"printconv", 'P'},
                            {"verification_cache", 'C'},
-                           {"dump_output", 'o'}};
+                           {"dump_output", 'o'},
+                           {"in_data", 'd'},
+                           {"weights", 'e'},
+                           {"in_bias", 'a'},
+                           {"dout_data", 'D'},
+                           {"gpualloc", 'G'},
+                           {"gpubuffer_check", '~'}};
 
 using Values = std::map<std::string_view, std::string, std::less<>>;
 
@@ -90,7 +102,10 @@ Index integer(const Values& values, std::string_view name) {
 std::size_t choice(const Values& values, std::string_view name, std::string_view choices) {
   const auto all = core::split(choices, ' ');
   const auto found = std::find(all.begin(), all.end(), values.at(name));
-  if (found == all.end()) core::refuse("--{} is {}: it must be one of {}", name, core::quote(values.at(name)), choices);
+  if (found == all.end()) {
+    core::refuse("--{} is {}: it must be {}{}", name, core::quote(values.at(name)), all.size() > 1 ? "one of " : "",
+                 choices);
+  }
   return found - all.begin();
 }
 
@@ -103,6 +118,11 @@ std::string dtype_of(const std::string& command) {
 
 Settings read_command(const std::vector<std::string>& words) {
   const Values values = read_flags(words);
+  // Other values mean padding that is not zeros, channels in vectors, or 8-bit floats.
+  choice(values, "pad_val", "0");
+  choice(values, "tensor_vect", "0");
+  choice(values, "vector_length", "1");
+  for (const char* name : {"in_cast_type", "wei_cast_type", "out_cast_type"}) choice(values, name, "-1");
   const bool has_depth = choice(values, "spatial_dim", "2 3") == 1;
   const bool transposed = choice(values, "mode", "conv trans") == 1;
   const auto axes = [&](std::string_view stem) {

@@ -34,17 +34,6 @@ std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
   return in_left == 0 ? std::optional(std::move(result)) : std::nullopt;
 }
 
-// Without a mark, UTF-16 shows as a zero beside each ASCII character.
-const char* utf16_flavour(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe")) return "UTF-16LE";
-  if (bytes.starts_with("\xfe\xff")) return "UTF-16BE";
-  if (bytes.size() < 4) return nullptr;
-  const auto zeros_at = [&](int i) {
-    return bytes[i] == 0 && bytes[i + 2] == 0 && bytes[1 - i] != 0 && bytes[3 - i] != 0;
-  };
-  return zeros_at(1) ? "UTF-16LE" : zeros_at(0) ? "UTF-16BE" : nullptr;
-}
-
 [[noreturn]] void refuse_binary(std::string_view bytes) {
   constexpr std::size_t kShown = 12;
   if (bytes.starts_with("PK") || bytes.starts_with("\xd0\xcf")) {
@@ -88,19 +77,16 @@ void simplify(std::string& text) {
 }  // namespace
 
 std::string decode_text(std::string bytes) {
-  std::optional<std::string> text;
-  if (const char* flavour = utf16_flavour(bytes)) {
-    text = to_utf8(bytes, flavour);
-  } else if (std::all_of(bytes.begin(), bytes.end(), [](signed char byte) { return byte > 0; })) {
-    simplify(bytes);
-    return bytes;
-  } else {
-    text = to_utf8(bytes, "UTF-8");
-    if (!text) text = to_utf8(bytes, "CP1252");
+  // The first in which iconv finds it valid. Any bytes pass as UTF-16, but every problem has a digit.
+  const bool is_wide = contains(bytes, "\0"sv);
+  for (const char* encoding : is_wide ? std::array{"UTF-16", "UTF-16BE"} : std::array{"UTF-8", "CP1252"}) {
+    std::optional<std::string> text = to_utf8(bytes, encoding);
+    if (!text || (is_wide && (contains(*text, "\0"sv) || text->find_first_of("0123456789") == std::string::npos)))
+      continue;
+    simplify(*text);
+    return std::move(*text);
   }
-  if (!text || contains(*text, "\0"sv)) refuse_binary(bytes);
-  simplify(*text);
-  return std::move(*text);
+  refuse_binary(bytes);
 }
 
 bool Lines::next() {
