@@ -233,8 +233,36 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(haloconv, tmp_p
 
 
 def test_output_through_a_link_or_a_pipe(haloconv, tmp_path, files):
-    (tmp_path / "y.npy").symlink_to("x.npy")
-    piped = haloconv("conv", *FILES[:-1], "/dev/stdout", text=False).stdout
+    (tmp_path / "old.npy").touch()
+    (tmp_path / "y.npy").symlink_to("old.npy")
+    piped, dashed = (haloconv("conv", *FILES[:-1], name, text=False).stdout for name in ("/dev/stdout", "-"))
     haloconv("conv", *FILES)
     assert (tmp_path / "y.npy").is_symlink()
-    assert (tmp_path / "x.npy").read_bytes() == piped == saved(convolve(*files).astype(np.float32, order="C"))
+    assert (tmp_path / "old.npy").read_bytes() == piped == saved(convolve(*files).astype(np.float32, order="C"))
+    assert dashed == piped
+    assert not (tmp_path / "-").exists()
+    assert "--json needs standard output" in haloconv.refusal("conv", *FILES[:-1], "-", "--json")
+
+
+@pytest.mark.parametrize("output", ["x.npy", "./w.npy", "soft.npy", "hard.npy"])
+def test_no_input_is_overwritten(haloconv, tmp_path, files, output):
+    (tmp_path / "soft.npy").symlink_to("x.npy")
+    (tmp_path / "hard.npy").hardlink_to(tmp_path / "w.npy")
+    before = (tmp_path / output).read_bytes()
+    assert "it is also an input" in haloconv.refusal("conv", *FILES[:-1], output)
+    assert (tmp_path / output).read_bytes() == before
+
+
+@pytest.mark.parametrize(("integer", "floating", "large"), [("u2", "f2", 2049), ("i4", "f4", 2**24 + 1)])
+def test_integers_are_promoted_as_numpy_does(conv, integer, floating, large):
+    counts, difference = np.array([[[large, large + 2]]], integer), np.array([[[-1, 1]]], floating)
+    for y in conv(input=counts, weight=difference), conv(input=difference, weight=counts):
+        np.testing.assert_array_equal(y, np.array([[[2]]], np.result_type(integer, floating)), strict=True)
+    assert conv(input=difference, weight=difference, bias=counts[0, 0, :1]).item() == large + 2
+
+
+def test_nvidias_ban_on_tf32_is_obeyed(haloconv, files):
+    ban = {"NVIDIA_TF32_OVERRIDE": "0"}
+    assert "dtype=f32" in haloconv.json("conv", *FILES, "--dtype", "tf32", env=ban)["problem"]
+    rows = haloconv.json("explain", "c=32 k=32 input=32x32 filter=3 dtype=tf32", "--arch", "sm_90", env=ban)
+    assert [row["tensor_cores"] for row in rows] == [False] * 3

@@ -2,8 +2,9 @@ import csv
 import json
 import math
 import os
-import pty
 import shlex
+import signal
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -198,17 +199,11 @@ def test_redirected_output_is_appended_to_and_not_replaced(haloconv, tmp_path):
 def test_precompile_fills_a_cache_that_needs_no_nvrtc(haloconv, tmp_path):
     arguments = ["precompile", "--arch", "sm_80,sm_90", LAYER + " passes=f", "--config", "general", "--json"]
     cache = {"HALOCONV_CACHE_DIR": str(tmp_path / "cache")}
-    terminal, screen = pty.openpty()
-    with open(tmp_path / "out.json", "w") as out:
-        first = haloconv(*arguments, env=cache, status=None, capture_output=False, stdout=out, stderr=screen)
-    os.close(screen)
-    shown = os.read(terminal, 1 << 16).decode()
-    os.close(terminal)
+    first = haloconv(*arguments, env=cache, status=None)
     if first.returncode == 3:
-        pytest.skip(shown)
+        pytest.skip(first.stderr)
     assert first.returncode == 0
-    assert shown.endswith("\r\x1b[K")
-    rows = json.loads((tmp_path / "out.json").read_text())
+    rows = json.loads(first.stdout)
     assert [row["arch"] for row in rows] == ["sm_80", "sm_90"]
     assert all(row["compiled"] == row["kernels"] > 0 for row in rows)
 
@@ -216,8 +211,37 @@ def test_precompile_fills_a_cache_that_needs_no_nvrtc(haloconv, tmp_path):
     assert [row["compiled"] for row in json.loads(again.stdout)] == [0, 0]
     assert again.stderr == ""
 
+    (tmp_path / "cache" / "kernels-v1" / ".probe").mkdir()  # Not even root can write the cache's probe now.
+    assert [row["compiled"] for row in json.loads(haloconv(*arguments, env=cache).stdout)] == [0, 0]
+
 
 def test_precompile_needs_a_writable_cache(haloconv, tmp_path):
     (tmp_path / "file").touch()
     cache = {"HALOCONV_CACHE_DIR": str(tmp_path / "file" / "cache")}
     assert "cannot be written" in haloconv("precompile", LAYER, "--arch", "sm_90", env=cache, status=3).stderr
+
+
+@pytest.mark.parametrize("flag", ["--csv", "--html"])
+def test_bench_overwrites_nothing_that_it_reads(haloconv, tmp_path, flag):
+    layers, text = tmp_path / "layers", "mb1ic2ih4oc2kh1\n"
+    layers.write_text(text)
+    (tmp_path / "batch").write_text("--batch=layers\n")
+    (tmp_path / "link").symlink_to("layers")
+    for source, output in ("layers", layers), ("link", "layers"), ("batch", "link"), ("-", "layers"):
+        with open(layers) as stdin:
+            assert "it is also an input" in haloconv.refusal("bench", source, flag, output, stdin=stdin)
+        assert layers.read_text() == text
+
+
+def test_bench_outputs_do_not_collide(haloconv):
+    bench = ["bench", LAYER + " passes=f", "--device", "cpu"]
+    assert "a file of its own" in haloconv.refusal(*bench, "--csv", "out", "--html", "./out")
+    assert [row["pass"] for row in csv.DictReader(haloconv(*bench, "--csv", "-").stdout.splitlines())] == ["f"]
+
+
+def test_ctrl_c_ends_a_long_run_at_once(haloconv):
+    command = [haloconv.path, "bench", "c=64 k=64 input=400000 filter=4001 passes=f", "--device", "cpu"]
+    with subprocess.Popen(command, env={**os.environ, "HALOCONV_LOG": "1"}, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()  # The call is logged as it starts.
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == -signal.SIGINT

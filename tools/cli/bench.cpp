@@ -91,20 +91,29 @@ class Table {
   bool on_cpu_, with_peer_;
 };
 
+void check_outputs(const BenchOptions& options) {
+  for (const auto& [flag, path] : {std::pair{"--csv", options.csv}, {"--html", options.html}}) {
+    if (!path.empty()) check_output(flag, path, options);
+  }
+  if (!options.csv.empty() && !options.html.empty() && formats::is_same_output(options.csv, options.html)) {
+    core::refuse("--csv and --html are both {}: each needs a file of its own", core::quote(options.csv));
+  }
+}
+
 }  // namespace
 
 int run(const BenchOptions& options) {
   const std::vector<Case> cases = read_cases(options);
-  for (const std::string& path : {options.csv, options.html}) {
-    if (!path.empty()) formats::require_writable(path);
-  }
+  check_outputs(options);
+  const bool with_table =
+      !options.json && options.csv != formats::kStandardStream && options.html != formats::kStandardStream;
   const int device = device_of(options);
   const std::string device_name = describe(plan::describe_device(device, options.threads));
   const Roof roof(device, options.threads);
   const bool with_peer = !options.no_cudnn && device != plan::kCpuDevice && cudnn::is_installed();
   const Table table(device, with_peer);
 
-  if (!options.json) table.print_header(device_name, roof);
+  if (with_table) table.print_header(device_name, roof);
   JsonList json(options.json);
   std::vector<Measurement> rows;
   std::vector<Record> records;
@@ -112,10 +121,10 @@ int run(const BenchOptions& options) {
       for_each_plan(cases, device, options.threads, json, [&](const Case& each, const plan::Plan& plan) {
         rows.push_back(measure(each, plan, roof, with_peer));
         json.add(records.emplace_back(record_of(rows.back(), device)));
-        if (!options.json) table.print(rows.back());
+        if (with_table) table.print(rows.back());
       });
   if (rows.empty()) return status;
-  if (!options.json && rows.size() > 1) table.print(summarise(rows));
+  if (with_table && rows.size() > 1) table.print(summarise(rows));
   if (!options.csv.empty()) formats::write_file(options.csv, {to_csv(records)});
   if (!options.html.empty()) formats::write_file(options.html, {bench_page(rows, roof, device_name)});
   return status;

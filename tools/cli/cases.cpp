@@ -6,9 +6,11 @@
 
 #include "checking/memory.hpp"
 #include "cli/device_flag.hpp"
+#include "core/precision.hpp"
 #include "core/text.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
+#include "formats/files.hpp"
 #include "formats/problems.hpp"
 #include "plan/devices.hpp"
 #include "plan/recall.hpp"
@@ -20,7 +22,7 @@ namespace {
 void compile_ahead(const std::vector<Case>& cases, int device) {
   const core::Gpu& gpu = cuda::gpu_at(device);
   try {
-    cuda::binaries_for(kernels_of(cases, gpu), gpu.arch, cuda::driver().version);
+    cuda::binaries_for(kernels_of(cases, gpu), cuda::target_of(device));
   } catch (const core::Error&) {
     return;  // The case that needs that kernel meets the error again, and reports it.
   }
@@ -54,10 +56,17 @@ std::vector<Case> read_cases(const ProblemOptions& options) {
   const plan::Constraints constraints = constraints_of(options);
   std::vector<Case> cases;
   for (const core::Layer& layer : formats::read_problems(options.problems, overrides)) {
-    for (const core::Problem& problem : layer.passes)
+    for (core::Problem problem : layer.passes) {
+      problem.dtype = core::permitted(problem.dtype);
       cases.push_back({layer.name, layer.category, problem, constraints});
+    }
   }
   return cases;
+}
+
+void check_output(std::string_view flag, const std::string& path, const CommonOptions& options) {
+  if (options.json && path == formats::kStandardStream) core::refuse("{} is -, but --json needs standard output", flag);
+  formats::require_writable(path);
 }
 
 plan::Constraints constraints_of(const CommonOptions& options) {

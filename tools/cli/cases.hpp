@@ -29,6 +29,9 @@ struct Case {
 
 std::vector<Case> read_cases(const ProblemOptions& options);
 
+// Call it once the inputs are read, and before the work.
+void check_output(std::string_view flag, const std::string& path, const CommonOptions& options);
+
 plan::Constraints constraints_of(const CommonOptions& options);
 
 // The ordinal of a usable GPU, or plan::kCpuDevice.

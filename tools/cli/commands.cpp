@@ -68,7 +68,9 @@ void add_conv(CLI::App& app, int& exit_status) {
   add_text(command, "--weight", options.weight, "W.npy",
            "(k, c/groups, filter...); transposed, (c, k/groups, filter...)");
   add_text(command, "--bias", options.bias, "B.npy", "(k,)");
-  command.add_option("--output", options.output, "The result; bf16 and tf32 are saved as float32")
+  command
+      .add_option("--output", options.output,
+                  "The result, or - for standard output; bf16 and tf32 are saved as float32")
       ->type_name("Y.npy")
       ->required();
   add_text(command, "--stride", options.keys["stride"], "AXES", "One number for every axis, or one each: 1x2x2");
@@ -87,7 +89,7 @@ void add_conv(CLI::App& app, int& exit_status) {
            "Of the output: relu, leaky_relu, silu, gelu or gelu_tanh");
   add_text(command, "--slope", options.keys["slope"], "X", "Of leaky_relu (default: 0.01)");
   add_text(command, "--dtype", options.keys["dtype"], "TYPE",
-           "Compute in f16, bf16, tf32, f32 or f64 (default: the input's)");
+           "Compute in f16, bf16, tf32, f32 or f64 (default: the input's, wider if integers need it)");
   add_text(command, "--layout", options.keys["layout"], "LAYOUT",
            "Channels first or last in memory; files are unaffected");
   add_text(command, "--math", options.keys["math"], "MATH", "strict, or fast to allow other rounding");
@@ -121,7 +123,7 @@ void add_bench(CLI::App& app, int& exit_status) {
       "  haloconv bench 'n=2 c=32 k=32 input=128x128x128 filter=3 pad=1 dtype=f16 layout=last'\n"
       "  haloconv bench bench/layers.csv --layout last --csv results.csv --html results.html\n"
       "  CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=run.log python train.py && haloconv bench run.log");
-  add_text(command, "--csv", options.csv, "FILE", "Also write the results as CSV");
+  add_text(command, "--csv", options.csv, "FILE", "Also write the results as CSV; - prints them in place of the table");
   add_text(command, "--html", options.html, "FILE", "Also write a page with a roofline plot and bars");
   command.add_flag("--no-cudnn", options.no_cudnn, "Do not time cuDNN, even if it is installed");
   add_problems(command, options);

@@ -109,8 +109,8 @@ std::string compute(const ConvOptions& options, ConvArrays& arrays, const plan::
 }  // namespace
 
 int run(const ConvOptions& options) {
-  formats::require_writable(options.output);
   ConvArrays arrays = read_conv_arrays(options);
+  check_output("--output", options.output, options);
   const core::Problem& problem = arrays.problem;
   const int device = device_of(options);
   checking::require_fit(problem, 0, device);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/precision.hpp"
 #include "core/problem_text.hpp"
 #include "core/rank.hpp"
 #include "formats/text.hpp"
@@ -65,10 +66,20 @@ void check_ranks(const ConvArrays& arrays, const NamedArray& leader) {
   }
 }
 
-// f32 holds every integer of up to 16 bits.
-std::string_view dtype_for(const formats::NpyArray& array) {
-  if (array.kind != 'f') return array.item_bytes <= 2 ? "f32" : "f64";
-  return array.item_bytes == 2 ? "f16" : array.item_bytes == 4 ? "f32" : "f64";
+// Integers are never rounded unasked: with any among the operands, the type is at least what NumPy promotes them to.
+std::string_view dtype_for(const ConvArrays& arrays, const NamedArray& leader, Pass pass) {
+  int bytes = leader.kind == 'f' ? leader.item_bytes : 4, promoted = 0;
+  bool has_integers = false;
+  const auto include = [&](const std::optional<NamedArray>& array) {
+    if (!array) return;
+    has_integers |= array->kind != 'f';
+    promoted = std::max(promoted, array->kind == 'f' ? array->item_bytes : 2 * array->item_bytes);
+  };
+  if (core::reads(pass, Tensor::x)) include(arrays.x);
+  if (core::reads(pass, Tensor::w)) include(arrays.w);
+  for (const auto* array : {&arrays.y, &arrays.bias, &arrays.residual}) include(*array);
+  if (has_integers) bytes = std::max(bytes, promoted);
+  return bytes == 2 ? "f16" : bytes == 4 ? "f32" : "f64";
 }
 
 std::string spatial_text(const formats::NpyArray& array) { return core::join_sizes(std::span(array.shape).subspan(2)); }
@@ -97,7 +108,7 @@ Index channels_in_filter(const NamedArray& w, bool leading_axis, Index groups) {
 Keys keys_of(const ConvOptions& options, const ConvArrays& arrays, const NamedArray& leader, Pass pass) {
   Keys keys = options.keys;
   std::erase_if(keys, [](const auto& entry) { return entry.second.empty(); });
-  keys.emplace("dtype", dtype_for(leader));
+  keys.emplace("dtype", dtype_for(arrays, leader, pass));
   keys["n"] = std::to_string(leader.shape[0]);
   keys["passes"] = std::string(1, core::letter(pass));
   if (pass == Pass::bias_gradient) {
@@ -153,6 +164,7 @@ ConvArrays read_conv_arrays(const ConvOptions& options) {
   std::vector<core::Setting> settings;
   for (const auto& [key, value] : keys_of(options, arrays, leader, pass)) settings.push_back({key, value});
   arrays.problem = core::parse_layer(settings).passes.front();
+  arrays.problem.dtype = core::permitted(arrays.problem.dtype);
   check_shapes(arrays);
   return arrays;
 }

@@ -1,8 +1,4 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <chrono>
-#include <future>
 
 #include "cli/cases.hpp"
 #include "cuda/cache.hpp"
@@ -16,48 +12,44 @@ namespace {
 
 using core::Index;
 
-std::vector<core::Gpu> targets_of(const PrecompileOptions& options) {
-  std::vector<core::Gpu> gpus;
-  gpus.reserve(options.archs.size());
-  for (const std::string& arch : options.archs) gpus.push_back(core::typical_gpu(arch));
+using Card = std::pair<core::Gpu, cuda::Target>;
+
+std::vector<Card> cards_of(const PrecompileOptions& options) {
+  std::vector<Card> cards;
+  for (const std::string& arch : options.archs) {
+    const core::Gpu gpu = core::typical_gpu(arch);
+    cards.emplace_back(gpu, cuda::Target{gpu.arch});
+  }
   if (options.device == "cpu") core::refuse("--device is 'cpu': only GPU kernels are compiled");
-  if (!gpus.empty()) return gpus;
+  if (!cards.empty()) return cards;
   const int device = device_of(options);
   if (device == plan::kCpuDevice) core::refuse("--arch is missing: with no usable GPU here, name one such as sm_90");
-  return {cuda::gpu_at(device)};
+  return {{cuda::gpu_at(device), cuda::target_of(device)}};
 }
 
-// Returns how many the cache lacked.
-Index compile_all(const std::vector<cuda::Kernel>& kernels, int arch) {
-  const auto compiled = [before = cuda::compile_count()] { return static_cast<Index>(cuda::compile_count() - before); };
-  auto work = std::async(std::launch::async, [&] { cuda::binaries_for(kernels, arch); });
-  if (isatty(STDERR_FILENO) != 0) {
-    while (work.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-      fmt::print(stderr, "\rsm_{}: compiled {} of up to {} kernels", arch, compiled(), kernels.size());
-    }
-    fmt::print(stderr, "\r\x1b[K");
-  }
-  work.get();
-  return compiled();
-}
-
-// The library goes on from memory when it cannot store a kernel. Here, storing is the point.
-void require_writable_cache() {
-  if (const std::string cause = cuda::KernelCache().why_unwritable(); !cause.empty()) {
-    core::fail(core::Failure::unavailable,
-               "the kernel cache cannot be written: {}. Set HALOCONV_CACHE_DIR to a writable folder", cause);
-  }
+// Returns how many the cache lacked. The library goes on from memory when it cannot store a kernel, but here storing is
+// the point.
+Index fill_cache(std::vector<cuda::Kernel> kernels, const cuda::Target& target) {
+  const auto is_cached = [&](const cuda::Kernel& kernel) { return cuda::is_cached(kernel, target); };
+  std::erase_if(kernels, is_cached);
+  if (kernels.empty()) return 0;
+  if (cuda::KernelCache().why_unwritable().empty()) cuda::binaries_for(kernels, target);
+  if (std::ranges::all_of(kernels, is_cached)) return std::ssize(kernels);
+  const std::string cause = cuda::KernelCache().why_unwritable();
+  core::fail(core::Failure::unavailable,
+             "the kernel cache cannot be written: {}. Set HALOCONV_CACHE_DIR to a writable folder",
+             cause.empty() ? "there is no room for a kernel" : cause);
 }
 
 }  // namespace
 
 int run(const PrecompileOptions& options) {
   const std::vector<Case> cases = read_cases(options);
-  const std::vector<core::Gpu> gpus = targets_of(options);
-  require_writable_cache();
+  const std::vector<Card> cards = cards_of(options);
   JsonList json(options.json);
   ExitStatus status = kDone;
-  for (const core::Gpu& gpu : gpus) {
+  for (const Card& card : cards) {
+    const core::Gpu& gpu = card.first;
     std::vector<core::Problem> planned;
     const auto plan = [&](const Case& each) {
       plan::choose(each.problem, gpu, each.constraints, plan::Verdicts::needed);
@@ -68,8 +60,7 @@ int run(const PrecompileOptions& options) {
     for (const cuda::Kernel& kernel : tuning::kernels_of(plan::choices_in_reserve(planned, gpu))) {
       if (std::ranges::count(kernels, kernel) == 0) kernels.push_back(kernel);
     }
-    const Index compiled = compile_all(kernels, gpu.arch);
-    require_writable_cache();  // The disk may have filled.
+    const Index compiled = fill_cache(kernels, card.second);
     json.add({{"arch", fmt::format("sm_{}", gpu.arch)},
               {"kernels", std::ssize(kernels)},
               {"compiled", compiled},

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <map>
 
 #include "core/error.hpp"
 
@@ -85,13 +86,34 @@ mode_t mode_of_new_files() {
   return 0666 & ~mask;
 }
 
+// The name by which each regular file was read.
+std::map<std::pair<dev_t, ino_t>, std::string>& inputs() {
+  static std::map<std::pair<dev_t, ino_t>, std::string> names;
+  return names;
+}
+
+bool stat_of_output(const std::string& path, struct stat& status) {
+  return (path == kStandardStream ? fstat(STDOUT_FILENO, &status) : stat(path.c_str(), &status)) == 0;
+}
+
 }  // namespace
+
+void note_standard_input() {
+  struct stat status {};
+  if (fstat(STDIN_FILENO, &status) == 0 && S_ISREG(status.st_mode)) {
+    inputs().try_emplace({status.st_dev, status.st_ino}, "standard input");
+  }
+}
 
 std::ifstream open_for_reading(const std::string& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) core::refuse("{}: cannot be read: {}", path, std::strerror(EISDIR));
   std::ifstream stream(path, std::ios::binary);
   if (!stream) core::refuse("{}: cannot be read: {}", path, std::strerror(errno));
+  struct stat status {};
+  if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) {
+    inputs().try_emplace({status.st_dev, status.st_ino}, path);
+  }
   return stream;
 }
 
@@ -112,16 +134,35 @@ bool read_bytes(std::istream& stream, core::Index count, std::string& bytes) {
 void require_writable(const std::string& path) {
   if (path.empty()) core::refuse("the output path is empty: it must name a file");
   struct stat old {};
-  const bool exists = stat(path.c_str(), &old) == 0;
+  const bool exists = stat_of_output(path, old);
   if (!exists && errno != ENOENT) cannot_write(path, errno);
+  if (const auto input = inputs().find({old.st_dev, old.st_ino}); exists && input != inputs().end()) {
+    core::refuse("{}: cannot be written: it is also an input, as {}", path, input->second);
+  }
+  if (path == kStandardStream) return;
   if (exists && S_ISDIR(old.st_mode)) cannot_write(path, EISDIR);
   if (exists && access(path.c_str(), W_OK) != 0) cannot_write(path, errno);
   if (exists && is_stream(path, old)) return;
   if (access(folder_of(destination(path)).c_str(), W_OK) != 0) cannot_write(path, errno);
 }
 
+bool is_same_output(const std::string& first, const std::string& second) {
+  struct stat one {
+  }, other{};
+  if (stat_of_output(first, one) && stat_of_output(second, other)) {
+    return first == second || (one.st_dev == other.st_dev && one.st_ino == other.st_ino && !S_ISCHR(one.st_mode));
+  }
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(first), ignored) == fs::weakly_canonical(fs::absolute(second), ignored);
+}
+
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
   require_writable(path);
+  if (path == kStandardStream) {
+    std::fflush(stdout);
+    if (!write_parts(STDOUT_FILENO, parts)) cannot_write("standard output", errno);
+    return;
+  }
   struct stat old {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && is_stream(path, old)) {

@@ -181,6 +181,7 @@ std::vector<core::Layer> read_problems(const std::vector<std::string>& arguments
   for (const std::string& argument : rejoin_words(arguments)) {
     Gatherer gatherer(overrides, layers);
     if (argument == "-") {
+      note_standard_input();
       gatherer.read_file(gatherer.load(std::cin, "standard input"), "standard input", fs::path());
     } else if (is_line(argument)) {
       const auto before = layers.size();
