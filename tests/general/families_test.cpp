@@ -131,6 +131,14 @@ TEST(Gemm, AlikePhasesShareOneLaunch) {
   expect_right(jobs_of({"n=2 c=3 k=5 input=8x9 filter=4x3 stride=2 pad=2x1 dtype=f32 passes=d"}, kSmallTile));
 }
 
+TEST(Gemm, PhasesJoinWhateverThePaddingAndTheFilter) {
+  const auto jobs = jobs_of({"n=2 c=3 k=5 input=7 filter=33 stride=15 pad=4 transposed=1 dtype=f32 passes=f",
+                             "n=2 c=3 k=5 input=200 filter=7 stride=100 pad=3 dtype=f32 layout=last passes=d"},
+                            kSmallTile);
+  for (const Job& job : jobs) EXPECT_EQ(choice_for(job.problem, job.target).recipe.launches.size(), 2);
+  expect_right(jobs);
+}
+
 TEST(Gemm, OldCardsLoadThroughRegisters) {
   expect_right(jobs_of({"n=3 c=20 k=24 input=9x30 filter=3 stride=2 pad=1 dtype=f16 layout=last"}, kSmallTile, 61));
   expect_right(jobs_of({"n=2 c=6 k=40 groups=2 input=300 filter=5 pad=9 dilation=3 dtype=f64"}, kSmallTile, 52));
@@ -138,10 +146,12 @@ TEST(Gemm, OldCardsLoadThroughRegisters) {
 
 TEST(Gemm, PaddingFieldsHoldTheWidestFilters) {
   expect_right(jobs_of({"n=1 c=1 k=2 input=5x6x7 filter=4 dilation=5 pad=8 dtype=f32",
+                        "n=1 c=1 k=2 input=9x9x9 filter=3 dilation=36 pad=36 dtype=f32",
+                        "n=1 c=1 k=2 input=3x2x4 filter=16 pad=8 dtype=f32",
                         "n=1 c=1 k=2 input=40x30 filter=2 dilation=63 pad=70 dtype=f32"},
                        kSmallTile));
-  const Problem too_wide = core::parse_problem("n=1 c=1 k=2 input=5x6x7 filter=2 dilation=16 pad=8 dtype=f32");
-  EXPECT_EQ(choice_for(too_wide, on_emulator()).config.family, "general");
+  const Problem too_wide = core::parse_problem("n=1 c=1 k=2 input=5x6x7 filter=17 pad=8 dtype=f32");
+  EXPECT_THROW(choice_for(too_wide, on_emulator("gemm")), core::Error);
 }
 
 TEST(Gemm, SplitSumsAreAccurateAndRepeatable) {
