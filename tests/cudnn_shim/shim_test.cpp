@@ -10,7 +10,7 @@
 #include "core/device.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/standin/machine.hpp"
-#include "cudnn_shim/trial.hpp"
+#include "cudnn_shim/graph.hpp"
 #include "elementwise/params.h"
 #include "emulator/emulator.hpp"
 
@@ -249,6 +249,85 @@ TEST_F(Shim, WhatWeLackOrIsInvalidGoesToCudnn) {
     EXPECT_THAT(reason_to_pass_on(trial), HasSubstr("descriptors"));
     EXPECT_EQ(Trial({}).call(nullptr), kRanInCudnn + 1);
     EXPECT_TRUE(driver->launches.empty());
+  });
+}
+
+TEST_F(Shim, EachGraphGivesWhatTheLegacyCallMust) {
+  with_driver([&] {
+    driver->on_launch = [](const standin::Launch& launch, const std::string& binary, const void* params) {
+      // The copy of a filter is in memory that the shim borrowed.
+      const std::vector<emulator::Region> tensors = seen.regions;
+      for (const auto& [data, bytes] : load_driver().memory) seen.regions.push_back({"scratch", data, bytes, true});
+      emulate(launch, binary, params);
+      seen.regions = tensors;
+    };
+    for (const Case& spec : small_cases(CUDNN_DATA_HALF)) {
+      const Trial trial(spec);
+      ASSERT_EQ(Graph(trial).execute(handle), 0) << to_text(spec);
+      ASSERT_LE(trial.error(), 0x1p-11) << to_text(spec);
+    }
+  });
+}
+
+TEST_F(Shim, AGraphsEngineDecidesOnTf32AndItsStepsOnTheProblem) {
+  using namespace cudnn::backend;
+  with_driver([&] {
+    const Trial trial({.call = 'a', .x{1, 16, 4, 4}, .w{16, 16, 3, 3}});
+    Graph graph(trial);
+    const auto problem = [&] {
+      EXPECT_EQ(graph.execute(handle), 0);
+      return seen.problems.back();
+    };
+    EXPECT_EQ(problem().dtype, HALOCONV_TF32);
+    graph.engine_note = kNarrowsInputs;
+    EXPECT_EQ(problem().dtype, HALOCONV_F32);
+    graph.activation.set(kReluSlope, kDoubleType, 0.25);
+    EXPECT_EQ(problem().activation, HALOCONV_LEAKY_RELU);
+    EXPECT_EQ(problem().slope, 0.25);
+    for (const auto& [mode, ours] :
+         {std::pair{kSwish, HALOCONV_SILU}, {kGelu, HALOCONV_GELU}, {kGeluTanh, HALOCONV_GELU_TANH}}) {
+      graph.activation.set(kPointwiseMode, kPointwiseModeType, mode);
+      EXPECT_EQ(problem().activation, ours);
+    }
+    graph.convolution.set(kPad, kInt64Type, std::vector<std::int64_t>{2, 1})
+        .set(kPadEnd, kInt64Type, std::vector<std::int64_t>{0, 1});
+    EXPECT_EQ(problem().pad[0], 2);
+    EXPECT_EQ(problem().pad_end[0], 0);
+  });
+}
+
+TEST_F(Shim, AnyOtherGraphStaysCudnns) {
+  using namespace cudnn::backend;
+  constexpr int kMatmulOperation = 19, kReluFloor = 3, kReordering = 909, kOverriddenShapes = 1011, kTanh = 101;
+  const Node matmul(kMatmulOperation);
+  const std::pair<std::function<void(Graph&)>, const char*> changes[] = {
+      {[&](Graph& g) { g.other_operations = {matmul.handle}; }, "not a convolution"},
+      {[](Graph& g) { g.sum.set(kTensorIsVirtual, kBooleanType, false); }, "not a convolution"},
+      {[](Graph& g) { g.sum.set<int>(kTensorType, kDataType, CUDNN_DATA_INT8); }, "a type of its own"},
+      {[](Graph& g) { g.y.set<int>(kTensorType, kDataType, CUDNN_DATA_HALF); }, "does not lie as"},
+      {[](Graph& g) { g.bias.set<int>(kTensorType, kDataType, CUDNN_DATA_HALF); }, "more than a bias"},
+      {[](Graph& g) { g.w.set(kTensorVector, kInt64Type, std::int64_t{4}); }, "vectorised"},
+      {[](Graph& g) { g.w.set(kReordering, kReorderingType, 1); }, "attribute 909"},
+      {[](Graph& g) { g.x.set(kTensorId, kInt64Type, std::int64_t{7}); }, "not in the variant pack"},
+      {[](Graph& g) { g.pack.set(kOverriddenShapes, kPointerType, &g); }, "attribute 1011"},
+      {[](Graph& g) { g.activation.set(kReluCeiling, kDoubleType, 6.0); }, "clipped"},
+      {[](Graph& g) { g.activation.set(kReluFloor, kDoubleType, -1.0); }, "attribute 3"},
+      {[](Graph& g) { g.activation.set(kPointwiseMode, kPointwiseModeType, +kTanh); }, "pointwise mode"},
+  };
+  with_driver([&] {
+    set("HALOCONV_LOG", "1");
+    for (const auto& [change, reason] : changes) {
+      const Trial trial({.call = 'a'});
+      Graph graph(trial);
+      change(graph);
+      CaptureStderr();
+      EXPECT_EQ(graph.execute(handle), kRanInCudnn) << reason;
+      EXPECT_THAT(GetCapturedStderr(), HasSubstr(reason));
+    }
+    CaptureStderr();
+    EXPECT_EQ(cudnnBackendExecute(handle, Node(kPlan).handle, Node(kPack).handle), kRanInCudnn);
+    EXPECT_THAT(GetCapturedStderr(), HasSubstr("not built from a graph"));
+    EXPECT_TRUE(seen.problems.empty());
   });
 }
 

@@ -80,14 +80,7 @@ Descriptor describe_convolution(const core::Problem& problem) {
 
 Descriptor describe_graph(const core::Problem& problem, const Operation& operation, void* handle) {
   using namespace backend;
-  struct Names {
-    int kind, alpha, beta, convolution, tensors[3];
-  };
-  constexpr Names kByPass[] = {
-      {kForward, kForwardAlpha, kForwardBeta, kForwardConvolution, {kForwardX, kForwardW, kForwardY}},
-      {kBackwardData, kDataAlpha, kDataBeta, kDataConvolution, {kDataX, kDataW, kDataY}},
-      {kBackwardFilter, kFilterAlpha, kFilterBeta, kFilterConvolution, {kFilterX, kFilterW, kFilterY}}};
-  const Names& names = kByPass[static_cast<int>(operation.pass)];
+  const PassNames& names = kPassNames[static_cast<int>(operation.pass)];
   Descriptor node(names.kind);
   node.set(names.convolution, describe_convolution(problem));
   for (int i = 0; i < 3; ++i) node.set(names.tensors[i], describe_tensor(problem, operation.views[i], kIds[i]));

@@ -1,5 +1,6 @@
 # Convolutions go through the public C ABI. The internal library brings the driver, for scratch memory and copies.
-add_library(haloconv_cudnn SHARED copy.cpp cudnn.cpp intercept.cpp layer.cpp route.cpp scratch.cpp)
+add_library(haloconv_cudnn SHARED copy.cpp cudnn.cpp descriptors.cpp graph.cpp intercept.cpp layer.cpp legacy.cpp route.cpp
+                                  scratch.cpp)
 target_include_directories(haloconv_cudnn PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(haloconv_cudnn PRIVATE haloconv haloconv_internal)
 target_link_options(haloconv_cudnn PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 // The part of cuDNN's interface that the shim uses, which is the same in cuDNN 8 and 9. Handles and descriptors are
 // void*, and enumerations int. tests/cudnn_shim compares it with cudnn.h where that is installed.
@@ -25,6 +26,11 @@ inline constexpr int kNotInitialized9 = 1001, kExecutionFailed9 = 5000, kExecuti
   X(cudnnGetConvolutionGroupCount, int, (void*, int*))                                                               \
   X(cudnnGetConvolutionMathType, int, (void*, int*))                                                                 \
   X(cudnnGetActivationDescriptor, int, (void*, int*, int*, double*))                                                 \
+  X(cudnnBackendCreateDescriptor, int, (int, void**))                                                                \
+  X(cudnnBackendDestroyDescriptor, int, (void*))                                                                     \
+  X(cudnnBackendSetAttribute, int, (void*, int, int, std::int64_t, const void*))                                     \
+  X(cudnnBackendGetAttribute, int, (void*, int, int, std::int64_t, std::int64_t*, void*))                            \
+  X(cudnnBackendExecute, int, (void*, void*, void*))                                                                 \
   X(cudnnConvolutionForward, int, HALOCONV_CUDNN_PASS_PARAMETERS)                                                    \
   X(cudnnConvolutionBackwardData, int, HALOCONV_CUDNN_PASS_PARAMETERS)                                               \
   X(cudnnConvolutionBackwardFilter, int, HALOCONV_CUDNN_PASS_PARAMETERS)                                             \

@@ -16,24 +16,9 @@ struct PassOn : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-// The arguments of any of the four functions. In a gradient, x, w and y stand for the tensor or its gradient.
-struct Call {
-  struct Tensor {
-    void* descriptor = nullptr;
-    const void* data = nullptr;
-  };
-  haloconv_pass pass = HALOCONV_FORWARD;
-  void* handle = nullptr;
-  void* convolution = nullptr;
-  Tensor x, w, y;
-  const void *alpha = nullptr, *beta = nullptr;
-  void* workspace = nullptr;
-  std::size_t workspace_bytes = 0;
-  // y = activation(alpha * convolution + beta * z + bias)
-  bool fused = false;
-  Tensor z, bias;
-  void* activation = nullptr;
-};
+inline void require(bool condition, const char* otherwise) {
+  if (!condition) throw PassOn(otherwise);
+}
 
 struct Shape {
   int type = 0, axes = 0;
@@ -46,20 +31,34 @@ struct Layer {
   haloconv_pass pass = HALOCONV_FORWARD;
   haloconv_dtype dtype = HALOCONV_F32;
   Shape x, w, y;
-  std::array<int, 3> pad{}, stride{}, dilation{};
-  int groups = 1;
+  std::array<std::int64_t, 3> pad{}, pad_end{}, stride{}, dilation{};
+  std::int64_t groups = 1;
   int align = 16;
   bool flipped = false;  // True convolution, as opposed to cross-correlation.
   bool bias = false;
   bool copies_z = false;  // It counts, and it is not y.
-  kernels::elementwise::Activation activation{};
+  haloconv_activation fused_activation = HALOCONV_NO_ACTIVATION;
+  double slope = 0;
+  kernels::elementwise::Activation activation{};   // In a pass of its own.
   auto operator<=>(const Layer&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
+// y = activation(alpha * convolution + beta * z + bias). In a gradient, x, w and y stand for the tensor or its
+// gradient.
+struct Call {
+  Layer layer;  // Its `align` and `copies_z` follow from the pointers, so `run` sets them.
+  void* handle = nullptr;
+  const void *x = nullptr, *w = nullptr, *y = nullptr, *bias = nullptr;
+  const void* z = nullptr;  // Null if it is the output itself.
+  double alpha = 1, beta = 0;
+  void* workspace = nullptr;
+  std::size_t workspace_bytes = 0;
+};
+
 // These throw PassOn for what we lack, and for what is invalid, so that the error is cuDNN's own.
-Layer layer_of(const Call& call);
+haloconv_dtype dtype_of(const Layer& layer, std::int64_t compute_type, bool tf32_allowed);
 haloconv_problem problem_of(const Layer& layer);
-// Alpha or beta, whose type follows the data's.
-double scale_at(const void* scale, haloconv_dtype dtype);
+
+bool is_bias_of(const Shape& bias, const Shape& y);
 
 }  // namespace haloconv::cudnn

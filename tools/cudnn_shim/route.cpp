@@ -34,8 +34,9 @@ class Route {
     };
     if (layer.flipped) {
       flip_ = copy_of(layer.w, {.flip = true});
-      flipped_bytes_ =
-          core::round_up(layer.w.sizes[0] * layer.w.strides[0] * element_bytes(layer.dtype), Scratch::kAlignment);
+      core::Index span = 1;
+      for (int axis = 0; axis < layer.w.axes; ++axis) span += (layer.w.sizes[axis] - 1) * layer.w.strides[axis];
+      flipped_bytes_ = core::round_up(span * element_bytes(layer.dtype), Scratch::kAlignment);
     }
     if (layer.copies_z) copy_z_ = copy_of(layer.y, {});
     if (layer.activation != kernels::elementwise::Activation::none) {
@@ -45,8 +46,8 @@ class Route {
 
   void run(const Call& call, void* stream) const {
     haloconv_arguments arguments = HALOCONV_ARGUMENTS_INIT;
-    arguments.alpha = scale_at(call.alpha, layer_.dtype);
-    arguments.beta = scale_at(call.beta, layer_.dtype);
+    arguments.alpha = call.alpha;
+    arguments.beta = call.beta;
     arguments.workspace_bytes = haloconv_plan_workspace_bytes(plan_.get());
     const Scratch scratch(flipped_bytes_ + arguments.workspace_bytes, call.workspace, call.workspace_bytes, device_,
                           stream);
@@ -55,25 +56,25 @@ class Route {
     };
 
     // For a true convolution the plan reads, or writes, a flipped copy of the filter.
-    const bool writes_filter = call.pass == HALOCONV_WEIGHT_GRADIENT;
-    arguments.x = call.x.data;
-    arguments.w = flip_ ? scratch.data() : call.w.data;
-    arguments.y = call.y.data;
-    arguments.bias = call.bias.data;
-    arguments.output = const_cast<void*>(writes_filter                   ? arguments.w
-                                         : call.pass == HALOCONV_FORWARD ? arguments.y
-                                                                         : arguments.x);
+    const bool writes_filter = layer_.pass == HALOCONV_WEIGHT_GRADIENT;
+    arguments.x = call.x;
+    arguments.w = flip_ ? scratch.data() : call.w;
+    arguments.y = call.y;
+    arguments.bias = call.bias;
+    arguments.output = const_cast<void*>(writes_filter                     ? arguments.w
+                                         : layer_.pass == HALOCONV_FORWARD ? arguments.y
+                                                                           : arguments.x);
     arguments.workspace = scratch.data() + flipped_bytes_;
     arguments.stream = stream;
-    if (!writes_filter || arguments.beta != 0) copy(flip_, call.w.data, arguments.w);
-    copy(copy_z_, call.z.data, call.y.data);
+    if (!writes_filter || arguments.beta != 0) copy(flip_, call.w, arguments.w);
+    copy(copy_z_, call.z, call.y);
 
     const haloconv_status status = haloconv_plan_run(plan_.get(), &arguments);
     if (status == HALOCONV_INVALID_ARGUMENT) throw PassOn(haloconv_last_error());
     if (status != HALOCONV_OK) throw Spoiled(haloconv_last_error());
     try {
-      if (writes_filter) copy(flip_, arguments.w, call.w.data);
-      copy(activate_, call.y.data, call.y.data);
+      if (writes_filter) copy(flip_, arguments.w, call.w);
+      copy(activate_, call.y, call.y);
     } catch (const std::exception& error) {
       throw Spoiled(error.what());
     }
@@ -120,10 +121,21 @@ class Routes {
   std::map<Key, Entry> entries_;
 };
 
+int alignment_of(std::initializer_list<const void*> pointers) {
+  std::uintptr_t bits = 16;
+  for (const void* pointer : pointers) {
+    require(pointer != nullptr, "a tensor is null");
+    bits |= reinterpret_cast<std::uintptr_t>(pointer);
+  }
+  return static_cast<int>(bits & -bits);
+}
+
 }  // namespace
 
 void run(const Call& call) {
-  const Layer layer = layer_of(call);
+  Layer layer = call.layer;
+  layer.copies_z = call.beta != 0 && call.z != nullptr && call.z != call.y;
+  layer.align = alignment_of({call.x, call.w, call.y, layer.copies_z ? call.z : call.y});
   void* stream = nullptr;
   if (real()->cudnnGetStream(call.handle, &stream) != 0) throw PassOn("the handle is invalid");
   // cuDNN requires the handle's device to be the current one.

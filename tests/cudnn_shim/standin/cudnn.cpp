@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "cudnn_shim/backend_names.hpp"
+
 namespace {
+
+using namespace haloconv::cudnn::backend;
 
 constexpr int kBadParameter = 2000;
 
@@ -93,6 +97,22 @@ int cudnnSetActivationDescriptor(void* object, int mode, int nan, double) {
 int cudnnGetActivationDescriptor(void* object, int* mode, int* nan, double*) {
   return with(object, [&](Object& o) { *mode = o.mode; *nan = o.option; });
 }
+
+// Of the graph interface, only the note of an engine is kept. A test sets it on a config, and it passes to the engine.
+int cudnnBackendCreateDescriptor(int, void** object) { return create(object); }
+int cudnnBackendDestroyDescriptor(void* object) { return destroy(object); }
+int cudnnBackendSetAttribute(void* object, int attribute, int, std::int64_t, const void* values) {
+  return with(object, [&](Object& o) { if (attribute == kEngineNotes) o.sizes = {*static_cast<const int*>(values)}; });
+}
+int cudnnBackendGetAttribute(void* object, int attribute, int, std::int64_t, std::int64_t* count, void* values) {
+  return with(object, [&](Object& o) {
+    *count = attribute == kEngineNotes ? std::ssize(o.sizes) : 1;
+    if (attribute == kConfigEngine) **static_cast<Object**>(values) = o;
+    if (attribute == kEngineNotes) std::copy(o.sizes.begin(), o.sizes.end(), static_cast<int*>(values));
+    if (attribute == kPlanWorkspace) *static_cast<std::int64_t*>(values) = 0;
+  });
+}
+int cudnnBackendExecute(void*, void*, void*) { return kRanInCudnn; }
 
 #define HALOCONV_PASS(name)                                                                                       \
   int name(void*, const void*, void*, const void*, void*, const void*, void*, int algorithm, void*, std::size_t, \
