@@ -5,16 +5,11 @@
 #include <memory>
 
 #include "checking/memory.hpp"
+#include "core/hash.hpp"
 
 namespace haloconv::checking {
 
-// Well-mixed bits: the SplitMix64 output for a counter.
-constexpr std::uint64_t scramble(std::uint64_t counter) {
-  std::uint64_t bits = (counter + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
+using core::scramble;
 
 // Turns 64 random bits into an element.
 using Distribution = std::function<double(std::uint64_t bits)>;

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "core/error.hpp"
+#include "core/hash.hpp"
 #include "cuda/gpu.hpp"
 #include "emulator/machine/fault.hpp"
 #include "emulator/model_cases.hpp"
@@ -29,10 +30,8 @@ std::string differences(const Words& card, const Words& model) {
 
 // FNV-1a, a word at a time.
 std::uint64_t digest_of(const std::vector<ProbeCase>& cases, Words (*run)(const ProbeCase&)) {
-  std::uint64_t digest = 0xcbf29ce484222325;
-  for (const ProbeCase& probe : cases) {
-    for (const std::uint32_t word : run(probe)) digest = (digest ^ word) * 0x100000001b3;
-  }
+  std::uint64_t digest = core::kFnvBasis;
+  for (const ProbeCase& probe : cases) digest = core::fnv1a(run(probe), digest);
   return digest;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/hash.hpp"
 #include "cpu/fused_reference.hpp"
 #include "support/array.hpp"
 #include "support/target.hpp"
@@ -70,10 +71,7 @@ class Experiment {
 
 // A well-mixed function of its arguments, so that data does not depend on the order in which it is made.
 constexpr std::uint64_t scramble(std::uint64_t seed, std::uint64_t index) {
-  std::uint64_t bits = (seed * 0xd1342543de82ef95 + index + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
+  return core::scramble(seed * 0xd1342543de82ef95 + index);
 }
 
 }  // namespace haloconv::testing

@@ -3,24 +3,18 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/hash.hpp"
+
 namespace haloconv::sweep {
 
-// FNV-1a. Results files store these values, so the function must never change.
-constexpr std::uint64_t hash_of(std::string_view text, std::uint64_t hash = 0xcbf29ce484222325) {
-  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-  return hash;
+constexpr std::uint64_t hash_of(std::string_view text, std::uint64_t hash = core::kFnvBasis) {
+  return core::fnv1a(text, hash);
 }
 
 // Lets a switch choose by a word's hash.
 constexpr std::uint64_t operator""_key(const char* text, std::size_t size) { return hash_of({text, size}); }
 
-// SplitMix64's finaliser: random bits that are the same with every standard library.
-constexpr std::uint64_t scramble(std::uint64_t x) {
-  x += 0x9e3779b97f4a7c15;
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
-}
+constexpr std::uint64_t scramble(std::uint64_t x) { return core::split_mix(x); }
 
 // Whether `word` is one of the space-separated `words`.
 constexpr bool is_one_of(std::string_view word, std::string_view words) {
