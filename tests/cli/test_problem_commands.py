@@ -245,3 +245,14 @@ def test_ctrl_c_ends_a_long_run_at_once(haloconv):
         process.stderr.readline()  # The call is logged as it starts.
         process.send_signal(signal.SIGINT)
         assert process.wait(10) == -signal.SIGINT
+
+
+def test_sweep_overwrites_nothing_that_it_reads(haloconv, tmp_path):
+    results = (Path(__file__).parents[1] / "sweep/stored/results.jsonl").read_text()
+    (tmp_path / "results.jsonl").write_text(results)
+    (tmp_path / "link").symlink_to("results.jsonl")
+    assert "it is also an input" in haloconv.refusal("sweep", "merge", "results.jsonl", "--output", "link")
+    assert (tmp_path / "results.jsonl").read_text() == results
+    printed = haloconv("sweep", "merge", "results.jsonl", "--output", "-").stdout
+    haloconv("sweep", "merge", "results.jsonl", "--output", "merged.jsonl")
+    assert printed == (tmp_path / "merged.jsonl").read_text()

@@ -8,6 +8,7 @@
 #include "cli/exit_status.hpp"
 #include "core/error.hpp"
 #include "doctor/command.hpp"
+#include "formats/inputs.hpp"
 #include "sweep/command.hpp"
 
 namespace haloconv::cli {
@@ -31,6 +32,7 @@ int run(int argc, char** argv) {
   CLI::App app("Convolution on tensor cores, and on the CPU, for any shape.", "haloconv");
   app.set_version_flag("--version", "haloconv " HALOCONV_VERSION);
   app.require_subcommand(0, 1);
+  formats::Inputs::start_command();
   int exit_status = kDone;
   add_commands(app, exit_status);
   // Set last, or the subcommands would inherit it.

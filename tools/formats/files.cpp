@@ -10,9 +10,9 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
-#include <map>
 
 #include "core/error.hpp"
+#include "formats/inputs.hpp"
 
 namespace haloconv::formats {
 namespace {
@@ -86,12 +86,6 @@ mode_t mode_of_new_files() {
   return 0666 & ~mask;
 }
 
-// The name by which each regular file was read.
-std::map<std::pair<dev_t, ino_t>, std::string>& inputs() {
-  static std::map<std::pair<dev_t, ino_t>, std::string> names;
-  return names;
-}
-
 bool stat_of_output(const std::string& path, struct stat& status) {
   return (path == kStandardStream ? fstat(STDOUT_FILENO, &status) : stat(path.c_str(), &status)) == 0;
 }
@@ -100,9 +94,7 @@ bool stat_of_output(const std::string& path, struct stat& status) {
 
 void note_standard_input() {
   struct stat status {};
-  if (fstat(STDIN_FILENO, &status) == 0 && S_ISREG(status.st_mode)) {
-    inputs().try_emplace({status.st_dev, status.st_ino}, "standard input");
-  }
+  if (fstat(STDIN_FILENO, &status) == 0) Inputs::note(status, "standard input");
 }
 
 std::ifstream open_for_reading(const std::string& path) {
@@ -111,9 +103,7 @@ std::ifstream open_for_reading(const std::string& path) {
   std::ifstream stream(path, std::ios::binary);
   if (!stream) core::refuse("{}: cannot be read: {}", path, std::strerror(errno));
   struct stat status {};
-  if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) {
-    inputs().try_emplace({status.st_dev, status.st_ino}, path);
-  }
+  if (stat(path.c_str(), &status) == 0) Inputs::note(status, path);
   return stream;
 }
 
@@ -136,9 +126,7 @@ void require_writable(const std::string& path) {
   struct stat old {};
   const bool exists = stat_of_output(path, old);
   if (!exists && errno != ENOENT) cannot_write(path, errno);
-  if (const auto input = inputs().find({old.st_dev, old.st_ino}); exists && input != inputs().end()) {
-    core::refuse("{}: cannot be written: it is also an input, as {}", path, input->second);
-  }
+  if (exists) Inputs::refuse_to_write(old, path);
   if (path == kStandardStream) return;
   if (exists && S_ISDIR(old.st_mode)) cannot_write(path, EISDIR);
   if (exists && access(path.c_str(), W_OK) != 0) cannot_write(path, errno);

@@ -9,12 +9,15 @@
 #include <cstring>
 #include <memory>
 
+#include "formats/inputs.hpp"
+
 namespace haloconv::sweep {
 
 std::string read_file(const std::string& path, std::size_t limit) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0) core::refuse("cannot read {}: {}", path, std::strerror(errno));
   if (!S_ISREG(status.st_mode)) core::refuse("cannot read {}: it is not a regular file", path);
+  formats::Inputs::note(status, path);
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
   if (!file) core::refuse("cannot read {}: {}", path, std::strerror(errno));
   std::string contents;
@@ -30,8 +33,13 @@ std::string read_file(const std::string& path, std::size_t limit) {
 }
 
 void write_file(const std::string& path, std::string_view contents) {
-  // A device or a link, such as /dev/stdout, must be written through and not replaced.
+  if (path == "-") {
+    std::fwrite(contents.data(), 1, contents.size(), stdout);
+    return;
+  }
   struct stat status {};
+  if (stat(path.c_str(), &status) == 0) formats::Inputs::refuse_to_write(status, path);
+  // A device or a link, such as /dev/stdout, must be written through and not replaced.
   const bool in_place = lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
   const std::string draft = in_place ? path : fmt::format("{}.{}.part", path, getpid());
   gzFile file = gzopen(draft.c_str(), path.ends_with(".gz") ? "wb9e" : "wTe");

@@ -13,6 +13,7 @@ namespace haloconv::sweep {
 std::string read_file(const std::string& path, std::size_t limit = std::size_t{1} << 30);
 
 // Replaces the file in one step, so a kill leaves the old contents or the new. A name ending in .gz is packed.
+// "-" is standard output. A file that the command has read is refused.
 void write_file(const std::string& path, std::string_view contents);
 
 // Puts `place` in front of the message of whatever `work` refuses.

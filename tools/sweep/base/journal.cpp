@@ -12,6 +12,7 @@
 namespace haloconv::sweep {
 
 Journal::Journal(std::string path, const Value& heading) : path_(std::move(path)) {
+  if (path_ == "-") core::refuse("cannot add to standard output: a run needs a file to resume from");
   if (path_.ends_with(".gz")) core::refuse("cannot add to {}: it must not be compressed", path_);
   file_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   if (file_ < 0) core::refuse("cannot write {}: {}", path_, std::strerror(errno));
