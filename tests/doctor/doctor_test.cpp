@@ -52,6 +52,26 @@ class Doctor : public standin::Machine {
   }
 };
 
+TEST_F(Doctor, AReportHasChecksAndTimesButNoNames) {
+  const std::string home = folder() / "Ann Q Example", in_folder = "cd \"$FOLDER\" && ";
+  std::ofstream(home) << "a file, so that no cache can be made in it";
+  set("FOLDER", folder().c_str());
+  set("HALOCONV_CACHE_DIR", (home + "/cache").c_str());
+  set("HALOCONV_NVRTC", "Ann's nvrtc");
+  set("CUDA_VISIBLE_DEVICES", "GPU-5eed");
+  ASSERT_EQ(
+      std::system((in_folder + "\"$PROGRAM\" doctor --device cpu --seconds 0.1 --report >/dev/null 2>&1").c_str()), 0);
+  const json report = json::parse(std::ifstream(folder() / "haloconv-report.json"));
+  for (const char* secret : {"Ann", "Example", "5eed", "/"}) EXPECT_THAT(report.dump(), Not(HasSubstr(secret)));
+  EXPECT_THAT(report["cache"]["trouble"]["cause"].get<std::string>(), HasSubstr("cannot be written"));
+  EXPECT_TRUE(report["nvrtc"]["trouble"].is_object());
+  EXPECT_EQ(report["cpu"]["self_test"].at(0)["outcome"], "passed");
+  const json& first = report["benchmark"]["passes"].at(0);
+  EXPECT_EQ(first["outcome"], "passed");
+  EXPECT_GT(first["us"].get<double>(), 0);
+  EXPECT_EQ(run("doctor --report /nowhere/report.json").status, 2);
+}
+
 TEST_F(Doctor, WithNoDriverTheCpuIsTestedAndServes) {
   if (cuda::SharedLibrary("libcuda.so.1").is_open()) GTEST_SKIP() << "this machine has a driver";
   set("LD_LIBRARY_PATH", nullptr);

@@ -31,7 +31,7 @@ GpuReport examine_gpu(int ordinal, bool test) {
   });
   report.usable = !report.trouble;
   if (!report.usable) return report;
-  report.trouble = trouble_with([&] { report.nvrtc = cuda::nvrtc({report.gpu.arch, cuda::driver().version}); });
+  report.trouble = trouble_with([&] { report.nvrtc = cuda::nvrtc(cuda::target_of(ordinal)); });
   report.tensor_core_types = tensor_core_types(report.gpu);
   if (test) report.trials = self_test(ordinal);
   return report;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/device.hpp"
+#include "core/error.hpp"
 #include "core/problem.hpp"
 #include "cuda/nvrtc.hpp"
 
@@ -24,6 +25,14 @@ struct Trial {
   bool tensor_cores = false;
   std::string problem;
   std::string detail;  // Why it failed or did not run.
+};
+
+// One pass of a layer of realistic size, checked and timed.
+struct Timing {
+  std::string problem, config;
+  Trial::Outcome outcome = Trial::Outcome::not_run;
+  std::string failure;
+  std::optional<double> microseconds, cudnn_microseconds;
 };
 
 struct GpuReport {
@@ -66,10 +75,16 @@ std::vector<Trial> self_test(int device);
 // The types for which planning puts that layer on tensor cores.
 std::vector<core::DType> tensor_core_types(const core::Gpu& gpu);
 
+// Starts no pass after so many seconds.
+std::vector<Timing> benchmark(int device, double seconds);
+
+Trial::Outcome outcome_of(const core::Error& error);
 int count(const Report& report, Trial::Outcome outcome);
 
 std::string to_text(const Report& report);
 std::string to_json(const Report& report);
+// The same with a benchmark of that device, and with nothing that names a user, a host or a path.
+std::string to_bug_report(const Report& report, int device, const std::vector<Timing>& timings);
 
 const char* name(Trial::Outcome outcome);
 const char* name(core::VectorSet vectors);

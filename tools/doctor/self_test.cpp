@@ -51,14 +51,18 @@ Trial run_trial(const core::Problem& problem, int device) {
     }
     trial.outcome = trial.detail.empty() ? Trial::Outcome::passed : Trial::Outcome::failed;
   } catch (const core::Error& error) {
-    const bool lacks = error.failure() == core::Failure::unavailable || error.failure() == core::Failure::out_of_memory;
-    trial.outcome = lacks ? Trial::Outcome::not_run : Trial::Outcome::failed;
+    trial.outcome = outcome_of(error);
     trial.detail = error.what();
   }
   return trial;
 }
 
 }  // namespace
+
+Trial::Outcome outcome_of(const core::Error& error) {
+  const bool lacks = error.failure() == core::Failure::unavailable || error.failure() == core::Failure::out_of_memory;
+  return lacks ? Trial::Outcome::not_run : Trial::Outcome::failed;
+}
 
 std::vector<Trial> self_test(int device) {
   if (device != plan::kCpuDevice) compile_ahead(device);
