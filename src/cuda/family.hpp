@@ -24,6 +24,8 @@ struct Family {
   // layer. That config has all the family's knobs, but a user may have typed their values. Without this function, only
   // `candidates` can share a kernel.
   core::Candidates (*adapt)(const core::Convolution&, const core::Gpu&, const core::Config&) = nullptr;
+  // Without `fuses`, it is still offered the residual and the activation, which the shared epilogue does.
+  bool fuses_epilogue = false;
 };
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.

@@ -35,15 +35,28 @@ core::Candidates merged(core::Candidates first, core::Candidates second) {
   return all;
 }
 
+// Which routes a family is asked about.
+enum class Fuses { nothing, epilogue, everything };
+
+Fuses fusions_of(const cuda::Family& family) {
+  return family.fuses ? Fuses::everything : family.fuses_epilogue ? Fuses::epilogue : Fuses::nothing;
+}
+
+Fuses fusions_needed(const Routes& routes, const core::Route& route) {
+  const core::Convolution& c = route.convolution;
+  // Only the halo families gain by a mere copy, and only their scratch leaves room for it within 64 MiB.
+  if (c.on_input || c.on_output.moments || routes.is_copy(route)) return Fuses::everything;
+  return c.on_output ? Fuses::epilogue : Fuses::nothing;
+}
+
 // If no route is accepted, the rejection is that of the last, which asks the least of the family.
 template <class Ask>
-core::Candidates over_routes(const Routes& routes, bool fuses, const Ask& ask) {
+core::Candidates over_routes(const Routes& routes, Fuses fuses, const Ask& ask) {
   if (routes.names.back() == 0) return ask(routes.routes.back());
   core::Candidates all;
   for (std::size_t i = 0; i < routes.routes.size(); ++i) {
     const core::Route& route = routes.routes[i];
-    // Only the families that fuse gain by a mere copy, and only their scratch leaves room for it within 64 MiB.
-    if (!fuses && (route.convolution.on_input || route.convolution.on_output || routes.is_copy(route))) continue;
+    if (fuses < fusions_needed(routes, route)) continue;
     core::Candidates candidates = ask(route);
     for (core::Config& config : candidates.configs) config.knobs.add(kKnob, routes.names[i]);
     all = merged(std::move(all), std::move(candidates));
@@ -105,12 +118,12 @@ Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) : names(route
 }
 
 core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu) {
-  return over_routes(routes, false,
+  return over_routes(routes, Fuses::nothing,
                      [&](const core::Route& route) { return family.candidates(route.convolution, cpu); });
 }
 
 core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu) {
-  core::Candidates all = over_routes(routes, family.fuses, [&](const core::Route& route) {
+  core::Candidates all = over_routes(routes, fusions_of(family), [&](const core::Route& route) {
     return with_passes(family.candidates(route.convolution, gpu), routes, route, gpu);
   });
   correct_order(all, gpu);
@@ -121,7 +134,7 @@ core::Candidates candidates_like(core::Config config, const cuda::Family& family
                                  const core::Gpu& gpu) {
   if (family.adapt == nullptr) return candidates_of(family, routes, gpu);
   const core::Index name = config.knobs.take(kKnob).value_or(0);
-  return over_routes(routes, family.fuses, [&](const core::Route& route) {
+  return over_routes(routes, fusions_of(family), [&](const core::Route& route) {
     if (routes.names[&route - routes.routes.data()] != name) return core::Candidates{};
     return with_passes(family.adapt(route.convolution, gpu, config), routes, route, gpu);
   });

@@ -107,6 +107,23 @@ TEST_P(Fusions, RandomProblems) {
 INSTANTIATE_TEST_SUITE_P(On, Fusions, ::testing::Values(Kind::cpu, Kind::emulator, Kind::gpu),
                          [](const auto& test) { return name_of(test.param); });
 
+TEST(FusedPlans, TheSharedEpilogueAddsTheResidualAndActivates) {
+  const std::string steps = " bias=1 residual=1 activation=leaky_relu slope=0.25 passes=f";
+  const std::string whole = "n=2 c=16 k=20 input=9x10 filter=3 pad=1 dtype=f16" + steps;
+  const std::string phases = "n=2 c=16 k=20 input=41 filter=3 stride=2 transposed=1 dtype=f16 layout=last" + steps;
+  const std::string split = "n=1 c=600 k=12 input=4x8 filter=3 pad=1 dtype=f16" + steps;
+  std::vector<Job> jobs;
+  for (const auto& [family, arch] : {std::pair{"mma:warp_rows=2,unfused=0", 80}, {"gemm:lane_rows=4,unfused=0", 61}}) {
+    for (const std::string& line : {whole, phases, split}) {
+      const Job job{core::parse_problem(line), on_emulator(family, arch, line == split ? 40 : 3)};
+      EXPECT_EQ(choice_for(job.problem, job.target).config["splits"] > 1, line == split) << family << " " << line;
+      jobs.push_back(job);
+      if (has_gpu()) jobs.push_back({job.problem, on_gpu(family)});
+    }
+  }
+  expect_right(jobs);
+}
+
 TEST(FusedPlans, FastMathCopiesAChannelsFirstImageForTheCopyEngine) {
   std::vector<Job> jobs;
   for (const core::Problem& problem :

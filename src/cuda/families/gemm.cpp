@@ -158,7 +158,7 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
   Index splits = 1;
   for (const Product& p : products)
     splits = std::max(splits, ceil_div(p.terms.count, std::max<Index>(split_terms(p), 1)));
-  const AxisOrder order = splits > 1 ? implicit::write_partials(products, c) : AxisOrder{};
+  if (splits > 1) products = implicit::partial_products_of(c);
   launch.kernel = with_epilogue(launch.kernel, splits > 1 ? core::OutputFusion{} : c.on_output);
   Recipe recipe;
   for (Product& p : products) {
@@ -169,13 +169,14 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
     launch.set_params(p);
     recipe.launches.push_back(launch);
   }
-  if (splits > 1) add_sum_of_partials(recipe, c.dtype, output_of(c), order, splits, c.align, c.on_output);
+  if (splits > 1) implicit::add_sum_of_partials(recipe, c, splits);
   return recipe;
 }
 
 }  // namespace
 }  // namespace gemm
 
-extern const Family kGemm{"gemm", gemm::candidates, gemm::recipe};
+extern const Family kGemm{
+    .name = "gemm", .candidates = gemm::candidates, .recipe = gemm::recipe, .fuses_epilogue = true};
 
 }  // namespace haloconv::cuda

@@ -8,6 +8,8 @@
 #include <optional>
 #include <utility>
 
+#include "cuda/families/ordinary_cores.hpp"
+
 namespace haloconv::cuda::implicit {
 namespace {
 
@@ -64,8 +66,11 @@ Axis joined_phases(const Convolution& c, int a, Index first, Index end) {
 }
 
 // The products along one axis. Padding a phase's taps with zeros would make them fewer, but would spread a NaN.
-std::vector<Axis> axes_along(const Convolution& c, int a, bool joins) {
+std::vector<Axis> axes_along(const Convolution& c, int a, bool joins, bool shifts) {
   const Index size = c.x.sizes[2 + a], stride = c.stride[a], longer = c.filter()[a] % stride;
+  if (shifts)
+    return {
+        {.image_size = size, .pixels = size, .taps = 1, .stride = 1, .dilation = 1, .joined_phases = c.filter()[a]}};
   if (c.pass != Pass::data_gradient) return {{size, c.y.sizes[2 + a], c.filter()[a], stride, c.dilation[a], c.pad[a]}};
   std::vector<Axis> axes;
   if (joins && c.dilation[a] == 1 && stride <= size) {
@@ -143,11 +148,12 @@ std::optional<Product> product_of(const Convolution& c, const std::array<Axis, 3
     const Index along = image.strides[2 + a];
     pixels.digits[2 - a] = digit_of(axis.pixels, axis.stride * along, axis.pixel_step * pixel_side.strides[2 + a]);
     taps.digits[2 - a] = digit_of(axis.taps, axis.dilation * along, axis.tap_step * c.w.strides[2 + a]);
-    p.columns.digits[2 - a] = digit_of(axis.joined_phases, c.w.strides[2 + a], pixel_side.strides[2 + a]);
+    p.columns.digits[2 - a] = weights ? digit_of(axis.joined_phases, 0, c.w.strides[2 + a])
+                                      : digit_of(axis.joined_phases, c.w.strides[2 + a], pixel_side.strides[2 + a]);
     const Axis written{pixel_side.sizes[2 + a], axis.pixels, axis.joined_phases, axis.pixel_step, 1, -axis.first_pixel};
     Digit& pixel = pixels.digits[2 - a];
     if (!reading.add(axis, pixel.fields[0], taps.digits[2 - a].fields[0]) ||
-        !writing.add(written, pixel.fields[1], p.columns.digits[2 - a].fields[1]) ||
+        (backward && !writing.add(written, pixel.fields[1], p.columns.digits[2 - a].fields[1])) ||
         p.columns.count * axis.joined_phases > kMostNumber || pixels.count * axis.pixels > kMostNumber) {
       return std::nullopt;
     }
@@ -159,9 +165,10 @@ std::optional<Product> product_of(const Convolution& c, const std::array<Axis, 3
     filter.origin += axis.first_tap * c.w.strides[2 + a];
   }
   if (image.strides[1] == 1) std::rotate(taps.digits, taps.digits + 3, taps.digits + 4);
-  if (pixel_stride == 1) std::rotate(p.columns.digits, p.columns.digits + 3, p.columns.digits + 4);
+  const bool channels_fastest = weights || pixel_stride == 1;
+  if (channels_fastest) std::rotate(p.columns.digits, p.columns.digits + 3, p.columns.digits + 4);
   p.channels = kernels::divisor_of(outputs);
-  p.channel_step = kernels::divisor_of(pixel_stride == 1 ? 1 : p.columns.count / outputs);
+  p.channel_step = kernels::divisor_of(channels_fastest ? 1 : p.columns.count / outputs);
 
   p.rows = weights ? taps : pixels;
   p.terms = weights ? pixels : taps;
@@ -185,9 +192,9 @@ bool fits(const Convolution& c) {
   return std::max({pixels, c.w.elements()}) <= kMostNumber;
 }
 
-std::vector<Product> products_with(const Convolution& c, bool joins) {
-  const std::vector<Axis> depths = axes_along(c, 0, joins), heights = axes_along(c, 1, joins),
-                          widths = axes_along(c, 2, joins);
+std::vector<Product> products_with(const Convolution& c, bool joins, int shifted_axis) {
+  const auto along = [&](int a) { return axes_along(c, a, joins, a == shifted_axis); };
+  const std::vector<Axis> depths = along(0), heights = along(1), widths = along(2);
   if (std::ssize(depths) * std::ssize(heights) * std::ssize(widths) > kMostPhases) return {};
   std::vector<Product> products;
   for (const Axis& depth : depths) {
@@ -204,28 +211,29 @@ std::vector<Product> products_with(const Convolution& c, bool joins) {
 
 }  // namespace
 
-std::vector<Product> products_of(const Convolution& c) {
+std::vector<Product> products_of(const Convolution& c, int shifted_axis) {
   if (!fits(c)) return {};
-  std::vector<Product> products = products_with(c, true);
-  return products.empty() ? products_with(c, false) : products;
+  std::vector<Product> products = products_with(c, true, shifted_axis);
+  return products.empty() ? products_with(c, false, shifted_axis) : products;
 }
 
 const core::View& output_of(const Convolution& c) {
   return c.pass == Pass::forward ? c.y : c.pass == Pass::data_gradient ? c.x : c.w;
 }
 
-AxisOrder write_partials(std::vector<Product>& products, const Convolution& c) {
-  // Neighbouring lanes hold neighbouring rows.
-  const AxisOrder order = c.pass != Pass::weight_gradient ? AxisOrder{4, 3, 2, 0, 1}
-                          : c.x.strides[1] == 1           ? AxisOrder{1, 4, 3, 2, 0}
-                                                          : AxisOrder{4, 3, 2, 1, 0};
+std::vector<Product> partial_products_of(const Convolution& c, int shifted_axis) {
   Convolution dense = c;
   core::View& partial = c.pass == Pass::forward ? dense.y : c.pass == Pass::data_gradient ? dense.x : dense.w;
   Index elements = 1;
-  for (const int axis : order) partial.strides[axis] = std::exchange(elements, elements * partial.sizes[axis]);
-  products = products_of(dense);
+  for (const int axis : memory_order(partial))
+    partial.strides[axis] = std::exchange(elements, elements * partial.sizes[axis]);
+  std::vector<Product> products = products_of(dense, shifted_axis);
   for (Product& product : products) product.partial_elements = elements;
-  return order;
+  return products;
+}
+
+void add_sum_of_partials(Recipe& recipe, const Convolution& c, Index partials) {
+  cuda::add_sum_of_partials(recipe, c.dtype, output_of(c), memory_order(output_of(c)), partials, c.align, c.on_output);
 }
 
 }  // namespace haloconv::cuda::implicit

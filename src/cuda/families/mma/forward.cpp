@@ -71,6 +71,7 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 }  // namespace
 }  // namespace mma
 
-extern const Family kMma{"mma", mma::candidates, mma::recipe, false, mma::adapt};
+extern const Family kMma{
+    .name = "mma", .candidates = mma::candidates, .recipe = mma::recipe, .adapt = mma::adapt, .fuses_epilogue = true};
 
 }  // namespace haloconv::cuda
