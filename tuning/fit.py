@@ -1,4 +1,4 @@
-"""Fits a correction to each family's estimates from a dataset of an H100, and judges it on held-out layers.
+"""Fits each family's estimates to an H100's times: their level, and a correction that is judged on held-out layers.
 
 The dataset holds only problems, configs and times. The estimates come from the program, as its families are now.
 """
@@ -19,26 +19,29 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-ARCH, MULTIPROCESSORS = 90, 132
+ARCH, MULTIPROCESSORS, CYCLES_PER_MICROSECOND = 90, 132, 1755
+LONG_MICROSECONDS = 1000  # As in src/plan/estimate.cpp.
+FEWEST_TO_CALIBRATE = 20
 FOLDS = 5
 RIDGE = 30
 OUTLIER = 0.2  # Errors in the logarithm of a time count only linearly beyond this.
 LEAST_GAIN = 1.003  # Of the mean speed. Less is within the noise of the times.
 MARGINS = (0.05, 0.02, 0.0)  # Of the logarithm of a time, from the most cautious.
-REACHES = (1.1, 1000.0)  # Of a first choice's estimate over the least, likewise.
-FITTED = Path(__file__).resolve().parents[1] / "src" / "plan" / "fitted.inc"
+REACHES = (1.1, 1.25)  # Of an estimate over the least, likewise. Few candidates beyond were measured.
+SOURCES = Path(__file__).resolve().parents[1] / "src" / "plan"
+CALIBRATIONS_HEADING = "// Written by tuning/fit.py.\n"
 HEADING = "// Written by tuning/fit.py: the corrections that beat the uncorrected order on held-out layers.\n"
 
 
 @dataclass
 class Case:
-    """One problem. The arrays have a row for each measured config of the family that is chosen for it."""
+    """One problem. The arrays have a row for each measured config of the family that was tried first."""
 
     layer: str
     family: str
     times: Array
     knobs: Array
-    features: Array  # The first is the logarithm of the estimate. A family with no model has its order there.
+    features: Array  # The first is the logarithm of the estimate.
     best: float  # The least time of any family's config.
 
 
@@ -66,23 +69,22 @@ def knobs_by_family(problems: list[dataset.Problem]) -> dict[str, list[str]]:
 
 
 def case_of(problem: dataset.Problem, explanation: dict[str, Any], names: dict[str, list[str]]) -> Case | None:
-    (offer,) = (family for family in explanation["families"] if family["chosen"])
+    first, _ = dataset.parse_config(next(iter(problem.times)))
+    (offer,) = (family for family in explanation["families"] if family["family"] == first)
     places = [place for place, config in enumerate(offer["candidates"]) if config in problem.times]
     if not places:
         return None
     configs = [offer["candidates"][place] for place in places]
     knobs = [[given.get(name, 0) for name in names[family]] for family, given in map(dataset.parse_config, configs)]
-    features = [
-        features_of(**offer["estimates"][place], knobs=values) if offer["estimates"] else [place]
-        for place, values in zip(places, knobs, strict=True)
-    ]
+    estimates = [offer["estimates"][place] for place in places]
+    features = [features_of(e["cycles"], e["terms"], values) for e, values in zip(estimates, knobs, strict=True)]
     arrays = (np.array(rows, float) for rows in ([problem.times[config] for config in configs], knobs, features))
     return Case(problem.layer, offer["family"], next(arrays), next(arrays), next(arrays), min(problem.times.values()))
 
 
-def explain(problems: list[dataset.Problem], program: str) -> list[dict[str, Any]]:
+def explain(problems: list[str], program: str) -> list[dict[str, Any]]:
     command = [program, "explain", "-", f"--arch=sm_{ARCH}", "--json"]
-    lines = "\n".join(problem.text for problem in problems)
+    lines = "\n".join(problems)
     return list(json.loads(subprocess.run(command, input=lines, text=True, stdout=subprocess.PIPE, check=True).stdout))
 
 
@@ -106,17 +108,16 @@ def uncorrected(_training: list[Case]) -> Chooser:
 
 
 def corrected(training: list[Case], caution: Caution) -> Chooser:
-    if training[0].features.shape[1] == 1:
-        return uncorrected(training)
     weights = fit(training)
 
     def scores(case: Case) -> Array:
         log_times: Array = case.features @ weights
         log_estimates = case.features[:, 0]
-        log_times[log_estimates.argmin()] -= caution.margin
-        may_lead = log_estimates <= log_estimates.min() + np.log(caution.reach)
-        log_times[np.where(may_lead, log_times, np.inf).argmin()] = -np.inf
-        return log_times
+        first = log_estimates.argmin()
+        log_times += log_estimates[first] - log_times[first] + caution.margin
+        is_covered = log_estimates <= log_estimates[first] + np.log(caution.reach)
+        is_covered[first] = False
+        return np.where(is_covered, log_times, log_estimates)
 
     return scores
 
@@ -192,20 +193,52 @@ def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
     return text
 
 
+def calibration(estimated: Array, measured: Array) -> Array:
+    """The start, scale and throttling that src/plan/estimate.cpp applies, by the least relative errors."""
+    columns = np.column_stack(
+        [np.ones_like(estimated), estimated, estimated * np.minimum(estimated / LONG_MICROSECONDS, 1)]
+    )
+    ratios, trust = columns / measured[:, None], np.ones_like(measured)
+    for _ in range(5):
+        trusted = ratios.T * trust
+        weights = np.linalg.solve(trusted @ ratios + np.diag([0, 0, 1]), trusted.sum(1))
+        trust = OUTLIER / np.maximum(abs(ratios @ weights - 1), OUTLIER)
+    return np.asarray(weights)
+
+
+def calibrate(problems: list[dataset.Problem], explanations: list[dict[str, Any]]) -> str:
+    """Returns the text of calibrations.inc. Of a family's measured configs, that with the fewest cycles counts."""
+    pairs: dict[str, list[tuple[float, float]]] = {}
+    for problem, explanation in zip(problems, explanations, strict=True):
+        for offer in explanation["families"]:
+            offered = zip(offer["candidates"], offer["estimates"], strict=True)
+            if timed := [(e["cycles"], problem.times[config]) for config, e in offered if config in problem.times]:
+                pairs.setdefault(offer["family"], []).append(min(timed))
+    text = CALIBRATIONS_HEADING
+    for family, own in sorted(pairs.items()):
+        if len(own) >= FEWEST_TO_CALIBRATE:
+            cycles, times = np.array(own).T
+            weights = ", ".join(f"{weight:.3f}" for weight in calibration(cycles / CYCLES_PER_MICROSECOND, times))
+            text += f'{{"{family}", {weights}}},\n'
+    return text
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="as dataset.py writes it")
     parser.add_argument("--haloconv", default="build/haloconv")
-    parser.add_argument("--output", type=Path, default=FITTED)
+    parser.add_argument("--output", type=Path, default=SOURCES, help="a folder")
     options = parser.parse_args()
     problems = dataset.read(options.dataset)
     knobs = knobs_by_family(problems)
-    explained = zip(problems, explain(problems, options.haloconv), strict=True)
+    explanations = explain([problem.text for problem in problems], options.haloconv)
+    explained = zip(problems, explanations, strict=True)
     cases = [case for problem, explanation in explained if (case := case_of(problem, explanation, knobs))]
     if not cases:
         parser.error(f"the program no longer offers any config of {options.dataset}: measure it again")
     print(f"{len(cases)} of {len(problems)} problems have measured configs that are still offered.\n")
-    options.output.write_text(judge(cases, knobs))
+    (options.output / "fitted.inc").write_text(judge(cases, knobs))
+    (options.output / "calibrations.inc").write_text(calibrate(problems, explanations))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Plans, a bounded cache of them, and the threads that make them ahead of need."""
 
-import contextlib
 import ctypes
 import functools
 import json
@@ -121,9 +120,6 @@ def _compilers() -> ThreadPoolExecutor:
 
 def plan_ahead(problem: Problem, device: Device) -> Future[Plan]:
     """Start on a plan in the background, so that plan_for finds it."""
-    # The sizes of a layer share kernels in the order in which they come, which threads must not decide.
-    with contextlib.suppress(_abi.Error):  # The future reports it.
-        kernel_for(problem, device)
     return _compilers().submit(plan_for, problem, device)
 
 

@@ -21,13 +21,13 @@ struct Constraints {
   std::uint64_t workspace_limit = std::numeric_limits<std::uint64_t>::max();
   // A family, or a family and some of its knobs: the first candidate that agrees is taken. Empty for a free choice.
   std::string config;
-  bool reproducible = false;  // The choice may not depend on what this process has planned before.
 };
 
 struct Verdict {
   core::Candidates candidates;
   std::string family;
-  std::string reason;  // Why it was not chosen; empty for the family that was.
+  std::string reason;                // Why it was not chosen; empty for the family that was.
+  std::vector<double> microseconds;  // On a GPU, the estimate of each candidate. They are in this order.
 };
 
 struct Choice {
@@ -35,23 +35,27 @@ struct Choice {
   bool tensor_cores = false;
   core::Index workspace_bytes = 0;
   std::vector<Verdict> verdicts;
-  cuda::Recipe recipe;    // On a GPU.
-  bool measured = false;  // It comes from the tuning store.
-  int align = 0;          // If not 0, it was made as if the problem promised only this.
+  cuda::Recipe recipe;      // On a GPU.
+  bool measured = false;    // It comes from the tuning store.
+  int align = 0;            // If not 0, it was made as if the problem promised only this.
+  double microseconds = 0;  // On a GPU, the time of the whole recipe: as measured, or else as estimated.
 };
 
-// Whether the families after the chosen one are asked too. A choice needs none of them.
+// Whether the families that cannot win are asked too.
 enum class Verdicts { all, needed };
 
-// A pure function: it needs no driver. Refuses an invalid problem, and a forced config that cannot serve it.
+// The config that is estimated to be fastest for this very size. A pure function: it needs no driver.
+// Refuses an invalid problem, and a forced config that cannot serve it.
 Choice choose(const core::Problem& problem, const Device& device, const Constraints& constraints = {},
               Verdicts wanted = Verdicts::all);
 
-// The choice of a config that its family offers for this problem, with no verdicts.
-Choice choice_of(const core::Problem& problem, const Device& device, const core::Config& config);
+// The choice of a config that its family offers for this problem, with no verdicts and no time.
+// On the CPU it takes only as many threads as the limit has room for, or one.
+Choice choice_of(const core::Problem& problem, const Device& device, const core::Config& config,
+                 std::uint64_t workspace_limit = Constraints().workspace_limit);
 
-// Candidates that may run the problem on the kernel of a config that was chosen for another size of its layer.
-core::Candidates candidates_like(const core::Config& config, const core::Problem& problem, const core::Gpu& gpu);
+// `other` with the verdicts of `usual`, reworded. `merit` says why its family is taken: "is the fastest".
+Choice in_place_of(Choice usual, Choice other, std::string_view merit);
 
 // Whether a candidate has the family and knobs of `forced`, which may have neither.
 bool agrees(const core::Config& candidate, const core::Config& forced);

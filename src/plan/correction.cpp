@@ -2,15 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-
-#include "plan/variety.hpp"
 
 namespace haloconv::plan {
 namespace {
-
-// A dataset has twelve candidates of a problem, and one may be another family's.
-constexpr std::size_t kMeasuredOfAFamily = 11;
 
 bool applies(const Correction& correction, const core::Candidates& candidates, const core::Gpu& gpu) {
   const core::Estimate& estimate = candidates.estimates[0];
@@ -48,36 +42,23 @@ const std::vector<Correction>& fitted_corrections() {
   return *corrections;
 }
 
-void correct_order(core::Candidates& candidates, const core::Gpu& gpu, const std::vector<Correction>& corrections) {
-  if (candidates.estimates.empty()) return;
+std::vector<double> corrected_cycles(const core::Candidates& candidates, const core::Gpu& gpu,
+                                     const std::vector<Correction>& corrections) {
+  std::vector<double> cycles(candidates.estimates.size());
+  std::ranges::transform(candidates.estimates, cycles.begin(), &core::Estimate::cycles);
+  if (cycles.empty()) return cycles;
   const auto correction =
       std::ranges::find_if(corrections, [&](const Correction& each) { return applies(each, candidates, gpu); });
-  if (correction == corrections.end()) return;
-  const std::vector<std::size_t> picks = varied_picks(candidates, kMeasuredOfAFamily);
-  const auto is_known = [&](std::size_t pick) { return knows_knobs(*correction, candidates.configs[pick]); };
-  if (!std::ranges::all_of(picks, is_known)) return;
-  std::vector<double> log_times(candidates.configs.size(), INFINITY);
-  for (const std::size_t pick : picks) {
-    log_times[pick] = log_time(*correction, candidates.configs[pick], candidates.estimates[pick]);
+  if (correction == corrections.end() || !knows_knobs(*correction, candidates.configs[0])) return cycles;
+  const double first = log_time(*correction, candidates.configs[0], candidates.estimates[0]) - correction->margin;
+  for (std::size_t i = 1; i < cycles.size(); ++i) {
+    if (cycles[i] > correction->reach * cycles[0] || !knows_knobs(*correction, candidates.configs[i]) ||
+        candidates.estimates[i].terms.size() != candidates.estimates[0].terms.size()) {
+      continue;
+    }
+    cycles[i] = cycles[0] * std::exp(log_time(*correction, candidates.configs[i], candidates.estimates[i]) - first);
   }
-  log_times[0] -= correction->margin;
-  std::size_t leader = 0;
-  for (const std::size_t pick : picks) {
-    const bool may_lead = candidates.estimates[pick].cycles <= correction->reach * candidates.estimates[0].cycles;
-    if (may_lead && log_times[pick] < log_times[leader]) leader = pick;
-  }
-  log_times[leader] = -INFINITY;
-  std::vector<std::size_t> order(log_times.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t place) { return log_times[place]; });
-  core::Candidates ordered{.corrected = picks.size()};
-  ordered.configs.reserve(order.size());
-  ordered.estimates.reserve(order.size());
-  for (const std::size_t place : order) {
-    ordered.configs.push_back(std::move(candidates.configs[place]));
-    ordered.estimates.push_back(std::move(candidates.estimates[place]));
-  }
-  candidates = std::move(ordered);
+  return cycles;
 }
 
 }  // namespace haloconv::plan

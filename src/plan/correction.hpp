@@ -8,7 +8,7 @@
 
 namespace haloconv::plan {
 
-// What tuning/fit.py has learnt of the errors of one family's estimates, and where it holds.
+// What tuning/fit.py has learnt of how one family's estimates err between the configs of a problem, and where it holds.
 struct Correction {
   std::string_view family;
   int arch = 0, multiprocessors = 0;
@@ -17,15 +17,14 @@ struct Correction {
   // of each of `knobs`.
   std::vector<double> weights;
   std::vector<std::string_view> knobs;  // Those that were measured. One that a config lacks counts as 0.
-  double margin = 0;    // The least gain, in that logarithm, for which the family's own first candidate gives way.
-  double reach = 1000;  // The most that a first choice's estimate may be, over the least.
+  double margin = 0;    // Added to that logarithm for all but the first config, since the best of many looks too good.
+  double reach = 1000;  // It holds for estimates of up to so many times the first.
 };
 
 const std::vector<Correction>& fitted_corrections();
 
-// Moves the candidates that a dataset would have measured to the front, in the order of their corrected times.
-// With no correction for this family, card, size and knobs, the family's own order stays.
-void correct_order(core::Candidates& candidates, const core::Gpu& gpu,
-                   const std::vector<Correction>& corrections = fitted_corrections());
+// The cycles of each candidate, of which the first keeps its own. So does any that no correction covers.
+std::vector<double> corrected_cycles(const core::Candidates& candidates, const core::Gpu& gpu,
+                                     const std::vector<Correction>& corrections = fitted_corrections());
 
 }  // namespace haloconv::plan

@@ -4,9 +4,9 @@
 
 namespace haloconv::plan {
 
-// The fastest config in the tuning store that is still offered and fits the limit, or else what choose() gives.
-// The store counts only if it has timed that one too, so neither a narrow search nor an old one can do harm.
-// A forced config is never replaced. See also with_few_kernels().
+// What a plan runs: a pure function of its arguments and the tuning store. A forced config is never replaced.
+// Measured times take the place of estimates. Of the configs that have none, only what choose() gives competes with
+// them: it may be newer than the search, and the others are estimated to be slower. With no times, sizes share kernels.
 Choice recall_or_choose(const core::Problem& problem, const Device& device, const Constraints& constraints = {},
                         Verdicts wanted = Verdicts::all);
 

@@ -5,16 +5,14 @@
 
 #include "core/error.hpp"
 #include "cpu/unfused.hpp"
+#include "cuda/rates.hpp"
 #include "cuda/slabs.hpp"
 #include "cuda/unfused.hpp"
-#include "plan/correction.hpp"
 
 namespace haloconv::plan {
 namespace {
 
 constexpr const char* kKnob = "unfused";
-// Of a pass over an H100's memory. Other cards are in about the same proportion to their multiprocessors.
-constexpr double kBytesPerCycleOfAMultiprocessor = 1650.0 / 132, kCyclesOfALaunch = 4000;
 // A split reduction may take as much again, and the two share 64 MiB.
 constexpr core::Index kLargestCopyBesideScratch = core::Index{32} << 20;
 
@@ -90,7 +88,7 @@ core::Candidates with_passes(core::Candidates candidates, const Routes& routes, 
     candidates = without_split_reductions(std::move(candidates));
   }
   const double cycles =
-      route.bytes_moved() / (kBytesPerCycleOfAMultiprocessor * gpu.multiprocessors) + kCyclesOfALaunch * route.passes();
+      route.bytes_moved() / cuda::rates_of(gpu).bytes_per_cycle + cuda::kNextLaunchCycles * route.passes();
   const double times = routes.slabs && routes.is_copy(route) ? routes.slabs->work_over_first() : 1;
   for (core::Estimate& estimate : candidates.estimates) estimate.cycles = (estimate.cycles + cycles) * times;
   return candidates;
@@ -123,11 +121,9 @@ core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, 
 }
 
 core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu) {
-  core::Candidates all = over_routes(routes, fusions_of(family), [&](const core::Route& route) {
+  return over_routes(routes, fusions_of(family), [&](const core::Route& route) {
     return with_passes(family.candidates(route.convolution, gpu), routes, route, gpu);
   });
-  correct_order(all, gpu);
-  return all;
 }
 
 core::Candidates candidates_like(core::Config config, const cuda::Family& family, const Routes& routes,
@@ -143,7 +139,9 @@ core::Candidates candidates_like(core::Config config, const cuda::Family& family
 std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu,
                                          core::Config config) {
   const core::Route& route = take_route(routes, config);
-  return cpu::with_passes(route, cpu, family.routine(route.convolution, cpu, config));
+  const core::Index threads = std::min<core::Index>(config.knobs.take(kThreadsKnob).value_or(cpu.threads), cpu.threads);
+  return cpu::with_passes(route, cpu,
+                          family.routine(route.convolution, {cpu.vectors, static_cast<int>(threads)}, config));
 }
 
 cuda::Recipe recipe_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, core::Config config) {

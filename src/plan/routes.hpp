@@ -14,6 +14,9 @@
 // the direct one, the knob `unfused` says which route a candidate takes; the family never sees that knob.
 namespace haloconv::plan {
 
+// On the CPU: the most threads that a config may use. Its family never sees this knob either.
+inline constexpr std::string_view kThreadsKnob = "threads";
+
 struct Routes {
   Routes(const core::Problem& problem, const core::Cpu& cpu);
   Routes(const core::Problem& problem, const core::Gpu& gpu);

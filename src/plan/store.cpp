@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
 #include <mutex>
 #include <set>
 
@@ -13,6 +14,7 @@
 #include "core/text.hpp"
 #include "cuda/digest.hpp"
 #include "cuda/per_process.hpp"
+#include "plan/routes.hpp"
 
 namespace haloconv::plan {
 namespace {
@@ -30,7 +32,8 @@ std::string kind_of(const core::Gpu& gpu) {
 
 std::string kind_of(const core::Cpu& cpu) {
   constexpr std::array kVectors{"portable", "avx2", "avx512"};
-  return fmt::format("cpu, {}, {} threads", kVectors.at(static_cast<int>(cpu.vectors)), cpu.threads);
+  // One entry serves any number of threads, so that the bits do not depend on it.
+  return fmt::format("cpu, {}", kVectors.at(static_cast<int>(cpu.vectors)));
 }
 
 std::string title() { return fmt::format("haloconv-tuning {}\n", kFormat); }
@@ -61,24 +64,68 @@ Timings parse(std::string_view text, const std::string& heading) {
   return timings;
 }
 
+Timings read_file(const std::string& path, const std::string& heading) {
+  const std::optional<std::string> text = core::read_whole(path, kLargestFile);
+  if (!text) return {};
+  try {
+    return parse(*text, heading);
+  } catch (const core::Error& error) {
+    warn_once(fmt::format("skipping {}: {}. Delete it, or run `haloconv find` again", path, error.what()));
+    return {};
+  }
+}
+
+std::string name_for(const std::string& heading) { return cuda::digest(heading) + ".txt"; }
+
+// Release 0.1.0 kept a CPU's times by the number of threads. Of those files, the one with the most now counts.
+// Returns its heading. A process lists a folder once.
+std::optional<std::string> heading_with_threads(const std::string& folder, const std::string& heading) {
+  using MostThreads = std::map<std::string, std::pair<int, std::string>>;  // By the heading without them.
+  struct Folders {
+    std::mutex mutex;
+    std::map<std::string, MostThreads> by_path;
+  };
+  Folders& folders = cuda::per_process<Folders>();
+  const std::lock_guard lock(folders.mutex);
+  const auto [listing, is_new] = folders.by_path.try_emplace(folder);
+  std::error_code error;
+  using Files = std::filesystem::directory_iterator;
+  for (Files file = is_new ? Files(folder, error) : Files(); file != Files(); file.increment(error)) {
+    const std::string text = core::read_whole(file->path(), kLargestFile).value_or("");
+    const std::vector<std::string_view> lines = core::split(text, '\n');
+    if (lines.size() < 3 || !lines[1].starts_with("device cpu, ") || !lines[1].ends_with(" threads")) continue;
+    const std::size_t comma = lines[1].rfind(", ");
+    int threads = 0;
+    std::from_chars(lines[1].begin() + comma + 2, lines[1].end(), threads);
+    const auto with = [&](std::string_view device) { return fmt::format("{}{}\n{}\n", title(), device, lines[2]); };
+    auto& most = listing->second[with(lines[1].substr(0, comma))];
+    most = std::max(most, {threads, with(lines[1])});
+  }
+  const auto found = listing->second.find(heading);
+  return found == listing->second.end() ? std::nullopt : std::optional(found->second.second);
+}
+
 }  // namespace
+
+std::string key_of(core::Config config) {
+  config.knobs.take(kThreadsKnob);
+  return to_text(config);
+}
 
 StoreEntry::StoreEntry(const core::Problem& problem, const Device& device, const std::string& root)
     : heading_(fmt::format("{}device {}\nproblem {}\n", title(),
                            std::visit([](const auto& processor) { return kind_of(processor); }, device),
                            to_text(problem))),
       folder_(root.empty() ? root : fmt::format("{}/tuning-v{}", root, kFormat)),
-      name_(cuda::digest(heading_) + ".txt") {}
+      name_(name_for(heading_)),
+      is_cpu_(std::holds_alternative<core::Cpu>(device)) {}
 
 Timings StoreEntry::read() const {
-  const std::optional<std::string> text = folder_.empty() ? std::nullopt : core::read_whole(path(), kLargestFile);
-  if (!text) return {};
-  try {
-    return parse(*text, heading_);
-  } catch (const core::Error& error) {
-    warn_once(fmt::format("skipping {}: {}. Delete it, or run `haloconv find` again", path(), error.what()));
-    return {};
-  }
+  if (folder_.empty()) return {};
+  Timings timings = read_file(path(), heading_);
+  if (!timings.empty() || !is_cpu_) return timings;
+  const std::optional<std::string> older = heading_with_threads(folder_, heading_);
+  return older ? read_file(folder_ + "/" + name_for(*older), *older) : timings;
 }
 
 std::error_code StoreEntry::add(const Timings& timings) const {

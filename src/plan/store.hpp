@@ -13,6 +13,9 @@ namespace haloconv::plan {
 // Microseconds by the text of a config. No time means that its output was wrong.
 using Timings = std::map<std::string, std::optional<double>>;
 
+// The text under which a config is stored. It leaves out the threads, on which no choice may depend.
+std::string key_of(core::Config config);
+
 // What `find` has measured for one problem on one kind of device: a checksummed text file, named by the two and
 // replaced whole. There are no locks, and stores are merged by copying their files into one folder.
 class StoreEntry {
@@ -28,6 +31,7 @@ class StoreEntry {
 
  private:
   std::string heading_, folder_, name_;
+  bool is_cpu_;
 };
 
 // On stderr, unless this process has already said so.

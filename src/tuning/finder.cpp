@@ -50,14 +50,14 @@ class Finder {
     }
     // Ties go by text, as they do when a plan reads the store.
     std::ranges::sort(findings_.ranking, {},
-                      [](const Timed& timed) { return std::pair(timed.microseconds, to_text(timed.config)); });
+                      [](const Timed& timed) { return std::pair(timed.microseconds, plan::key_of(timed.config)); });
     return std::move(findings_);
   }
 
  private:
   void visit(std::size_t place) {
     const plan::Choice& choice = list_.choices[place];
-    if (const auto stored = stored_.find(to_text(choice.config)); stored != stored_.end()) {
+    if (const auto stored = stored_.find(plan::key_of(choice.config)); stored != stored_.end()) {
       if (const std::optional<double> time = stored->second) return rank(place, *time, true);
       return exclude(choice, "its output was wrong in an earlier search", true);
     }
@@ -86,7 +86,7 @@ class Finder {
 
   void measure(std::size_t place) {
     const plan::Choice& choice = list_.choices[place];
-    const std::string config = to_text(choice.config);
+    const std::string config = plan::key_of(choice.config);
     if (options_.device != plan::kCpuDevice && place >= compiled_) compile_from(place);
     const plan::Plan plan(problem_, options_, choice);
     if (!trial_) {
@@ -112,7 +112,7 @@ class Finder {
     const std::size_t cores = core::this_cpu().threads;
     for (compiled_ = place; compiled_ < list_.choices.size() && batch.size() < cores; ++compiled_) {
       const plan::Choice& choice = list_.choices[compiled_];
-      if (!stored_.contains(to_text(choice.config))) batch.push_back(choice);
+      if (!stored_.contains(plan::key_of(choice.config))) batch.push_back(choice);
     }
     try {
       cuda::binaries_for(kernels_of(batch), cuda::target_of(options_.device));

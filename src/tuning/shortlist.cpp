@@ -6,7 +6,7 @@
 #include <limits>
 #include <utility>
 
-#include "plan/variety.hpp"
+#include "tuning/variety.hpp"
 
 namespace haloconv::tuning {
 namespace {
@@ -22,10 +22,10 @@ std::vector<plan::Choice> choices_of(const plan::Verdict& verdict, const core::P
   std::vector<plan::Choice> choices;
   core::Index least_workspace = std::numeric_limits<core::Index>::max();
   reason = verdict.reason;
-  for (const std::size_t pick : plan::varied_picks(verdict.candidates, verdict.candidates.configs.size())) {
+  for (const std::size_t pick : varied_picks(verdict.candidates.configs, verdict.microseconds)) {
     const core::Config& config = verdict.candidates.configs[pick];
     if (choices.size() == most || !plan::agrees(config, forced)) continue;
-    plan::Choice choice = plan::choice_of(problem, device, config);
+    plan::Choice choice = plan::choice_of(problem, device, config, constraints.workspace_limit);
     least_workspace = std::min(least_workspace, choice.workspace_bytes);
     reason = plan::over_the_limit(least_workspace, constraints.workspace_limit);
     if (static_cast<std::uint64_t>(choice.workspace_bytes) <= constraints.workspace_limit) {
@@ -40,10 +40,14 @@ std::vector<plan::Choice> choices_of(const plan::Verdict& verdict, const core::P
 Shortlist shortlist(const core::Problem& problem, const plan::Device& device, const plan::Constraints& constraints,
                     int most) {
   const std::size_t room = most > 0 ? most : std::numeric_limits<std::size_t>::max();
-  const plan::Choice usual = plan::choose(problem, device, constraints);
+  plan::Choice usual = plan::choose(problem, device, constraints);
   if (usual.verdicts.empty()) return {};
   Shortlist list{.choices = {plan::choice_of(problem, device, usual.config)},
                  .last_resort = usual.verdicts.back().family};
+  // The chosen family first, then the others by their estimates.
+  std::ranges::stable_sort(usual.verdicts, {}, [&](const plan::Verdict& verdict) {
+    return std::pair(verdict.family != usual.config.family, verdict.microseconds.empty() ? 0 : verdict.microseconds[0]);
+  });
   int families = 0;
   for (const plan::Verdict& verdict : usual.verdicts) {
     std::string reason;

@@ -25,11 +25,10 @@ TEST(Config, RoundTripsAndRefusesOtherText) {
   }
 }
 
-TEST(Choice, TakesTheFirstFamilyAndExplainsEveryOther) {
+TEST(Choice, TakesAFamilysFirstCandidateAndExplainsEveryOther) {
   for (const Device& device : {Device{core::this_cpu()}, Device{core::typical_gpu("sm_90")}}) {
     const Choice choice = choose(parse_problem(kWeightGradient), device);
-    const auto first = std::ranges::find_if(choice.verdicts,
-                                            [](const Verdict& verdict) { return !verdict.candidates.configs.empty(); });
+    const auto first = std::ranges::find(choice.verdicts, choice.config.family, &Verdict::family);
     ASSERT_NE(first, choice.verdicts.end());
     EXPECT_EQ(choice.config, first->candidates.configs[0]);
     for (const Verdict& verdict : choice.verdicts) {

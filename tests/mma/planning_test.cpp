@@ -25,8 +25,12 @@ constexpr const char* kLayers[] = {
 
 void expect_within_the_card(const core::Problem& problem, const core::Gpu& gpu) {
   SCOPED_TRACE(fmt::format("{} on sm_{}", to_text(problem), gpu.arch));
-  const plan::Choice choice = plan::choose(problem, gpu);
-  EXPECT_TRUE(choice.config.family.starts_with("mma"));
+  // Fewer channels leave most of a product empty, and may be faster on the ordinary cores.
+  if (std::min(problem.c, problem.k) >= 16) {
+    EXPECT_TRUE(plan::choose(problem, gpu).tensor_cores);
+  }
+  const char* const family = problem.pass == core::Pass::weight_gradient ? "mma_wgrad" : "mma";
+  const plan::Choice choice = plan::choose(problem, gpu, {.config = family});
   EXPECT_TRUE(choice.tensor_cores);
   EXPECT_LE(choice.recipe.scratch_bytes, 64 << 20);
   for (const cuda::Launch& launch : choice.recipe.launches) EXPECT_LE(launch.shared_bytes, gpu.shared_bytes);

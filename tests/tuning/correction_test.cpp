@@ -2,19 +2,21 @@
 
 #include <gtest/gtest.h>
 
-#include "plan/variety.hpp"
+#include <algorithm>
 
 namespace haloconv::plan {
 namespace {
 
-// The knob of the candidate that comes first, of three that are estimated at 100, 110 and 120 cycles.
+const core::Config& best_under(const Correction& correction, const core::Candidates& candidates) {
+  const std::vector<double> cycles = corrected_cycles(candidates, core::typical_gpu("sm_90"), {correction});
+  EXPECT_EQ(cycles.at(0), candidates.estimates[0].cycles);
+  return candidates.configs.at(std::ranges::min_element(cycles) - cycles.begin());
+}
+
+// The knob of the best of three candidates that are estimated at 100, 110 and 120 cycles.
 core::Index first_under(const Correction& correction) {
-  core::Candidates candidates{.configs = {{"f", {{"x", 3}}}, {"f", {{"x", 4}}}, {"f", {{"x", 1}}}},
-                              .estimates = {{100, {50}}, {110, {11}}, {120, {40}}}};
-  correct_order(candidates, core::typical_gpu("sm_90"), {correction});
-  const core::Index knob = candidates.configs[0]["x"];
-  EXPECT_EQ(candidates.estimates[0].cycles, knob == 3 ? 100 : knob == 4 ? 110 : 120);
-  return knob;
+  return best_under(correction, {.configs = {{"f", {{"x", 3}}}, {"f", {{"x", 4}}}, {"f", {{"x", 1}}}},
+                                 .estimates = {{100, {50}}, {110, {11}}, {120, {40}}}})["x"];
 }
 
 // tests/tuning/test_fit.py holds the script's features to the same numbers.
@@ -41,15 +43,6 @@ TEST(Correction, ACandidateLeadsOnlyWithinReach) {
   EXPECT_EQ(first_under({"f", 90, 132, 0, 1e9, {-1, 0, 0, 0}, {"x"}, 0, 1.09}), 3);
 }
 
-TEST(Correction, OrdersASearchToo) {
-  core::Candidates candidates{.configs = {{"f", {{"x", 3}}}, {"f", {{"x", 4}}}, {"f", {{"x", 1}}}},
-                              .estimates = {{100, {}}, {110, {}}, {120, {}}}};
-  correct_order(candidates, core::typical_gpu("sm_90"), {{"f", 90, 132, 0, 1e9, {-1, 0}, {"x"}}});
-  std::vector<double> cycles;
-  for (const std::size_t pick : varied_picks(candidates, 3)) cycles.push_back(candidates.estimates[pick].cycles);
-  EXPECT_EQ(cycles, (std::vector<double>{120, 110, 100}));
-}
-
 TEST(Correction, HoldsOnlyWhereItWasMeasured) {
   const std::vector<double> weights{1, 0, 0, 1};
   EXPECT_EQ(first_under({"f", 90, 132, 50, 200, weights, {"x"}}), 1);
@@ -64,10 +57,9 @@ TEST(Correction, HoldsOnlyWhereItWasMeasured) {
 
 TEST(Correction, AKnobThatIsNotWrittenCountsAsZero) {
   const auto first_has_extra = [](double weight) {
-    core::Candidates candidates{.configs = {{"f", {{"x", 1}}}, {"f", {{"extra", 1}, {"x", 1}}}},
-                                .estimates = {{100, {}}, {110, {}}}};
-    correct_order(candidates, core::typical_gpu("sm_90"), {{"f", 90, 132, 0, 1e9, {1, weight, 5}, {"extra", "x"}}});
-    return candidates.configs[0].knobs.contains("extra");
+    const core::Candidates candidates{.configs = {{"f", {{"x", 1}}}, {"f", {{"extra", 1}, {"x", 1}}}},
+                                      .estimates = {{100, {}}, {110, {}}}};
+    return best_under({"f", 90, 132, 0, 1e9, {1, weight, 5}, {"extra", "x"}}, candidates).knobs.contains("extra");
   };
   EXPECT_FALSE(first_has_extra(-0.137));
   EXPECT_TRUE(first_has_extra(-0.138));

@@ -52,11 +52,4 @@ inline std::vector<SizedLayer> common_layers() {
   return all;
 }
 
-// What a process remembers of a layer is kept by the GPU's name, so under a new name it remembers nothing.
-inline core::Gpu under_a_new_name(core::Gpu gpu) {
-  static int count = 0;
-  gpu.name += fmt::format(" number {}", ++count);
-  return gpu;
-}
-
 }  // namespace haloconv::testing

@@ -127,11 +127,45 @@ TEST_F(Store, APlanTakesTheFastestThatIsRightOfferedAndWithinTheLimit) {
   EXPECT_EQ(recalled({.workspace_limit = 0}), frugal);
 }
 
-TEST_F(Store, ItCountsOnlyIfItHasTriedTheUsualChoice) {
-  ASSERT_FALSE(entry.add({{candidate("halo", 1), 5}}));
+TEST_F(Store, AUsualChoiceThatWasNotTriedCompetesByItsEstimate) {
+  const double estimate = choose(problem, gpu).microseconds;
+  ASSERT_FALSE(entry.add({{candidate("halo", 3), 1.1 * estimate}}));
   EXPECT_EQ(recalled(), candidate("halo", 0));
+  ASSERT_FALSE(entry.add({{candidate("halo", 3), 0.9 * estimate}}));
+  EXPECT_EQ(recalled(), candidate("halo", 3));
+  EXPECT_NEAR(recall_or_choose(problem, gpu).microseconds, 0.9 * estimate, 1e-3);
+}
+
+TEST_F(Store, AWrongConfigIsPassedOverThoughNoOtherWasTimed) {
   ASSERT_FALSE(entry.add({{candidate("halo", 0), std::nullopt}}));
   EXPECT_EQ(recalled(), candidate("halo", 1));
+}
+
+TEST_F(Store, NeitherASearchNorALimitMakesACpusChoiceDependOnItsThreads) {
+  const auto on = [&](int threads, std::uint64_t limit) {
+    const Choice choice = recall_or_choose(problem, core::Cpu{core::VectorSet::avx2, threads}, {limit});
+    EXPECT_LE(choice.workspace_bytes, limit);
+    return key_of(choice.config);
+  };
+  const auto expect_one_choice = [&] {
+    for (std::uint64_t limit = 1 << 10; limit < 1 << 26; limit *= 3) {
+      for (const int threads : {2, 7, 16}) EXPECT_EQ(on(threads, limit), on(1, limit)) << threads << " in " << limit;
+    }
+  };
+  expect_one_choice();
+  const std::string usual = on(1, 1 << 30), found = "tiled:bits=128,block_kb=256,lanes=1";
+  ASSERT_FALSE(StoreEntry(problem, core::Cpu{core::VectorSet::avx2, 2}).add({{usual, 9}, {found, 5}}));
+  EXPECT_EQ(on(1, 1 << 30), found);
+  expect_one_choice();
+}
+
+TEST(CpuChoice, OneThatALimitNarrowedToFewerThreadsCanBeForced) {
+  const core::Problem problem = core::parse_problem("n=8 c=64 k=64 input=56x56 filter=3 pad=1 dtype=f32");
+  const core::Cpu three{core::VectorSet::avx2, 3}, eight{core::VectorSet::avx2, 8};
+  const auto limit = static_cast<std::uint64_t>(choose(problem, three).workspace_bytes);
+  const Choice narrowed = choose(problem, eight, {limit});
+  EXPECT_EQ(narrowed.config["threads"], 3);
+  EXPECT_EQ(choose(problem, eight, {.config = to_text(narrowed.config)}).workspace_bytes, limit);
 }
 
 }  // namespace

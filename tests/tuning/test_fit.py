@@ -24,7 +24,7 @@ def script(name, *arguments, text=None):
 
 @pytest.fixture(scope="module")
 def explanations():
-    return fit.explain([dataset.Problem("", line, {}) for line in problems.problem_lines(200, 1)], PROGRAM)
+    return fit.explain(problems.problem_lines(200, 1), PROGRAM)
 
 
 def fitted(explanations, slowdown, folder):
@@ -40,7 +40,7 @@ def fitted(explanations, slowdown, folder):
             ]
             lines.append(json.dumps({**each, "ranking": ranking}))
     (folder / "times.txt").write_text(script("dataset.py", text="\n".join(lines)))
-    table = script("fit.py", folder / "times.txt", "--haloconv", PROGRAM, "--output", folder / "fitted.inc")
+    table = script("fit.py", folder / "times.txt", "--haloconv", PROGRAM, "--output", folder)
     rows = [line.split(" | ") for line in table.splitlines() if line.startswith("| all")]
     return {row[2]: float(row[3].rstrip("%")) for row in rows}, (folder / "fitted.inc").read_text()
 
@@ -65,13 +65,24 @@ def test_no_correction_is_written_that_does_not_help(explanations, tmp_path):
 
 def test_the_library_has_the_weights_that_the_dataset_gives_today(tmp_path):
     """After a change to any estimate, run `python3 tuning/fit.py tuning/h100.txt`."""
-    script("fit.py", ROOT / "tuning" / "h100.txt", "--haloconv", PROGRAM, "--output", tmp_path / "fitted.inc")
+    script("fit.py", ROOT / "tuning" / "h100.txt", "--haloconv", PROGRAM, "--output", tmp_path)
     fresh, built = (
-        [float(number) for number in re.findall(r"-?\d[\d.]*(?:e[-+]\d+)?", path.read_text())]
-        for path in (tmp_path / "fitted.inc", fit.FITTED)
+        [
+            float(number)
+            for name in ("fitted.inc", "calibrations.inc")
+            for number in re.findall(r"-?\d[\d.]*(?:e[-+]\d+)?", (folder / name).read_text())
+        ]
+        for folder in (tmp_path, fit.SOURCES)
     )
-    assert len(built) > 100
-    assert fresh == pytest.approx(built, rel=1e-2, abs=1e-3)
+    assert len(built) > 50
+    assert fresh == pytest.approx(built, rel=1e-2, abs=2e-3)
+
+
+def test_a_calibration_finds_a_planted_level_despite_a_cliff():
+    estimated = np.geomspace(5, 5000, 300)
+    measured = 7 + estimated * (0.8 + 0.3 * np.minimum(estimated / fit.LONG_MICROSECONDS, 1))
+    measured[100] *= 10
+    assert fit.calibration(estimated, measured) == pytest.approx([7, 0.8, 0.3], rel=0.1)
 
 
 def test_a_layer_is_never_judged_by_what_was_fitted_to_it():

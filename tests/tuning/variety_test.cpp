@@ -1,15 +1,13 @@
-#include "plan/variety.hpp"
+#include "tuning/variety.hpp"
 
 #include <gtest/gtest.h>
 
-namespace haloconv::plan {
+namespace haloconv::tuning {
 namespace {
 
 // Of three configs with the same estimate.
 std::size_t second_pick(const core::Knobs& first, const core::Knobs& second, const core::Knobs& third) {
-  const core::Candidates candidates{.configs = {{"f", first}, {"f", second}, {"f", third}},
-                                    .estimates = {{100, {}}, {100, {}}, {100, {}}}};
-  return varied_picks(candidates, 2).at(1);
+  return varied_picks({{"f", first}, {"f", second}, {"f", third}}, {100, 100, 100}).at(1);
 }
 
 TEST(Variety, PrefersTheConfigThatDiffersInMoreKnobs) {
@@ -24,4 +22,4 @@ TEST(Variety, TakesAMissingKnobAsZero) {
 }
 
 }  // namespace
-}  // namespace haloconv::plan
+}  // namespace haloconv::tuning

@@ -71,8 +71,7 @@ void check_output(std::string_view flag, const std::string& path, const CommonOp
 
 plan::Constraints constraints_of(const CommonOptions& options) {
   if (!options.config.empty()) core::parse_config(options.config);
-  // A list's problems are separate questions, whose answers should not depend on its order.
-  return {options.workspace_limit, options.config, true};
+  return {options.workspace_limit, options.config};
 }
 
 int device_of(const CommonOptions& options) {

@@ -15,9 +15,11 @@ Record record_of(const plan::Verdict& verdict, const plan::Choice& choice) {
   for (const core::Config& config : verdict.candidates.configs) candidates.push_back(to_text(config));
   std::vector<Record> estimates;
   estimates.reserve(verdict.candidates.estimates.size());
-  for (const core::Estimate& estimate : verdict.candidates.estimates) {
-    estimates.push_back(
-        {{"cycles", estimate.cycles}, {"terms", std::vector<double>(estimate.terms.begin(), estimate.terms.end())}});
+  for (std::size_t i = 0; i < verdict.microseconds.size(); ++i) {
+    const core::Estimate& estimate = verdict.candidates.estimates[i];
+    estimates.push_back({{"us", verdict.microseconds[i]},
+                         {"cycles", estimate.cycles},
+                         {"terms", std::vector<double>(estimate.terms.begin(), estimate.terms.end())}});
   }
   return {{"family", verdict.family},
           {"chosen", verdict.family == choice.config.family},
@@ -46,6 +48,9 @@ void print(const Case& each, const plan::Choice& choice, const std::vector<std::
   fmt::print("  kernel: {}{}\n  tensor cores: {}\n  workspace: {}\n", to_text(choice.config),
              choice.measured ? " (the fastest that `find` measured)" : "", choice.tensor_cores ? "yes" : "no",
              core::readable_bytes(choice.workspace_bytes));
+  if (choice.microseconds > 0) {
+    fmt::print("  {} time: {:.1f} us\n", choice.measured ? "measured" : "estimated", choice.microseconds);
+  }
   if (is_fused(each.problem) || !unfused.empty()) {
     fmt::print("  in passes of their own: {}\n",
                unfused.empty() ? "nothing" : fmt::format("{}", fmt::join(unfused, ", ")));

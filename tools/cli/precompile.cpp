@@ -4,8 +4,6 @@
 #include "cuda/cache.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
-#include "plan/reuse.hpp"
-#include "tuning/shortlist.hpp"
 
 namespace haloconv::cli {
 namespace {
@@ -50,16 +48,11 @@ int run(const PrecompileOptions& options) {
   ExitStatus status = kDone;
   for (const Card& card : cards) {
     const core::Gpu& gpu = card.first;
-    std::vector<core::Problem> planned;
     const auto plan = [&](const Case& each) {
       plan::choose(each.problem, gpu, each.constraints, plan::Verdicts::needed);
-      if (each.constraints.config.empty()) planned.push_back(each.problem);
     };
     status = worse(status, for_each_case(cases, json, plan));
-    std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu, options.top);
-    for (const cuda::Kernel& kernel : tuning::kernels_of(plan::choices_in_reserve(planned, gpu))) {
-      if (std::ranges::count(kernels, kernel) == 0) kernels.push_back(kernel);
-    }
+    const std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu, options.top);
     const Index compiled = fill_cache(kernels, card.second);
     json.add({{"arch", fmt::format("sm_{}", gpu.arch)},
               {"kernels", std::ssize(kernels)},

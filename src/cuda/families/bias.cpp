@@ -6,6 +6,7 @@
 
 #include "bias/params.h"
 #include "cuda/families/ordinary_cores.hpp"
+#include "cuda/rates.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -84,7 +85,7 @@ Recipe columns(const Convolution& c, const core::Gpu& gpu) {
   return finish(c, launch, "bias::Columns", vector, splits * row_pixels);
 }
 
-core::Candidates candidates(const Convolution& c, const core::Gpu&) {
+core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   if (c.pass != core::Pass::bias_gradient) return core::reject("it serves only the bias gradient");
   if (c.batch() == 0) return core::reject("the batch is empty");
   if (c.y.sizes[1] > kMostChannels) return core::reject("there are over 2^20 channels");
@@ -92,7 +93,8 @@ core::Candidates candidates(const Convolution& c, const core::Gpu&) {
     if (!in_runs(c.y)) return core::reject("neither the channels nor the pixels are adjacent");
     if (run_vectors(c) > (Index{1} << 30) / c.batch()) return core::reject("a channel has over 2^30 vectors");
   }
-  return {{{"bias", {}}}, {}};
+  const double memory = 1.0 * c.y.elements() * core::size_of(c.dtype) / rates_of(gpu).bytes_per_cycle;
+  return {.configs = {{"bias", {}}}, .estimates = {{kFirstLaunchCycles + kNextLaunchCycles + 1.05 * memory}}};
 }
 
 Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config&) {

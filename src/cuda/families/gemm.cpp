@@ -5,6 +5,7 @@
 
 #include "cuda/families/implicit/products.hpp"
 #include "cuda/families/ordinary_cores.hpp"
+#include "cuda/rates.hpp"
 #include "gemm/params.h"
 
 namespace haloconv::cuda {
@@ -69,6 +70,7 @@ Index splits_for(const Convolution& c, const Product& p, const Tile& t, Index ro
 core::Estimate estimate(const Convolution& c, const std::vector<Product>& products, const core::Gpu& gpu, const Tile& t,
                         Index splits) {
   constexpr double kSummingCycles = 4000, kSummedBytesPerCycle = 10;  // The latter, of one multiprocessor.
+  constexpr double kIssuedFlops = 200;                                // Likewise, with the other instructions between.
   const double multiplies = t.lane_rows * t.lane_columns, reads = 0.5 * (t.lane_rows + t.lane_columns) + 3;
   const double loads = 0.8 * slots_of(t.rows(), t) + 0.5 * slots_of(t.columns(), t), ends = 400 + 12 * multiplies;
   double turns = 0, starts = 0, latency = 0;
@@ -89,8 +91,12 @@ core::Estimate estimate(const Convolution& c, const std::vector<Product>& produc
                          summing,
                          1.0 * resident_blocks(c, gpu, t)};
   // Nearly every candidate of a weight gradient splits, so the last launch does not rank them.
-  const double charged = c.pass == core::Pass::weight_gradient ? 0 : summing;
-  return {terms[0] + terms[1] + terms[2] + terms[3] + latency + charged, {terms.begin(), terms.end()}};
+  const double charged = c.pass == core::Pass::weight_gradient ? kSummingCycles : summing;
+  // Where the cores take fewer multiplications than can be issued, they set the pace.
+  const double pace = std::max(1.0, kIssuedFlops / rates_of(gpu).ordinary_flops(c.dtype));
+  const double launches = kFirstLaunchCycles + kNextLaunchCycles * static_cast<double>(products.size());
+  return {launches + pace * (terms[0] + terms[1] + terms[2] + terms[3] + latency + charged),
+          {terms.begin(), terms.end()}};
 }
 
 // Whether long sums for a handful of outputs would leave all but a corner of the smallest tile idle.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuda/families/ordinary_cores.hpp"
+#include "cuda/rates.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -166,11 +167,27 @@ Recipe correlate(const Convolution& c, Index splits) {
 
 bool sums_over_pixels(const Convolution& c) { return c.pass == Pass::weight_gradient || c.pass == Pass::bias_gradient; }
 
+// Each term is two loads that no other shares. A thread waits for its own, so few threads are slow too.
+core::Estimate estimate(const Convolution& c, const core::Gpu& gpu, Index splits) {
+  constexpr double kTermsPerCycle = 2, kTermsOfAnOutput = 8, kCyclesOfATerm = 100;
+  const bool over_pixels = sums_over_pixels(c);
+  const double outputs = (over_pixels ? summed_output(c) : c.pass == Pass::data_gradient ? c.x : c.y).elements();
+  const double terms = over_pixels ? terms_of(c) : core::product(loop_counts(c));
+  const double sharing = over_pixels ? teams_for(c).size : std::min<Index>(useful_shares(c, gpu), kBlockThreads);
+  const double busy = outputs * (terms + kTermsOfAnOutput) / (kTermsPerCycle * gpu.multiprocessors);
+  const double waiting = kCyclesOfATerm * terms / (sharing * splits);
+  return {2 * kFirstLaunchCycles + busy + waiting};
+}
+
 core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   core::Candidates result;
+  const auto offer = [&](Index splits) {
+    result.configs.push_back({"general", {{"splits", splits}}});
+    result.estimates.push_back(estimate(c, gpu, splits));
+  };
   const Index splits = sums_over_pixels(c) ? useful_splits(c, gpu) : useful_shares(c, gpu) / kBlockThreads;
-  if (splits > 1) result.configs.push_back({"general", {{"splits", splits}}});
-  result.configs.push_back({"general", {{"splits", 1}}});
+  if (splits > 1) offer(splits);
+  offer(1);
   return result;
 }
 

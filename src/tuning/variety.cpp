@@ -1,10 +1,10 @@
-#include "plan/variety.hpp"
+#include "tuning/variety.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-namespace haloconv::plan {
+namespace haloconv::tuning {
 namespace {
 
 // As logarithms of time: the price of differing from an earlier pick in one knob only, and of one place in the order
@@ -43,24 +43,23 @@ class KnobTable {
 
 }  // namespace
 
-std::vector<std::size_t> varied_picks(const core::Candidates& candidates, std::size_t count) {
-  const std::vector<core::Config>& configs = candidates.configs;
+std::vector<std::size_t> varied_picks(const std::vector<core::Config>& configs,
+                                      const std::vector<double>& microseconds) {
   std::vector<double> price(configs.size()), likeness(configs.size());
   for (std::size_t i = 0; i < configs.size(); ++i) {
-    price[i] = candidates.estimates.empty() ? kPriceOfPlace * i : std::log(candidates.estimates[i].cycles);
+    price[i] = microseconds.empty() ? kPriceOfPlace * i : std::log(microseconds[i]);
   }
   const KnobTable table(configs);
   std::vector<std::size_t> picks;
-  for (std::size_t pick = 0; picks.size() < std::min(count, configs.size());) {
+  for (std::size_t pick = 0; picks.size() < configs.size();) {
     picks.push_back(pick);
     price[pick] = std::numeric_limits<double>::infinity();
     for (std::size_t i = 0; i < configs.size(); ++i) {
       likeness[i] = std::max(likeness[i], kPriceOfLikeness / table.knobs_apart(i, picks.back()));
       if (price[i] + likeness[i] < price[pick] + likeness[pick]) pick = i;
     }
-    if (picks.size() < candidates.corrected) pick = picks.size();
   }
   return picks;
 }
 
-}  // namespace haloconv::plan
+}  // namespace haloconv::tuning

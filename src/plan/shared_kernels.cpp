@@ -1,0 +1,267 @@
+#include "plan/shared_kernels.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <bitset>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/problem_text.hpp"
+#include "cuda/per_process.hpp"
+#include "plan/estimate.hpp"
+#include "plan/routes.hpp"
+
+namespace haloconv::plan {
+namespace {
+
+using core::Index;
+
+// Counting those that pack the filter and add split sums, but not the further passes of a fusion.
+constexpr std::size_t kMostKernels = 6, kKernelsOfAPlainPass = 2;
+// The samples of a class span these elements of the larger image. The last has too many for a split sum's scratch, and
+// too few for 64-bit offsets.
+constexpr int kSamples = 24;
+constexpr double kLeastElements = 1 << 19, kMostElements = 1 << 27;
+// A price is a time over that of a size's own kernel. No size pays more than the first; a sample that would counts as
+// the second.
+constexpr double kHighestPrice = 2.5, kPriceOfNoKernel = 8;
+// Estimates err more between families than within one.
+constexpr double kPriceOfAnotherFamily = 1.1;
+
+bool has_channels_innermost(const core::Strides& strides) { return strides[1] == 1; }
+
+// Where pixels are adjacent, the width decides how rows are aligned. Elsewhere no size does.
+int align_of_any_size(const core::Problem& problem) {
+  const auto has_rows = [&](core::Tensor tensor) {
+    const core::View view = view_of(problem, tensor);
+    return view.strides[4] == 1 || (view.sizes[1] > 1 && !has_channels_innermost(view.strides));
+  };
+  const bool varies = has_rows(core::Tensor::x) || has_rows(core::Tensor::y);
+  return varies ? std::min(problem.align, static_cast<int>(size_of(problem.dtype))) : problem.align;
+}
+
+// The next alignment worth promising. While no plane of either image is that aligned, the promise changes nothing.
+int next_align(const core::Problem& problem) {
+  Index used = 1;
+  for (const core::Tensor tensor : {core::Tensor::x, core::Tensor::y}) {
+    const core::View view = view_of(problem, tensor);
+    const bool has_planes = view.sizes[1] > 1 && view.strides[1] > 1;
+    used = std::max(used, std::gcd<Index>(problem.align, has_planes ? view.strides[1] * size_of(problem.dtype) : 0));
+  }
+  return static_cast<int>(used / 2);
+}
+
+// A problem less what varies within its class. Those sides are 0.
+core::Problem class_of(core::Problem problem) {
+  if (problem.layout == core::Layout::strided) {
+    problem.layout = has_channels_innermost(problem.x_strides) ? core::Layout::last : core::Layout::first;
+    problem.x_strides = problem.w_strides = problem.y_strides = problem.x2_strides = {};
+  }
+  problem.pad_end = problem.pad;
+  problem.output_pad = {};
+  problem.n = static_cast<Index>(std::bit_floor<std::uint64_t>(problem.n));
+  const auto [depth, height, width] = problem.input;
+  const bool is_clip = problem.rank == 3 && depth < 32 && 8 * depth <= std::min(height, width);
+  std::fill(problem.input.end() - (is_clip ? 2 : problem.rank), problem.input.end(), 0);
+  return problem;
+}
+
+// Samples grow with their number, and take turns in how their rows are aligned.
+core::Problem sample_of(core::Problem problem, int number) {
+  enum Rows { aligned, odd, even, odd_and_over_the_stride };
+  const auto rows = static_cast<Rows>(number % 4);
+  const double elements = kLeastElements * std::pow(kMostElements / kLeastElements, number / (kSamples - 1.0));
+  const double fixed = 1.0 * problem.n * std::max(problem.c, problem.k) * std::max<Index>(problem.input[0], 1);
+  const auto axes = static_cast<int>(std::ranges::count(problem.input, 0));
+  const auto side = static_cast<Index>(std::pow(elements / fixed, 1.0 / axes));
+  for (int axis = 3 - axes; axis < 3; ++axis) {
+    const Index stride = problem.stride[axis], reach = (problem.filter[axis] - 1) * problem.dilation[axis];
+    const Index least =
+        std::max(side, std::max(reach - 2 * problem.pad[axis], problem.pad[axis]) + 4 * stride) / stride;
+    const Index steps = rows == aligned ? core::round_up(least, 8)
+                        : rows == even  ? core::round_up(least, 4) + 2
+                                        : least | 1;
+    const Index over = rows == odd_and_over_the_stride && stride > 1 ? 1 : 0;
+    problem.input[axis] = problem.transposed ? steps : steps * stride + over;
+  }
+  validate(problem);
+  if (rows == odd || rows == odd_and_over_the_stride) problem.align = align_of_any_size(problem);
+  return problem;
+}
+
+// Places in a list of kernels.
+using KernelSet = std::bitset<128>;
+
+// Nothing if the list lacks one of the recipe's.
+std::optional<KernelSet> places_of(const cuda::Recipe& recipe, const std::vector<cuda::Kernel>& kernels) {
+  KernelSet set;
+  for (const auto* launches : {&recipe.packing, &recipe.launches}) {
+    for (const cuda::Launch& launch : *launches) {
+      const auto place = static_cast<std::size_t>(std::ranges::find(kernels, launch.kernel) - kernels.begin());
+      if (place >= std::min(kernels.size(), set.size())) return std::nullopt;
+      set.set(place);
+    }
+  }
+  return set;
+}
+
+// Kernels, and the configs that they were made for.
+struct Shared {
+  std::vector<cuda::Kernel> kernels;
+  std::vector<core::Config> configs;
+
+  KernelSet add(const Choice& choice) {
+    for (const auto* launches : {&choice.recipe.packing, &choice.recipe.launches}) {
+      for (const cuda::Launch& launch : *launches) {
+        if (std::ranges::count(kernels, launch.kernel) == 0) kernels.push_back(launch.kernel);
+      }
+    }
+    if (std::ranges::count(configs, choice.config) == 0) configs.push_back(choice.config);
+    return places_of(choice.recipe, kernels).value_or(KernelSet().set());
+  }
+};
+
+double price_of(const Choice& choice, const Choice& own) {
+  return choice.microseconds / own.microseconds *
+         (choice.config.family == own.config.family ? 1 : kPriceOfAnotherFamily);
+}
+
+// Calls `visit` with each way to run the problem on these kernels, and with those that it needs. To fit a kernel that
+// was made for less aligned rows, a choice promises less alignment than the problem has.
+template <class Visit>
+void for_each_offer(const Shared& shared, core::Problem problem, const core::Gpu& gpu, const Visit& visit) {
+  const Floor floor(problem, gpu);
+  for (const int least = align_of_any_size(problem); problem.align >= least; problem.align = next_align(problem)) {
+    const Routes routes(problem, gpu);
+    for (const core::Config& config : shared.configs) {
+      const cuda::Family& family = **std::ranges::find(cuda::families(), config.family, &cuda::Family::name);
+      // Without that function, all of a family's configs lead to the same candidates.
+      if (!family.adapt && &config != &*std::ranges::find(shared.configs, config.family, &core::Config::family))
+        continue;
+      core::Candidates like = candidates_like(config, family, routes, gpu);
+      for (std::size_t i = 0; i < like.configs.size(); ++i) {
+        cuda::Recipe recipe = recipe_of(family, routes, gpu, like.configs[i]);
+        const std::optional<KernelSet> needed = places_of(recipe, shared.kernels);
+        if (!needed) continue;
+        visit(Choice{.config = std::move(like.configs[i]),
+                     .tensor_cores = recipe.tensor_cores,
+                     .workspace_bytes = recipe.workspace_bytes(),
+                     .recipe = std::move(recipe),
+                     .align = problem.align,
+                     .microseconds = microseconds_of(family.name, like.estimates[i].cycles, floor, gpu)},
+              *needed);
+      }
+    }
+  }
+}
+
+struct Sample {
+  core::Problem problem;
+  Choice own;
+  KernelSet own_kernels;
+  std::vector<std::pair<KernelSet, double>> prices;  // Of each offer: its time over that of `own`.
+};
+
+double total_price(const std::vector<Sample>& samples, const KernelSet& kernels) {
+  double total = 0;
+  for (const Sample& sample : samples) {
+    double least = kPriceOfNoKernel;
+    for (const auto& [needed, price] : sample.prices) {
+      if ((needed & ~kernels).none()) least = std::min(least, price);
+    }
+    total += least;
+  }
+  return total;
+}
+
+// Of the samples' own kernels, those that serve them best, taken greedily.
+Shared kernels_to_share(const core::Problem& size_class, const core::Gpu& gpu) {
+  std::vector<Sample> samples;
+  Shared all;
+  for (int number = 0; number < kSamples; ++number) {
+    const core::Problem size = sample_of(size_class, number);
+    Choice own = choose(size, gpu, {}, Verdicts::needed);
+    const KernelSet kernels = all.add(own);
+    samples.push_back({size, std::move(own), kernels, {{kernels, 1}}});
+  }
+  for (Sample& sample : samples) {
+    for_each_offer(all, sample.problem, gpu, [&](const Choice& choice, const KernelSet& needed) {
+      const double price = price_of(choice, sample.own);
+      if (price <= kHighestPrice) sample.prices.emplace_back(needed, price);
+    });
+  }
+  const std::size_t of_fusions =
+      std::max(samples.back().own_kernels.count(), kKernelsOfAPlainPass) - kKernelsOfAPlainPass;
+  const std::size_t most = kMostKernels + (is_fused(samples.back().problem) ? of_fusions : 0);
+  Shared shared;
+  for (KernelSet taken;;) {
+    const auto price_with = [&](const Sample& sample) {
+      const KernelSet more = taken | sample.own_kernels;
+      return more.count() > most ? INFINITY : total_price(samples, more);
+    };
+    const Sample& best = *std::ranges::min_element(samples, {}, price_with);
+    if (price_with(best) >= total_price(samples, taken)) return shared;
+    taken |= best.own_kernels;
+    shared.add(best.own);
+  }
+}
+
+// It only remembers answers, which take milliseconds to find.
+std::shared_ptr<const Shared> shared_by(const core::Problem& size_class, const core::Gpu& gpu) {
+  constexpr std::size_t kMostClasses = 4096;
+  struct Classes {
+    std::mutex mutex;
+    std::map<std::string, std::shared_ptr<const Shared>> by_name;
+  };
+  Classes& classes = cuda::per_process<Classes>();
+  const std::string name = fmt::format("{} on {}, {} {} {} {}", to_text(size_class), gpu.name, gpu.arch,
+                                       gpu.multiprocessors, gpu.shared_bytes, gpu.memory_bytes);
+  std::unique_lock lock(classes.mutex);
+  if (const auto found = classes.by_name.find(name); found != classes.by_name.end()) return found->second;
+  lock.unlock();
+  const auto shared = std::make_shared<Shared>();
+  try {
+    *shared = kernels_to_share(size_class, gpu);
+  } catch (const core::Error& error) {
+    // Otherwise the layer does not exist at every size, and shares nothing.
+    if (error.failure() == core::Failure::internal) throw;
+  }
+  lock.lock();
+  if (classes.by_name.size() == kMostClasses) classes.by_name.clear();
+  return classes.by_name[name] = shared;
+}
+
+}  // namespace
+
+bool has_standard_size(const core::Problem& problem) {
+  const auto is_round = [](Index side) { return side == 0 || side / (side & -side) <= 7; };
+  const auto [depth, height, width] = problem.input;
+  return std::ranges::all_of(problem.input, is_round) &&
+         (problem.rank == 1 || height == width || (problem.rank == 3 && (depth == height || depth == width)));
+}
+
+Choice on_shared_kernels(const core::Problem& problem, const core::Gpu& gpu, const Constraints& constraints,
+                         Choice own) {
+  const auto is_empty = [&](core::Tensor tensor) { return view_of(problem, tensor).elements() == 0; };
+  const bool has_few_kernels = problem.pass == core::Pass::bias_gradient;
+  if (has_few_kernels || has_standard_size(problem) || is_empty(core::Tensor::x) || is_empty(core::Tensor::y))
+    return own;
+  const std::shared_ptr<const Shared> shared = shared_by(class_of(problem), gpu);
+  if (places_of(own.recipe, shared->kernels)) return own;
+  std::optional<Choice> best;
+  for_each_offer(*shared, problem, gpu, [&](Choice choice, const KernelSet& /*needed*/) {
+    if (static_cast<std::uint64_t>(choice.workspace_bytes) > constraints.workspace_limit) return;
+    if (price_of(choice, own) < (best ? price_of(*best, own) : kHighestPrice)) best = std::move(choice);
+  });
+  if (!best) return own;
+  return in_place_of(std::move(own), std::move(*best), "has a kernel that other sizes of the layer share");
+}
+
+}  // namespace haloconv::plan
