@@ -4,6 +4,7 @@
 #include "core/route.hpp"
 #include "core/text.hpp"
 #include "plan/devices.hpp"
+#include "plan/peer_model.hpp"
 #include "plan/recall.hpp"
 
 namespace haloconv::cli {
@@ -60,6 +61,14 @@ void print(const Case& each, const plan::Choice& choice, const std::vector<std::
   }
 }
 
+Record times_of(const core::Problem& problem, const plan::Choice& choice, const core::Gpu& gpu) {
+  const plan::PeerFeatures peer = plan::peer_features(problem);
+  return {{"estimated_us", choice.microseconds},
+          {"peer_us", plan::peer_microseconds(problem, gpu)},
+          {"peer_features", std::vector<double>(peer.begin(), peer.end())},
+          {"reason_to_pass_on", plan::reason_to_pass_on(problem, choice, gpu, 0)}};
+}
+
 plan::Device device_to_explain(const ExplainOptions& options) {
   if (options.arch.empty()) return plan::describe_device(device_of(options), options.threads);
   if (options.device == "cpu") core::refuse("--arch is {}: it cannot go with --device cpu", core::quote(options.arch));
@@ -82,6 +91,7 @@ int run(const ExplainOptions& options) {
     for (const plan::Verdict& verdict : choice.verdicts) families.push_back(record_of(verdict, choice));
     Record record = each.record();
     append(record, cli::record_of(choice));
+    if (const auto* gpu = std::get_if<core::Gpu>(&device)) append(record, times_of(each.problem, choice, *gpu));
     append(record,
            {{"measured", choice.measured}, {"unfused", unfused}, {"device", describe(device)}, {"families", families}});
     json.add(record);
