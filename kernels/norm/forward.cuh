@@ -101,6 +101,9 @@ struct Apply {
         pair.store(operands.extra[kStatistics], statistic_of(p.terms, place.sample, place.channel + j));
       }
     }
+    if (p.terms.saves && place.split == 0 && place.row == 0) {
+      channels.save(operands, p.terms, place.sample, place.channel);
+    }
 
     for (BatchOf<Spec, 1 + Spec::kResidual> batch(place); batch.has(0); batch.advance()) {
       typename At::Values x[batch.kCount], residual[batch.kCount];

@@ -19,6 +19,9 @@ enum Slot : int {
   kBiasGradient = 4,
   kResidualGradient = 5,
   kXGradientSum = 6,
+  // With saved statistics, in either pass.
+  kSavedMean = 5,
+  kSavedSpread = 6,
 };
 
 // How a position becomes a pixel: along one axis, or through three with 32-bit or 64-bit division.
@@ -41,8 +44,9 @@ struct Walk {
   int channels, columns, rows;
 };
 
-// Where each mean and variance is: dense pairs in a slot, or the two running arrays.
-enum class Source : int { none, statistics, moments, running, scratch };
+// Where each mean and variance is: dense pairs in a slot, the two running arrays, or the two saved arrays, of which
+// the second holds inverse deviations or variances.
+enum class Source : int { none, statistics, moments, running, scratch, saved, saved_variance };
 
 // What each channel is normalised by, multiplied by and shifted by.
 struct Terms {
@@ -51,6 +55,7 @@ struct Terms {
   Divisor group;              // Channels that share a statistic.
   int parameters_per_sample;  // 0 if samples share them.
   bool weight, bias, narrow;  // Narrow parameters are in the tensor's type.
+  bool saves, narrow_saved;
   double eps, factor, slope;
 };
 

@@ -91,6 +91,13 @@ struct Channels {
     if (terms.source == Source::running) {
       load_parameters<T>(mean, operands.extra[kRunningMean], channel, terms.narrow);
       load_parameters<T>(variance, operands.extra[kRunningVariance], channel, terms.narrow);
+    } else if (terms.source >= Source::saved) {
+#pragma unroll
+      for (int j = 0; j < Count; ++j) {
+        const i64 statistic = statistic_of(terms, sample, channel + j);
+        mean[j] = load_parameter<T>(operands.extra[kSavedMean], statistic, terms.narrow_saved);
+        variance[j] = load_parameter<T>(operands.extra[kSavedSpread], statistic, terms.narrow_saved);
+      }
     } else if (terms.source != Source::none) {
 #pragma unroll
       for (int j = 0; j < Count; ++j) {
@@ -101,8 +108,22 @@ struct Channels {
     affine.load(operands, terms, sample, channel);
 #pragma unroll
     for (int j = 0; j < Count; ++j) {
-      inverse_deviation[j] = terms.source == Source::none ? 1 : ptx::rsqrt(variance[j] + Real(terms.eps));
+      inverse_deviation[j] = terms.source == Source::none    ? 1
+                             : terms.source == Source::saved ? variance[j]
+                                                             : ptx::rsqrt(variance[j] + Real(terms.eps));
       scale[j] = affine.weight[j] * inverse_deviation[j];
+    }
+  }
+
+  // The first channel of each statistic stores it.
+  HALOCONV_DEVICE void save(const Operands& operands, const Terms& terms, int sample, int channel) const {
+    if (sample != 0 && terms.statistics_per_sample == 0) return;
+#pragma unroll
+    for (int j = 0; j < Count; ++j) {
+      if (divide(channel + j, terms.group) * terms.group.value != channel + j) continue;
+      const i64 statistic = statistic_of(terms, sample, channel + j);
+      store_parameter<T>(operands.extra[kSavedMean], statistic, terms.narrow_saved, mean[j]);
+      store_parameter<T>(operands.extra[kSavedSpread], statistic, terms.narrow_saved, inverse_deviation[j]);
     }
   }
 

@@ -3,13 +3,13 @@
 #include "api/boundary.hpp"
 #include "api/structs.hpp"
 #include "core/rank.hpp"
-#include "plan/norm_plan.hpp"
+#include "plan/plan.hpp"
 
 namespace api = haloconv::api;
 namespace core = haloconv::core;
 
 struct haloconv_norm_plan {
-  haloconv::plan::NormPlan plan;
+  haloconv::plan::Plan plan;
 };
 
 namespace {
@@ -62,24 +62,29 @@ core::Norm read(const haloconv_norm_problem* given) {
   return norm;
 }
 
-core::NormBuffers buffers_in(const haloconv_norm_arguments& plain) {
-  return {.x = plain.x,
-          .weight = plain.weight,
-          .bias = plain.bias,
-          .residual = plain.residual,
-          .moments = plain.moments,
-          .y = plain.y,
-          .statistics = plain.statistics,
-          .running_mean = plain.running_mean,
-          .running_variance = plain.running_variance,
-          .y_gradient = plain.y_gradient,
-          .x_gradient = plain.x_gradient,
-          .weight_gradient = plain.weight_gradient,
-          .bias_gradient = plain.bias_gradient,
-          .residual_gradient = plain.residual_gradient,
-          .x_gradient_sum = plain.x_gradient_sum,
-          .workspace = plain.workspace,
-          .momentum = plain.momentum};
+core::Call call_in(const haloconv_norm_arguments& plain) {
+  using core::Role;
+  core::Call call;
+  call[Role::x] = plain.x;
+  call[Role::weight] = plain.weight;
+  call[Role::bias] = plain.bias;
+  call[Role::residual] = plain.residual;
+  call[Role::moments] = plain.moments;
+  call[Role::y] = plain.y;
+  call[Role::statistics] = plain.statistics;
+  call[Role::running_mean] = plain.running_mean;
+  call[Role::running_variance] = plain.running_variance;
+  call[Role::y_gradient] = plain.y_gradient;
+  call[Role::x_gradient] = plain.x_gradient;
+  call[Role::weight_gradient] = plain.weight_gradient;
+  call[Role::bias_gradient] = plain.bias_gradient;
+  call[Role::residual_gradient] = plain.residual_gradient;
+  call[Role::x_gradient_sum] = plain.x_gradient_sum;
+  call[Role::workspace] = plain.workspace;
+  call.momentum = plain.momentum;
+  call.workspace_bytes = plain.workspace_bytes;
+  call.stream = plain.stream;
+  return call;
 }
 
 }  // namespace
@@ -100,13 +105,13 @@ int32_t haloconv_norm_plan_device(const haloconv_norm_plan* plan) {
 }
 
 uint64_t haloconv_norm_plan_workspace_bytes(const haloconv_norm_plan* plan) {
-  return plan == nullptr ? 0 : plan->plan.workspace_bytes();
+  return plan == nullptr ? 0 : plan->plan.choice().workspace_bytes;
 }
 
 haloconv_status haloconv_norm_plan_run(const haloconv_norm_plan* plan, const haloconv_norm_arguments* arguments) {
   return api::guarded([&] {
     if (plan == nullptr) core::refuse("plan is null: it must come from haloconv_norm_plan_create");
     const haloconv_norm_arguments plain = api::in_this_release("norm_arguments", arguments);
-    plan->plan.run(buffers_in(plain), plain.workspace_bytes, plain.stream);
+    plan->plan.run(call_in(plain));
   });
 }

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "core/fusion_text.hpp"
 #include "core/overlap.hpp"
 #include "core/rank.hpp"
 #include "core/text.hpp"
@@ -76,8 +77,12 @@ void check_parts(const Norm& norm) {
     if (wanted && !present) refuse("{0} is 0: it must be 1, since the gradient of the {0} is wanted", name);
   };
   require(norm.gradients.weight, norm.weight, "weight");
-  require(norm.gradients.bias, norm.bias, "bias");
+  // PyTorch does not hand its backward passes the bias, which only an activation would need.
+  require(norm.gradients.bias, norm.bias || (norm.saved && !norm.activation), "bias");
   require(norm.gradients.residual, norm.residual, "residual");
+  if (norm.saved && (!norm.has_statistics() || norm.moments || norm.residual || norm.gradients.x_sum)) {
+    refuse("saved statistics go only with a norm that has some, and with no moments, residual or sum of gradients");
+  }
   if (norm.gradients.x_sum && norm.over_channels()) {
     refuse("gradients has the sum of x's gradient: rms and l2 norms do not give it");
   }
@@ -116,6 +121,19 @@ void validate(const Norm& norm) {
   for (int tensor = 0; tensor < kNormTensors; ++tensor) {
     if (norm.uses(NormTensor(tensor))) check_strides(norm, NormTensor(tensor));
   }
+}
+
+std::string_view name(NormKind kind) {
+  return std::array{"instance", "group", "batch", "running", "rms", "l2", "scale"}.at(static_cast<std::size_t>(kind));
+}
+
+std::string to_text(const Norm& norm) {
+  std::string words = fmt::format("{} norm x={}", name(norm.kind), text(norm, norm.sizes));
+  if (norm.kind == NormKind::group) words += fmt::format(" groups={}", norm.groups);
+  if (norm.residual) words += " residual=1";
+  if (norm.activation) words += fmt::format(" activation={}", name(norm.activation.kind));
+  return words +
+         fmt::format(" dtype={} layout={}", name(norm.dtype), layout_of(norm).channels_inner ? "last" : "first");
 }
 
 PixelScale pixel_scale(const Norm& norm) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 
 #include "core/problem.hpp"
@@ -38,6 +39,10 @@ struct Norm {
   bool moments = false;            // The forward pass is given those of each sample's each channel.
   bool updates_running = false;
   NormGradients gradients;
+  // The passes exchange the statistics as PyTorch's do, in an array of means and one of inverse deviations. The
+  // backward pass of a running norm reads the running statistics instead.
+  bool saved = false;
+  bool narrow_saved = false;  // Those two arrays are in the tensors' type.
 
   Index samples() const { return sizes[0]; }
   Index channels() const { return sizes[1]; }
@@ -67,6 +72,10 @@ struct Norm {
   // Of the sums and the statistics, and of the parameters.
   DType real() const { return dtype == DType::f64 ? DType::f64 : DType::f32; }
   DType parameter_type() const { return narrow_parameters ? dtype : real(); }
+  DType saved_type() const { return narrow_saved ? dtype : real(); }
+  bool reads_running() const { return saved && backward() && kind == NormKind::running; }
+  // With `saved`, the pairs of statistics lie at the start of the workspace.
+  Index pair_bytes() const { return saved ? round_up(2 * statistics() * size_of(real()), 16) : 0; }
 };
 
 struct NormBuffers {
@@ -76,6 +85,7 @@ struct NormBuffers {
   void *x_gradient = nullptr, *weight_gradient = nullptr, *bias_gradient = nullptr, *residual_gradient = nullptr;
   void *x_gradient_sum = nullptr, *workspace = nullptr;
   double momentum = 0;
+  void *mean = nullptr, *inverse_deviation = nullptr;
 };
 
 // Refuses invalid sizes.
@@ -83,6 +93,9 @@ Strides dense_strides(const Norm& norm, Layout layout);
 
 // Refuses an invalid norm. After it, no size or offset overflows an Index.
 void validate(const Norm& norm);
+
+std::string_view name(NormKind kind);
+std::string to_text(const Norm& norm);
 
 // A norm over channels scales each pixel by 1 / sqrt(weight * sum of squares + eps), or by `limit` if that is less.
 struct PixelScale {

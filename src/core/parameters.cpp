@@ -29,8 +29,13 @@ Parameter tensor(const Problem& problem, Role role, Tensor shape) {
 }  // namespace
 
 std::string_view name(Role role) {
-  constexpr std::array kNames{"x",     "w",        "y",      "x2",          "bias",   "scale",
-                              "shift", "residual", "output", "x2_gradient", "moments"};
+  // clang-format off
+  constexpr std::array kNames{
+      "x", "w", "y", "x2", "bias", "scale", "shift", "residual", "output", "x2_gradient", "moments",
+      "weight", "statistics", "mean", "inverse_deviation", "running_mean", "running_variance",
+      "y_gradient", "x_gradient", "weight_gradient", "bias_gradient", "residual_gradient", "x_gradient_sum",
+      "packed_filter", "workspace"};
+  // clang-format on
   return kNames.at(static_cast<std::size_t>(role));
 }
 

@@ -8,10 +8,18 @@
 // The buffers that one pass of a problem reads and writes, for all that must allocate, fill or check them.
 namespace haloconv::core {
 
-// The pointers of Arguments. The first four are numbered as Tensor is.
-enum class Role { x, w, y, x2, bias, scale, shift, residual, output, x2_gradient, moments };
+// The pointers of a call. The first four are numbered as Tensor is.
+// clang-format off
+enum class Role {
+  x, w, y, x2, bias, scale, shift, residual, output, x2_gradient, moments,
+  weight, statistics, mean, inverse_deviation, running_mean, running_variance,
+  y_gradient, x_gradient, weight_gradient, bias_gradient, residual_gradient, x_gradient_sum,
+  packed_filter, workspace
+};
+// clang-format on
 
 std::string_view name(Role role);
+// For a convolution's roles, which end with the moments.
 const void* pointer_of(const Arguments& arguments, Role role);
 void set_pointer(Arguments& arguments, Role role, const void* pointer);
 

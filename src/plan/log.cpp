@@ -20,7 +20,11 @@ int level_in_environment(const char* variable) {
 }
 
 // Neither a problem's text nor a config's can hold a quote.
-std::string replay_command(core::Problem problem, int device, const Choice& choice) {
+std::string replay_command(const core::Operation& operation, int device, const Choice& choice) {
+  if (!std::holds_alternative<core::Problem>(operation)) {
+    return fmt::format("# {} on {}", operation_text(operation), device_text(device));
+  }
+  auto problem = std::get<core::Problem>(operation);
   if (choice.align != 0) problem.align = choice.align;
   const std::string config = to_text(choice.config);
   return fmt::format("haloconv check '{}' --device {}{}  # kernel={} tensor_cores={}", to_text(problem),
@@ -29,11 +33,11 @@ std::string replay_command(core::Problem problem, int device, const Choice& choi
 }
 
 // One write a line keeps the lines of several threads whole.
-void log_call(const std::string& command, const core::Arguments& arguments) {
-  if (arguments.alpha == 1 && arguments.beta == 0) {
+void log_call(const std::string& command, const core::Call& call) {
+  if (call.alpha == 1 && call.beta == 0) {
     std::fprintf(stderr, "%s\n", command.c_str());
   } else {
-    std::fprintf(stderr, "%s alpha=%g beta=%g\n", command.c_str(), arguments.alpha, arguments.beta);
+    std::fprintf(stderr, "%s alpha=%g beta=%g\n", command.c_str(), call.alpha, call.beta);
   }
 }
 

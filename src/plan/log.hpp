@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/convolution.hpp"
+#include "core/operation.hpp"
 #include "plan/choice.hpp"
 
 namespace haloconv::plan {
@@ -11,10 +11,11 @@ namespace haloconv::plan {
 int level_in_environment(const char* variable);
 
 // A shell command that runs the same kernel on the same problem, then a comment naming the kernel.
-std::string replay_command(core::Problem problem, int device, const Choice& choice);
+// The program runs only convolutions, so any other operation is a comment alone.
+std::string replay_command(const core::Operation& operation, int device, const Choice& choice);
 
 // These write to stderr. Each line is a shell command or a comment, so a log is a script.
-void log_call(const std::string& command, const core::Arguments& arguments);
+void log_call(const std::string& command, const core::Call& call);
 void log_reasons(const core::Problem& problem, int device, const Choice& choice);
 
 }  // namespace haloconv::plan

@@ -120,7 +120,7 @@ std::string NumericsCheck::cause(const core::Arguments& arguments, const Positio
   const core::Role role = old_output.operand().role;
   const std::string_view type = name(old_output.operand().dtype);
   if (role == core::Role::moments) return fmt::format("Overflow: y is finite, but its squares do not fit {}.", type);
-  const bool packed = operands_.uses_packed_filter(arguments);
+  const bool packed = operands_.uses_packed_filter(core::Call(arguments));
   core::Arguments on_host{.alpha = arguments.alpha, .beta = arguments.beta};
   set_pointer(on_host, role, old_output.data());
   std::vector<HostCopy> copies;

@@ -4,13 +4,13 @@
 #include <string_view>
 #include <vector>
 
-#include "core/parameters.hpp"
+#include "core/operation.hpp"
 
 namespace haloconv::plan {
 
 // One buffer of a call.
 struct Operand : core::Parameter {
-  std::string_view name;  // As haloconv_arguments has it.
+  std::string_view name;  // As the C interface has it.
   std::uint64_t bytes = 0;
   std::uint64_t alignment = 1;
 };
@@ -19,11 +19,11 @@ struct Operand : core::Parameter {
 class Operands {
  public:
   Operands() = default;
-  Operands(const core::Problem& problem, bool on_gpu, core::Index workspace_bytes, core::Index packed_filter_bytes);
+  Operands(const core::Operation& operation, bool on_gpu, core::Index workspace_bytes, core::Index packed_filter_bytes);
 
   // A plan that packs nothing ignores the packed filter.
-  bool uses_packed_filter(const core::Arguments& arguments) const {
-    return arguments.packed_filter != nullptr && packed_filter_.bytes > 0;
+  bool uses_packed_filter(const core::Call& call) const {
+    return call[core::Role::packed_filter] != nullptr && packed_filter_.bytes > 0;
   }
   const std::vector<Operand>& inputs() const { return inputs_; }
   const std::vector<Operand>& outputs() const { return outputs_; }
@@ -32,15 +32,13 @@ class Operands {
   double resident_bytes() const;
 
   // These refuse null, misaligned, short and overlapping buffers.
-  void check_run(const core::Arguments& arguments) const;
+  void check_run(const core::Call& call) const;
   void check_packing(const void* w, const void* packed, std::uint64_t packed_bytes) const;
 
  private:
-  void check_pointer(const Operand& operand, const void* pointer) const;
   void check_apart(const Operand& written, const void* written_at, const Operand& other, const void* other_at) const;
 
-  core::Index element_bytes_ = 1;
-  bool adds_residual_ = false;
+  bool in_place_ = false;
   std::vector<Operand> inputs_, outputs_;
   Operand filter_, workspace_, packed_filter_;
 };

@@ -1,12 +1,17 @@
 #include "plan/plan.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <optional>
 
 #include "core/error.hpp"
-#include "core/problem_text.hpp"
 #include "core/text.hpp"
+#include "cpu/copy.hpp"
 #include "cpu/family.hpp"
+#include "cpu/norm/routines.hpp"
+#include "cuda/copy/recipe.hpp"
+#include "cuda/norm/recipes.hpp"
 #include "cuda/program.hpp"
 #include "plan/devices.hpp"
 #include "plan/log.hpp"
@@ -18,82 +23,148 @@
 namespace haloconv::plan {
 namespace {
 
-const core::Problem& validated(const core::Problem& problem) {
-  validate(problem);
-  return problem;
+using core::Call;
+using core::Role;
+
+const core::Operation& validated(const core::Operation& operation) {
+  validate_operation(operation);
+  return operation;
 }
 
-std::unique_ptr<cpu::Routine> routine_for(const core::Problem& problem, const Device& device, const Choice& choice) {
+// Norms and copies have one way to run on each device.
+Choice only_choice(const core::Operation& operation, const Device& device, const Constraints& constraints) {
+  const auto* norm = std::get_if<core::Norm>(&operation);
+  Choice choice{.config = {norm != nullptr ? "norm" : "copy"}};
+  if (!constraints.config.empty()) {
+    core::refuse("config is {}: a {} has no kernels to choose from, so it must be null",
+                 core::quote(constraints.config), choice.config.family);
+  }
+  if (const auto* gpu = std::get_if<core::Gpu>(&device)) {
+    choice.recipe =
+        norm != nullptr ? cuda::norm_recipe(*norm, *gpu) : cuda::copy_recipe(std::get<core::Copy>(operation));
+    choice.workspace_bytes = choice.recipe.workspace_bytes();
+  } else if (norm != nullptr) {
+    choice.workspace_bytes = cpu::NormRoutine(*norm, std::get<core::Cpu>(device)).workspace_bytes();
+  }
+  if (static_cast<std::uint64_t>(choice.workspace_bytes) > constraints.workspace_limit) {
+    core::refuse("workspace_limit is {}: this {} needs {} bytes", constraints.workspace_limit, choice.config.family,
+                 choice.workspace_bytes);
+  }
+  return choice;
+}
+
+Choice choice_on(const core::Operation& operation, const Device& device, const Constraints& constraints,
+                 Verdicts wanted) {
+  const auto* problem = std::get_if<core::Problem>(&operation);
+  return problem != nullptr ? recall_or_choose(*problem, device, constraints, wanted)
+                            : only_choice(operation, device, constraints);
+}
+
+std::unique_ptr<cpu::Routine> routine_for(const core::Problem& problem, const core::Cpu& cpu, const Choice& choice) {
   const auto families = cpu::families();
   const auto family = std::ranges::find(families, choice.config.family, &cpu::Family::name);
-  if (!std::holds_alternative<core::Cpu>(device) || family == families.end()) return nullptr;
-  const auto& cpu = std::get<core::Cpu>(device);
-  return routine_of(**family, Routes(problem, cpu), cpu, choice.config);
+  return family == families.end() ? nullptr : routine_of(**family, Routes(problem, cpu), cpu, choice.config);
 }
 
 }  // namespace
 
+Choice choice_for(const core::Operation& operation, const Options& options) {
+  const Device device = describe_device(resolve_device(options.device), options.threads);
+  return choice_on(validated(operation), device, options.constraints, Verdicts::needed);
+}
+
 struct Plan::State {
-  State(const core::Problem& given, const Options& options, const Choice* chosen)
-      : problem(validated(given)),
+  State(const core::Operation& given, const Options& options, const Choice* chosen)
+      : operation(validated(given)),
         device(resolve_device(options.device)),
         description(describe_device(device, options.threads)) {
     // Before families see it, since they may size tables by the problem.
-    require_memory(Operands(problem, false, 0, 0));
+    require_memory(Operands(operation, false, 0, 0));
     const int log_level = level_in_environment("HALOCONV_LOG");
     const Verdicts wanted = log_level >= 2 ? Verdicts::all : Verdicts::needed;
-    choice = chosen != nullptr ? Choice(*chosen) : recall_or_choose(problem, description, options.constraints, wanted);
-    routine = routine_for(problem, description, choice);
-    packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.packed_filter_bytes;
-    operands = Operands(problem, device != kCpuDevice, choice.workspace_bytes, packed_filter_bytes);
+    choice = chosen != nullptr ? Choice(*chosen) : choice_on(operation, description, options.constraints, wanted);
+    std::visit([this](const auto& kind) { bind(kind); }, operation);
+    operands = Operands(operation, device != kCpuDevice, choice.workspace_bytes, packed_filter_bytes);
     require_memory(operands);
     start_watching(log_level);
     choice.verdicts.clear();  // They would be most of a plan's memory.
     if (device != kCpuDevice && choice.config.family != kEmptyFamily) program.emplace(device, choice.recipe);
   }
 
+  void bind(const core::Problem& problem) {
+    if (device == kCpuDevice) routine = routine_for(problem, std::get<core::Cpu>(description), choice);
+    packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.packed_filter_bytes;
+    launch = [this, &problem, adds_residual = output_fusion(problem).residual](const Call& call) {
+      if (adds_residual && call.beta != 0) core::refuse("beta is {}: with a residual it must be 0", call.beta);
+      core::Buffers buffers = lower(problem, call.of_convolution());
+      if (!operands.uses_packed_filter(call)) buffers.packed_filter = nullptr;
+      if (routine) routine->run(buffers);
+      if (program) program->run(buffers, call.stream);
+    };
+  }
+
+  void bind(const core::Norm& norm) {
+    std::optional<cpu::NormRoutine> on_cpu;
+    if (device == kCpuDevice) on_cpu.emplace(norm, std::get<core::Cpu>(description));
+    launch = [this, &norm, on_cpu](const Call& call) {
+      if (norm.updates_running && !norm.backward() && !std::isfinite(call.momentum)) {
+        core::refuse("momentum is {}: it must be finite", call.momentum);
+      }
+      if (on_cpu) on_cpu->run(call.of_norm());
+      if (program) program->launch_all(cuda::norm_operands(norm, call.of_norm()), call.stream);
+    };
+  }
+
+  void bind(const core::Copy& copy) {
+    std::optional<cpu::CopyRoutine> on_cpu;
+    if (device == kCpuDevice) on_cpu.emplace(copy, std::get<core::Cpu>(description));
+    launch = [this, on_cpu](const Call& call) {
+      if (on_cpu) on_cpu->run(call[Role::x], call[Role::x2], call.written(Role::y));
+      if (program) {
+        program->launch_all({.image = call[Role::x], .other = call[Role::x2], .output = call.written(Role::y)},
+                            call.stream);
+      }
+    };
+  }
+
   void require_memory(const Operands& buffers) const {
     const double needed = buffers.resident_bytes(), present = memory_bytes(description);
     if (needed <= present) return;
     core::fail(core::Failure::out_of_memory, "the problem needs {} of memory, but {} has {}: {}",
-               core::readable_bytes(needed), device_text(device), core::readable_bytes(present), to_text(problem));
+               core::readable_bytes(needed), device_text(device), core::readable_bytes(present),
+               operation_text(operation));
   }
 
   void start_watching(int log_level) {
-    if (log_level >= 1) logged_command = replay_command(problem, device, choice);
-    if (log_level >= 2) log_reasons(problem, device, choice);
-    if (level_in_environment("HALOCONV_CHECK_NUMERICS") >= 1) {
-      numerics.emplace(problem, operands, device, replay_command(problem, device, choice));
+    const auto* problem = std::get_if<core::Problem>(&operation);
+    if (log_level >= 1) logged_command = replay_command(operation, device, choice);
+    if (log_level >= 2 && problem != nullptr) log_reasons(*problem, device, choice);
+    if (level_in_environment("HALOCONV_CHECK_NUMERICS") >= 1 && problem != nullptr) {
+      numerics.emplace(*problem, operands, device, replay_command(operation, device, choice));
     }
   }
 
-  void launch(const core::Arguments& arguments) const {
-    core::Buffers buffers = lower(problem, arguments);
-    if (!operands.uses_packed_filter(arguments)) buffers.packed_filter = nullptr;
-    if (routine) routine->run(buffers);
-    if (program) program->run(buffers, arguments.stream);
-  }
-
-  core::Problem problem;
+  core::Operation operation;
   int device;
   Device description;
   Choice choice;
   core::Index packed_filter_bytes = 0;
   Operands operands;
   // With an empty output there is neither.
-  std::unique_ptr<cpu::Routine> routine;
+  std::unique_ptr<cpu::Routine> routine;  // Of a convolution.
   std::optional<cuda::Program> program;
+  std::function<void(const Call&)> launch;
   std::string logged_command;  // Empty unless calls are logged.
   std::optional<NumericsCheck> numerics;
 };
 
-Plan::Plan(const core::Problem& problem, const Options& options)
-    : state_(std::make_unique<State>(problem, options, nullptr)) {}
-Plan::Plan(const core::Problem& problem, const Options& options, const Choice& choice)
-    : state_(std::make_unique<State>(problem, options, &choice)) {}
+Plan::Plan(const core::Operation& operation, const Options& options)
+    : state_(std::make_unique<State>(operation, options, nullptr)) {}
+Plan::Plan(const core::Operation& operation, const Options& options, const Choice& choice)
+    : state_(std::make_unique<State>(operation, options, &choice)) {}
 Plan::~Plan() = default;
 
-const core::Problem& Plan::problem() const { return state_->problem; }
+const core::Problem& Plan::problem() const { return std::get<core::Problem>(state_->operation); }
 const Choice& Plan::choice() const { return state_->choice; }
 int Plan::device() const { return state_->device; }
 core::Index Plan::packed_filter_bytes() const { return state_->packed_filter_bytes; }
@@ -106,12 +177,12 @@ void Plan::pack_filter(const void* w, void* packed, std::uint64_t packed_bytes, 
   if (state_->program) state_->program->pack_filter(w, packed, stream);
 }
 
-void Plan::run(const core::Arguments& arguments) const {
+void Plan::run(const Call& call) const {
   const State& state = *state_;
-  state.operands.check_run(arguments);
-  if (!state.logged_command.empty()) log_call(state.logged_command, arguments);
-  if (!state.numerics) return state.launch(arguments);
-  state.numerics->around_run(arguments, [&] { state.launch(arguments); });
+  state.operands.check_run(call);
+  if (!state.logged_command.empty()) log_call(state.logged_command, call);
+  if (!state.numerics) return state.launch(call);
+  state.numerics->around_run(call.of_convolution(), [&] { state.launch(call); });
 }
 
 }  // namespace haloconv::plan

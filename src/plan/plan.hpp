@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/convolution.hpp"
+#include "core/operation.hpp"
 #include "plan/choice.hpp"
 
 namespace haloconv::plan {
@@ -19,24 +19,28 @@ struct Options {
 // Turns kAutoDevice into the ordinal of a usable GPU, or kCpuDevice.
 int resolve_device(int device);
 
+// What a plan of the operation would run, found without compiling anything. Refuses an invalid operation.
+Choice choice_for(const core::Operation& operation, const Options& options);
+
 // A choice, loaded. Immutable and thread-safe; running it never allocates, compiles, tunes or synchronises.
 class Plan {
  public:
-  Plan(const core::Problem& problem, const Options& options);
-  // From a choice already made for this problem and device.
-  Plan(const core::Problem& problem, const Options& options, const Choice& choice);
+  Plan(const core::Operation& operation, const Options& options);
+  // From a choice already made for this operation and device.
+  Plan(const core::Operation& operation, const Options& options, const Choice& choice);
   ~Plan();
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  const core::Problem& problem() const;
+  const core::Problem& problem() const;  // Of a convolution's plan.
   const Choice& choice() const;
   int device() const;
   core::Index packed_filter_bytes() const;
 
-  // Both check their pointers before anything is written.
+  // These check their pointers before anything is written.
   void pack_filter(const void* w, void* packed, std::uint64_t packed_bytes, void* stream) const;
-  void run(const core::Arguments& arguments) const;
+  void run(const core::Call& call) const;
+  void run(const core::Arguments& arguments) const { run(core::Call(arguments)); }
 
  private:
   struct State;

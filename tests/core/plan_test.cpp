@@ -93,7 +93,7 @@ class OperandsTest : public ::testing::Test {
                               .workspace = at(0x5000),
                               .workspace_bytes = 100};
     change(arguments);
-    return refusal_of([&] { operands(on_gpu).check_run(arguments); });
+    return refusal_of([&] { operands(on_gpu).check_run(core::Call(arguments)); });
   }
   // x and y take 128 bytes each.
   static Operands operands(bool on_gpu) {

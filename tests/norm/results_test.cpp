@@ -106,12 +106,30 @@ void check_random_norms(const Target& target, int count) {
   }
 }
 
+// As PyTorch's operators ask for them.
+void check_saved_statistics(const Target& target, int count) {
+  for (int seed = 0; seed < count; ++seed) {
+    RandomNorms random(seed);
+    Norm norm{.kind = std::array{NormKind::group, NormKind::batch, NormKind::running}[seed % 3], .dtype = DType::f16};
+    norm.sizes = {random.between(1, 3), 8 * random.between(1, 3), 1, random.between(2, 9), 8 * random.between(1, 3)};
+    norm.strides.fill(dense_strides(norm, Layout(seed / 3 % 2)));
+    random.draw_options(norm);
+    norm.saved = true;
+    norm.moments = norm.gradients.x_sum = false;
+    EXPECT_TRUE(is_accurate(norm, target)) << "number " << seed;
+  }
+}
+
+TEST(SavedStatistics, OnTheCpu) { check_saved_statistics(on_cpu(), 60); }
+TEST(SavedStatistics, OnTheEmulator) { check_saved_statistics(on_emulator(), 3); }
+
 TEST(RandomNorms, OnTheCpu) { check_random_norms(on_cpu(), 400); }
 TEST(RandomNorms, OnTheEmulator) { check_random_norms(on_emulator(), 2); }
 
 TEST(RandomNorms, OnTheGpu) {
   if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
   check_random_norms(on_gpu(), 60);
+  check_saved_statistics(on_gpu(), 30);
 }
 
 }  // namespace

@@ -4,17 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <random>
 
 #include "core/text.hpp"
 #include "cpu/norm/routines.hpp"
-#include "cuda/gpu.hpp"
 #include "cuda/norm/recipes.hpp"
-#include "cuda/program.hpp"
-#include "emulator/emulator.hpp"
 #include "norm/reference.hpp"
-#include "support/array.hpp"
+#include "support/pass.hpp"
 
 namespace haloconv::testing {
 namespace {
@@ -22,7 +18,6 @@ namespace {
 using core::DType;
 using core::Index;
 using core::Norm;
-using Locate = std::function<void*(GuardedBytes&)>;
 
 // Roundings of the accumulator that a result may be off by, relative to the size of its terms.
 constexpr double kRoundings = 8;
@@ -68,68 +63,6 @@ class Tensor : public Array {
   DType type_;
 };
 
-// One pass, for each kind of target.
-struct Pass {
-  std::function<Index(const core::Cpu&)> cpu_workspace;
-  std::function<void(const core::Cpu&, const Locate&, void* workspace)> on_cpu;
-  std::function<cuda::Recipe(const core::Gpu&)> recipe;
-  std::function<kernels::Operands(const Locate&, void* workspace)> operands;
-  std::vector<GuardedBytes*> read, written;
-};
-
-void run_on_gpu(const Pass& pass, const cuda::Recipe& recipe, GuardedBytes& workspace) {
-  std::map<GuardedBytes*, cuda::DeviceMemory> copies;
-  const Locate locate = [&](GuardedBytes& bytes) {
-    const std::span<std::byte> whole = bytes.with_guards();
-    cuda::DeviceMemory& copy = copies.try_emplace(&bytes, 0, whole.size()).first->second;
-    copy.upload(whole.data(), whole.size());
-    return static_cast<std::byte*>(copy.data()) + (bytes.data() - whole.data());
-  };
-  cuda::Program(0, recipe).launch_all(pass.operands(locate, locate(workspace)), nullptr);
-  cuda::synchronize(0);
-  for (const auto& [bytes, copy] : copies) copy.download(bytes->with_guards().data(), copy.size());
-}
-
-void run_once(const Pass& pass, const Target& target, std::uint64_t seed) {
-  const Locate on_host = [](GuardedBytes& bytes) { return bytes.data(); };
-  if (target.kind == Target::Kind::cpu) {
-    // The second run has another number of threads.
-    const core::Cpu cpu{core::this_cpu().vectors, 1 + static_cast<int>(seed % 2)};
-    GuardedBytes workspace("workspace", pass.cpu_workspace(cpu), 16);
-    pass.on_cpu(cpu, on_host, workspace.data());
-    return workspace.check_guards();
-  }
-  const cuda::Recipe recipe = pass.recipe(target.kind == Target::Kind::gpu ? cuda::gpus()[0] : target.emulated);
-  GuardedBytes workspace("workspace", recipe.scratch_bytes, 16);
-  if (target.kind == Target::Kind::gpu) {
-    run_on_gpu(pass, recipe, workspace);
-    return workspace.check_guards();
-  }
-  std::vector<emulator::Region> regions{{"workspace", workspace.data(), workspace.size(), true}};
-  for (const GuardedBytes* bytes : pass.written) regions.push_back({bytes->name(), bytes->data(), bytes->size(), true});
-  for (const GuardedBytes* bytes : pass.read) regions.push_back({bytes->name(), bytes->data(), bytes->size(), false});
-  emulator::run({target.emulated, seed}, recipe.launches, pass.operands(on_host, workspace.data()), regions);
-}
-
-std::vector<std::vector<std::byte>> contents(const std::vector<GuardedBytes*>& buffers) {
-  std::vector<std::vector<std::byte>> result;
-  result.reserve(buffers.size());
-  for (const GuardedBytes* bytes : buffers) result.emplace_back(bytes->data(), bytes->data() + bytes->size());
-  return result;
-}
-
-void run_twice(Pass pass, const Target& target, std::uint64_t seed) {
-  std::erase_if(pass.read, [&](GuardedBytes* bytes) { return std::ranges::count(pass.written, bytes) > 0; });
-  const auto inputs = contents(pass.read), before = contents(pass.written);
-  run_once(pass, target, seed);
-  const auto first = contents(pass.written);
-  for (std::size_t i = 0; i < before.size(); ++i) std::ranges::copy(before[i], pass.written[i]->data());
-  run_once(pass, target, seed + 1);
-  if (contents(pass.written) != first) throw std::runtime_error("two runs gave different bits");
-  if (contents(pass.read) != inputs) throw std::runtime_error("an input was written");
-  for (const GuardedBytes* bytes : pass.written) bytes->check_guards();
-}
-
 // Channels and samples differ in their means and spreads, so that mixing them up shows.
 Values draw_x(Tensor& x, const Norm& norm, const NormData& data, std::mt19937_64& random) {
   std::normal_distribution<double> normal;
@@ -166,11 +99,12 @@ class NormTrial {
     forward_.strides[core::kNormY] = y.view().strides;
     if (data_.in_place) y.draw([&](Index i) { return inputs_.x[i]; });
     Pass pass = pass_of(forward_, data_.in_place ? y : x_, &y);
-    pass.written = {&y, &statistics_};
+    pass.written = norm_.saved ? std::vector<GuardedBytes*>{&y, &mean_, &inverse_deviation_}
+                               : std::vector<GuardedBytes*>{&y, &statistics_};
     if (norm_.updates_running) pass.written.insert(pass.written.end(), {&running_mean_, &running_variance_});
     run_twice(pass, target, data_.seed);
     y.expect(expected_.y);
-    if (norm_.samples() > 0) statistics_.expect(expected_.statistics);
+    if (norm_.samples() > 0) norm_.saved ? expect_saved() : statistics_.expect(expected_.statistics);
     if (!norm_.updates_running || norm_.samples() == 0) return;
     running_mean_.expect(expected_.running_mean);
     running_variance_.expect(expected_.running_variance);
@@ -195,6 +129,18 @@ class NormTrial {
  private:
   // The norm's own y_strides are those of the gradient, which may repeat elements. y lies as x's gradient does.
   core::View written_view() const { return norm_.view(data_.in_place ? core::kNormX : core::kNormXGradient); }
+
+  void expect_saved() const {
+    Expected means, inverses;
+    const auto& [values, sizes] = expected_.statistics;
+    for (std::size_t i = 0; i < values.size(); i += 2) {
+      const double square = values[i + 1] + norm_.eps, inverse = 1 / std::sqrt(square);
+      means.values.push_back(values[i]), means.sizes.push_back(sizes[i]);
+      inverses.values.push_back(inverse), inverses.sizes.push_back(inverse * (1 + sizes[i + 1] / square / 2));
+    }
+    mean_.expect(means);
+    inverse_deviation_.expect(inverses);
+  }
 
   // Where a ReLU's argument is within rounding of zero, either slope is right. No gradient arrives there.
   void avoid_the_kink() {
@@ -225,7 +171,9 @@ class NormTrial {
                                at(residual_gradient_),
                                at(x_gradient_sum_),
                                workspace,
-                               inputs_.momentum};
+                               inputs_.momentum,
+                               at(mean_),
+                               at(inverse_deviation_)};
     };
     Pass pass{[&](const core::Cpu& cpu) { return cpu::NormRoutine(norm, cpu).workspace_bytes(); },
               [&norm, buffers](const core::Cpu& cpu, const Locate& at, void* workspace) {
@@ -245,8 +193,9 @@ class NormTrial {
     allow(norm.uses(core::kNormResidual), residual_);
     allow(norm.backward(), y_gradient_);
     allow(!norm.backward() && norm.moments, moments_);
-    allow(!norm.backward() && norm.kind == core::NormKind::running, running_mean_);
-    allow(!norm.backward() && norm.kind == core::NormKind::running, running_variance_);
+    const bool reads_running = norm.reads_running() || (!norm.backward() && norm.kind == core::NormKind::running);
+    allow(reads_running, running_mean_), allow(reads_running, running_variance_);
+    allow(norm.saved, mean_), allow(norm.saved, inverse_deviation_);
     return pass;
   }
 
@@ -267,6 +216,8 @@ class NormTrial {
   Tensor running_mean_{"running_mean", norm_.parameter_type(), norm_.channels()};
   Tensor running_variance_{"running_variance", norm_.parameter_type(), norm_.channels()};
   Tensor statistics_{"statistics", norm_.real(), 2 * norm_.statistics()};
+  Tensor mean_{"mean", norm_.real(), norm_.statistics()},
+      inverse_deviation_{"inverse_deviation", norm_.real(), norm_.statistics()};
   Tensor moments_{"moments", norm_.real(), 2 * norm_.samples() * norm_.channels()};
 };
 

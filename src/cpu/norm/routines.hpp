@@ -10,7 +10,7 @@ class NormRoutine {
   NormRoutine(const core::Norm& norm, const core::Cpu& cpu) : norm_(norm), tiling_(norm, cpu) {}
 
   core::Index workspace_bytes() const;
-  void run(const core::NormBuffers& buffers) const;
+  void run(core::NormBuffers buffers) const;
 
  private:
   core::Norm norm_;

@@ -26,6 +26,8 @@ device::Terms terms_of(const Norm& norm, Source source) {
           .weight = norm.weight,
           .bias = norm.bias,
           .narrow = norm.narrow_parameters,
+          .saves = norm.saved,
+          .narrow_saved = source == Source::saved_variance ? norm.narrow_parameters : norm.narrow_saved,
           .eps = norm.eps,
           .factor = norm.factor,
           .slope = norm.activation.slope};
@@ -147,12 +149,17 @@ void add_pools_of_gradients(Recipe& recipe, const Norm& norm, const Sweep& sweep
   }
 }
 
+Source source_in_backward(const Norm& norm) {
+  if (norm.saved) return norm.reads_running() ? Source::saved_variance : Source::saved;
+  return norm.has_statistics() ? Source::statistics : Source::none;
+}
+
 // The scratch holds the partial sums, and then the corrections or each pixel's scale.
 Recipe backward(const Norm& norm, const core::Gpu& gpu) {
   Recipe recipe;
   Sweep sums = norm::channel_sweep(norm, gpu, true);
   device::SweepParams params{.walk = sums.walk,
-                             .terms = terms_of(norm, norm.has_statistics() ? Source::statistics : Source::none),
+                             .terms = terms_of(norm, source_in_backward(norm)),
                              .x_gradient = norm.gradients.x,
                              .residual_gradient = norm.gradients.residual,
                              .corrected = norm.measures() && norm.gradients.x,
@@ -183,6 +190,7 @@ Recipe norm_recipe(const Norm& norm, const core::Gpu& gpu) {
   } else {
     add_apply(recipe, norm, gpu, false, add_statistics(recipe, norm, gpu));
   }
+  recipe.scratch_bytes += norm.pair_bytes();
   return recipe;
 }
 
@@ -203,6 +211,14 @@ kernels::Operands norm_operands(const Norm& norm, const core::NormBuffers& buffe
   operands.extra[device::kBiasGradient] = either(buffers.running_variance, buffers.bias_gradient);
   operands.extra[device::kResidualGradient] = either(buffers.moments, buffers.residual_gradient);
   operands.extra[device::kXGradientSum] = buffers.x_gradient_sum;
+  if (norm.saved) {
+    operands.extra[device::kSavedMean] = norm.reads_running() ? buffers.running_mean : buffers.mean;
+    operands.extra[device::kSavedSpread] = norm.reads_running() ? buffers.running_variance : buffers.inverse_deviation;
+  }
+  if (norm.saved && !norm.backward()) {
+    operands.extra[device::kStatistics] = buffers.workspace;
+    operands.scratch = static_cast<std::byte*>(buffers.workspace) + norm.pair_bytes();
+  }
   return operands;
 }
 

@@ -1,0 +1,1 @@
+haloconv_test_suite(copy haloconv_test_support)
