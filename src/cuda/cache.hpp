@@ -31,6 +31,12 @@ class KernelCache {
   bool store(const Key& key, int nvrtc_version, std::string_view cubin) const;
 
   // The entries that a target can load.
+  // What a check of a binary on a card has found, under a digest of both.
+  std::optional<std::string> load_verdict(const std::string& digest) const { return read(digest + ".verdict"); }
+  bool store_verdict(const std::string& digest, std::string_view text) const {
+    return write(digest + ".verdict", text);
+  }
+
   int count(const Target& target = {}) const;
   // Tries a write. Empty if it worked.
   std::string why_unwritable() const;

@@ -78,6 +78,7 @@ struct PoolProperties {
   X(cuMemAllocFromPoolAsync, , (void**, std::size_t, void*, void*))                                            \
   X(cuMemFreeAsync, , (void*, void*))                                                                          \
   X(cuMemcpyHtoD, _v2, (void*, const void*, std::size_t))                                                      \
+  X(cuMemcpyHtoDAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
   X(cuMemcpyDtoHAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
   X(cuMemcpyDtoDAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
   X(cuMemsetD8Async, , (void*, unsigned char, std::size_t, void*))                                             \

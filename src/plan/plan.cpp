@@ -19,6 +19,7 @@
 #include "plan/operands.hpp"
 #include "plan/recall.hpp"
 #include "plan/routes.hpp"
+#include "plan/vetting.hpp"
 
 namespace haloconv::plan {
 namespace {
@@ -80,15 +81,16 @@ struct Plan::State {
         description(describe_device(device, options.threads)) {
     // Before families see it, since they may size tables by the problem.
     require_memory(Operands(operation, false, 0, 0));
-    const int log_level = level_in_environment("HALOCONV_LOG");
+    const int log_level = options.watched ? level_in_environment("HALOCONV_LOG") : 0;
     const Verdicts wanted = log_level >= 2 ? Verdicts::all : Verdicts::needed;
     choice = chosen != nullptr ? Choice(*chosen) : choice_on(operation, description, options.constraints, wanted);
     std::visit([this](const auto& kind) { bind(kind); }, operation);
     operands = Operands(operation, device != kCpuDevice, choice.workspace_bytes, packed_filter_bytes);
     require_memory(operands);
-    start_watching(log_level);
+    if (options.watched) start_watching(log_level);
     choice.verdicts.clear();  // They would be most of a plan's memory.
     if (device != kCpuDevice && choice.config.family != kEmptyFamily) program.emplace(device, choice.recipe);
+    if (program && options.vetted) vet(operation, choice, device);
   }
 
   void bind(const core::Problem& problem) {

@@ -14,6 +14,8 @@ struct Options {
   int device = kAutoDevice;  // Or a CUDA ordinal.
   int threads = 0;
   Constraints constraints;
+  bool vetted = true;   // See vetting.hpp. Whoever is there to test or time a kernel must be able to run a wrong one.
+  bool watched = true;  // By HALOCONV_LOG and HALOCONV_CHECK_NUMERICS.
 };
 
 // Turns kAutoDevice into the ordinal of a usable GPU, or kCpuDevice.

@@ -88,7 +88,8 @@ class Finder {
     const plan::Choice& choice = list_.choices[place];
     const std::string config = plan::key_of(choice.config);
     if (options_.device != plan::kCpuDevice && place >= compiled_) compile_from(place);
-    const plan::Plan plan(problem_, options_, choice);
+    const plan::Plan plan(problem_, {options_.device, options_.threads, options_.constraints, /*vetted=*/false},
+                          choice);
     if (!trial_) {
       trial_.emplace(problem_, options_.device,
                      std::ranges::max_element(list_.choices, {}, &plan::Choice::workspace_bytes)->workspace_bytes);

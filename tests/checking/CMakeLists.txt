@@ -1,1 +1,1 @@
-haloconv_test_suite(checking haloconv_checking haloconv_test_support)
+haloconv_test_suite(checking haloconv_checking haloconv_standins haloconv_test_support)

@@ -140,7 +140,7 @@ ExitStatus for_each_plan(const std::vector<Case>& cases, int device, int threads
   if (device != plan::kCpuDevice) compile_ahead(cases, device);
   return for_each_case(cases, json, [&](const Case& each) {
     checking::require_fit(each.problem, 0, device);
-    visit(each, plan::Plan(each.problem, {device, threads, each.constraints}));
+    visit(each, plan::Plan(each.problem, {device, threads, each.constraints, /*vetted=*/false}));
   });
 }
 

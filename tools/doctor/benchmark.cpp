@@ -30,7 +30,7 @@ constexpr core::Index kSamples = 256;
 
 void measure(Timing& row, const core::Problem& problem, int device) {
   checking::require_fit(problem, 0, device);
-  const plan::Plan plan(problem, {.device = device});
+  const plan::Plan plan(problem, {.device = device, .vetted = false});
   row.config = to_text(plan.choice().config);
   row.failure = checking::check(plan, {.values = checking::Values::exact, .samples = kSamples}).failure;
   row.outcome = row.failure.empty() ? Trial::Outcome::passed : Trial::Outcome::failed;

@@ -42,7 +42,7 @@ void compile_ahead(int ordinal) {
 Trial run_trial(const core::Problem& problem, int device) {
   Trial trial{.dtype = problem.dtype, .pass = problem.pass, .problem = core::to_text(problem)};
   try {
-    const plan::Plan plan(problem, {.device = device});
+    const plan::Plan plan(problem, {.device = device, .vetted = false});
     trial.family = plan.choice().config.family;
     trial.tensor_cores = plan.choice().tensor_cores;
     // Integers show any wrong term; real values show a loss of precision.

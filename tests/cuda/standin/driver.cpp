@@ -195,6 +195,9 @@ int cuMemcpyHtoD_v2(void* to, const void* from, std::size_t bytes) {
   std::memcpy(to, from, bytes);
   return needs_context();
 }
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, std::size_t bytes, void*) {
+  return cuMemcpyHtoD_v2(to, from, bytes);
+}
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, std::size_t bytes, void*) {
   return cuMemcpyHtoD_v2(to, from, bytes);
 }
