@@ -16,7 +16,6 @@ import torch
 
 import checkout  # noqa: F401
 import haloconv.torch
-from haloconv._plans import compile_count
 from workloads import FULL, SMALL, Session
 
 
@@ -30,37 +29,36 @@ class Start(NamedTuple):
 STARTS = (
     Start("cuDNN, untuned", None),  # First, so that no other start pays for reading PyTorch from the disk.
     Start("cuDNN, autotuned", None, autotunes=True),
-    Start("haloconv, cold cache, prepare", "prepared", prepares=True),
     Start("haloconv, cold cache", "unprepared"),
     Start("haloconv, warm cache", "unprepared"),
+    Start("haloconv, cold cache, prepare", "prepared", prepares=True),
 )
 
 
 def time_here(start: Start, options: argparse.Namespace) -> None:
     on_gpu = options.device == "cuda"
     session = Session((FULL if on_gpu else SMALL)[options.network], torch.device(options.device), options.layout)
-    batch = session.next_batch()
     torch.backends.cudnn.benchmark = start.autotunes
-    float(batch[0].sum())  # Waits for the device.
+    float(session.x.sum())  # Waits for the device.
     began = time.perf_counter()
     if start.cache:
         haloconv.torch.enable(cpu=not on_gpu)
     if start.prepares:
         with session.modes():
-            haloconv.torch.prepare(session.model, batch[0], progress=False)
-    float(session.step(*batch).sum())
+            haloconv.torch.prepare(session.eager, session.x, progress=False)
+    float(session.step().sum())
     line = f"{start.title}: {time.perf_counter() - began:.1f} s"
     if on_gpu:
         line += f", peak {torch.cuda.max_memory_allocated() / 2**30:.2f} GiB"
     if start.cache:
-        counts = "{handled} passes handled, {passed_on} passed on".format(**haloconv.torch.stats())
-        line += f", {compile_count()} kernels compiled, {counts}"
+        counts = "{compiled} kernels compiled, {handled} passes handled, {passed_on} passed on".format(**haloconv.torch.stats())
+        line += f", {counts}"
     print(line, flush=True)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--network", choices=[name for name in FULL if FULL[name].loss], default="nnunet")
+    parser.add_argument("--network", choices=FULL, default="nnunet")
     parser.add_argument("--layout", choices=("first", "last"), default="first")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--start", type=int, choices=range(len(STARTS)), help=argparse.SUPPRESS)

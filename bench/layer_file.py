@@ -12,7 +12,7 @@ from torch import Tensor
 
 from haloconv._abi import DTYPES
 from haloconv._problem import Problem, per_axis
-from haloconv.torch._layer import Geometry
+from haloconv.torch._operator.options import Geometry
 
 TORCH_TYPES = {"f16": torch.half, "bf16": torch.bfloat16, "tf32": torch.float, "f32": torch.float, "f64": torch.double}
 

@@ -15,8 +15,8 @@ import fnmatch
 import math
 import statistics
 import sys
-from collections.abc import Iterator
-from concurrent.futures import wait
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +25,14 @@ from torch import Tensor
 
 import checkout  # noqa: F401
 import haloconv.torch
-import haloconv.torch._search
 from haloconv._abi import CPU, DTYPES
-from haloconv._plans import Device, kernel_for, plan_ahead
+from haloconv._plans import Device, kernel_for, plan_for
 from haloconv._problem import Problem
+from haloconv.torch._calls import counted
 from haloconv.torch._compare import pass_call
-from haloconv.torch._layer import Layer, architecture
 from haloconv.torch._reference import Sample, largest_difference, poisoned_allocations
 from haloconv.torch._report import table
-from haloconv.torch._rule import reason_to_pass_on
+from haloconv.torch._switch import Settings, switch
 from haloconv.torch._timing import Timer, Timing
 from layer_file import Row, cut_down, flops, random_tensors, read_rows
 
@@ -70,6 +69,8 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.math = options.math
         self.device = torch.device(options.device)
+        self.target = Device(torch.cuda.current_device()) if options.device == "cuda" else Device(CPU, torch.get_num_threads())
+        self.settings = Settings(self.math, cpu=True, most_candidates=0)  # Tuned cuDNN meets our first choice.
         self.timer = Timer(self.device)
         self.layouts = [options.layout] if options.layout else ["first", "last"]
         self.recorded: dict[tuple[str, str, str], float] = {}
@@ -78,15 +79,11 @@ class Bench:
                 for r in csv.DictReader(file):
                     self.recorded[r["name"], r["pass"], r["layout"]] = float(r["pytorch_us"])
 
-    def compile_ahead(self, rows: list[Row]) -> None:
-        device = Device(torch.cuda.current_device() if self.device.type == "cuda" else CPU)
-        problems = (
-            dataclasses.replace(row.problem, pass_=pass_, layout=layout, math=self.math)
-            for row in rows
-            for layout in self.layouts
-            for pass_ in row.passes
-        )
-        wait([plan_ahead(problem, device) for problem in problems])
+    def compile_ahead(self, problems: Iterable[Problem]) -> None:
+        """A failure is reported when its pass runs."""
+        with ThreadPoolExecutor() as pool:
+            for problem in problems:
+                pool.submit(plan_for, problem, self.target)
 
     def measure(self, row: Row) -> Iterator[Result]:
         torch.backends.cudnn.allow_tf32 = row.problem.dtype == "tf32"
@@ -106,13 +103,18 @@ class Bench:
     ) -> Result:
         x, w, y = tensors
         run = pass_call(pass_, x, w, y, None, row.geometry())
-        with haloconv.torch.enable(self.math, fallback=False, cpu=True):
+        with switch(self.settings._replace(fallback=False)):
             timing = self.timer(run)
+            _, tally = counted(run)
             with poisoned_allocations():
                 result = run()
-        layer = Layer(x, w, None, row.geometry(), self.math)
-        problem = layer.dense_pass(pass_)
-        kernel = kernel_for(problem, layer.device)
+        # The type and the layout follow PyTorch's rules, so they need not be those of the row.
+        assert tally is not None
+        words = dict(word.split("=") for word in tally.layer.split())
+        problem = dataclasses.replace(row.problem, pass_=pass_, dtype=words["dtype"], layout=words["layout"], math=self.math)
+        kernel = kernel_for(problem, self.target)
+        with switch(self.settings):
+            _, by_default = counted(run)
         their_result = None if (row.name, pass_, layout) in self.recorded else run()
         error, their_error, difference, correct = check(problem, Sample(problem, x, w, y), result, their_result)
         return Result(
@@ -131,7 +133,7 @@ class Bench:
             correct=correct,
             scratch_mib=timing.scratch_bytes / 2**20,
             pytorch_scratch_mib=theirs.scratch_bytes / 2**20,
-            handled=not (x.is_cuda and reason_to_pass_on(problem, kernel, architecture(x.get_device()))),
+            handled=bool(by_default and by_default.kernel),
             family=kernel.family,
             tensor_cores=kernel.tensor_cores,
             config=kernel.config,
@@ -215,11 +217,15 @@ def main() -> int:
     options, rows = parse_options()
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    haloconv.torch._search.most_candidates = 0  # Tuned cuDNN meets our first choice.
     machine = torch.cuda.get_device_name() if options.device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     print(f"{machine}; PyTorch {torch.__version__}; cuDNN {torch.backends.cudnn.version()}; math {options.math}")
     bench = Bench(options)
-    bench.compile_ahead(rows)
+    bench.compile_ahead(
+        dataclasses.replace(row.problem, pass_=pass_, layout=layout, math=options.math)
+        for row in rows
+        for layout in bench.layouts
+        for pass_ in row.passes
+    )
     results: list[Result] = []
     failures = []
     with options.output.open("w", newline="", buffering=1) if options.output else contextlib.nullcontext() as file:

@@ -1,194 +1,226 @@
-"""Time whole steps of four networks with and without haloconv, or compare their loss curves.
+"""Time whole steps of published networks, with and without haloconv.
 
-Both sides run the same model object, compiled or not, from the same weights on the same data. cuDNN is autotuned.
-haloconv is enabled as a user would, with fallback. The last lines set each side's best mode and layout against the
-other's. The exit status is 1 if the two sides disagree.
+Each network, mode and layout has a process of its own, which runs both sides on the same model and input. All warm up
+side by side, and are then timed in turn. A time is the median step by the wall clock, with the GPU's busy time in
+brackets. cuDNN is autotuned, and meets haloconv's first choice. The exit status is 1 if the two sides disagree.
 """
 
 import argparse
 import contextlib
+import csv
+import fcntl
 import gc
+import io
 import itertools
+import multiprocessing
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from threading import Barrier
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import checkout  # noqa: F401
 import haloconv.torch
-import haloconv.torch._search
-from workloads import FULL, MODES, SMALL, Session
+from haloconv.torch._report import table
+from haloconv.torch._switch import Settings, switch
+from workloads import EIGHT, FULL, MODES, SMALL, Session
 
 WARM_UP_STEPS = 2
-# Relative limits. Rounding differences grow in training, so a curve is judged by its means over ten steps.
-FIRST_STEP_LIMIT = 0.03
-CURVE_LIMIT = 0.02
-CURVE_STRETCH = 10
+# Relative. Some networks with random weights magnify bf16's roundings to a few per cent.
+DIFFERENCE_LIMIT = 0.1
+PROFILE_ROWS = 25
 
 
-Math = Literal["strict", "fast"]
-
-
-class Run(NamedTuple):
-    milliseconds: float
-    peak_gib: float  # Of PyTorch's allocator, which also holds our workspaces. It is 0 on the CPU.
-    result: Tensor  # Of the first step.
-
-
-class Timing(NamedTuple):
+class Case(NamedTuple):
     network: str
-    setting: str  # The mode and the layout.
-    math: Math
-    theirs: Run
-    ours: Run
+    mode: str
+    layout: str
 
 
-@contextlib.contextmanager
-def with_haloconv(session: Session, math: Math, options: argparse.Namespace) -> Iterator[None]:
-    """PyTorch's side must come first, since the model stays fused."""
-    if session.graphed:
-        torch.compiler.reset()  # A recorded graph would go on running the kernels that it has.
-    if options.fuse:
-        session.fuse()
-    with haloconv.torch.enable(math, fallback=not options.no_fallback, cpu=not session.on_gpu):
-        with session.modes():
-            haloconv.torch.prepare(session.model, session.next_batch()[0], progress=False)
-        haloconv.torch.reset_stats()
-        yield
-        if options.report:
-            haloconv.torch.report()
+class Time(NamedTuple):
+    ms: float
+    gpu_ms: float
+    peak_gib: float  # Of PyTorch's allocator, which also holds our workspaces.
 
 
-def timed(session: Session, steps: int) -> Run:
-    session.restart()
-    batch = session.next_batch()
-    result = session.step(*batch).float().cpu()
-    if session.on_gpu:
-        gc.collect()  # Tracing leaves cycles that hold earlier models and tensors.
+class Result(NamedTuple):
+    case: Case
+    theirs: Time
+    ours: Time
+    difference: float
+    handled: int  # Of one step.
+    passed_on: int
+
+    def speed_up(self) -> float:
+        return self.theirs.ms / self.ours.ms
+
+
+class Turns:
+    """Nothing is timed until every process has warmed up, and then only one at a time."""
+
+    def __init__(self, barrier: Barrier, lock: Path) -> None:
+        self._barrier, self._lock, self._left = barrier, lock, 4
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[None]:
+        self._meet()
+        with self._lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+        self._meet()
+
+    def leave(self) -> None:
+        """After a failure, so that the others need not wait for ever."""
+        while self._left:
+            self._meet()
+
+    def _meet(self) -> None:
+        self._left -= 1
+        self._barrier.wait()
+
+
+def kernel_times(session: Session) -> list[tuple[float, int, str]]:
+    """The milliseconds, calls and name of each kernel of a step, the longest first."""
+    if not session.on_gpu:
+        return []
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
+        session.step()
         torch.cuda.synchronize()
-        torch.cuda.reset_peak_memory_stats()  # Before the second step, which is the last that a graph allocates in.
-    times = []
-    for _ in range(WARM_UP_STEPS + steps):
+    kernels = [event for event in profile.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
+    return sorted(((event.device_time_total / 1e3, event.count, event.key) for event in kernels), reverse=True)
+
+
+def timed(session: Session, turns: Turns, options: argparse.Namespace, title: str) -> tuple[Time, Tensor]:
+    def step() -> float:
         start = time.perf_counter()
-        session.step(*batch)
+        session.step()
         if session.on_gpu:
             torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    peak_gib = torch.cuda.max_memory_allocated() / 2**30 if session.on_gpu else 0
-    return Run(statistics.median(times[WARM_UP_STEPS:]) * 1e3, peak_gib, result)
+        return (time.perf_counter() - start) * 1e3
+
+    if not options.race:
+        step()
+        kernel_times(session)  # The profiler takes seconds to start.
+    gc.collect()  # Tracing leaves cycles that hold tensors.
+    torch.cuda.empty_cache()
+    with turns.take():
+        output = session.step().float().cpu()
+        if session.on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        times = [step() for _ in range(WARM_UP_STEPS + options.steps)]
+        peak_gib = torch.cuda.max_memory_allocated() / 2**30 if session.on_gpu else 0
+        kernels = kernel_times(session)
+        haloconv.torch.reset_stats()
+        step()
+        torch.cuda.empty_cache()
+    if options.profile:
+        rows = [(f"{ms:.2f}", str(calls), name[:150]) for ms, calls, name in kernels[:PROFILE_ROWS]]
+        print(f"{title}\n{table([('ms', 'calls', 'kernel'), *rows])}\n", flush=True)
+    return Time(statistics.median(times[WARM_UP_STEPS:]), sum(ms for ms, _, _ in kernels), peak_gib), output
 
 
-def compare_times(network: str, setting: str, session: Session, options: argparse.Namespace) -> Iterator[Timing]:
-    theirs = timed(session, options.steps or 10)
-    for math in options.math:
-        with with_haloconv(session, math, options):
-            timing = Timing(network, setting, math, theirs, timed(session, options.steps or 10))
-        print(
-            f"{network}, {setting}, {math}: {change(theirs, timing.ours)}, "
-            f"results differ by {difference(timing):.1e}, {share_handled()}",
-            flush=True,
-        )
-        yield timing
+def measure(case: Case, options: argparse.Namespace, turns: Turns) -> Result:
+    try:
+        torch.backends.cudnn.benchmark = True
+        session = Session(options.workloads[case.network], torch.device(options.device), case.layout)
+        session.start(case.mode)
+        theirs, expected = timed(session, turns, options, f"{' '.join(case)}: PyTorch")
+        settings = Settings(options.math, not options.no_fallback, not session.on_gpu)
+        with switch(settings if options.race else settings._replace(most_candidates=0)):
+            if options.fuse:
+                haloconv.torch.fuse(session.model)
+            with session.modes(), switch(settings._replace(most_candidates=0)):
+                haloconv.torch.prepare(session.eager, session.x, progress=False)
+            session.start(case.mode)
+            ours, output = timed(session, turns, options, f"{' '.join(case)}: haloconv")
+    finally:
+        turns.leave()
+    if options.report:
+        haloconv.torch.report(text := io.StringIO())
+        print(f"{' '.join(case)}\n{text.getvalue()}", flush=True)
+    counts, difference = haloconv.torch.stats(), float((output - expected).norm() / expected.norm())
+    return Result(case, theirs, ours, difference, counts["handled"], counts["passed_on"])
 
 
-def difference(timing: Timing) -> float:
-    return float((timing.ours.result - timing.theirs.result).norm() / timing.theirs.result.norm())
+def measure_by_name(case: Case, options: argparse.Namespace, turns: Turns) -> Result:
+    """Workloads do not pickle."""
+    return measure(case, argparse.Namespace(**vars(options), workloads=SMALL if options.small else FULL), turns)
 
 
-def change(theirs: Run, ours: Run) -> str:
-    speed_up = theirs.milliseconds / ours.milliseconds
-    memory = f", peak {theirs.peak_gib:.2f} -> {ours.peak_gib:.2f} GiB" if theirs.peak_gib else ""
-    return f"{theirs.milliseconds:.1f} -> {ours.milliseconds:.1f} ms, {speed_up:.2f}x{memory}"
+def measure_all(cases: list[Case], options: argparse.Namespace) -> Iterator[Result]:
+    spawn = multiprocessing.get_context("spawn")
+    with contextlib.ExitStack() as stack:
+        lock = options.lock or Path(stack.enter_context(tempfile.TemporaryDirectory()), "lock")
+        alone = len(cases) == 1
+        barrier = Barrier(1) if alone else stack.enter_context(spawn.Manager()).Barrier(len(cases))
+        pool = stack.enter_context(ThreadPoolExecutor() if alone else ProcessPoolExecutor(len(cases), spawn))
+        futures = [pool.submit(measure_by_name, case, options, Turns(barrier, lock)) for case in cases]
+        for case, future in zip(cases, futures, strict=True):
+            if error := future.exception():
+                print(f"{' '.join(case)} FAILED: {error!r}", flush=True)
+            else:
+                yield future.result()
 
 
-def print_best(timings: list[Timing]) -> None:
-    for network, math in dict.fromkeys((timing.network, timing.math) for timing in timings):
-        rivals = [timing for timing in timings if (timing.network, timing.math) == (network, math)]
-        their_best = min(rivals, key=lambda timing: timing.theirs.milliseconds)
-        our_best = min(rivals, key=lambda timing: timing.ours.milliseconds)
-        print(
-            f"best {network}, {math}: {change(their_best.theirs, our_best.ours)} "
-            f"(PyTorch {their_best.setting}; haloconv {our_best.setting})"
-        )
+def summary(results: list[Result]) -> str:
+    rows = [["network", "mode", "layout", "PyTorch ms", "haloconv ms", "speed-up", "peak GiB", "difference", "taken"]]
+    for r in results:
+        times = [f"{time.ms:.1f} ({time.gpu_ms:.1f})" for time in (r.theirs, r.ours)]
+        peaks, taken = f"{r.theirs.peak_gib:.2f} -> {r.ours.peak_gib:.2f}", f"{r.handled}/{r.handled + r.passed_on}"
+        rows.append([*r.case, *times, f"{r.speed_up():.2f}", peaks, f"{r.difference:.1e}", taken])
+    for setting in dict.fromkeys(result.case[1:] for result in results):
+        mean = statistics.geometric_mean(r.speed_up() for r in results if r.case[1:] == setting)
+        rows.append(["geometric mean", *setting, "", "", f"{mean:.2f}", "", "", ""])
+    return table(rows)
 
 
-def losses(session: Session, steps: int) -> Tensor:
-    session.restart()
-    return torch.stack([session.step(*session.next_batch()) for _ in range(steps)]).cpu()
-
-
-def compare_curves(title: str, session: Session, options: argparse.Namespace) -> Iterator[str]:
-    """Yields the titles of those that part from PyTorch's."""
-    theirs = losses(session, options.steps or 100)
-    for math in options.math:
-        with with_haloconv(session, math, options):
-            ours = losses(session, options.steps or 100)
-        if not curves_agree(f"{title}, {math}", theirs, ours):
-            yield f"{title}, {math}"
-
-
-def curves_agree(title: str, theirs: Tensor, ours: Tensor) -> bool:
-    print(f"{title}\n  steps    PyTorch  haloconv")
-    gaps = []
-    for start in range(0, len(ours), CURVE_STRETCH):
-        end = min(start + CURVE_STRETCH, len(ours))
-        their_mean, our_mean = theirs[start:end].mean(), ours[start:end].mean()
-        gaps.append(abs(our_mean / their_mean - 1))
-        print(f"  {f'{start + 1}-{end}':<7}  {their_mean:.5f}  {our_mean:.5f}")
-    gap, step_gap = torch.stack(gaps).max(), (ours / theirs - 1).abs().max()
-    print(f"  largest gap {gap:.3%} between means, {step_gap:.3%} at one step; {share_handled()}", flush=True)
-    return bool(gap <= CURVE_LIMIT)
-
-
-def share_handled() -> str:
-    return "{handled} passes handled, {passed_on} passed on".format(**haloconv.torch.stats())
+def write(results: list[Result], path: Path) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*Case._fields, *(f"pytorch_{name}" for name in Time._fields), *Time._fields, "speedup"])
+        for r in results:
+            writer.writerow([*r.case, *(f"{value:.4g}" for value in (*r.theirs, *r.ours, r.speed_up()))])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--network", nargs="+", choices=FULL, help="all by default, or nnunet with --loss-curve")
-    parser.add_argument("--layout", nargs="+", choices=("first", "last"), default=["first", "last"])
-    parser.add_argument("--mode", nargs="+", choices=MODES, default=MODES[:2], help="graphed adds CUDA graphs")
-    parser.add_argument("--loss-curve", action="store_true", help="train from scratch and compare losses, not times")
-    parser.add_argument("--steps", type=int, help="10 by default, or 100 with --loss-curve")
-    parser.add_argument("--math", nargs="+", choices=("strict", "fast"), default=["strict"])
+    parser.add_argument("--network", nargs="+", choices=FULL, help=f"by default {', '.join(EIGHT)}")
+    parser.add_argument("--layout", nargs="+", choices=("first", "last"), default=["first"])
+    parser.add_argument("--mode", nargs="+", choices=MODES, default=["eager"])
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--math", choices=("strict", "fast"), default="strict")
     parser.add_argument("--fuse", action="store_true", help="haloconv's side also uses haloconv.torch.fuse")
-    parser.add_argument("--no-fallback", action="store_true", help="haloconv takes every call")
+    parser.add_argument("--no-fallback", action="store_true", help="haloconv takes every convolution")
+    parser.add_argument("--race", action="store_true", help="haloconv heeds cudnn.benchmark too; warm up in turn")
     parser.add_argument("--report", action="store_true", help="print the kernel of each layer")
+    parser.add_argument("--profile", action="store_true", help="print the kernels that take each side longest")
+    parser.add_argument("--output", type=Path, help="write the figures to this CSV file")
+    parser.add_argument("--lock", type=Path, help="the file to lock while timing, if other programs share the GPU")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--small", action="store_true", help="toy sizes; always so on the CPU")
     options = parser.parse_args()
-    networks = options.network or (["nnunet"] if options.loss_curve else list(FULL))
-    if (options.loss_curve or "graphed" in options.mode) and not all(FULL[name].loss for name in networks):
-        parser.error("--loss-curve and --mode graphed need networks that train")
-    if options.steps is not None and options.steps < 1:
+    options.small = options.device == "cpu"
+    networks = options.network or list(SMALL if options.small else EIGHT)
+    if options.small and not SMALL.keys() >= set(networks):
+        parser.error(f"on the CPU there are only toy sizes of {' and '.join(SMALL)}")
+    if options.steps < 1:
         parser.error(f"--steps is {options.steps}, but must be at least 1")
 
-    torch.backends.cudnn.benchmark = True
-    haloconv.torch._search.most_candidates = 0  # Tuned cuDNN meets our first choice.
-    on_gpu = options.device == "cuda"
-    machine = torch.cuda.get_device_name() if on_gpu else "CPU"
-    print(f"{machine}; PyTorch {torch.__version__}; {'fused' if options.fuse else 'not fused'}")
-    workloads = FULL if on_gpu and not options.small else SMALL
-    disagreements: list[str] = []
-    timings: list[Timing] = []
-    for name, mode, layout in itertools.product(networks, options.mode, options.layout):
-        if mode != "eager":
-            torch.compiler.reset()
-        session = Session(workloads[name], torch.device(options.device), layout, mode)
-        if options.loss_curve:
-            disagreements += compare_curves(f"{name}, {mode}, {layout}", session, options)
-        else:
-            timings += compare_times(name, f"{mode}, {layout}", session, options)
-    print_best(timings)
-    disagreements += [f"{t.network}, {t.setting}, {t.math}" for t in timings if not difference(t) <= FIRST_STEP_LIMIT]
-    if disagreements:
-        print(f"The two sides disagree on: {'; '.join(disagreements)}")
-    return 1 if disagreements else 0
+    print(f"{'CPU' if options.small else torch.cuda.get_device_name()}; PyTorch {torch.__version__}", flush=True)
+    cases = [Case(name, *setting) for setting in itertools.product(options.mode, options.layout) for name in networks]
+    results = list(measure_all(cases, options))
+    print(summary(results))
+    if options.output:
+        write(results, options.output)
+    if wrong := [" ".join(result.case) for result in results if not result.difference <= DIFFERENCE_LIMIT]:
+        print(f"The two sides disagree on: {'; '.join(wrong)}")
+    return int(bool(wrong) or len(results) < len(cases))
 
 
 if __name__ == "__main__":

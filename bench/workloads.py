@@ -1,5 +1,6 @@
-"""A step of each network, as its users run it, on seeded synthetic data."""
+"""Published networks with random weights, and a step of each through the entry point that its users call."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,9 +9,86 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
-import checkout  # noqa: F401
-import haloconv.torch
-import models
+
+class Workload(NamedTuple):
+    package: str
+    build: Callable[[Any], nn.Module]  # From the package.
+    shape: tuple[int, ...]
+    trains: bool = False  # Under fp16 autocast. Else it runs in bf16, with no gradients.
+    entry: str = "__call__"
+
+
+def unet_arguments(features: tuple[int, ...]) -> dict[str, Any]:
+    stages = len(features)
+    return {
+        "input_channels": 1,
+        "n_stages": stages,
+        "features_per_stage": features,
+        "conv_op": nn.Conv3d,
+        "kernel_sizes": 3,
+        "strides": (1, *[2] * (stages - 1)),
+        "num_classes": 3,
+        "conv_bias": True,
+        "norm_op": nn.InstanceNorm3d,
+        "norm_op_kwargs": {"eps": 1e-5, "affine": True},
+        "nonlin": nn.LeakyReLU,
+        "nonlin_kwargs": {"inplace": True},
+        "deep_supervision": True,
+    }
+
+
+def nnunet(features: tuple[int, ...]) -> Callable[[Any], nn.Module]:
+    return lambda unet: unet.PlainConvUNet(n_conv_per_stage=2, n_conv_per_stage_decoder=2, **unet_arguments(features))
+
+
+def residual_unet(unet: Any) -> Any:
+    blocks = (1, 3, 4, 6, 6, 6)
+    return unet.ResidualEncoderUNet(n_blocks_per_stage=blocks, n_conv_per_stage_decoder=1, **unet_arguments(FEATURES))
+
+
+def image_autoencoder(channels: tuple[int, ...]) -> Callable[[Any], nn.Module]:
+    return lambda diffusers: diffusers.AutoencoderKL(
+        down_block_types=("DownEncoderBlock2D",) * len(channels),
+        up_block_types=("UpDecoderBlock2D",) * len(channels),
+        block_out_channels=channels,
+        layers_per_block=2,
+    )
+
+
+FEATURES = (32, 64, 128, 256, 320, 320)
+UNETS, MONAI = "dynamic_network_architectures.architectures.unet", "monai.networks.nets"
+EIGHT = {
+    "nnunet": Workload(UNETS, nnunet(FEATURES), (2, 1, 128, 128, 128), True),
+    "segresnet": Workload(
+        MONAI, lambda nets: nets.SegResNet(init_filters=16, in_channels=4, out_channels=3), (1, 4, 160, 160, 128), True
+    ),
+    "mednext": Workload(
+        MONAI, lambda nets: nets.MedNeXt(kernel_size=5, use_residual_connection=True), (1, 1, 96, 96, 96), True
+    ),
+    "resnet50": Workload("timm", lambda timm: timm.create_model("resnet50"), (128, 3, 224, 224), True),
+    "wan": Workload("diffusers", lambda d: d.AutoencoderKLWan(), (1, 16, 5, 60, 104), entry="decode"),
+    "hunyuan": Workload("diffusers", lambda d: d.AutoencoderKLHunyuanVideo(), (1, 16, 4, 32, 32), entry="decode"),
+    "sd": Workload("diffusers", image_autoencoder((128, 256, 512, 512)), (1, 4, 128, 128), entry="decode"),
+    "hifigan": Workload("transformers", lambda t: t.SpeechT5HifiGan(t.SpeechT5HifiGanConfig()), (8, 800, 80)),
+}
+# Nothing was tuned on these.
+OTHERS = {
+    "resenc": Workload(UNETS, residual_unet, (2, 1, 128, 128, 128), True),
+    "swinunetr": Workload(MONAI, lambda nets: nets.SwinUNETR(1, 14, feature_size=48), (2, 1, 96, 96, 96), True),
+    "cogvideox": Workload("diffusers", lambda d: d.AutoencoderKLCogVideoX(), (1, 16, 3, 60, 90), entry="decode"),
+    "r2plus1d": Workload("torchvision.models.video", lambda video: video.r2plus1d_18(), (16, 3, 16, 112, 112), True),
+    "convnext": Workload("timm", lambda timm: timm.create_model("convnext_tiny"), (128, 3, 224, 224), True),
+}
+FULL = EIGHT | OTHERS
+SMALL = {
+    "nnunet": Workload(UNETS, nnunet((4, 8, 16)), (2, 1, 16, 16, 16), True),
+    "sd": Workload("diffusers", image_autoencoder((32, 32)), (1, 4, 6, 6), entry="decode"),
+}
+MODES = ("eager", "compiled")
+
+
+def outputs_of(result: Any) -> list[Tensor]:
+    return [result] if isinstance(result, Tensor) else list(result.values() if isinstance(result, dict) else result)
 
 
 def segmentation_batch(shape: tuple[int, ...], random: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -31,93 +109,59 @@ def segmentation_loss(scores: list[Tensor], labels: Tensor) -> Tensor:
     return torch.stack(losses).sum()
 
 
-def classification_batch(shape: tuple[int, ...], random: torch.Generator) -> tuple[Tensor, Tensor]:
-    x = torch.randn(shape, generator=random, device=random.device)
-    return x, torch.randint(400, shape[:1], generator=random, device=random.device)
-
-
-class Workload(NamedTuple):
-    model: Callable[[], nn.Module]
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    batch: Callable[[tuple[int, ...], torch.Generator], tuple[Tensor, Tensor]] = classification_batch
-    loss: Callable[[Any, Tensor], Tensor] | None = None  # None for inference.
-
-
-# "graphed" is torch.compile with CUDA graphs, which take the host out of the model's time.
-MODES = ("eager", "compiled", "graphed")
-_SEGMENTATION = (torch.half, segmentation_batch, segmentation_loss)
-FULL = {
-    "nnunet": Workload(models.NnUNet, (2, 1, 128, 128, 128), *_SEGMENTATION),
-    "mednext": Workload(models.MedNeXt, (2, 1, 96, 96, 96), *_SEGMENTATION),
-    "r2plus1d": Workload(models.r2plus1d_18, (16, 3, 16, 112, 112), torch.bfloat16, loss=F.cross_entropy),
-    "decoder": Workload(models.video_decoder, (1, 192, 4, 240, 416), torch.bfloat16),
-}
-SMALL = {
-    "nnunet": FULL["nnunet"]._replace(model=lambda: models.NnUNet(width=4, levels=3), shape=(2, 1, 16, 16, 16)),
-    "mednext": FULL["mednext"]._replace(model=lambda: models.MedNeXt(width=2, levels=2), shape=(1, 1, 8, 8, 8)),
-    "r2plus1d": FULL["r2plus1d"]._replace(model=lambda: models.r2plus1d_18(width=4), shape=(2, 3, 4, 32, 32)),
-    "decoder": FULL["decoder"]._replace(model=lambda: models.video_decoder(4), shape=(1, 8, 2, 6, 8)),
-}
-
-
 class Session:
-    """A network with its optimiser. On a GPU it trains under autocast or infers in 16 bits; on the CPU all is f32."""
+    """A network on a device. On the CPU all is f32."""
 
-    def __init__(self, workload: Workload, device: torch.device, layout: str, mode: str = "eager") -> None:
+    def __init__(self, workload: Workload, device: torch.device, layout: str) -> None:
         self.workload, self.device, self.channels_last = workload, device, layout == "last"
-        self.graphed = mode == "graphed"
         self.on_gpu = device.type == "cuda"
-        self.stored_type = workload.dtype if self.on_gpu and not workload.loss else torch.float
+        dtype = torch.bfloat16 if self.on_gpu and not workload.trains else torch.float
+        package = importlib.import_module(workload.package)
         torch.manual_seed(0)
-        self.model = workload.model().to(device, self.stored_type)
+        with device:
+            self.model = nn.Module.to(workload.build(package), device, dtype).train(workload.trains)
         for parameter in self.model.parameters():
             parameter.data = self._laid_out(parameter.data)
-        self._initial = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
-        compiler_mode = "reduce-overhead" if self.graphed else None
-        self.forward = self.model if mode == "eager" else torch.compile(self.model, mode=compiler_mode)
-        self.restart()
+        self.x = self._laid_out(torch.randn(workload.shape, device=device, dtype=dtype))
+        self.start("eager")
 
-    def fuse(self) -> None:
-        """For good. A compiled model is traced again."""
-        haloconv.torch.fuse(self.model)
-
-    def restart(self) -> None:
-        self.model.load_state_dict(self._initial)
-        self._random = torch.Generator(self.device).manual_seed(1)
-        self._optimiser = torch.optim.SGD(self.model.parameters(), 0.01, 0.9, weight_decay=3e-5, nesterov=True)
-        self._scaler = GradScaler("cuda", 1024, enabled=self.on_gpu and self.workload.dtype == torch.half)
-        if not self.workload.loss:
-            # A first chunk fills the decoder's caches of frames, so that every measured step is alike.
-            for module in self.model.modules():
-                if isinstance(module, models.CausalConv3d):
-                    module.cached = None
-            with self.modes():
-                self.model(self.next_batch()[0])
-
-    def next_batch(self) -> tuple[Tensor, Tensor]:
-        x, labels = self.workload.batch(self.workload.shape, self._random)
-        return self._laid_out(x.to(self.stored_type)), labels
+    def start(self, mode: str) -> None:
+        """Nothing that was compiled before is kept."""
+        self.eager = self.forward = getattr(self.model, self.workload.entry)
+        if mode == "compiled":
+            torch.compiler.reset()
+            self.forward = torch.compile(self.model if self.workload.entry == "__call__" else self.eager)
 
     def modes(self) -> Any:
-        if self.workload.loss:
-            return torch.autocast(self.device.type, self.workload.dtype, enabled=self.on_gpu)
-        return torch.no_grad()
+        return torch.autocast("cuda", enabled=self.on_gpu) if self.workload.trains else torch.no_grad()
 
-    def step(self, x: Tensor, labels: Tensor) -> Tensor:
-        """Returns the loss, or in inference the output."""
-        if self.graphed:
-            torch.compiler.cudagraph_mark_step_begin()
+    def step(self) -> Tensor:
+        """Forward, and in training backward, with the mean square of each output as the loss. Returns the first one."""
+        self.model.zero_grad()
         with self.modes():
-            output: Tensor = self.forward(x)
-            if not self.workload.loss:
-                return output
-            loss = self.workload.loss(output, labels)
-        self._optimiser.zero_grad()
-        self._scaler.scale(loss).backward()
-        self._scaler.step(self._optimiser)
-        self._scaler.update()
-        return loss.detach()
+            outputs = outputs_of(self.forward(self.x))
+        if self.workload.trains:
+            torch.stack([output.float().square().mean() for output in outputs]).sum().backward()
+        return outputs[0].detach()
+
+    def losses(self, steps: int) -> Tensor:
+        """Of learning to segment. The model is put back afterwards."""
+        initial = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        random = torch.Generator(self.device).manual_seed(1)
+        optimiser = torch.optim.SGD(self.model.parameters(), 0.01, 0.9, weight_decay=3e-5, nesterov=True)
+        scaler = GradScaler("cuda", 1024, enabled=self.on_gpu)
+        losses = []
+        for _ in range(steps):
+            x, labels = segmentation_batch(self.workload.shape, random)
+            with self.modes():
+                loss = segmentation_loss(outputs_of(self.forward(self._laid_out(x))), labels)
+            optimiser.zero_grad()
+            scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+            scaler.step(optimiser)
+            scaler.update()
+            losses.append(loss.detach())
+        self.model.load_state_dict(initial)
+        return torch.stack(losses).cpu()
 
     def _laid_out(self, tensor: Tensor) -> Tensor:
         formats = {4: torch.channels_last, 5: torch.channels_last_3d} if self.channels_last else {}

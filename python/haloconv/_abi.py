@@ -53,20 +53,6 @@ class Options(ctypes.Structure):
     )
 
 
-class Search(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("most_candidates", c_int32),
-        ("again", c_int32),
-        ("seconds", c_double),
-        ("stream", c_void_p),
-    )
-
-
-class Candidate(ctypes.Structure):
-    _fields_ = (("config", c_char_p), ("reason", c_char_p), ("microseconds", c_double), ("workspace_bytes", c_uint64))
-
-
 # haloconv_arguments is filled on every call, and packing bytes is several times quicker than a ctypes structure.
 # struct_size, x, w, y, bias, output, alpha, beta, workspace, workspace_bytes, stream, packed_filter,
 # x2, scale, shift, residual, x2_gradient, moments
@@ -95,7 +81,6 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "plan_describe": (c_char_p, [c_void_p]),
     "plan_run": (c_int, [c_void_p, c_char_p]),
     "plan_run_until": (c_int, [c_void_p, c_char_p, POINTER(c_int)]),
-    "find": (c_int, [POINTER(Problem), POINTER(Options), POINTER(Search), POINTER(POINTER(POINTER(Candidate)))]),
     "compile_count": (c_uint64, []),
 }
 
@@ -118,16 +103,27 @@ def library() -> ctypes.CDLL:
     path = library_path()
     try:
         opened = ctypes.CDLL(str(path))
-        for name, (result, arguments) in _FUNCTIONS.items():
-            function = getattr(opened, f"haloconv_{name}")
-            function.restype, function.argtypes = result, arguments
-    except (OSError, AttributeError) as error:
+    except OSError as error:
         raise UnavailableError(f"cannot use the library {path}: {error}") from None
+    declare(opened, _FUNCTIONS)
     return opened
 
 
+def declare(opened: ctypes.CDLL, functions: dict[str, tuple[type | None, list[type]]]) -> None:
+    try:
+        for name, (result, arguments) in functions.items():
+            function = getattr(opened, f"haloconv_{name}")
+            function.restype, function.argtypes = result, arguments
+    except AttributeError as error:
+        raise UnavailableError(f"cannot use the library {library_path()}: {error}") from None
+
+
+def last_error() -> str:
+    return str(library().haloconv_last_error().decode(errors="replace"))
+
+
 def raise_error(status: int) -> NoReturn:
-    raise _ERRORS.get(status, Error)(library().haloconv_last_error().decode(errors="replace"))
+    raise _ERRORS.get(status, Error)(last_error())
 
 
 def check(status: int) -> None:

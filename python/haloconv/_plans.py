@@ -1,11 +1,9 @@
-"""Plans, a bounded cache of them, and the threads that make them ahead of need."""
+"""Plans for arrays, and a bounded cache of them."""
 
 import ctypes
 import functools
 import json
-import os
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from . import _abi
@@ -19,8 +17,8 @@ class Device(NamedTuple):
     ordinal: int  # Of a GPU, or _abi.CPU.
     threads: int = 0  # On the CPU; 0 means every core.
 
-    def options(self, config: bytes | None = None) -> _abi.Options:
-        return _abi.Options(ctypes.sizeof(_abi.Options), self.ordinal, self.threads, 2**64 - 1, config)
+    def options(self) -> _abi.Options:
+        return _abi.Options(ctypes.sizeof(_abi.Options), self.ordinal, self.threads, 2**64 - 1, None)
 
 
 class Kernel(NamedTuple):
@@ -46,11 +44,11 @@ def kernel_for(problem: Problem, device: Device) -> Kernel:
 class Plan:
     """A loaded kernel. Any thread may run it."""
 
-    def __init__(self, problem: Problem, device: Device, config: bytes | None = None) -> None:
+    def __init__(self, problem: Problem, device: Device) -> None:
         library = _abi.library()
         self._handle = ctypes.c_void_p()
         self._run, self._destroy = library.haloconv_plan_run, library.haloconv_plan_destroy
-        _abi.check(library.haloconv_plan_create(problem.to_struct(), device.options(config), self._handle))
+        _abi.check(library.haloconv_plan_create(problem.to_struct(), device.options(), self._handle))
         self.kernel = _kernel(library.haloconv_plan_describe(self._handle))
         self.workspace_bytes = self.kernel.workspace_bytes
 
@@ -67,12 +65,11 @@ class Plan:
         output: int,
         workspace: int,
         stream: int,
-        fused: Sequence[int] = UNFUSED,
     ) -> None:
         """Takes addresses. Those that the pass does not read may be 0."""
         size, workspace_bytes = _abi.ARGUMENTS.size, self.workspace_bytes
         arguments = _abi.ARGUMENTS.pack(
-            size, x, w, y, bias, output, 1, 0, workspace, workspace_bytes, stream, 0, *fused
+            size, x, w, y, bias, output, 1, 0, workspace, workspace_bytes, stream, 0, *UNFUSED
         )
         if status := self._run(self._handle, arguments):
             _abi.raise_error(status)
@@ -98,34 +95,3 @@ def plan_for(problem: Problem, device: Device) -> Plan:
     return Plan(problem, device)
 
 
-@functools.lru_cache(CACHE_ENTRIES)
-def fastest_plan_for(problem: Problem, device: Device, most: int) -> Plan:
-    """Time the `most` best candidates, unless the tuning store has them. This synchronises the device."""
-    search = _abi.Search(ctypes.sizeof(_abi.Search), most)
-    candidates = ctypes.POINTER(ctypes.POINTER(_abi.Candidate))()
-    _abi.check(_abi.library().haloconv_find(problem.to_struct(), device.options(), search, ctypes.byref(candidates)))
-    if not candidates[0]:
-        return plan_for(problem, device)  # The output is empty.
-    best = candidates[0].contents
-    if best.reason:
-        raise _abi.Error(f"no kernel passed its check in a search for {problem.layer_text()}")
-    # By name, since the store may not be writable.
-    return Plan(problem, device, best.config)
-
-
-@functools.cache
-def _compilers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 32), thread_name_prefix="haloconv")
-
-
-def plan_ahead(problem: Problem, device: Device) -> Future[Plan]:
-    """Start on a plan in the background, so that plan_for finds it."""
-    return _compilers().submit(plan_for, problem, device)
-
-
-def compile_count() -> int:
-    return int(_abi.library().haloconv_compile_count())
-
-
-# Threads do not survive a fork.
-os.register_at_fork(after_in_child=_compilers.cache_clear)

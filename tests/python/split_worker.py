@@ -14,15 +14,16 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from dynamic_network_architectures.architectures import unet as unets
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import haloconv.torch
+import workloads
 from haloconv.torch import SplitAlongDepth
 from torch_support import ROOT
 
 sys.path.append(str(ROOT / "bench"))
-import models
 
 
 class Function(nn.Module):
@@ -90,19 +91,33 @@ def random_convolutions(device):
     assert checked > 45
 
 
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x) + x
+
+
+class ChannelRmsNorm(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(channels, 1, 1, 1))
+
+    def forward(self, x):
+        return nn.functional.normalize(x, dim=1) * x.shape[1] ** 0.5 * self.gain
+
+
 def padding_modes(device):
     for mode in ("zeros", "replicate", "reflect", "circular"):
         for padding, taps in (((2, 1, 1), (5, 3, 3)), ("same", (4, 2, 3))):
             conv = nn.Conv3d(2, 2, taps, padding=padding, padding_mode=mode)
-            equals_unsplit(models.Residual(conv), uneven(), device)
+            equals_unsplit(Residual(conv), uneven(), device)
     causal = nn.Sequential(nn.ConstantPad3d((1, 1, 0, 0, 2, 0), 0.5), nn.Conv3d(2, 2, (3, 1, 3)))
-    equals_unsplit(models.Residual(causal), uneven(), device)
+    equals_unsplit(Residual(causal), uneven(), device)
 
 
 def normalisations(device):
     for training in (True, False):
         norms = [nn.BatchNorm3d(4), nn.InstanceNorm3d(4, affine=True, track_running_stats=True), nn.GroupNorm(2, 4)]
-        for norm in (*norms, nn.InstanceNorm3d(4), models.ChannelRmsNorm(4)):
+        for norm in (*norms, nn.InstanceNorm3d(4), ChannelRmsNorm(4)):
             for parameter in norm.parameters():
                 nn.init.normal_(parameter)
             equals_unsplit(nn.Sequential(nn.Conv3d(2, 4, 1), nn.PReLU(), norm).train(training), uneven(), device)
@@ -115,8 +130,17 @@ def resampling(device):
 
 
 def whole_networks(device):
-    for network in (models.NnUNet(width=2, levels=3), models.MedNeXt(width=2, levels=2)):
-        equals_unsplit(nn.Sequential(network, Function(lambda scores: scores[0])), uneven(4), device, 1, (8, 8))
+    depthwise = nn.Sequential(
+        nn.Conv3d(1, 2, 1),
+        nn.Conv3d(2, 2, 5, 2, 2, groups=2),
+        nn.GroupNorm(2, 2),
+        nn.GELU(),
+        nn.ConvTranspose3d(2, 2, 5, 2, 2, 1, groups=2),
+        nn.Conv3d(2, 1, 1),
+    )
+    unet = nn.Sequential(workloads.nnunet((2, 4, 8))(unets), Function(lambda scores: scores[0]))
+    for network in (unet, Residual(depthwise)):
+        equals_unsplit(network, uneven(4), device, 1, (8, 8))
 
 
 def only_borders_travel(device):

@@ -215,7 +215,7 @@ def test_works_without_pytorch():
 
 def test_structures_match_the_header(tmp_path):
     checks = [f"sizeof(haloconv_arguments) == {_abi.ARGUMENTS.size}"]
-    for structure in (_abi.Problem, _abi.Options, _abi.Search, _abi.Candidate):
+    for structure in (_abi.Problem, _abi.Options):
         name = structure.__name__.lower()
         checks.append(f"sizeof(haloconv_{name}) == {ctypes.sizeof(structure)}")
         for field, _ in structure._fields_:
@@ -228,9 +228,9 @@ def test_structures_match_the_header(tmp_path):
 def test_a_problem_is_described_as_its_plan_is_without_compiling(device):
     problem = forward_problem((1, 5, 6, 7), (3, 5, 2, 5), None, 1, 0, 1, False, 0, 1)
     where = _plans.Device(0 if device == "cuda" else _abi.CPU)
-    compiled = _plans.compile_count()
+    compiled = _abi.library().haloconv_compile_count()
     kernel = _plans.kernel_for(problem, where)
-    assert _plans.compile_count() == compiled
+    assert _abi.library().haloconv_compile_count() == compiled
     assert kernel == _plans.plan_for(problem, where).kernel
 
 

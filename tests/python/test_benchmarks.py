@@ -8,10 +8,12 @@ import torch
 
 import layer_file
 import layers
-import models
+import loss_curve
 import networks
-from haloconv.torch import _routes, _search
-from torch_support import ROOT
+import operators
+import workloads
+from haloconv.torch._switch import current_settings
+from torch_support import ROOT, spoiling
 
 LAYERS = """name,class,n,c,k,input,filter,stride,pad,dilation,groups,transposed,dtype,passes
 plain,narrow,2,4,4,6x6x6,3x3x3,1,1,1,1,0,f16,fdw
@@ -21,7 +23,6 @@ up,strided,1,4,2,9,4,2,1,1,2,1,bf16,f
 
 def run(program, monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", ["bench", *map(str, arguments), "--device", "cpu"])
-    monkeypatch.setattr(_search, "most_candidates", _search.most_candidates)  # The programs change it.
     with torch.backends.cudnn.flags(enabled=True):
         return program.main()
 
@@ -30,11 +31,6 @@ def run(program, monkeypatch, *arguments):
 def layers_file(tmp_path):
     (tmp_path / "layers.csv").write_text(LAYERS)
     return tmp_path / "layers.csv"
-
-
-def spoil_results(monkeypatch, spoil):
-    run_step = _routes.Step.run
-    monkeypatch.setattr(_routes.Step, "run", lambda *arguments: spoil(run_step(*arguments)))
 
 
 def test_last_is_counted_against_the_faster_layout(layers_file, tmp_path, monkeypatch, capsys):
@@ -57,7 +53,7 @@ def test_filters(layers_file, monkeypatch, capsys):
 
 @pytest.mark.parametrize("wrong", [5.0, torch.nan])
 def test_one_wrong_element_fails_the_run(wrong, layers_file, monkeypatch, capsys):
-    spoil_results(monkeypatch, lambda result: result.index_put_((torch.tensor(1),) * 5, torch.tensor(wrong), True))
+    monkeypatch.setattr(layers, "pass_call", spoiling(layers.pass_call, wrong))
     assert run(layers, monkeypatch, layers_file, "--class", "narrow") == 1
     assert capsys.readouterr().out.count("WRONG") == 6
 
@@ -75,36 +71,30 @@ def test_every_layer_of_the_suite_can_be_cut_down():
     assert all(layer_file.flops(layer_file.cut_down(row.problem, 20)) <= 20e9 for row in rows)
 
 
-def test_steps_of_the_four_networks_agree(monkeypatch, capsys):
-    assert run(networks, monkeypatch, "--mode", "eager", "--layout", "last", "--steps", 1, "--no-fallback") == 0
-    assert capsys.readouterr().out.count("handled, 0 passed on") == 4
+@pytest.mark.parametrize("arguments", [("nnunet", "--layout", "last"), ("sd", "--fuse", "--math", "fast")])
+def test_steps_of_published_networks_agree(arguments, monkeypatch, tmp_path, capsys):
+    assert run(networks, monkeypatch, "--network", *arguments, "--steps", 1, "--output", tmp_path / "out.csv") == 0
+    handled, calls = capsys.readouterr().out.splitlines()[-2].split()[-1].split("/")
+    assert int(handled) == int(calls) > 10
+    with (tmp_path / "out.csv").open() as file:
+        (row,) = csv.DictReader(file)
+    assert float(row["speedup"]) == pytest.approx(float(row["pytorch_ms"]) / float(row["ms"]), rel=2e-3)
 
 
-def test_fused_steps_are_set_against_pytorchs_best(monkeypatch, capsys):
-    arguments = ("--network", "nnunet", "decoder", "--mode", "eager", "--layout", "last", "--steps", 1)
-    assert run(networks, monkeypatch, *arguments, "--fuse", "--math", "strict", "fast") == 0
-    out, err = capsys.readouterr()
-    assert sum(line.startswith("best ") for line in out.splitlines()) == 4
-    assert "10 × instance norm + leaky_relu; 8 × conv + moments; 2 × join on channels + conv + moments" in err
-    assert "13 × l2 norm + silu; 7 × join on depth + pad + conv; 6 × join on depth + pad + conv + residual" in err
+def test_a_network_that_disagrees_fails_the_run(monkeypatch, capsys):
+    step = workloads.Session.step
+    monkeypatch.setattr(workloads.Session, "step", lambda session: step(session) * (2 if current_settings() else 1))
+    assert run(networks, monkeypatch, "--network", "nnunet", "--steps", 1) == 1
+    assert "disagree on: nnunet eager first" in capsys.readouterr().out
 
 
-def test_each_side_counts_with_its_own_best_setting(capsys):
-    def timing(setting, theirs, ours):
-        return networks.Timing("net", setting, "fast", networks.Run(*theirs, None), networks.Run(*ours, None))
-
-    networks.print_best([timing("eager", (60, 9), (20, 5)), timing("compiled", (40, 7), (25, 4))])
-    expected = "best net, fast: 40.0 -> 20.0 ms, 2.00x, peak 7.00 -> 5.00 GiB (PyTorch compiled; haloconv eager)\n"
-    assert capsys.readouterr().out == expected
+def test_loss_curves_agree_unless_they_part(monkeypatch):
+    assert run(loss_curve, monkeypatch, "--steps", 20) == 0
+    assert not loss_curve.curves_agree(torch.ones(20), torch.linspace(1, 1.04, 20))
 
 
-def test_loss_curves_agree_unless_results_are_wrong(monkeypatch):
-    arguments = ("--loss-curve", "--mode", "eager", "--layout", "first", "--steps", 20)
-    assert run(networks, monkeypatch, *arguments) == 0
-    spoil_results(monkeypatch, lambda result: result.flip(0))
-    assert run(networks, monkeypatch, *arguments) == 1
-
-
-def test_the_video_resnet_has_the_size_of_the_published_one():
-    with torch.device("meta"):
-        assert sum(parameter.numel() for parameter in models.r2plus1d_18().parameters()) == 31_505_325
+def test_every_case_of_the_operators_is_taken_and_right(monkeypatch, capsys):
+    assert run(operators, monkeypatch) == 0
+    rows = capsys.readouterr().out.splitlines()[1:]
+    assert len(rows) > 40
+    assert all(row.endswith("%") for row in rows if not row.startswith("cast"))

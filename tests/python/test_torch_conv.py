@@ -7,14 +7,11 @@ import torch
 import torch.nn.functional as F
 
 import haloconv.torch
-from haloconv._plans import Kernel
 from haloconv.torch import conv
-from haloconv.torch._operator import kernels
 from haloconv.torch._operator.operators import conv_operator
 from haloconv.torch._operator.options import Options
 from haloconv.torch._reference import poisoned_allocations
-from haloconv.torch._rule import reason_to_pass_on
-from torch_support import integers, needs_gpu
+from torch_support import enabled, integers, needs_gpu
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -129,43 +126,32 @@ def test_random_calls_equal_the_separate_steps(device):
             check_against_pytorch(tensors, options)
 
 
-@pytest.mark.parametrize("left", ["d", "w", "b", "dwb"])
-def test_gradients_that_the_rule_leaves_to_pytorch(left, monkeypatch):
-    monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
-    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, *__: "slower" if problem.pass_ in left else None)
-    for seed in range(40):
-        check_against_pytorch(*draw(seed))
-    assert any(any(route.left) for route in kernels._routes.values())
+@pytest.mark.parametrize("left", ["d", "w", "dw"])
+def test_gradients_may_be_left_to_pytorch(left, device):
+    with enabled(passes_to_leave=left):
+        for seed in range(60):
+            check_against_pytorch(*draw(seed, device))
+    assert haloconv.torch.stats()["passed_on"] > 0
 
 
-@pytest.mark.parametrize(
-    ("joined", "small", "left"),
-    [(False, False, [True, True, False]), (True, False, [True, False, False]), (False, True, [False] * 3)],
-    ids=["plain", "PyTorch would first assemble the input", "small"],
-)
-def test_gradients_are_kept_where_passing_on_costs_more_than_it_gains(joined, small, left, monkeypatch):
-    monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
-    if not small:
-        monkeypatch.setattr("haloconv.torch._operator.layer._SMALL_PRODUCTS", 8 * 256 * 256 * 27)
-    on_tensor_cores = Kernel("halo", "halo", True, 0)
-    monkeypatch.setattr(
-        kernels, "reason_on", lambda _, p, __, leeway: reason_to_pass_on(p, on_tensor_cores, 90, leeway)
-    )
-    x, w = (torch.ones(shape, requires_grad=True) for shape in ((1, 256, 2, 2, 2), (256, 256, 3, 3, 3)))
-    (conv(x[:, :128], w, padding=1, x2=x[:, 128:]) if joined else conv(x, w, padding=1)).sum().backward()
-    assert list(kernels._routes.values())[-1].left == left
+@pytest.mark.parametrize(("joined", "left"), [(False, 2), (True, 1)], ids=["plain", "PyTorch would assemble the input"])
+def test_a_gradient_is_kept_where_passing_on_would_cost_a_pass_over_memory(joined, left):
+    x, w = (torch.ones(shape, requires_grad=True) for shape in ((1, 4, 2, 2, 2), (4, 4, 3, 3, 3)))
+    with enabled(passes_to_leave="fdwb"):
+        (conv(x[:, :2], w, padding=1, x2=x[:, 2:]) if joined else conv(x, w, padding=1)).sum().backward()
+    assert haloconv.torch.stats()["passed_on"] == left
 
 
-def test_a_bias_gradient_that_is_left_keeps_its_type_under_autocast_and_is_counted(device, monkeypatch):
-    monkeypatch.setattr(kernels, "_routes", type(kernels._routes)())
-    monkeypatch.setattr(kernels, "reason_on", lambda _, problem, *__: "slower" if problem.pass_ == "b" else None)
+def test_a_bias_gradient_keeps_its_type_under_autocast(device):
     x, w = (integers(*shape, dtype=torch.bfloat16, device=device) for shape in ((2, 4, 3, 3), (4, 4, 1, 1)))
     options = Options((1, 1), (0, 0), (0, 0), (1, 1), (0, 0)).text()
-    before = haloconv.torch.stats()["passed_on"]
     with torch.autocast(device, torch.bfloat16):
         (gradient,) = torch.ops.haloconv.conv_backward(x, x, w, None, None, None, options, "b")
     torch.testing.assert_close(gradient, x.sum((0, 2, 3)), rtol=0, atol=0)
-    assert haloconv.torch.stats()["passed_on"] == before + 1
+
+
+def test_a_leaky_relu_keeps_a_slope_of_zero():
+    assert conv(-torch.ones(1, 1, 1), torch.ones(1, 1, 1), activation="leaky_relu", slope=0).item() == 0
 
 
 @pytest.mark.parametrize("seed", range(3))

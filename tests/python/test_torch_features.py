@@ -10,13 +10,14 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import haloconv.torch
-from haloconv import _plans
-from haloconv.torch import _override, _report
+from haloconv.torch import _report
 from torch_support import (
     assert_exact,
     everything_handled,
+    forget_routes,
     integers,
     needs_gpu,
+    python,
     results_of,
     small_network,
     true_results,
@@ -163,15 +164,38 @@ def test_the_same_call_gives_the_same_bits(device):
     assert_exact(*runs)
 
 
-def test_caches_stay_bounded_under_ever_changing_sizes(monkeypatch):
-    monkeypatch.setattr(_override, "CACHE_ENTRIES", 5)
-    monkeypatch.setattr(_override, "_routes", type(_override._routes)())
-    monkeypatch.setattr(_report, "MAX_ROWS", 5)
-    monkeypatch.setattr(_report, "_tallies", {})
-    with everything_handled(passes=20):
-        for length in range(3, 23):
-            assert F.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 3)).tolist() == [[[3] * (length - 2)]]
-    assert (len(_override._routes), len(_report._tallies)) == (5, 6)
+def test_caches_stay_bounded_under_ever_changing_sizes():
+    script = """
+from torch_support import *
+with enabled():
+    for length in range(1, 4201):
+        assert torch.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 1)).sum() == length
+assert haloconv.torch.stats()["handled"] == 4200
+assert forget_routes() <= 4096
+assert len(haloconv.torch._report.tallies()) == 4097
+"""
+    python("-c", script)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+def test_a_traced_model_is_recorded_as_pytorchs_and_run_by_the_library(device):
+    model, x = small_network(device)
+    expected = true_results(model, x)
+    with everything_handled():
+        traced = torch.jit.trace(model, x)
+    assert "haloconv" not in str(traced.inlined_graph)
+    with everything_handled(passes=11):
+        assert_exact(results_of(model, x, traced), expected)
+    assert_exact(results_of(model, x, traced), expected)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("c", "k"), [(3, 64), (64, 2), (8, 8)])
+def test_narrow_float32_layers_keep_their_accuracy_where_tf32_is_allowed(c, k):
+    x, w = torch.full((2, c, 16, 16), 1 + 2**-12, device="cuda"), torch.ones(k, c, 3, 3, device="cuda")
+    with everything_handled(), torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        for y in (F.conv2d(x, w), haloconv.torch.conv(x, w)):
+            assert bool((y == 9 * c * (1 + 2**-12)).all())
 
 
 @needs_gpu
@@ -206,8 +230,7 @@ def test_a_first_call_under_graph_capture_survives_its_plans():
     graph = torch.cuda.CUDAGraph()
     with everything_handled(), torch.cuda.graph(graph):
         results = results_of(conv, x)
-    _override._routes.clear()
-    _plans.plan_for.cache_clear()
+    forget_routes()
     x.copy_(integers(*x.shape))
     graph.replay()
     assert_exact(results, true_results(conv, x))

@@ -20,7 +20,6 @@ from torch.utils.checkpoint import checkpoint
 
 import fuse_models
 import haloconv.torch
-from haloconv import _plans
 from haloconv.torch import Fusion, fusions
 from haloconv.torch._fuse import tracing
 from haloconv.torch._reference import poisoned_allocations
@@ -469,15 +468,19 @@ def test_training_keeps_only_each_convolutions_output_and_the_activated_tensor()
     assert not model.merge.conv.bias.grad.any()
 
 
-def test_prepare_makes_every_plan_and_math_follows_enable():
+def test_prepare_runs_no_fused_convolution_and_math_follows_enable():
     model, x = fuse(fuse_models.UNet()), torch.randn(1, 2, 2, 2, 10)
+
+    def convolutions():
+        return [tally.layer for tally in haloconv.torch._report.tallies() if tally.calls and "filter=" in tally.layer]
+
     with haloconv.torch.enable(math="fast", cpu=True):
         haloconv.torch.prepare(model, x, progress=False)
-        made = _plans.plan_for.cache_info().misses
+        assert not convolutions()
         model(x).square().sum().backward()
-    assert _plans.plan_for.cache_info().misses == made
+    assert all("math=fast" in layer for layer in convolutions())
     model(x)
-    assert _plans.plan_for.cache_info().misses == made + 3
+    assert sum("math=fast" not in layer for layer in convolutions()) == 3
 
 
 def test_it_says_what_it_fused(capsys):

@@ -3,6 +3,8 @@
 import functools
 import re
 
+import dataclasses
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,7 +15,7 @@ from torch._subclasses import FakeTensorMode
 import haloconv.torch
 from haloconv._problem import forward_problem
 from haloconv.torch._compare import pass_call
-from haloconv.torch._layer import Geometry, Layer
+from haloconv.torch._operator.options import Geometry
 from haloconv.torch._reference import Sample
 from torch_support import assert_exact, everything_handled, integers
 
@@ -197,7 +199,7 @@ def test_the_sampled_reference_tells_right_from_wrong(layer):
     x, w, y = (torch.randn(shape, dtype=torch.double) for shape in shapes)
     bias = torch.randn(y.shape[1], dtype=torch.double)
     for pass_ in "fdw":
-        sample = Sample(Layer(x, w, bias, geometry, "strict").dense_pass(pass_), x, w, y, bias)
+        sample = Sample(dataclasses.replace(forward_problem(x.shape, w.shape, None, *geometry), pass_=pass_), x, w, y, bias)
         right = pass_call(pass_, x, w, y, bias, geometry)()
         assert sample.error(right) < 1e-12
         assert sample.error(right + 0.01) > 1e-4

@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+import sys
 import warnings
 
 import pytest
@@ -11,15 +12,7 @@ import torch.nn.functional as F
 
 import haloconv
 import haloconv.torch
-from haloconv import _abi, _plans
-from haloconv.torch import _layer, _override, _routes
-from torch_support import assert_exact, integers, results_of, small_network, true_results
-
-
-@pytest.fixture(autouse=True)
-def nothing_remembered(monkeypatch):
-    monkeypatch.setattr(_override, "_routes", type(_override._routes)())
-    monkeypatch.setattr(_routes, "_warned", set())
+from torch_support import assert_exact, enabled, integers, needs_gpu, python, results_of, small_network, true_results
 
 
 def counts():
@@ -76,7 +69,7 @@ def haloconv_only_forward(model):
 def test_math_reaches_the_library_and_is_checked():
     with haloconv.torch.enable(math="fast", cpu=True):
         assert is_taken()
-    assert [route.problems["f"].math for route in _override._routes.values()] == ["fast"]
+    assert "math=fast" in report()
     with pytest.raises(ValueError, match="math is 'quick'"):
         haloconv.torch.enable(math="quick")
 
@@ -96,11 +89,10 @@ def test_a_type_that_the_library_lacks():
 
 
 @pytest.mark.parametrize("left", ["".join(c) for n in (1, 2, 3) for c in itertools.combinations("fdwb", n)])
-def test_any_passes_may_be_left_to_pytorch(left, monkeypatch):
-    monkeypatch.setattr(_routes.Route, "_reason", lambda _, pass_: "slower" if pass_ in left else None)
+def test_any_passes_may_be_left_to_pytorch(left):
     model, x = small_network()
     expected = true_results(model, x)
-    with haloconv.torch.enable(cpu=True):
+    with enabled(passes_to_leave=left):
         assert_exact(results_of(model, x), expected)
     passed_on = sum(2 if pass_ == "d" else 3 for pass_ in left)
     assert counts() == (11 - passed_on, passed_on)
@@ -113,38 +105,78 @@ def test_report_has_a_row_for_each_pass_of_each_layer():
         model(x)
     lines = report().splitlines()
     assert len(lines) == 1 + 11 + 1
-    assert re.fullmatch(r"n=2 c=2 k=4 input=4x4x6 filter=3x3x3 pad=1 dtype=f32 layout=first +forward +\S+ +2", lines[1])
+    assert re.fullmatch(r"n=2 c=2 k=4 input=4x4x6 filter=3x3x3 stride=1 pad=1 dtype=f32 layout=first +forward +\S+ +2", lines[1])
     assert re.fullmatch(r" +weight gradient +\S+ +1", lines[2])
     assert lines[-1].startswith("14 handled, 0 passed on")
 
 
-def lose_the_library(monkeypatch):
-    monkeypatch.setenv("HALOCONV_LIBRARY", "/absent/libhaloconv.so")
-    monkeypatch.setattr(_abi, "library", _abi.library.__wrapped__)
-
-
-def lose_the_gpu(monkeypatch):
-    monkeypatch.setattr(_layer, "Device", lambda *_: _plans.Device(4095))
-
-
-def age_pytorch(monkeypatch):
-    monkeypatch.delattr(torch.library, "get_kernel")
+LACKING = """
+import pytest, torch
+{damage}
+import haloconv.torch
+from torch_support import *
+model, x = small_network()
+expected = true_results(model, x)
+with pytest.warns(RuntimeWarning, match="(?s)PyTorch keeps its work.*({cause})") as caught:
+    for _ in range(2):
+        with haloconv.torch.enable(cpu=True):
+            haloconv.torch.prepare(model, x, progress=False)
+            assert_exact(results_of(model, x), expected)
+assert len(caught) == 1
+assert haloconv.torch.stats()["handled"] == 0
+with pytest.raises(haloconv.UnavailableError):
+    haloconv.torch.enable(cpu=True, fallback=False)
+with pytest.raises(haloconv.UnavailableError):
+    haloconv.torch.norm(x, "instance")
+"""
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
-    [(lose_the_library, "/absent/libhaloconv.so"), (lose_the_gpu, "driver|4095"), (age_pytorch, r"2\.9 or later")],
+    [
+        ("import os; os.environ['HALOCONV_LIBRARY'] = '/absent/libhaloconv.so'", "/absent/libhaloconv.so"),
+        ("del torch.library.get_kernel", "lacks torch.library.get_kernel"),
+        ("import _ctypes; torch._C.__file__ = _ctypes.__file__", "lacks aoti_torch_"),
+    ],
+    ids=["library", "Python name", "C function"],
 )
-def test_a_machine_that_lacks_something_warns_once_and_the_model_runs(damage, cause, monkeypatch):
-    model, x = small_network()
-    expected = true_results(model, x)
-    damage(monkeypatch)
-    with pytest.warns(RuntimeWarning, match=f"(?s)PyTorch keeps its convolutions.*({cause})") as caught:
-        for _ in range(2):
-            with haloconv.torch.enable(cpu=True):
-                haloconv.torch.prepare(model, x)
-                assert_exact(results_of(model, x), expected)
-    assert len(caught) == 1
-    assert counts()[0] == 0
-    with pytest.raises(haloconv.UnavailableError), haloconv.torch.enable(cpu=True, fallback=False):
-        model(x)
+def test_a_machine_that_lacks_something_warns_once_and_the_model_runs(damage, cause):
+    python("-c", LACKING.format(damage=damage, cause=cause))
+
+
+@needs_gpu
+def test_a_machine_with_no_nvrtc_warns_once_and_the_model_runs(tmp_path):
+    script = """
+import pytest, haloconv.torch
+from torch_support import *
+model, x = small_network("cuda")
+expected = true_results(model, x)
+with pytest.warns(RuntimeWarning, match="PyTorch keeps its work") as caught, haloconv.torch.enable():
+    assert_exact(results_of(model, x), expected)
+assert (len(caught), haloconv.torch.stats()["handled"]) == (1, 0)
+with pytest.raises(haloconv.UnavailableError), haloconv.torch.enable(fallback=False):
+    model(x)
+"""
+    python("-c", script, HALOCONV_NVRTC="/absent/libnvrtc.so", HALOCONV_CACHE_DIR=str(tmp_path))
+
+
+def test_it_says_when_it_took_little_or_nothing():
+    start = "import torch, haloconv.torch; x = torch.ones(1, 1, 3, dtype=torch.long); "
+    assert "took nothing" in python("-c", start + "haloconv.torch.enable(); torch.conv1d(x, x)").stderr
+    script = start + "haloconv.torch.enable(cpu=True); [torch.conv1d(x, x) for _ in range(2100)]"
+    said = [line for line in python("-c", script).stderr.splitlines() if "haloconv took" in line]
+    assert len(said) == 1
+    assert "took 0 of 2000 calls" in said[0]
+    assert "no kernels for torch.int64" in said[0]
+
+
+def test_a_call_runs_no_python():
+    x, w = (torch.ones(2, 2, 3, requires_grad=True) for _ in range(2))
+    frames = []
+    for left in ("", "fdw"):
+        with enabled(passes_to_leave=left):
+            sys.setprofile(lambda frame, *_: frames.append(frame.f_code.co_filename))
+            torch.group_norm(torch.conv1d(x, w), 1).sum().backward()
+            sys.setprofile(None)
+    assert counts() == (7, 3)
+    assert not [name for name in frames if "/haloconv/torch/" in name]

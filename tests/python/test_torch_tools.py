@@ -8,33 +8,34 @@ import torch
 from torch import nn
 
 import haloconv.torch
-from haloconv import _plans
-from haloconv.torch import _override, _routes
-from torch_support import needs_gpu, results_of, small_network
+from haloconv.torch import _compare
+from torch_support import enabled, needs_gpu, python, spoiling
 
 
-def forget_plans():
-    _plans._compilers().shutdown()
-    _plans._compilers.cache_clear()
-    _plans.plan_for.cache_clear()
-    _override._routes.clear()
+@needs_gpu
+@pytest.mark.parametrize("ahead", ["haloconv.torch.prepare(model, x)", "model(x); library.haloconv_torch_wait_for_background(10**5)"])
+def test_a_step_compiles_nothing_after_prepare_or_a_forward_call_that_wants_gradients(ahead, tmp_path):
+    script = f"""
+import haloconv.torch
+from torch_support import *
+library = haloconv.torch._native.library()
+model, x = small_network("cuda")
+model.extend([nn.GroupNorm(1, 2).cuda(), nn.ReplicationPad3d(1)])
+switch(Settings(fallback=False, most_candidates=0))
+{ahead}
+compiled = haloconv.torch.stats()["compiled"]
+y = model(x)
+y.backward(torch.ones_like(y))
+assert haloconv.torch.stats()["compiled"] == compiled > 0
+"""
+    python("-c", script, HALOCONV_CACHE_DIR=str(tmp_path))
 
 
-def plans_made():
-    return _plans.plan_for.cache_info().currsize
-
-
-@pytest.mark.parametrize("training", [True, False])
-def test_after_prepare_a_step_needs_no_new_plan(device, training, capsys):
-    model, x = small_network(device)
-    forget_plans()
-    with haloconv.torch.enable(fallback=False, cpu=True), torch.set_grad_enabled(training):
-        haloconv.torch.prepare(model, x)
-        passes = 11 if training else 3
-        assert (plans_made(), haloconv.torch.stats()["handled"]) == (passes, 0)
-        assert f"{passes}/{passes} passes" in capsys.readouterr().err
-        results_of(model, x) if training else model(x)
-    assert (plans_made(), haloconv.torch.stats()["handled"]) == (passes, passes)
+def test_prepare_counts_nothing_and_shows_its_progress(capsys):
+    with haloconv.torch.enable(cpu=True):
+        haloconv.torch.prepare(*random_network("cpu"))
+    assert (haloconv.torch.stats()["handled"], haloconv.torch.stats()["passed_on"]) == (0, 0)
+    assert capsys.readouterr().err.endswith("100%\n")
 
 
 class Stateful(nn.Module):
@@ -62,37 +63,6 @@ def test_the_model_and_the_process_are_left_as_they_were(tool, wrap):
     assert haloconv.torch.stats()["handled"] == 0
 
 
-@needs_gpu
-def test_gradient_plans_are_made_in_the_background_once_a_forward_wants_them():
-    model, x = small_network("cuda")
-    forget_plans()
-    with haloconv.torch.enable(fallback=False):
-        with torch.no_grad():
-            model(x)
-        assert plans_made() == 3
-        model(x)
-    _plans._compilers().shutdown()
-    _plans._compilers.cache_clear()
-    assert plans_made() == 11
-
-
-def test_gradients_are_expected_inside_an_autograd_function():
-    """That is how a compiled training graph runs."""
-    x, wanted = torch.ones(1), []
-
-    class Graph(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            wanted.append(_override.wanted_gradients(x, x, None))
-            return x
-
-    Graph.apply(x)
-    for mode in (torch.no_grad, torch.inference_mode):
-        with mode():
-            wanted.append(_override.wanted_gradients(x, x, None))
-    assert wanted == ["dw", "", ""]
-
-
 def random_network(device):
     model = nn.Sequential(nn.Conv3d(2, 16, 3), nn.Sequential(nn.ReLU(True), nn.ConvTranspose3d(16, 4, 2, 2, groups=2)))
     return model.to(device), torch.randn(2, 2, 5, 6, 7, device=device)
@@ -114,15 +84,24 @@ def test_compare_names_each_layer_and_measures_both_sides(device):
         assert f"{row.error:.1e}" in text.getvalue()
 
 
+def test_compare_covers_norms_copies_and_fused_operators_of_any_callable(device):
+    norm, w = nn.BatchNorm2d(4).to(device), torch.randn(4, 4, 1, 1, device=device)
+
+    def decode(x):
+        x = nn.functional.pad(norm(x), (1, 1, 1, 1), "reflect")
+        return haloconv.torch.norm(haloconv.torch.conv(x, w, activation="relu"), "group", groups=2)
+
+    with enabled(everything=True, most_candidates=0):
+        rows = haloconv.torch.compare(decode, torch.randn(2, 4, 5, 6, device=device, requires_grad=True))
+    kinds = [(row.problem.split()[0], row.pass_) for row in rows]
+    both = [(kind, pass_) for kind in ("batch", "reflect") for pass_ in ("forward", "backward")]
+    assert kinds == [*both, ("n=2", "forward"), ("group", "forward")]
+    assert all(row.error < 1e-6 and row.difference < 1e-3 for row in rows)
+    assert not norm.running_mean.any()
+
+
 def test_compare_shows_one_wrong_element(monkeypatch):
-    run = _routes.Step.run
-
-    def spoil(*arguments):
-        result = run(*arguments)
-        result[1, 1, 1, 1, 1] += 1000
-        return result
-
-    monkeypatch.setattr(_routes.Step, "run", spoil)
+    monkeypatch.setattr(_compare, "pass_call", spoiling(_compare.pass_call, 1000.0))
     rows = haloconv.torch.compare(*random_network("cpu"))
     assert len(rows) == 5
     assert all(row.difference > 1 and row.pytorch_error < 1e-5 for row in rows)

@@ -12,7 +12,9 @@ import torch
 from torch import nn
 
 import haloconv.torch
+from haloconv.torch import _native
 from haloconv.torch._reference import poisoned_allocations
+from haloconv.torch._switch import Settings, current_settings, switch
 
 ROOT = Path(__file__).resolve().parents[2]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -26,6 +28,26 @@ def everything_handled(passes=None):
         yield
     handled = haloconv.torch.stats()["handled"] - before["handled"]
     assert handled > 0 if passes is None else handled == passes
+
+
+def enabled(**settings):
+    """With settings that `enable` does not offer."""
+    return switch(Settings(cpu=True, **settings))
+
+
+def forget_routes():
+    """And what was measured, but for the store. Returns how many there were."""
+    return _native.library().haloconv_torch_forget()
+
+
+def spoiling(pass_call, error):
+    """Adds the error to one element of each result of the library's."""
+
+    def spoilt(*arguments):
+        run, index = pass_call(*arguments), (torch.tensor(1),) * 5
+        return lambda: run().index_put_(index, torch.tensor(error), True) if current_settings() else run()
+
+    return spoilt
 
 
 def integers(*shape, dtype=torch.float, device="cpu"):

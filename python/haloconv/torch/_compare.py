@@ -1,28 +1,35 @@
 """The library beside PyTorch, layer by layer, on the user's own model."""
 
-import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .._plans import kernel_for
-from .._problem import PASS_NAMES
-from ._layer import Geometry, Layer
-from ._override import wanted_gradients
+from .. import _abi
+from .._problem import forward_problem
+from ._calls import Call, Recorder, counted, module_names
+from ._norm_composed import composed_norm
+from ._operator.composed import composed
+from ._operator.options import Geometry, Operands, options_from
 from ._prepare import prepare
-from ._reference import Sample, largest_difference, poisoned_allocations
+from ._reference import Sample, largest_difference, poisoned_allocations, relative
 from ._report import table, uncounted
-from ._routes import Route, Settings
-from ._survey import survey
-from ._switch import current_settings, disabled, enable
+from ._survey import run_once
+from ._switch import Settings, can_run, current_settings, switch
 from ._timing import Timer
 
+# What PyTorch runs in place of the package's own operators.
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    "haloconv::conv": lambda *arguments: composed(Operands(*arguments[:-1]), options_from(arguments[-1])),
+    "haloconv::norm": composed_norm,
+    "haloconv::norm_updating": composed_norm,
+}
 
-@dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True)
 class Comparison:
     """One pass of one layer. An error is the norm of the difference from float64 over the norm of the result."""
 
@@ -38,42 +45,35 @@ class Comparison:
     pytorch_microseconds: float
 
 
-class _Call(NamedTuple):
-    name: str
-    x: Tensor
-    w: Tensor
-    bias: Tensor | None
-    geometry: Geometry
-    passes: str
-
-
-def compare(model: nn.Module, example: Any, *, file: TextIO | None = None) -> list[Comparison]:
+def compare(model: Callable[..., Any], example: Any, *, file: TextIO | None = None) -> list[Comparison]:
     """Print and return the error against float64 and the time of each layer, the library's beside PyTorch's.
 
     Layers run on the activations that `example` gives them, and on random output gradients. Gradient passes are
     included unless autograd is off. The model is left as it was.
 
     Args:
-        model: Any module. A compiled one is run eagerly.
+        model: Any module, or any callable such as `vae.decode`. A compiled module is run eagerly.
         example: Its one argument, or a tuple of arguments, or a dict of keyword arguments.
         file: Where to print; standard output by default.
     """
+    can_run(fallback=False)
     model = getattr(model, "_orig_mod", model)
-    settings = (current_settings() or Settings())._replace(fallback=True)
-    with enable(settings.math, fallback=False):
-        prepare(model, example, progress=False)
-    calls = _calls_of(model, example)
-    timer = functools.cache(Timer)
+    settings = (current_settings() or Settings())._replace(fallback=True, cpu=True)
+    trains, judge = torch.is_grad_enabled(), _Judge(settings)
     rows: list[Comparison] = []
     left_out = []
-    with torch.no_grad(), torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False), uncounted():
-        for call in calls:
-            try:
-                layer = Layer(call.x, call.w, call.bias, call.geometry, settings.math)
-            except RuntimeError as error:
-                left_out.append(f"{call.name} stays with PyTorch: {error}")
-            else:
-                rows += _compare_layer(call, layer, settings, timer(call.x.device))
+    with uncounted():
+        with switch(settings._replace(fallback=False, most_candidates=0)):
+            prepare(model, example, progress=False)
+        with switch(settings), module_names(model) as names:
+            run_once(model, example, recorder := Recorder(names))
+        with torch.no_grad(), torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+            for call in recorder.calls.values():
+                is_convolution = call.operator.name() in ("aten::convolution", "aten::_convolution")
+                try:
+                    rows += (judge.convolution if is_convolution else judge.other)(call, trains)
+                except _abi.Error as error:
+                    left_out.append(f"{call.module} stays with PyTorch: {error}")
     print(_table(rows), *left_out, sep="\n", file=file)
     return rows
 
@@ -88,63 +88,84 @@ def pass_call(
     return lambda: torch.ops.aten.convolution_backward(y, x, w, None, *geometry, mask)[mask.index(True)]
 
 
-def _calls_of(model: nn.Module, example: Any) -> list[_Call]:
-    calls: dict[tuple[object, ...], _Call] = {}
-    with _module_names(model) as names:
+class _Judge:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._timer_on = settings, functools.cache(Timer)
 
-        def keep(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> None:
-            if x.numel():
-                passes = "f" + wanted_gradients(x, w, bias).replace("b", "")
-                call = _Call(
-                    names[-1], x.detach(), w.detach(), bias if bias is None else bias.detach(), geometry, passes
-                )
-                calls.setdefault((names[-1], x.shape, w.shape, x.dtype, str(geometry)), call)
+    def convolution(self, call: Call, trains: bool) -> Iterator[Comparison]:
+        x, w, bias = call.arguments[:3]
+        geometry = Geometry(*call.arguments[3:9])
+        if x.numel() == 0:
+            return
+        with switch(self._settings._replace(fallback=False)):
+            y = _randomised(call.run())
+        problem = forward_problem(x.shape, w.shape, None, *geometry)
+        for pass_ in "f" + "d" * (trains and x.requires_grad) + "w" * (trains and w.requires_grad):
+            run = pass_call(pass_, x, w, y, bias, geometry)
+            sample = Sample(dataclasses.replace(problem, pass_=pass_), x, w, y, bias)
+            yield self._compare(call, run, run, sample.error)
 
-        survey(model, example, keep)
-    return list(calls.values())
+    def other(self, call: Call, trains: bool) -> Iterator[Comparison]:
+        """A norm, a copy or a fused operator. Each is judged by its first result."""
+        # A batch norm writes to its running statistics.
+        call = call.with_tensors(lambda t: t.clone().requires_grad_(t.requires_grad) if t.dim() == 1 else t)
+        for each in [call, *(self._backward_calls(call) if trains else ())]:
+            theirs = each._replace(operator=_COMPOSED.get(each.operator.name(), each.operator))
+            with switch(None):
+                exact = _first(theirs.with_tensors(lambda t: t.double() if t.is_floating_point() else t).run())
+            error = functools.partial(_error, exact.double())
+            yield self._compare(call, lambda each=each: _first(each.run()), lambda of=theirs: _first(of.run()), error)  # type: ignore[misc]
 
+    def _backward_calls(self, call: Call) -> list[Call]:
+        call = call.with_tensors(lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad))
+        leaves = [each for each in call.arguments if isinstance(each, Tensor) and each.requires_grad]
+        if not leaves or call.operator.name() in _COMPOSED:
+            return []
+        with switch(self._settings), torch.enable_grad():
+            y = _first(call.run())
+            gradient = _randomised(y)
+            with Recorder([call.module]) as recorder:
+                torch.autograd.grad(y, leaves, gradient, allow_unused=True)
+        return [each for each in recorder.calls.values() if "backward" in each.operator.name()]
 
-@contextlib.contextmanager
-def _module_names(model: nn.Module) -> Iterator[list[str]]:
-    """The names of the modules that are running, outermost first."""
-    names = [type(model).__name__]
-
-    def leave(*_: object) -> None:
-        names.pop()
-
-    with contextlib.ExitStack() as hooks:
-        for name, module in model.named_modules():
-            if name and not isinstance(module, torch.jit.ScriptModule):
-                hooks.enter_context(module.register_forward_pre_hook(lambda *_, name=name: names.append(name)))
-                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
-        yield names
-
-
-def _compare_layer(call: _Call, layer: Layer, settings: Settings, timer: Timer) -> Iterator[Comparison]:
-    name, x, w, bias, geometry, passes = call
-    y = layer.empty("y").normal_(generator=torch.Generator(x.device).manual_seed(0))
-    passed_on = Route({"x": x, "w": w, "y": y}, bias, geometry, passes, settings).passed_on
-    for pass_ in passes:
-        problem, run = layer.dense_pass(pass_), pass_call(pass_, x, w, y, bias, geometry)
-        with enable(settings.math, fallback=False, cpu=True):
-            our_time = timer(run)
+    def _compare(
+        self, call: Call, run: Callable[[], Tensor], by_pytorch: Callable[[], Tensor], error: Callable[[Tensor], float]
+    ) -> Comparison:
+        timer = self._timer_on(call.arguments[0].device)
+        with switch(self._settings):
+            _, usual = counted(run)
+        with switch(self._settings._replace(fallback=False)):
+            our_time, (_, tally) = timer(run), counted(run)
             with poisoned_allocations():
                 ours = run()
-        with disabled():
-            theirs, their_time = run(), timer(run)
-        sample = Sample(problem, x, w, y, bias)
-        yield Comparison(
-            layer=name,
-            problem=problem.layer_text(),
-            pass_=PASS_NAMES[pass_],
-            kernel=kernel_for(problem, layer.device).family,
-            passed_on=passed_on[pass_].reason if pass_ in passed_on else "",
-            error=sample.error(ours),
-            pytorch_error=sample.error(theirs),
+        with switch(None):
+            theirs, their_time = by_pytorch(), timer(by_pytorch)
+        if tally is None or not tally.kernel:
+            raise _abi.Error(tally.reason if tally else "its tensors overlap")
+        return Comparison(
+            layer=call.module,
+            problem=tally.layer,
+            pass_=tally.pass_,
+            kernel=tally.kernel,
+            passed_on=usual.reason if usual else "",
+            error=error(ours),
+            pytorch_error=error(theirs),
             difference=largest_difference(ours, theirs),
             microseconds=our_time.microseconds,
             pytorch_microseconds=their_time.microseconds,
         )
+
+
+def _first(results: Any) -> Tensor:
+    return results if isinstance(results, Tensor) else next(each for each in results if each is not None)
+
+
+def _randomised(like: Tensor) -> Tensor:
+    return torch.empty_like(like).normal_(generator=torch.Generator(like.device).manual_seed(0))
+
+
+def _error(exact: Tensor, result: Tensor) -> float:
+    return relative(float((result.double() - exact).norm()), float(exact.norm()))
 
 
 def _table(comparisons: list[Comparison]) -> str:

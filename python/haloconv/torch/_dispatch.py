@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from ._private import dispatch_mode_count
+
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
 
@@ -13,4 +15,4 @@ def needs_dispatch(tensors: Iterable[Tensor | None]) -> bool:
     for each in tensors:
         if each is not None and (type(each) not in PLAIN_TENSORS or each.is_neg() or each.is_meta):
             return True
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+    return bool(dispatch_mode_count() or torch.jit.is_tracing())

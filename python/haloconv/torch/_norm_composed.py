@@ -1,14 +1,42 @@
 """A norm in PyTorch's own operators, for second derivatives and batches of gradients."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ._norm_passes import Inputs, Settings, real_type
-from ._operator.composed import activated
+from ._operator.composed import activated, sum_type
+
+
+class Settings(NamedTuple):
+    kind: str  # "running" is a batch norm in inference.
+    groups: int
+    eps: float
+    activation: str | None
+    slope: float
+    factor: float
+
+
+class Inputs(NamedTuple):
+    x: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    residual: Tensor | None
+    moments: Tensor | None = None
+    running_mean: Tensor | None = None
+    running_var: Tensor | None = None
+    y_gradient: Tensor | None = None
+    statistics: Tensor | None = None
+
+
+def composed_norm(*arguments: Any) -> Tensor:
+    """Of the operator's arguments."""
+    inputs = Inputs(*arguments[:7])
+    if inputs.running_mean is not None and inputs.running_var is not None:
+        inputs = inputs._replace(statistics=torch.stack([inputs.running_mean, inputs.running_var], 1))
+    return _composed(inputs, Settings(*arguments[7:13]))
 
 
 def differentiable_gradients(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> list[Tensor | None]:
@@ -29,7 +57,7 @@ def _composed(inputs: Inputs, settings: Settings) -> Tensor:
     def along_channels(parameter: Tensor) -> Tensor:
         return parameter.reshape(*parameter.shape, *[1] * (x.dim() - 2))
 
-    y = x.to(real_type(x))
+    y = x.to(sum_type(x.dtype))
     if settings.kind == "running" and inputs.statistics is not None:
         mean, variance = map(along_channels, inputs.statistics.unbind(1))
         y = (y - mean) * torch.rsqrt(variance + settings.eps)

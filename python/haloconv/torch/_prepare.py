@@ -1,67 +1,48 @@
-"""Compiling all of a model's kernels at once."""
+"""Compiling all of a model's kernels at once, and timing them against PyTorch's."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, as_completed
+from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, nn
+import torch
 
-from .._plans import Device, Plan, plan_ahead
-from .._problem import Problem
-from ._layer import Geometry
-from ._override import wanted_gradients
-from ._routes import Route, Settings
-from ._survey import survey
-from ._switch import current_settings
+from .. import _abi
+from . import _native
+from ._survey import run_once, surveying
+from ._switch import Settings, can_run, current_settings, switch
 
 BAR_WIDTH = 30
+_REDRAW_MILLISECONDS = 100
 
 
-def prepare(model: nn.Module, example: Any, *, progress: bool = True) -> None:
+def prepare(model: Callable[..., Any], example: Any, *, progress: bool = True) -> None:
     """Compile now, in parallel, every kernel that the model will need for inputs like `example`.
 
-    It runs the model forward once, through PyTorch, and leaves its buffers and the random generators as they were.
-    Call it under the autocast and gradient modes of the real run.
+    Then, unless deterministic algorithms are asked for, time each convolution's best kernels and PyTorch's on this GPU,
+    and store which is faster. It runs the model forward once, through PyTorch, and leaves its buffers and the random
+    generators as they were. Call it under the autocast and gradient modes of the real run.
 
     Args:
-        model: Any module, compiled or not.
+        model: Any module, compiled or not, or any callable such as `vae.decode`.
         example: Its one argument, or a tuple of arguments, or a dict of keyword arguments.
         progress: Show a bar on standard error.
     """
-    settings = current_settings() or Settings()
-    plans: dict[tuple[Problem, Device], Future[Plan]] = {}
-
-    def start_compiling(problems: Iterable[Problem], device: Device) -> None:
-        for problem in problems:
-            if (problem, device) not in plans:
-                plans[problem, device] = plan_ahead(problem, device)
-
-    def observe(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> None:
-        if x.is_cuda or settings.cpu:
-            route = Route({"x": x, "w": w}, bias, geometry, "f", settings)
-            if problems := [*route.problems.values(), *route.gradient_problems(wanted_gradients(x, w, bias))]:
-                start_compiling(problems, route.layer.device)
-
-    survey(model, example, observe, start_compiling)
-    finished = as_completed(plans.values())
-    for plan in with_progress_bar(finished, len(plans)) if progress else finished:
-        # With fallback on, the real call warns of a failure and passes on.
-        if not settings.fallback:
-            plan.result()
+    if not can_run():
+        return
+    library = _native.library()
+    with switch(current_settings() or Settings()):
+        start = library.haloconv_torch_finished_in_background()
+        run_once(model, example, surveying())
+        # A log file gets the last line only.
+        while left := library.haloconv_torch_wait_for_background(_REDRAW_MILLISECONDS):
+            if progress and sys.stderr.isatty():
+                done = library.haloconv_torch_finished_in_background() - start
+                print(_bar(done / (done + left)), end="\r", file=sys.stderr, flush=True)
+        with torch.autocast("cuda", enabled=False):
+            _abi.check(library.haloconv_torch_measure_surveyed())
+    if progress:
+        print(_bar(1), file=sys.stderr)
 
 
-def with_progress_bar(plans: Iterable[Future[Plan]], total: int) -> Iterator[Future[Plan]]:
-    def bar(done: int) -> str:
-        filled = BAR_WIDTH * done // total if total else BAR_WIDTH
-        return f"haloconv: preparing [{'#' * filled:<{BAR_WIDTH}}] {done}/{total} passes"
-
-    # A log file gets the last line only.
-    redraw = sys.stderr.isatty()
-    if redraw:
-        print(bar(0), end="\r", file=sys.stderr, flush=True)
-    for done, plan in enumerate(plans, 1):
-        yield plan
-        if redraw:
-            print(bar(done), end="\r", file=sys.stderr, flush=True)
-    print(bar(total), file=sys.stderr)
+def _bar(share: float) -> str:
+    return f"haloconv: preparing [{'#' * int(BAR_WIDTH * share):<{BAR_WIDTH}}] {share:.0%}"

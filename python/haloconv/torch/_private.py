@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +26,24 @@ def reason_unsupported() -> str | None:
         return f"PyTorch {torch.__version__} lacks {_missing[0]}; haloconv is tested with 2.10 to 2.16"
     return None
 
+
+# Where the library finds PyTorch's binaries, and what they call cuDNN's kernels.
+EXTENSION_PATH = Path(_find("torch:_C.__file__") or "")
+CUDNN_BACKENDS = _find("torch:_C._ConvBackend.Cudnn"), _find("torch:_C._ConvBackend.CudnnTranspose")
+_find("torch.library:get_kernel")
+unregister = _find("torch.library:Library._destroy")
+
+# What the package's own operators need for autograd, autocast and their shapes.
+any_requires_grad = _find("torch:_C._any_requires_grad")
+has_storage = _find("torch:_C._has_storage")
+below_autograd = _find("torch:_C._AutoDispatchBelowAutograd")
+without_keys = _find("torch:_C._ExcludeDispatchKeyGuard")
+DispatchKey, DispatchKeySet = _find("torch:_C.DispatchKey"), _find("torch:_C.DispatchKeySet")
+suggest_memory_format = _find("torch._prims_common:suggest_memory_format")
+
+# `compare` watches operators, and fills new tensors with NaN without importing the compiler.
+TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
+set_deterministic_algorithms = _find("torch:_C._set_deterministic_algorithms")
 
 # What else is watching or transforming PyTorch's operators.
 dispatch_mode_count = _find("torch:_C._len_torch_dispatch_stack")

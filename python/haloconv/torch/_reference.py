@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._problem import Problem
+from ._private import set_deterministic_algorithms
 
 POSITIONS = 256
 CHANNEL_PAIRS = 32
@@ -95,11 +96,11 @@ class Sample:
 def poisoned_allocations() -> Iterator[None]:
     """New tensors start as NaN. Else an element that a kernel skips may still hold an earlier run's right answer."""
     before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    set_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
-        torch._C._set_deterministic_algorithms(before[0], warn_only=before[1])
+        set_deterministic_algorithms(before[0], warn_only=before[1])
 
 
 def largest_difference(ours: Tensor, theirs: Tensor) -> float:

@@ -1,81 +1,75 @@
 """Counts of what was handled and passed on, by layer."""
 
 import contextlib
+import ctypes
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-from .. import _abi
-from .._plans import compile_count
 from .._problem import PASS_NAMES
+from . import _native
 
-MAX_ROWS = 4096
+_ORDER = (*PASS_NAMES.values(), "backward")
 
 
-class Tally:
+class Tally(NamedTuple):
     """The calls of one pass of one layer. They are handled if there is a kernel, else passed on for a reason."""
 
-    __slots__ = ("calls", "kernel", "layer", "pass_", "reason")
-
-    def __init__(self, layer: str, pass_: str, kernel: str, reason: str) -> None:
-        self.layer, self.pass_, self.kernel, self.reason = layer, pass_, kernel, reason
-        self.calls = 0
-
-
-_tallies: dict[tuple[str, str, str, str], Tally] = {}
+    layer: str
+    pass_: str
+    kernel: str
+    reason: str
+    calls: int
 
 
-def tally_for(layer: str, pass_: str, *, kernel: str = "", reason: str = "") -> Tally:
-    key = (layer, pass_, kernel, reason)
-    if key not in _tallies and len(_tallies) >= MAX_ROWS:
-        # Inputs of ever-changing size must not grow the table without end.
-        key = ("(further layers)", pass_, kernel and "various", reason and "various")
-    return _tallies.setdefault(key, Tally(*key))
+def tallies() -> list[Tally]:
+    """In the order in which they first came."""
+    text = b"" if _native.reason_unavailable else _native.library().haloconv_torch_tallies()
+    lines = (line.split("\t") for line in text.decode(errors="replace").split("\n")[:-1])
+    return [Tally(layer, pass_, kernel, reason, int(calls)) for layer, pass_, kernel, reason, calls in lines]
 
 
 def stats() -> dict[str, int]:
     """Count the passes `handled` and `passed_on` to PyTorch, and the kernels `compiled` by this process.
 
-    A backward call counts once for each gradient that it asks for.
+    A convolution's backward call counts once for each gradient that it asks for.
     """
-    tallies = list(_tallies.values())
-    try:
-        compiled = compile_count()
-    except _abi.UnavailableError:
-        compiled = 0
+    counted = tallies()
     return {
-        "handled": sum(tally.calls for tally in tallies if tally.kernel),
-        "passed_on": sum(tally.calls for tally in tallies if not tally.kernel),
-        "compiled": compiled,
+        "handled": sum(tally.calls for tally in counted if tally.kernel),
+        "passed_on": sum(tally.calls for tally in counted if not tally.kernel),
+        "compiled": 0 if _native.reason_unavailable else _native.library().haloconv_compile_count(),
     }
 
 
 def reset_stats() -> None:
     """Set the calls that `stats` and `report` count back to zero."""
-    for tally in list(_tallies.values()):
-        tally.calls = 0
+    _set_calls([])
 
 
 @contextlib.contextmanager
 def uncounted() -> Iterator[None]:
-    before = {key: tally.calls for key, tally in list(_tallies.items())}
+    before = [tally.calls for tally in tallies()]
     try:
         yield
     finally:
-        for key, tally in list(_tallies.items()):
-            tally.calls = before.get(key, 0)
+        _set_calls(before)
+
+
+def _set_calls(calls: Sequence[int]) -> None:
+    if not _native.reason_unavailable:
+        _native.library().haloconv_torch_set_calls((ctypes.c_uint64 * len(calls))(*calls), len(calls))
 
 
 def report(file: TextIO | None = None) -> None:
     """Print each layer seen so far: for each pass its kernel, its calls, and why it was passed on."""
     layers: dict[str, list[Tally]] = {}
-    for tally in list(_tallies.values()):
+    for tally in tallies():
         if tally.calls:
             layers.setdefault(tally.layer, []).append(tally)
     rows = [("layer", "pass", "kernel", "calls", "why passed on")]
-    for layer, tallies in layers.items():
-        for index, tally in enumerate(sorted(tallies, key=lambda t: _abi.PASSES.index(t.pass_))):
-            name = "" if index else layer
-            rows.append((name, PASS_NAMES[tally.pass_], tally.kernel or "PyTorch", str(tally.calls), tally.reason))
+    for layer, passes in layers.items():
+        for index, tally in enumerate(sorted(passes, key=lambda each: _ORDER.index(each.pass_))):
+            rows.append(("" if index else layer, tally.pass_, tally.kernel or "PyTorch", str(tally.calls), tally.reason))
     print(table(rows), file=file)
     print("{handled} handled, {passed_on} passed on, {compiled} kernels compiled".format(**stats()), file=file)
 

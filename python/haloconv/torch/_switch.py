@@ -1,31 +1,39 @@
 """Turning the library on and off, for every thread of the process."""
 
-import operator
+import atexit
+import functools
+import multiprocessing
 import threading
-from typing import Literal
+import warnings
+from typing import Literal, NamedTuple
 
 import torch
 
 from .. import _abi
 from .._problem import check_choice
-from ._override import Override
-from ._routes import Settings, warn_once
+from . import _native, _private
+from ._constant_pad import override_constant_pad
+from ._report import tallies
 
-# What an old release lacks, and the private parts that a new one may drop.
-_NEEDED = (
-    "library.get_kernel",
-    "library.Library._destroy",
-    "_convolution",
-    "_C._select_conv_backend",
-    "_C._conv_determine_backend_memory_format",
-    "_C._get_fp32_precision_getter",
-    "_C._is_fwd_grad_enabled",
-    "_C._dynamo.guards",
-    "_C._dynamo.eval_frame.set_code_exec_strategy",
-)
+
+class Settings(NamedTuple):
+    math: Literal["strict", "fast"] = "strict"
+    fallback: bool = True
+    cpu: bool = False
+    # For the project's tests and benchmarks; src/torch/settings.hpp describes them.
+    everything: bool = False
+    most_candidates: int = 4
+    passes_to_leave: str = ""
+
+    def to_struct(self) -> _native.Settings:
+        left = sum(1 << _abi.PASSES.index(pass_) for pass_ in self.passes_to_leave)
+        return _native.Settings(self.math == "fast", *self[1:-1], left)
+
 
 _lock = threading.Lock()
-_override: Override | None = None
+_settings: Settings | None = None
+_python_kernels: torch.library.Library | None = None
+_warned: set[str] = set()
 
 
 class Enabled:
@@ -38,68 +46,74 @@ class Enabled:
         pass
 
     def __exit__(self, *_: object) -> None:
-        _switch(self._before)
+        switch(self._before)
 
 
 def enable(math: Literal["strict", "fast"] = "strict", fallback: bool = True, cpu: bool = False) -> Enabled:
-    """Take over PyTorch's convolutions and their gradients. It does not start CUDA. Also a context manager.
+    """Take over PyTorch's convolutions, and the norms, padding and copies around them. Also a context manager.
+
+    It does not start CUDA.
 
     Args:
         math: "fast" allows algorithms that round differently.
-        fallback: Leave to PyTorch the calls where it is faster, or which the library cannot run. If False, the library
-            takes every call that it can run, and raises an error for the rest.
-        cpu: Take CPU tensors too.
+        fallback: Leave to PyTorch the convolutions where it is faster, or which the library cannot run. If False, the
+            library takes every convolution that it can run, and raises an error for the rest.
+        cpu: Take the convolutions and norms of CPU tensors too.
     """
     check_choice("math", math, _abi.MATHS)
     if not can_run(fallback):
         return Enabled(None)
-    return Enabled(_switch(Settings(math, bool(fallback), bool(cpu))))
+    _review_at_exit()
+    return switch(Settings(math, bool(fallback), bool(cpu)))
 
 
 def disable() -> None:
-    """Give the convolutions back to PyTorch."""
-    _switch(None)
+    """Give every operator back to PyTorch."""
+    switch(None)
 
 
-def disabled() -> Enabled:
-    return Enabled(_switch(None))
+def switch(settings: Settings | None) -> Enabled:
+    global _settings, _python_kernels
+    with _lock:
+        before = _settings
+        if settings != before:
+            if _python_kernels is not None:
+                _private.unregister(_python_kernels)
+            _settings = _python_kernels = None
+            _abi.check(_native.library().haloconv_torch_switch(settings and settings.to_struct()))
+            if settings:
+                _settings, _python_kernels = settings, override_constant_pad(settings.cpu and settings.everything)
+        return Enabled(before)
 
 
 def current_settings() -> Settings | None:
-    return _override.settings if _override else None
+    return _settings
 
 
 def can_run(fallback: bool = True) -> bool:
     """If not, it warns once, or raises with no fallback."""
-    try:
-        _check_pytorch()
-        _abi.library()
-    except _abi.UnavailableError as error:
+    if reason := _native.reason_unavailable:
         if not fallback:
-            raise
-        warn_once("unavailable", f"haloconv cannot run here, so PyTorch keeps its convolutions: {error}")
-        return False
-    return True
+            raise _abi.UnavailableError(reason)
+        warn_once("unavailable", f"haloconv cannot run here, so PyTorch keeps its work: {reason}")
+    return not reason
 
 
-def _check_pytorch() -> None:
-    for name in _NEEDED:
-        try:
-            operator.attrgetter(name)(torch)
-        except AttributeError:
-            raise _abi.UnavailableError(
-                f"PyTorch {torch.__version__} lacks torch.{name}; haloconv needs 2.9 or later, and is tested with 2.11"
-            ) from None
+def warn_once(topic: str, message: str) -> None:
+    if topic not in _warned:
+        _warned.add(topic)
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _switch(settings: Settings | None) -> Settings | None:
-    global _override
-    with _lock:
-        before = current_settings()
-        if settings != before:
-            if _override:
-                _override.remove()
-                _override = None
-            if settings:
-                _override = Override(settings)
-        return before
+@functools.cache
+def _review_at_exit() -> None:
+    # Workers, such as a DataLoader's, are not expected to run the model.
+    if multiprocessing.parent_process() is None:
+        atexit.register(_review)
+
+
+def _review() -> None:
+    if tallies():
+        _native.library().haloconv_torch_warn_if_few_were_taken()
+    elif _settings and not _settings.cpu:
+        warn_once("few", "haloconv took nothing: no convolution or norm ran on a GPU. cpu=True takes CPU tensors too.")

@@ -8,10 +8,8 @@ from torch.fx import Node
 
 from ... import _abi
 from ..._problem import pad_modes, per_axis
-from .._operator.layer import FusedLayer
+from .._operator import reason_to_leave
 from .._operator.options import Operands, Options
-from .._routes import Settings, reason_on
-from .._switch import current_settings
 from .calls import (
     CONVOLUTIONS,
     activation_of,
@@ -258,9 +256,4 @@ def _library_takes(chain: ConvChain) -> bool:
     if x2 is not None and len(chain.joined) > 1:
         x2 = x2.new_empty((*x2.shape[:2], len(chain.joined), *x2.shape[3:]))
     x, w, bias, residual = map(concrete, (chain.x, chain.w, chain.bias, chain.residual))
-    settings = current_settings() or Settings()
-    try:
-        layer = FusedLayer(Operands(x, w, bias, x2, residual=residual), chain.options, settings.math)
-        return not reason_on(layer.device, layer.plain_pass("f"), settings, layer.has_leeway("f"))
-    except _abi.Error:
-        return False
+    return not reason_to_leave(Operands(x, w, bias, x2, residual=residual), chain.options)

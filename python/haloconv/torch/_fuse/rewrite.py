@@ -13,7 +13,7 @@ from ..._problem import forward_problem
 from .._norm import norm
 from .._operator.composed import sum_type
 from .._operator.operators import call_conv
-from .._routes import warn_once
+from .._switch import warn_once
 from .calls import example_of, identity_source, is_plain, name_of, only_user
 from .convs import ConvChain, conv_chain, pieces_of
 from .effects import Effects, changes_a_shape_in_place

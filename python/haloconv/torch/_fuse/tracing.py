@@ -18,7 +18,7 @@ from torch.utils._device import DeviceContext
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._dispatch import PLAIN_TENSORS
-from .._override import hide_from_dynamo
+from .._private import hide_from_dynamo
 from .record import record_fusions, record_reason
 
 # Past this many graphs a module depends on something that keeps changing, and its children are traced instead.

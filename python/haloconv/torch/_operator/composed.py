@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._layer import Geometry
-from .options import Operands, Options
+from .._private import has_storage
+from .options import Geometry, Operands, Options
 
 
 def sum_type(dtype: torch.dtype) -> torch.dtype:
@@ -15,7 +15,7 @@ def sum_type(dtype: torch.dtype) -> torch.dtype:
 
 def needs_pytorch_backward(gradient: Tensor) -> bool:
     """Whether this backward pass is itself differentiated, or runs on a batch of gradients, which has no memory."""
-    return torch.is_grad_enabled() or not torch._C._has_storage(gradient)
+    return torch.is_grad_enabled() or not has_storage(gradient)
 
 
 def activated(x: Tensor, activation: str | None, slope: float) -> Tensor:

@@ -1,25 +1,23 @@
 """haloconv::conv and haloconv::conv_backward, with their shapes, derivatives and casts."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from .. import _private
 from .._dispatch import needs_dispatch
-from .._override import hide_from_dynamo
-from . import kernels
+from .._survey import Survey, surveying, this_thread
 from .composed import composed, convolved, finished, needs_pytorch_backward, scaled, sum_type
-from .layer import dense_like, join_axis, joined_shape, layout_of, output_shape
+from .layer import dense_like, join_axis, joined_shape, laid_out, layout_of, output_shape
 from .options import Operands, Options, options_from
 
 _library = torch.library.Library("haloconv", "FRAGMENT")
-_library.define(
-    "conv(Tensor x, Tensor w, Tensor? bias, Tensor? x2, Tensor? scale, Tensor? shift, Tensor? residual, str options)"
-    " -> (Tensor, Tensor)",
-    tags=[torch.Tag.pt2_compliant_tag],
-)
+_OPERANDS = "Tensor x, Tensor w, Tensor? bias, Tensor? x2, Tensor? scale, Tensor? shift, Tensor? residual, str options"
+_library.define(f"conv({_OPERANDS}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+_library.define(f"conv_ahead({_OPERANDS}, bool trains) -> ()")
 _library.define(
     "conv_backward(Tensor y, Tensor x, Tensor w, Tensor? x2, Tensor? scale, Tensor? shift, str options, str passes)"
     " -> Tensor[]",
@@ -54,8 +52,21 @@ def call_conv(*arguments: Any) -> Any:
 
 
 def _below_autograd(*arguments: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return (conv_operator if needs_dispatch(arguments[:-1]) else kernels.forward)(*arguments)
+    with _private.below_autograd():
+        return conv_operator(*arguments)
+
+
+def _surveyed(operands: Operands, text: str) -> tuple[Tensor, Tensor]:
+    torch.ops.haloconv.conv_ahead(*operands, text, torch.is_grad_enabled())
+    with surveying(Survey.PAUSED):
+        y, moments = composed(operands, options_from(text))
+        return laid_out(y, layout_of(operands.x, operands.w)), moments
+
+
+def _gradient_passes(needs: Iterable[bool], options: Options) -> str:
+    """`needs` says, for each operand, whether its gradient is wanted."""
+    x, w, bias, x2, scale, shift, *_ = needs
+    return "d" * (x or x2 or scale or shift) + "w" * w + "b" * (bias and not options.bias_cancels)
 
 
 class _Convolution(torch.autograd.Function):
@@ -93,10 +104,8 @@ class _Convolution(torch.autograd.Function):
 def _gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...]) -> Gradients:
     x, w, _, x2, scale, shift, _ = operands
     options = options_from(text)
-    passes = kernels.gradient_passes(needs, options)
-    tensors = (dy, x, w, x2, scale, shift)
-    backward = _backward_operator if torch.compiler.is_compiling() or needs_dispatch(tensors) else kernels.backward
-    results: list[Tensor] = backward(*tensors, text, passes) if passes else []
+    passes = _gradient_passes(needs, options)
+    results: list[Tensor] = _backward_operator(dy, x, w, x2, scale, shift, text, passes) if passes else []
     dbias = results.pop() if "b" in passes else dy.new_zeros(dy.shape[1]) if needs[2] else None
     dw = results.pop() if "w" in passes else None
     dx, dx2 = [*results, None, None][:2]
@@ -138,9 +147,11 @@ def _differentiable_gradients(dy: Tensor, operands: Operands, options: Options, 
 
 def _with_autograd(*arguments: Any) -> Any:
     tensors, text = arguments[:-1], arguments[-1]
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if _private.is_in_dual_level() or _private.is_in_func_transform():
         return composed(Operands(*tensors), options_from(text))
-    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
+    if this_thread.survey and not (torch.compiler.is_compiling() or needs_dispatch(tensors)):
+        return _surveyed(Operands(*tensors), text)
+    if not (torch.is_grad_enabled() and _private.any_requires_grad(*tensors)):
         return _below_autograd(*arguments)
     options = options_from(text)
     if options.activation in (None, "relu") or (options.activation == "leaky_relu" and options.slope >= 0):
@@ -150,27 +161,26 @@ def _with_autograd(*arguments: Any) -> Any:
     return finished(y, options)
 
 
-def _with_autocast(device_type: str, skipped: torch._C.DispatchKeySet, *arguments: Any) -> Any:
+def _with_autocast(device_type: str, skipped: object, *arguments: Any) -> Any:
     dtype = torch.get_autocast_dtype(device_type)
     cast = list(arguments)
     for index in (0, 1, 2, 3, 6):  # All but the scale and the shift.
         tensor = cast[index]
         if tensor is not None and tensor.dtype not in (dtype, torch.float64) and tensor.is_floating_point():
             cast[index] = tensor.to(dtype)
-    with torch._C._ExcludeDispatchKeyGuard(skipped):
+    with _private.without_keys(skipped):
         return conv_operator(*cast)
 
 
 def _register() -> None:
-    for function in (kernels.forward, kernels.backward, _below_autograd, _with_autograd, _with_autocast):
-        hide_from_dynamo(function)
+    for function in (_below_autograd, _with_autograd, _with_autocast):
+        _private.hide_from_dynamo(function)
     _library.impl("conv", _with_autograd, "Autograd")
+    _library.impl("conv_ahead", torch.library.fallthrough_kernel, "Autograd")
     _library.impl("conv", _forward_shapes, "Meta")
     _library.impl("conv_backward", _backward_shapes, "Meta")
     for key in ("CPU", "CUDA"):
-        _library.impl("conv", kernels.forward, key)
-        _library.impl("conv_backward", kernels.backward, key)
-        skipped = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"Autocast{key}"))
+        skipped = _private.DispatchKeySet(getattr(_private.DispatchKey, f"Autocast{key}"))
         _library.impl("conv", functools.partial(_with_autocast, key.lower(), skipped), f"Autocast{key}")
 
 

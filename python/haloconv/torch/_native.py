@@ -1,0 +1,79 @@
+"""The library's side of the integration, src/torch, where the dispatcher's calls go without passing through Python."""
+
+import atexit
+import ctypes
+import functools
+import warnings
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int16, c_size_t, c_uint64
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from .. import _abi
+from . import _private
+
+OWN_OPERATORS = ("conv", "conv_backward", "norm", "norm_updating", "norm_backward")
+
+
+class Settings(ctypes.Structure):
+    _fields_ = (
+        *((name, c_bool) for name in ("fast_math", "fallback", "cpu", "everything")),
+        *((name, c_int16) for name in ("most_candidates", "passes_to_leave")),
+    )
+
+
+_FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
+    "torch_connect": (c_int, [c_char_p, c_int, c_int]),
+    "torch_switch": (c_int, [POINTER(Settings)]),
+    "torch_forget": (c_size_t, []),
+    "torch_survey": (None, [c_int]),
+    "torch_measure_surveyed": (c_int, []),
+    "torch_wait_for_background": (c_uint64, [c_int]),
+    "torch_finished_in_background": (c_uint64, []),
+    "torch_abandon_background": (None, []),
+    "torch_tallies": (c_char_p, []),
+    "torch_set_calls": (None, [POINTER(c_uint64), c_size_t]),
+    "torch_warn_if_few_were_taken": (c_int, []),
+    "torch_reason_not_to_fuse": (c_int, [c_char_p, c_int, c_bool, POINTER(c_char_p)]),
+}
+
+_aten, _own = torch.library.Library("aten", "IMPL"), torch.library.Library("haloconv", "FRAGMENT")
+
+
+def _hear(nothing: Tensor, *arguments: Any) -> Tensor:
+    """The library raises and warns by calling this kernel, with a status as the last argument."""
+    _abi.check(arguments[-1])
+    warnings.warn(_abi.last_error(), RuntimeWarning, stacklevel=2)
+    return nothing.clone()
+
+
+def _connect() -> ctypes.CDLL:
+    if reason := _private.reason_unsupported():
+        raise _abi.UnavailableError(reason)
+    opened = _abi.library()
+    _abi.declare(opened, _FUNCTIONS)
+    _abi.check(opened.haloconv_torch_connect(bytes(_private.EXTENSION_PATH), *map(int, _private.CUDNN_BACKENDS)))
+    _private.hide_from_dynamo(_hear)
+    _aten.impl("convolution_overrideable", _hear, "CPU")
+    atexit.register(opened.haloconv_torch_abandon_background)
+    return opened
+
+
+def _refuse(reason: str, *_: object) -> NoReturn:
+    raise _abi.UnavailableError(reason)
+
+
+reason_unavailable = ""
+try:
+    _library = _connect()
+except _abi.UnavailableError as error:
+    reason_unavailable = str(error)
+    for _name in OWN_OPERATORS:
+        _own.impl(_name, functools.partial(_refuse, reason_unavailable), "CompositeExplicitAutograd")
+
+
+def library() -> ctypes.CDLL:
+    if reason_unavailable:
+        _refuse(reason_unavailable)
+    return _library

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "core/error.hpp"
+
+// A C++ exception reaches Python as a plain RuntimeError, and a callback's exception is lost on the way back. So errors
+// and warnings go through aten::convolution_overrideable, which PyTorch leaves to libraries, to a kernel in Python.
+namespace haloconv::torch {
+
+// As the package's own exception.
+[[noreturn]] void raise_in_python(const core::Error& error);
+
+// A RuntimeWarning, unless there has been one on this topic.
+void warn_in_python(const std::string& topic, const std::string& message);
+
+}  // namespace haloconv::torch

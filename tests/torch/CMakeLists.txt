@@ -1,0 +1,1 @@
+haloconv_test_suite(torch haloconv_torch)
