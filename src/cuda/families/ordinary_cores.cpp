@@ -21,6 +21,15 @@ AxisOrder memory_order(const core::View& view) {
   return order;
 }
 
+core::View dense_copy(core::View view, const AxisOrder& order) {
+  Index stride = 1;
+  for (const int axis : order) {
+    view.strides[axis] = view.sizes[axis] > 1 ? stride : 0;
+    stride *= view.sizes[axis];
+  }
+  return view;
+}
+
 kernels::general::Numbering numbering_of(const core::View& view, const AxisOrder& order) {
   kernels::general::Numbering numbering{};
   numbering.count = view.elements();

@@ -14,6 +14,8 @@ namespace haloconv::cuda {
 Kernel kernel_on(core::DType type, std::string header, std::string name);
 
 AxisOrder memory_order(const core::View& view);
+// The same sizes with no gaps, as partial sums lie.
+core::View dense_copy(core::View view, const AxisOrder& order);
 kernels::general::Numbering numbering_of(const core::View& view, const AxisOrder& order);
 
 // Divides a block of `threads` into teams of the largest power of two that is at most `size`.

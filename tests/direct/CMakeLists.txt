@@ -1,0 +1,1 @@
+haloconv_test_suite(direct haloconv_test_support)
