@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "core/roundoff.hpp"
+#include "fft/params.h"
 
 namespace haloconv::checking {
 
@@ -44,6 +45,10 @@ double summing_error_on_integers(const core::Problem& problem, double terms) {
   // Fast math rounds sums of inputs, and multiplies them by sums of taps.
   const int roundings = problem.math == core::Math::fast ? 4 : problem.dtype == core::DType::tf32 ? 1 : 0;
   return arithmetic_error(problem.dtype, terms) + roundings * roundoff(problem.dtype);
+}
+
+double fft_error_on_integers(const core::Problem& problem) {
+  return problem.math == core::Math::fast && core::product(problem.filter) >= kernels::fft::kLeastTerms ? 1.0 / 32 : 0;
 }
 
 void Moments::add(double value) {

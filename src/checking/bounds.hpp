@@ -23,6 +23,10 @@ double arithmetic_error(core::DType type, double terms);
 // On small integers, relative to a sum's magnitude. It is 0 unless an activation makes fractions of them.
 double summing_error_on_integers(const core::Problem& problem, double terms);
 
+// What an FFT may add to that. It is far below 1, so an output that is wrong by one unit still fails. It is 0 for a
+// problem that no FFT serves.
+double fft_error_on_integers(const core::Problem& problem);
+
 // The moments of values that come in any order, in float64.
 class Moments {
  public:

@@ -33,7 +33,8 @@ struct Allowance {
 };
 
 Allowance on_integers(const core::Problem& problem, double terms, const cpu::Sum& sum) {
-  const Bounds bounds = bounds_of(problem, sum, summing_error_on_integers(problem, terms) * sum.magnitude);
+  const double error = summing_error_on_integers(problem, terms) * sum.magnitude + fft_error_on_integers(problem);
+  const Bounds bounds = bounds_of(problem, sum, error);
   return {bounds.ideal, std::max(bounds.high - bounds.ideal, bounds.ideal - bounds.low)};
 }
 

@@ -8,6 +8,7 @@ namespace haloconv::cuda {
 // Each is defined in the file of its name under families/.
 extern const Family kBias;
 extern const Family kDirect;
+extern const Family kFft;
 extern const Family kGemm;
 extern const Family kGeneral;
 extern const Family kGrouped;
@@ -18,7 +19,7 @@ extern const Family kMmaWgrad;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
-      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kMma, &kMmaWgrad, &kDirect, &kGemm, &kGeneral,
+      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kMma, &kMmaWgrad, &kDirect, &kFft, &kGemm, &kGeneral,
   };
   return kInOrder;
 }

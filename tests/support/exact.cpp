@@ -115,9 +115,10 @@ AssertionResult compare(const Experiment& experiment, Role role,
   const Array& output = experiment.array(role);
   const cpu::FusedReference reference = experiment.reference();
   const double error = checking::summing_error_on_integers(experiment.problem(), experiment.terms());
+  const double fft_error = checking::fft_error_on_integers(experiment.problem());
   const auto wanted = [&](const Position& at) {
     const cpu::Sum sum = reference.sum(role, at);
-    return checking::bounds_of(experiment.problem(), sum, error > 0 ? error * sum.magnitude : 0);
+    return checking::bounds_of(experiment.problem(), sum, (error > 0 ? error * sum.magnitude : 0) + fft_error);
   };
   const Sample sample(experiment, output);
   std::vector<Mismatches> by_slot(core::this_cpu().threads);

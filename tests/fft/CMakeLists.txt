@@ -1,0 +1,1 @@
+haloconv_test_suite(fft haloconv_test_support)
