@@ -10,11 +10,11 @@ constexpr int kThreads = 256, kMostDigits = 12;
 // A weight gradient's partial sums come in lines of so many input channels.
 constexpr int kLine = 16;
 
-// A digit moves an element in the output. Where tiles overhang, it also counts toward a row or a column of the output,
-// and an element past the last of either is dropped. The row picks the bias.
+// A digit moves an element in the output. Where tiles overhang, it also counts toward a row, a column or a tap of the
+// output, and an element past the last of any is dropped. The row picks the bias.
 struct Digit {
   Divisor radix;
-  int row_step, column_step;
+  int row_step, column_step, tap_step;
   i64 stride;
 };
 
@@ -36,7 +36,7 @@ struct Params {
   int digit_count;
   Digit digits[kMostDigits];  // The fastest first.
   i64 origin, element_stride;
-  int rows, columns;
+  int rows, columns, row_taps;
   // Columns wrap after so many, as the channels of a stem do from one tap to the next.
   Divisor wrap;
   i64 column_stride, wrap_stride;

@@ -27,7 +27,7 @@ struct SumPartials {
   template <int Count>
   HALOCONV_DEVICE static Target target_of(const Params& p, int element) {
     if (element >= p.count) return {};
-    int rest = p.first + element, row = 0, column = 0;
+    int rest = p.first + element, row = 0, column = 0, tap = 0;
     i64 offset = p.origin;
 #pragma unroll
     for (int d = 0; d < kMostDigits; ++d) {
@@ -36,8 +36,9 @@ struct SumPartials {
       offset += value * p.digits[d].stride;
       row += value * p.digits[d].row_step;
       column += value * p.digits[d].column_step;
+      tap += value * p.digits[d].tap_step;
     }
-    const int count = row < p.rows ? lesser(p.columns - column, Count) : 0;
+    const int count = row < p.rows && tap < p.row_taps ? lesser(p.columns - column, Count) : 0;
     offset += take_digit(column, p.wrap) * p.column_stride;
     return {offset + column * p.wrap_stride, row, count};
   }

@@ -106,6 +106,8 @@ constexpr Case kCases[] = {
      "halo_wgrad:swapped=1"},
     {"GradientStrided", "n=1 c=32 k=64 input=6x17x16 filter=3 stride=2 pad=1 dtype=f16 layout=last passes=w",
      "halo_wgrad"},
+    {"GradientOfLongRowsInSegments", "n=2 c=64 k=40 groups=2 input=700 filter=41 stride=2 pad=20 dtype=f16 passes=w",
+     "halo_wgrad:segment=14"},
     {"GradientOfStem", "n=2 c=3 k=20 input=3x14x18 filter=3x7x7 stride=1x2x2 pad=1x3x3 dtype=f16 passes=w",
      "halo_wgrad"},
     {"GradientInPlace", "n=1 c=136 k=128 input=2x8x8 filter=3 pad=1 dtype=f16 layout=last passes=w",

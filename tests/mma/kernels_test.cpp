@@ -70,6 +70,10 @@ TEST(Mma, PairsOfPixelsAtEitherParity) {
   expect_right("n=1 c=8 k=12 input=9008 filter=3 dilation=4499 dtype=f16 passes=fw");
 }
 
+TEST(Mma, LongFilterRowsInSegments) {
+  expect_right("n=2 c=40 k=36 groups=2 input=300 filter=41 stride=2 pad=20 dtype=f16 passes=w", "segment=14");
+}
+
 TEST(Mma, SplitReductions) {
   expect_right("n=1 c=200 k=12 input=4x8 filter=3 pad=1 bias=1 dtype=f16 passes=f", "warp_rows=2,splits=13", 80, 40);
   expect_right("n=1 c=200 k=7 input=5x5 filter=3 pad=1 bias=1 dtype=f16 layout=last passes=f", "warp_rows=2,splits=13",

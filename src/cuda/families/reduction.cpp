@@ -23,7 +23,7 @@ std::vector<PartialLayout::Digit> fewest_digits(const PartialLayout& layout) {
     if (digit.radix == 1) continue;
     const auto continues = [&](const PartialLayout::Digit& last) {
       return digit.stride == last.radix * last.stride && digit.row_step == last.radix * last.row_step &&
-             digit.column_step == last.radix * last.column_step;
+             digit.column_step == last.radix * last.column_step && digit.tap_step == last.radix * last.tap_step;
     };
     if (!digits.empty() && continues(digits.back())) {
       digits.back().radix *= digit.radix;
@@ -66,12 +66,13 @@ Launch sum_partials(core::DType type, const PartialLayout& layout, Index partial
            .origin = layout.origin,
            .rows = static_cast<int>(layout.rows),
            .columns = static_cast<int>(layout.columns),
+           .row_taps = static_cast<int>(layout.row_taps),
            .wrap = divisor_of(layout.wrap),
            .column_stride = layout.column_stride,
            .wrap_stride = layout.wrap_stride,
            .slope = static_cast<float>(fusion.activation.slope)};
-  for (const auto& [radix, stride, row_step, column_step] : fewest_digits(layout))
-    p.digits[p.digit_count++] = {divisor_of(radix), static_cast<int>(row_step), static_cast<int>(column_step), stride};
+  for (const auto& [radix, stride, row_step, column_step, tap_step] : fewest_digits(layout))
+    p.digits[p.digit_count++] = {divisor_of(radix), static_cast<int>(row_step), static_cast<int>(column_step), static_cast<int>(tap_step), stride};
   p.vector = type != core::DType::f64 && p.digits[0].radix.value % 4 == 0 && layout.wrap >= layout.columns ? 4 : 1;
   p.element_stride = p.digits[0].stride + p.digits[0].column_step * p.column_stride;
   p.stores_vectors = can_store_vectors(p, layout.align / core::size_of(type));

@@ -20,12 +20,12 @@ Kernel with_epilogue(Kernel kernel, const core::OutputFusion& fusion);
 struct PartialLayout {
   static constexpr core::Index kMostElements = (core::Index{1} << 31) - (1 << 16);
   struct Digit {
-    core::Index radix, stride = 0, row_step = 0, column_step = 0;
+    core::Index radix, stride = 0, row_step = 0, column_step = 0, tap_step = 0;
   };
 
   std::vector<Digit> digits;  // The fastest first.
   core::Index count, first = 0, origin = 0;
-  core::Index rows = kMostElements, columns = kMostElements;
+  core::Index rows = kMostElements, columns = kMostElements, row_taps = kMostElements;
   core::Index column_stride = 0, wrap = kMostElements, wrap_stride = 0;
   core::Index taps = 1;  // If an array is made of [taps][kLine].
   int align = 0;         // Of the output, in bytes, if it is known.

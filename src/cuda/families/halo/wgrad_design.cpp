@@ -58,7 +58,9 @@ Stem plan_patches(const WgradLayer& layer, const WgradKnobs& knobs, WgradShape& 
   const LayerAxis depth(layer.convolution, 0), height(layer.convolution, 1);
   LayerAxis width(layer.convolution, 2);
   Stem stem;
-  if (knobs.outer < 3 && knobs.x_chunk == knobs.x_channels &&
+  if (knobs.segment > 0) {
+    width.taps = knobs.segment;
+  } else if (knobs.outer < 3 && knobs.x_chunk == knobs.x_channels &&
       stem_pixel_bytes(layer.x, width.taps) == 2 * knobs.x_chunk) {
     stem = {width.taps, width.dilation};
     width.taps = 1;
@@ -145,7 +147,7 @@ bool can_store_windows(const WgradLayer& layer, const WgradDesign& design) {
 
 bool can_finish_in_place(const WgradLayer& layer, const WgradDesign& design) {
   const WgradParams& p = design.params;
-  return p.splits == 1 && p.items <= p.chain_items && can_store_windows(layer, design);
+  return design.knobs.segment == 0 && p.splits == 1 && p.items <= p.chain_items && can_store_windows(layer, design);
 }
 
 }  // namespace
@@ -171,7 +173,8 @@ WgradKnobs WgradKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
   return {knob("rows"),        knob("columns"), knob("inputs"),
           knob("outputs"),     knob("chunk"),   knob("outer"),
-          knob("multipliers"), knob("swapped"), config.knobs.contains("in_place")};
+          knob("multipliers"), knob("swapped"), config.knobs.contains("in_place"),
+ static_cast<int>(config.knobs.find("segment").value_or(0))};
 }
 
 core::Config WgradKnobs::config() const {
@@ -185,6 +188,7 @@ core::Config WgradKnobs::config() const {
                        {"rows", rows},
                        {"swapped", swapped}}};
   if (in_place) config.knobs.add("in_place", in_place);
+  if (segment > 0) config.knobs.add("segment", segment);
   return config;
 }
 
@@ -216,8 +220,9 @@ std::optional<WgradDesign> design_with_first_roles(const WgradLayer& layer, cons
   if (!can_assemble(layer.x, shape.x.patch)) return std::nullopt;
   const bool shifts_y = shape.row_shifts > 1;
 
+  const bool starts_on_pairs = !shape.width.outer && knobs.segment * width.dilation % 2 == 0;
   shape.x = plan_feed(layer.x, {.patch = shape.x.patch,
-                                .first_column = shape.width.outer ? std::nullopt : std::optional(-width.pad),
+                                .first_column = starts_on_pairs ? std::optional(-width.pad) : std::nullopt,
                                 .stem = stem});
   shape.y =
       plan_feed(layer.y, {.patch = shape.y.patch,
@@ -239,6 +244,10 @@ std::optional<WgradDesign> design_with_first_roles(const WgradLayer& layer, cons
   p.depth = depth.walk(1, knobs.outer >= 1);
   p.height = height.walk(ceil_div(shifts_y ? layer.x.size(1) : layer.y.size(1), knobs.rows), shape.height.outer);
   p.width = width.walk(ceil_div(layer.y.size(2), knobs.columns), shape.width.outer);
+  if (knobs.segment > 0) {
+    p.width.taps = ceil_div(width.taps, knobs.segment);
+    p.width.dilation *= knobs.segment;
+  }
   p.depth_stride = depth.stride;
   p.swapped = layer.swapped;
   p.dw_tiles = {.depth_taps = divisor_of(p.depth.taps),

@@ -32,6 +32,7 @@ struct WgradKnobs {
   int consumers;
   int swapped;
   int in_place;  // Whether sums go straight to the gradient.
+  int segment;   // If not 0, a dw tile has only so many taps of a long filter row.
 
   static WgradKnobs from(const core::Config& config);
   core::Config config() const;

@@ -56,6 +56,15 @@ std::vector<int> y_channel_counts(int channels) {
   return channels <= 128 ? std::vector{32, 64, 128} : std::vector{64, 128, 256};
 }
 
+// A long filter row is too wide for a product, and a dw tile for each tap would load the patches as many times.
+std::vector<int> segments(const WgradLayer& layer, int outer, int chunk) {
+  constexpr int kShortRow = 8, kWidestProduct = 256;
+  const int taps = static_cast<int>(layer.convolution.filter()[2]), most = kWidestProduct / chunk;
+  if (outer == 3 || taps <= std::max(kShortRow, most) || stem_pixel_bytes(layer.x, taps) > 0) return {0};
+  const int even = round_up(ceil_div(taps, ceil_div(taps, most)), 2);
+  return {0, even};
+}
+
 // One warpgroup alone leaves the tensor cores idle between stages, so it comes last.
 constexpr std::array kConsumers{3, 2, 4, 5, 1};
 
@@ -94,7 +103,9 @@ struct Search {
       if (designs.size() > before && (!differs || (outer == 3 && c.dilation[2] <= 2))) continue;
       for (const Channels& x : x_channel_counts(layer, outer)) {
         for (const int y_channels : y_channel_counts(layer.y.channels)) {
-          add_tiles(layer, gpu, {1, 1, x.count, y_channels, x.chunk, outer, 0, layer.swapped}, tiles);
+          for (const int segment : segments(layer, outer, x.chunk)) {
+            add_tiles(layer, gpu, {1, 1, x.count, y_channels, x.chunk, outer, 0, layer.swapped, 0, segment}, tiles);
+          }
         }
       }
     }
@@ -130,7 +141,8 @@ std::vector<RatedKnobs> adapted_designs(const core::Convolution& c, const core::
       is_among(TileSize{knobs.rows, knobs.columns}, kTileSizes) && knobs.outer >= 0 && knobs.outer <= 3 &&
       is_among(knobs.consumers, kConsumers) &&
       is_among(Channels{knobs.x_channels, knobs.x_chunk}, x_channel_counts(layer, knobs.outer)) &&
-      is_among(knobs.y_channels, y_channel_counts(layer.y.channels));
+      is_among(knobs.y_channels, y_channel_counts(layer.y.channels)) &&
+ is_among(knobs.segment, segments(layer, knobs.outer, knobs.x_chunk));
   const auto design = is_ever_tried ? design_wgrad(layer, gpu, knobs) : std::nullopt;
   if (!design) return {};
   return {{knobs, design->cost}};

@@ -82,11 +82,12 @@ Knobs Knobs::from(const core::Config& config) {
           {knob("samples"), knob("planes"), knob("rows"), knob("columns")},
           knob("inner"),
           knob("chunk"),
-          knob("splits")};
+          knob("splits"),
+          static_cast<int>(config.knobs.find("segment").value_or(0))};
 }
 
 core::Config Knobs::config(std::string family) const {
-  return {std::move(family),
+  core::Config config{std::move(family),
           {{"warps", tiling.warps},
            {"warp_rows", tiling.rows},
            {"warp_columns", tiling.columns},
@@ -97,6 +98,8 @@ core::Config Knobs::config(std::string family) const {
            {"inner", inner},
            {"chunk", chunk},
            {"splits", splits}}};
+  if (segment > 0) config.knobs.add("segment", segment);
+  return config;
 }
 
 std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {

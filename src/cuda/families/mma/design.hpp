@@ -35,6 +35,7 @@ struct Knobs {
   int inner;   // How many axes, from the width up, have all their taps in one patch.
   int chunk;   // Channels of the image in a stage.
   int splits;  // Blocks that share a sum.
+  int segment;  // If not 0, a dw tile has only so many taps of a long filter row.
 
   bool is_inner(int axis) const { return axis > kWidth - inner; }
   static Knobs from(const core::Config& config);

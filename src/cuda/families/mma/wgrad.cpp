@@ -42,6 +42,7 @@ Sweeps sweeps_of(const Convolution& c, const Knobs& knobs) {
                     .reach = static_cast<int>(c.dilation[axis - 1]),
                     .stride = static_cast<int>(c.stride[axis - 1])};
   }
+  if (knobs.segment > 0) sweeps[kWidth].taps = knobs.segment;
   return sweeps;
 }
 
@@ -65,9 +66,9 @@ double plan_dw_tiles(const Convolution& c, const Knobs& knobs, const Sweeps& swe
   double count = static_cast<double>(c.groups) * dw_tiles.x_blocks.value * dw_tiles.y_blocks.value;
   for (int axis = 1; axis < kAxes; ++axis) {
     dw_tiles.inner_taps[axis] = divisor_of(sweeps[axis].taps);
-    dw_tiles.outer_taps[axis] = divisor_of(c.filter()[axis - 1] / sweeps[axis].taps);
+    dw_tiles.outer_taps[axis] = divisor_of(core::ceil_div(c.filter()[axis - 1], sweeps[axis].taps));
     p.tile.axes[axis].pad = static_cast<int>(c.pad[axis - 1]);
-    p.tile.axes[axis].dilation = sweeps[axis].reach;
+    p.tile.axes[axis].dilation = sweeps[axis].reach * sweeps[axis].taps;  // From one dw tile to the next.
     count *= dw_tiles.outer_taps[axis].value;
   }
   return count;
@@ -98,7 +99,7 @@ std::optional<Design> design_wgrad(const Convolution& c, const core::Gpu& gpu, c
   const auto y = plan_patch(y_of(c), request, gpu.arch);
   request.sweeps = sweeps;
   request.pieces = knobs.chunk / piece;
-  request.even_corners = even && c.pad[2] % 2 == 0 && sweeps[kWidth].taps == c.filter()[2];
+  request.even_corners = even && c.pad[2] % 2 == 0 && (sweeps[kWidth].taps == c.filter()[2] || sweeps[kWidth].taps % 2 == 0);
   request.may_lead = true;
   const auto x = plan_patch(x_of(c), request, gpu.arch);
   if (!x || !y) return std::nullopt;
@@ -163,13 +164,29 @@ bool rate_splits(const Convolution& c, const core::Gpu& gpu, Knobs knobs, Rankin
   return true;
 }
 
+// The taps that a patch may serve. Those with more tend to be faster, and a good design found early spares the most
+// trials.
+std::vector<Knobs> tap_choices(const Convolution& c) {
+  constexpr int kShortRow = 16;
+  const int taps = static_cast<int>(c.filter()[2]);
+  std::vector<Knobs> choices;
+  for (int inner = kWidth; inner >= 0; --inner) {
+    if (inner > 0 && c.filter()[kWidth - inner] == 1) continue;
+    choices.push_back({.inner = inner, .splits = 1});
+    if (inner != 1 || taps <= kShortRow) continue;
+    for (const int most : {28, kShortRow}) {
+      const int segment = round_up(ceil_div(taps, ceil_div(taps, most)), 2);
+      if (segment < taps && segment != choices.back().segment) choices.push_back({.inner = 1, .splits = 1, .segment = segment});
+    }
+  }
+  return choices;
+}
+
 // With `like`, only the designs that may share its kernels.
 Ranking wgrad_designs(const Convolution& c, const core::Gpu& gpu, const std::optional<Knobs>& like) {
   Ranking ranking;
   const int windows = ceil_div(x_of(c).channels, kWindow);
-  // Patches with more taps tend to be faster, and a good design found early spares the most trials.
-  for (Knobs knobs{.inner = kWidth, .splits = 1}; knobs.inner >= 0; --knobs.inner) {
-    if (knobs.inner > 0 && c.filter()[kWidth - knobs.inner] == 1) continue;
+  for (Knobs knobs : tap_choices(c)) {
     if (like && like->inner != knobs.inner) continue;
     const Sweeps sweeps = sweeps_of(c, knobs);
     const Index taps = Index{sweeps[1].taps} * sweeps[2].taps * sweeps[3].taps;
@@ -207,13 +224,14 @@ Launch sum_dw_tiles(const Convolution& c, const Design& design) {
   const kernels::mma::DwTiles& tiles = design.params.dw_tiles;
   const core::Strides& strides = c.w.strides;
   const Index y_block = y_block_of(design.work.tiling), elements = elements_of(tiles, design.work.tiling);
+  const Index segment = tiles.inner_taps[3].value, overhangs = c.filter()[2] % segment != 0 ? 1 : 0;
   const PartialLayout layout{.digits = {{.radix = kWindow, .column_step = 1},
-                                        {tiles.inner_taps[3].value, strides[4]},
+                                        {.radix = segment, .stride = strides[4], .tap_step = overhangs},
                                         {tiles.inner_taps[2].value, strides[3]},
                                         {tiles.inner_taps[1].value, strides[2]},
                                         {.radix = tiles.windows, .column_step = kWindow},
                                         {y_block, strides[0], 1},
-                                        {tiles.outer_taps[3].value, strides[4]},
+                                        {.radix = tiles.outer_taps[3].value, .stride = segment * strides[4], .tap_step = overhangs * segment},
                                         {tiles.outer_taps[2].value, strides[3]},
                                         {tiles.outer_taps[1].value, strides[2]},
                                         {.radix = tiles.x_blocks.value, .column_step = kWindow * tiles.windows},
@@ -223,6 +241,7 @@ Launch sum_dw_tiles(const Convolution& c, const Design& design) {
                              .first = tiles.first * elements,
                              .rows = tiles.y_channels,
                              .columns = tiles.x_channels,
+.row_taps = c.filter()[2],
                              .column_stride = strides[1],
                              .taps = tiles.taps.value,
                              .align = c.align};
