@@ -14,7 +14,7 @@ namespace {
 using core::ceil_div;
 using core::Convolution;
 
-constexpr Index kMostFan = 32;
+constexpr Index kMostFan = 32, kFewChannels = 8;
 
 core::Config config_of(const Option& option) {
   const Tiling& t = option.tiling;
@@ -41,7 +41,7 @@ Tiling tiling_of(const core::Config& config) {
 
 std::string rejection(const Convolution& c) {
   if (c.pass == core::Pass::bias_gradient) return "it does not serve the bias gradient";
-  if (c.groups == 1) return "the layer has one group";
+  if (c.groups == 1 && std::min(c.c_per_group(), c.k_per_group()) > kFewChannels) return "the layer is dense and not thin";
   if (std::max(c.c_per_group(), c.k_per_group()) > kMostFan) return "a group has over 32 channels";
   if (c.batch() == 0) return "the batch is empty";
   return fits_32_bits(c) ? "" : "a size is over 2^28, or a stride, dilation or filter over 4096";
