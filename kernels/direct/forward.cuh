@@ -5,7 +5,7 @@
 
 namespace haloconv::kernels::direct {
 
-// The forward pass and the data gradient. A block sums one tile, over stages of planes. Spec: T, shape().
+// The forward pass and the data gradient. A block sums one tile, over stages of planes. Spec: T, kResidual, kActivation, shape().
 template <class Spec>
 struct Forward {
   using T = typename Spec::T;
@@ -18,7 +18,7 @@ struct Forward {
   static constexpr int kRowTaps = S.tiling.row_taps, kColumnTaps = S.tiling.column_taps, kPlanes = S.tiling.planes;
   static constexpr int kPack = S.image.pack, kStorePack = S.cells.pack, kWeightsStart = S.image.elements();
   using Sums = Sum[kRows][kChannels];
-  using Epilogue = epilogues::Epilogue<T, kStorePack>;
+  using Epilogue = epilogues::EpilogueOf<Spec, kStorePack>;
   using Partials = epilogues::Epilogue<Sum, kStorePack>;
 
   struct Block {
@@ -124,11 +124,11 @@ struct Forward {
     }
   }
 
-  // Calls store(wanted, address, sums, biases) for each row of each pack of the thread's channels.
+  // Calls store(wanted, address, sums, biases, residual) for each row of each pack of the thread's channels.
   template <class Out, class Store>
   HALOCONV_DEVICE static void for_each_pack(const Sums& sums, Out* output, const Epilogue& epilogue, const Params& p,
                                             const Block& block, const Thread& thread, const Store& store) {
-    constexpr int kPhases = S.row.phases();
+    constexpr int kPhases = S.row.phases(), kResidualRows = 8 / kStorePack;
     const Tile& tile = block.tile;
     const int group = block.group + thread.group, first = block.channel + channel_of(thread.slice, 0);
     const int channels = group < p.groups ? p.cells.channels - first : 0;  // From the thread's first on.
@@ -144,12 +144,18 @@ struct Forward {
 #pragma unroll
     for (int k = 0; k < kChannels; k += kStorePack, rows.first += kStorePack * kSlices * p.cells.channel_stride) {
       if (k * kSlices >= channels) return;
+      typename Epilogue::Words residuals[kRows];
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
+        // Several at once, so that their loads overlap.
+#pragma unroll
+        for (int next = row; next < (row % kResidualRows == 0 ? lesser(row + kResidualRows, kRows) : 0); ++next) {
+          residuals[next] = epilogue.residual_if(rows.has(next) && p.splits == 1, rows.at(next));
+        }
         Vector<Sum, kStorePack> pack;
 #pragma unroll
         for (int i = 0; i < kStorePack; ++i) pack.at[i] = sums[row][k + i];
-        store(rows.has(row), rows.at(row), pack, [&](int i) { return biases[k + i]; });
+        store(rows.has(row), rows.at(row), pack, [&](int i) { return biases[k + i]; }, residuals[row]);
       }
     }
   }
@@ -178,14 +184,14 @@ struct Forward {
       wait_for_stage();
     }
 
-    const Epilogue epilogue{operands};
+    const Epilogue epilogue{operands, p.slope};
     const auto finish = [&](bool with_old) {
       for_each_pack(sums, static_cast<T*>(operands.output), epilogue, p, block, thread,
-                    [&](bool wanted, T* to, auto pack, auto bias) { epilogue.store_if(wanted, to, pack, bias, {}, with_old); });
+                    [&](bool wanted, T* to, auto pack, auto bias, const auto& residual) { epilogue.store_if(wanted, to, pack, bias, residual, with_old); });
     };
     if (p.splits > 1) {
       for_each_pack(sums, static_cast<Sum*>(operands.scratch) + split * p.partial_elements, epilogue, p, block, thread,
-                    [](bool wanted, Sum* to, auto pack, auto) { Partials::store_rounded_if(wanted, to, pack); });
+                    [](bool wanted, Sum* to, auto pack, auto, const auto&) { Partials::store_rounded_if(wanted, to, pack); });
     } else if (epilogue.adds_old()) {
       finish(true);
     } else {

@@ -127,6 +127,7 @@ struct Params {
   int tiles;               // Of pixels.
   int stages, splits;      // Of a sum: the stages in one split, and the splits.
   i64 partial_elements;  // From one copy of the output in the scratch to the next.
+  float slope;
 };
 
 }  // namespace haloconv::kernels::direct

@@ -2,14 +2,14 @@
 
 #include "fft/tile.cuh"
 
-// The launches of a convolution by FFT. Spec: T, level(), kMinBlocks, and kPartial if outputs are partial sums.
+// The launches of a convolution by FFT. Spec: T, shape(), kMinBlocks, and kPartial if outputs are partial sums.
 namespace haloconv::kernels::fft {
 
 // A block's chunk of one tile, and the places from which it comes and to which it goes.
 template <class Spec>
 struct Chunk {
   using T = typename Spec::T;
-  static constexpr Level L = Spec::level();
+  static constexpr Level L = Spec::shape();
   static constexpr int kThreads = L.threads(), kTileBits = L.tile_bits(), kChunkBits = L.chunk_bits();
   static constexpr bool kIsOuter = L.idle_bits > 0, kTouchesTensors = kIsOuter || kChunkBits == 0;
   static constexpr int kLastStage = Fft<L>::kLastStage;

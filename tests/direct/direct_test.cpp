@@ -48,6 +48,17 @@ TEST(Direct, StrideAndDilationOnOneAxis) {
   expect_right("n=2 c=6 k=6 groups=6 input=5x14x17 filter=3x3x4 stride=2x2x6 dilation=2x3x4 pad=2 dtype=f16 layout=last");
 }
 
+TEST(Direct, FusesTheResidualAndTheActivation) {
+  const std::string steps = " bias=1 residual=1 activation=leaky_relu slope=0.25 passes=f";
+  for (const auto& [layer, splits] : {std::pair{"n=2 c=3 k=20 input=19x30 filter=3 pad=1 dtype=f32 layout=last", false},
+                                      {"n=1 c=600 k=2 input=4x8 filter=3 pad=1 dtype=f16", true}}) {
+    const core::Problem problem = core::parse_problem(layer + steps);
+    const Target target = on_emulator("direct:unfused=0", 90, splits ? 40 : 3);
+    EXPECT_EQ(choice_for(problem, target).config["splits"] > 1, splits);
+    EXPECT_TRUE(is_exact(problem, target));
+  }
+}
+
 TEST(Direct, Float32KeepsItsAccuracy) {
   for (const core::Problem& problem : core::parse_layer("n=2 c=2 k=2 input=40x40 filter=21 dtype=f32").passes) {
     EXPECT_TRUE(is_accurate_and_repeatable(problem, on_emulator("direct")));

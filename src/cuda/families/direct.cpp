@@ -1,13 +1,11 @@
 // Layers with few channels a group on either side, on the ordinary cores. See docs/direct.md.
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "cuda/families/direct/search.hpp"
 #include "cuda/families/ordinary_cores.hpp"
+#include "cuda/families/shape.hpp"
 
 namespace haloconv::cuda {
 namespace direct {
@@ -75,22 +73,21 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
 
   Launch launch{layer.is_wgrad ? kernel_on(c.dtype, "direct/wgrad.cuh", "direct::Wgrad")
                                  : kernel_on(c.dtype, "direct/forward.cuh", "direct::Forward")};
-  // A shape is nothing but ints, so a flat list initialises it.
-  const auto numbers = std::bit_cast<std::array<int, sizeof(Shape) / sizeof(int)>>(design.shape);
-  launch.kernel.spec +=
-      fmt::format("  HALOCONV_DEVICE static constexpr direct::Shape shape() {{ return {{{}}}; }}\n", fmt::join(numbers, ","));
+  launch.kernel = with_shape(with_epilogue(launch.kernel, c.on_output), "direct::Shape", design.shape);
   launch.grid = {design.blocks(layer), splits, 1};
   launch.threads = design.shape.tiling.threads();
   launch.shared_bytes = design.shared_bytes;
-  launch.set_params(params_of(layer, design, partials > 0 ? dense_copy(layer.output(), order) : layer.output(), splits));
+  auto params = params_of(layer, design, partials > 0 ? dense_copy(layer.output(), order) : layer.output(), splits);
+  params.slope = static_cast<float>(c.on_output.activation.slope);
+  launch.set_params(params);
   Recipe recipe{.launches = {launch}};
-  if (partials > 0) add_sum_of_partials(recipe, c.dtype, layer.output(), order, partials, c.align);
+  if (partials > 0) add_sum_of_partials(recipe, c.dtype, layer.output(), order, partials, c.align, c.on_output);
   return recipe;
 }
 
 }  // namespace
 }  // namespace direct
 
-extern const Family kDirect{"direct", direct::candidates, direct::recipe, false, direct::adapt};
+extern const Family kDirect{.name = "direct", .candidates = direct::candidates, .recipe = direct::recipe, .adapt = direct::adapt, .fuses_epilogue = true};
 
 }  // namespace haloconv::cuda

@@ -1,13 +1,12 @@
 // Long filters in fast math, by overlap-save. See docs/fft.md.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 #include <utility>
 
 #include "cuda/families/fft/design.hpp"
 #include "cuda/families/ordinary_cores.hpp"
+#include "cuda/families/shape.hpp"
 
 namespace haloconv::cuda {
 namespace fft {
@@ -170,9 +169,7 @@ class Builder {
                   .threads = level.threads(),
                   .shared_bytes = level.shared_bytes()};
     launch.set_params(p);
-    launch.kernel.with("kMinBlocks", std::min(65536 / (registers * level.threads()), 16)).spec +=
-        fmt::format("  HALOCONV_DEVICE static constexpr fft::Level level() {{ return {{{{{}}}, {}, {}}}; }}\n",
-                    fmt::join(level.bits, ", "), level.block_bits, level.idle_bits);
+    launch.kernel = with_shape(launch.kernel, "fft::Level", level).with("kMinBlocks", std::min(65536 / (registers * level.threads()), 16));
     return recipe_.launches.emplace_back(std::move(launch)).kernel;
   }
 
