@@ -10,6 +10,7 @@ extern const Family kBias;
 extern const Family kDirect;
 extern const Family kFft;
 extern const Family kGemm;
+extern const Family kGemmWgmma;
 extern const Family kGeneral;
 extern const Family kGrouped;
 extern const Family kHalo;
@@ -19,7 +20,7 @@ extern const Family kMmaWgrad;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
-      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kMma, &kMmaWgrad, &kDirect, &kFft, &kGemm, &kGeneral,
+      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kMma, &kMmaWgrad, &kDirect, &kFft, &kGemm, &kGemmWgmma, &kGeneral,
   };
   return kInOrder;
 }

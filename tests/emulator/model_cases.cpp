@@ -212,6 +212,27 @@ std::vector<ProbeCase> wgmma_cases_at_any_offset() {
   return wgmma_cases(layouts);
 }
 
+std::vector<ProbeCase> wgmma_register_cases() {
+  constexpr int kSharedBytes = 16 << 10, kInputWords = 1 << 15;
+  struct Params {
+    std::uint64_t b;
+    int variant, shared_bytes;
+  };
+  const std::array inputs{operand_words(DType::f16, kInputWords), operand_words(DType::bf16, kInputWords),
+                          operand_words(DType::tf32, kInputWords), words(kInputWords, awkward_float)};
+  std::vector<ProbeCase> cases;
+  for (int variant = 0; variant < std::ssize(inputs); ++variant) {
+    for (const Layout& b : {Layout{0, 1536, 128, 0}, Layout{1024, 16, 1024, 128}}) {
+      const Params params{b.descriptor(), variant, kSharedBytes};
+      cases.push_back({fmt::format("variant {} {}", variant, b.text()),
+                       {launch_of("WgmmaRegistersProbe", "wgmma_registers.cuh", 128, kSharedBytes, params)},
+                       inputs[variant],
+                       128 * 48});
+    }
+  }
+  return cases;
+}
+
 ProbeCase box_case(const cuda::TensorMap& map, const std::array<int, 5>& at, int offset) {
   const bool stores = map.buffer == cuda::Buffer::output;
   TmaParams params{stores ? kStoreBox : kLoadBox, offset, map.element_bytes, at};

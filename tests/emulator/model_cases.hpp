@@ -20,6 +20,7 @@ std::vector<ProbeCase> warp_cases();
 std::vector<ProbeCase> grid_cases();
 std::vector<ProbeCase> wgmma_cases_at_pixels();
 std::vector<ProbeCase> wgmma_cases_at_any_offset();
+std::vector<ProbeCase> wgmma_register_cases();
 std::vector<ProbeCase> tma_load_cases();
 std::vector<ProbeCase> tma_store_cases();
 

@@ -66,6 +66,7 @@ INSTANTIATE_TEST_SUITE_P(Instructions, Model,
                                            Group{"Grids", grid_cases, 0x7196649696011187},
                                            Group{"WgmmaAtPixels", wgmma_cases_at_pixels, 0x9a636b0a684104b2},
                                            Group{"WgmmaAtAnyOffset", wgmma_cases_at_any_offset, 0xa7006faf4e4c099d},
+                                           Group{"WgmmaFromRegisters", wgmma_register_cases, 0x25778b8887213925},
                                            Group{"TmaLoads", tma_load_cases, 0x448f8ada2194e2d1},
                                            Group{"TmaStores", tma_store_cases, 0x3daefdceb2d53ea1}),
                          ::testing::PrintToStringParamName());

@@ -76,26 +76,21 @@ void finish_for_warp(Warpgroup& group, u32 serial) {
   ++group.retired;
 }
 
-}  // namespace
-
-void wgmma_fence() {
-  meet_as_warp("wgmma_fence");
-  block().thread().wgmma_fenced = true;
-}
-
-void wgmma_commit() {
-  require_hopper("wgmma_commit");
-  block().thread().accumulations.commit();
-}
-
-void wgmma(const WgmmaShape& shape, float* d, u64 a, u64 b, bool accumulate) {
+// Returns the product's number.
+u32 issue(const float* d) {
   require_hopper("wgmma");
   Thread& thread = block().thread();
-  Warpgroup& group = block().warpgroup();
   const u32 serial = ++thread.products_issued;
   if (serial == 1 && !thread.wgmma_fenced) fault("no wgmma_fence comes before the first wgmma");
   if (!block().scheduler.stack().contains(d)) fault("wgmma: the accumulators are not registers");
-  if (serial > group.retired + group.products.size()) group.products.push_back(multiply(block().shared, shape, a, b));
+  return serial;
+}
+
+bool is_new(const Warpgroup& group, u32 serial) { return serial > group.retired + group.products.size(); }
+
+void take_share(const WgmmaShape& shape, float* d, u64 a, u64 b, u32 serial, bool accumulate) {
+  Thread& thread = block().thread();
+  Warpgroup& group = block().warpgroup();
   Product& product = product_numbered(group, serial);
   if (product.a != a || product.b != b || product.shape.columns != shape.columns) {
     fault("threads of one warpgroup disagree on a wgmma: descriptors {:#x}, {:#x} against {:#x}, {:#x}", a, b,
@@ -115,6 +110,47 @@ void wgmma(const WgmmaShape& shape, float* d, u64 a, u64 b, bool accumulate) {
   if (++product.issued < kGroupThreads) return;
   product.values = std::vector<float>();
   block().scheduler.wake(group.waiters);
+}
+
+}  // namespace
+
+void wgmma_fence() {
+  meet_as_warp("wgmma_fence");
+  block().thread().wgmma_fenced = true;
+}
+
+void wgmma_commit() {
+  require_hopper("wgmma_commit");
+  block().thread().accumulations.commit();
+}
+
+void wgmma(const WgmmaShape& shape, float* d, u64 a, u64 b, bool accumulate) {
+  const u32 serial = issue(d);
+  Warpgroup& group = block().warpgroup();
+  if (is_new(group, serial)) group.products.push_back(multiply(block().shared, shape, a, b));
+  take_share(shape, d, a, b, serial, accumulate);
+}
+
+// The compiler, not the kernel, keeps the fragments' registers until the wait, so they are read at once.
+void wgmma_from_registers(const WgmmaShape& shape, float* d, const u32* a, u64 b, bool accumulate) {
+  struct Arguments {
+    const WgmmaShape& shape;
+    const u32* a;
+    u64 b;
+    u32 serial;
+  } mine{shape, a, b, issue(d)};
+  if (!block().thread().wgmma_fenced) fault("no wgmma_fence comes before a wgmma from registers");
+  meet("wgmma", &mine, [](const LaneArguments& lanes) {
+    require_whole_warp("wgmma");
+    const Arguments& first = *static_cast<const Arguments*>(lanes[0]);
+    std::array<const u32*, kLanes> fragments{};
+    for (int lane = 0; lane < kLanes; ++lane) fragments[lane] = static_cast<const Arguments*>(lanes[lane])->a;
+    Warpgroup& group = block().warpgroup();
+    if (is_new(group, first.serial)) group.products.push_back({first.shape, 0, first.b});
+    multiply_fragments(block().shared, fragments, thread_index() % kGroupThreads / kLanes,
+                       product_numbered(group, first.serial));
+  });
+  take_share(shape, d, 0, b, mine.serial, accumulate);
 }
 
 void wgmma_wait(int pending) {

@@ -69,9 +69,10 @@ void read_operand(SharedMemory& shared, Element element, const Descriptor& descr
 }
 
 // Each 16x8 tile is one warp's four registers: two neighbours in row lane / 4, and two more eight rows below.
-HALOCONV_ALSO_WITH_FMA void multiply_tiles(const Operand& a, const Operand& b, int depth, int columns, float* values) {
+HALOCONV_ALSO_WITH_FMA void multiply_tiles(const Operand& a, const Operand& b, int depth, int rows, int columns,
+                                           float* values) {
   using Octet = float __attribute__((vector_size(32), aligned(4)));
-  for (int first_row = 0; first_row < kRows; first_row += 8) {
+  for (int first_row = 0; first_row < rows; first_row += 8) {
     for (int column = 0; column < columns; column += 8) {
       Octet sums[8] = {};
       for (int k = 0; k < depth; ++k) {
@@ -97,8 +98,25 @@ Product multiply(SharedMemory& shared, const WgmmaShape& shape, u64 a, u64 b) {
   read_operand(shared, shape.element, Descriptor(a), shape.transpose_a, kRows, left, product.chunks);
   read_operand(shared, shape.element, Descriptor(b), shape.transpose_b, shape.columns, right, product.chunks);
   product.values.resize(kRows * shape.columns);
-  multiply_tiles(left, right, 8 * elements_per_word(shape.element), shape.columns, product.values.data());
+  multiply_tiles(left, right, 8 * elements_per_word(shape.element), kRows, shape.columns, product.values.data());
   return product;
+}
+
+void multiply_fragments(SharedMemory& shared, const std::array<const u32*, kLanes>& fragments, int warp,
+                        Product& product) {
+  thread_local Operand left, right;
+  const WgmmaShape& shape = product.shape;
+  const int per_word = elements_per_word(shape.element);
+  for (int i = 0; i < 4 * kLanes; ++i) {
+    const int lane = i / 4, word = i % 4;
+    float values[2];
+    decode(shape.element, fragments[lane][word], values);
+    for (int k = 0; k < per_word; ++k)
+      left[(word / 2 * 4 + lane % 4) * per_word + k][word % 2 * 8 + lane / 4] = values[k];
+  }
+  read_operand(shared, shape.element, Descriptor(product.b), false, shape.columns, right, product.chunks);
+  product.values.resize(kRows * shape.columns);
+  multiply_tiles(left, right, 8 * per_word, 16, shape.columns, &product.values[warp * 16 * shape.columns]);
 }
 
 }  // namespace haloconv::emulator

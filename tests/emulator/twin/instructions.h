@@ -72,6 +72,7 @@ void wgmma_fence();
 void wgmma_commit();
 void wgmma_wait(int pending);
 void wgmma(const WgmmaShape& shape, float* d, u64 a, u64 b, bool accumulate);
+void wgmma_from_registers(const WgmmaShape& shape, float* d, const u32* a, u64 b, bool accumulate);
 
 }  // namespace haloconv::emulator
 #pragma GCC visibility pop

@@ -1,0 +1,210 @@
+// The gemm_wgmma family: implicit GEMM on Hopper's tensor cores, for what halo tiles serve badly or not at all.
+
+#include <fmt/core.h>
+
+#include <bit>
+
+#include "cuda/families/gemm_wgmma/design.hpp"
+#include "cuda/families/implicit/products.hpp"
+#include "cuda/families/reduction.hpp"
+#include "cuda/families/shape.hpp"
+#include "cuda/family.hpp"
+
+namespace haloconv::cuda {
+namespace gemm_wgmma {
+namespace {
+
+using core::ceil_div;
+using core::Convolution;
+using core::Index;
+using kernels::divisor_of;
+using kernels::gemm_wgmma::Params;
+using kernels::implicit::Product;
+
+// Tensor cores round toward zero, so a longer sum would drift.
+constexpr Index kLongestChain = 1 << 16;
+
+std::string rejection(const Convolution& c, const core::Gpu& gpu) {
+  constexpr double kLeastProductsOfAMultiprocessor = 1 << 17;
+  if (c.pass == core::Pass::bias_gradient) return "it does not serve the bias gradient";
+  if (gpu.arch != 90) return fmt::format("it needs wgmma, which sm_{} lacks", gpu.arch);
+  if (c.batch() == 0) return "the batch is empty";
+  if (c.dtype == core::DType::f64) return "f64 does not run on its tensor cores";
+  const double products = 1.0 * c.y.elements() * c.c_per_group() * core::product(c.filter());
+  if (products < kLeastProductsOfAMultiprocessor * gpu.multiprocessors) return "it is too small to repay the packing";
+  // A large stride leaves each pixel few taps, and a patch little to reuse.
+  if (std::min(c.c_per_group(), c.k_per_group()) < 8 && core::product(c.stride) < 16)
+    return "its channels are too few to tile";
+  return {};
+}
+
+// For each size of accumulator, the width that covers the columns most evenly. They are few, so that layers share
+// kernels.
+std::vector<int> widths_for(const Form& form) {
+  constexpr std::array kWidths{8, 16, 32, 48, 64, 96, 128, 192, 256};
+  int columns = 0;
+  for (const Product& p : form.whole) columns = std::max(columns, p.columns.count);
+  std::vector<int> widths;
+  for (const int most : {64, 128, 192, 256}) {
+    const int width = *std::ranges::lower_bound(kWidths, ceil_div(columns, ceil_div(columns, most)));
+    if (widths.empty() || width > widths.back()) widths.push_back(width);
+  }
+  return widths;
+}
+
+struct Rated {
+  Knobs knobs;
+  core::Estimate estimate;
+};
+
+// Tries the fewest splits, and those that fill the card once, twice, and so on.
+std::optional<Rated> with_best_splits(const Form& form, const core::Gpu& gpu, Knobs knobs) {
+  constexpr Index kMostWaves = 4, kLeastStages = 3;
+  const std::optional<Design> whole = design_of(form, gpu, knobs);
+  if (!whole) return std::nullopt;
+  // The first product has the most terms.
+  const Index stages = whole->round_stages(form.whole[0]), tiles = whole->tiles(form.whole[0]);
+  const Index fewest = ceil_div(stages * whole->shape.stage_terms(), kLongestChain),
+              most = std::max(stages / kLeastStages, fewest);
+  const Index least_waves = fewest * tiles / gpu.multiprocessors;
+  std::optional<Rated> best;
+  for (Index waves = least_waves, tried = 0; waves <= least_waves + kMostWaves; ++waves) {
+    const Index splits = std::clamp(waves * gpu.multiprocessors / tiles, fewest, most);
+    if (splits == std::exchange(tried, splits)) continue;
+    knobs.splits = static_cast<int>(splits);
+    const std::optional<Design> design = design_of(form, gpu, knobs);
+    if (!design) break;
+    core::Estimate rating = estimate(*design, gpu);
+    if (!best || rating.cycles < best->estimate.cycles) best = {knobs, std::move(rating)};
+  }
+  return best;
+}
+
+void add_designs(std::vector<Rated>& ranked, const Form& form, const core::Gpu& gpu) {
+  for (const int columns : widths_for(form)) {
+    for (int consumers : {2, 3})
+      for (int blocks : {1, 2})
+        for (int turns : {0, 1}) {
+          int n = 0;
+          for (int steps : {8, 4, 2}) {
+            if (n == 2 ||
+                (steps > 2 && form.whole[0].terms.count * core::size_of(form.convolution.dtype) <= 16 * steps))
+              continue;
+            if (auto rated = with_best_splits(form, gpu, {form.knobs, consumers, blocks, columns, steps, turns, 1}))
+              ranked.push_back(std::move(*rated)), ++n;
+          }
+        }
+  }
+}
+
+core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
+  if (std::string reason = rejection(c, gpu); !reason.empty()) return core::reject(std::move(reason));
+  constexpr std::array kForms{FormKnobs{}, FormKnobs{.in_place = true}, FormKnobs{.in_place = true, .shifts = true},
+                              FormKnobs{.swapped = true}, FormKnobs{.in_place = true, .swapped = true}};
+  std::vector<Rated> ranked;
+  for (const FormKnobs& knobs : kForms) {
+    if (const std::optional<Form> form = form_of(c, knobs)) add_designs(ranked, *form, gpu);
+  }
+  if (ranked.empty()) return core::reject("it has too many elements or phases, or would not fit the workspace");
+  std::ranges::stable_sort(ranked, {}, [](const Rated& each) { return each.estimate.cycles; });
+  core::Candidates result;
+  for (auto& [knobs, rating] : ranked) {
+    result.configs.push_back(knobs.config());
+    result.estimates.push_back(std::move(rating));
+  }
+  return result;
+}
+
+Kernel kernel_of(const Design& design, const char* header, const char* name) {
+  return Kernel{fmt::format("gemm_wgmma/{}.cuh", header), fmt::format("gemm_wgmma::{}", name), {}}.with_type(
+      "T", core::name(design.form->convolution.dtype));
+}
+
+Launch pack(const Design& design, const Params& round) {
+  using kernels::gemm_wgmma::PackParams;
+  const auto& shape = design.shape;
+  const Product& product = round.product;
+  const int pieces = round.stages * 2 * shape.steps;
+  const Index piece_blocks = ceil_div(pieces, PackParams::kBlockPieces);
+  const Index column_blocks = ceil_div(design.column_tiles(product) * shape.columns, PackParams::kBlockColumns);
+  Launch launch{.kernel = kernel_of(design, "pack", "Pack"),
+                .grid = {piece_blocks * column_blocks * product.groups.value, 1, 1},
+                .threads = PackParams::kThreads};
+  launch.set_params(PackParams{.columns = product.columns,
+                               .terms = product.terms,
+                               .matrix = product.other,
+                               .panels = round.panels,
+                               .swapped = round.swapped,
+                               .first_piece = round.first_stage * 2 * shape.steps,
+                               .pieces = pieces,
+                               .column_tiles = product.column_tiles.value,
+                               .term_run_bits = std::countr_zero(static_cast<unsigned>(shape.term_run())),
+                               .column_run_bits = std::countr_zero(static_cast<unsigned>(shape.column_run())),
+                               .tile_columns = divisor_of(shape.columns),
+                               .piece_blocks = divisor_of(piece_blocks),
+                               .column_blocks = divisor_of(column_blocks)});
+  return launch;
+}
+
+Launch multiply(const Design& design, const core::Gpu& gpu, const Params& round) {
+  const bool partial = design.partials() > 1;
+  const Kernel kernel = with_shape(kernel_of(design, "multiply", "Multiply"), "gemm_wgmma::Shape", design.shape)
+                            .with("kPartial", partial);
+  Launch launch{.kernel = with_epilogue(kernel, partial ? core::OutputFusion{} : design.form->convolution.on_output),
+                .grid = {std::min(round.items, gpu.multiprocessors), 1, 1},
+                .threads = design.shape.roles.threads(),
+                .shared_bytes = design.shape.shared_bytes(),
+                .starts_early = true};
+  if (const auto& in_place = design.form->in_place)
+    launch.maps.emplace_back(in_place->map).box[1] = design.shape.box_columns;
+  launch.set_params(round);
+  return launch;
+}
+
+Params first_round(const Design& design, const Product& product) {
+  const Index stages = design.round_stages(product);
+  Params p{.product = product,
+           .panels = {.tile_bytes = stages * design.shape.panel_bytes()},
+           .planes =
+               design.form->in_place ? design.form->in_place->planes : kernels::gemm_wgmma::Planes{product.terms.count},
+           .swapped = design.knobs.form.swapped,
+           .stages = static_cast<int>(stages),
+           .splits = design.knobs.splits,
+           .items = static_cast<int>(design.tiles(product) * design.knobs.splits)};
+  p.planes.stages = divisor_of(design.plane_stages(product));
+  p.product.row_tiles = divisor_of(design.row_tiles(product));
+  p.product.column_tiles = divisor_of(design.column_tiles(product));
+  return p;
+}
+
+// A weight gradient packs y into the scratch, behind the partial sums. The other passes pack the filter.
+Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& config) {
+  const Knobs knobs = Knobs::from(config);
+  const Form form = form_of(c, knobs.form).value();
+  const Design design = design_of(form, gpu, knobs).value();
+  const bool packs_y = c.pass == core::Pass::weight_gradient;
+  Index end = packs_y ? core::round_up(4 * design.partials() * design.products()[0].partial_elements, 256) : 0;
+  Recipe recipe{.tensor_cores = true};
+  for (const Product& product : design.products()) {
+    Params round = first_round(design, product);
+    round.panels.in_scratch = packs_y;
+    round.panels.offset = end;
+    for (; round.first_split < design.partials();
+         round.first_split += knobs.splits, round.first_stage += round.stages) {
+      if (!form.in_place) (packs_y ? recipe.launches : recipe.packing).push_back(pack(design, round));
+      recipe.launches.push_back(multiply(design, gpu, round));
+    }
+    end += design.packed_bytes(product);
+  }
+  if (design.partials() > 1) implicit::add_sum_of_partials(recipe, form.convolution, design.partials());
+  (packs_y ? recipe.scratch_bytes : recipe.packed_filter_bytes) = end;
+  return recipe;
+}
+
+}  // namespace
+}  // namespace gemm_wgmma
+
+extern const Family kGemmWgmma{
+    .name = "gemm_wgmma", .candidates = gemm_wgmma::candidates, .recipe = gemm_wgmma::recipe, .fuses_epilogue = true};
+
+}  // namespace haloconv::cuda

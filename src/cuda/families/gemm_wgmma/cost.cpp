@@ -1,0 +1,126 @@
+// Estimates a design's time on an H100, in cycles, from its products, its gathers and its waves.
+
+#include <array>
+
+#include "cuda/families/dense/numbers.hpp"
+#include "cuda/families/gemm_wgmma/design.hpp"
+#include "cuda/families/implicit/products.hpp"
+
+namespace haloconv::cuda::gemm_wgmma {
+namespace {
+
+using core::Index;
+using kernels::implicit::Numbers;
+using kernels::implicit::Product;
+
+constexpr double kFirstLaunchCycles = 9000, kNextLaunchCycles = 4000, kMemoryRate = 1650;
+
+Index offset_of(const Numbers& numbers, int which, int number) {
+  Index offset = 0;
+  for (const auto& digit : numbers.digits) {
+    if (digit.radix.value == 1) continue;
+    offset += number % digit.radix.value * digit.strides[which];
+    number /= digit.radix.value;
+  }
+  return offset;
+}
+
+// What one access of a warp touches, on average.
+struct Footprint {
+  double lines, sectors;
+};
+
+// Eight lanes are `row_run` rows apart, and four lanes `across_run` terms or columns.
+Footprint footprint_of(const Numbers& rows, int row_run, const Numbers& across, int across_run, int which,
+                       Index element_bytes, int vector) {
+  constexpr int kSamples = 4;
+  int lines = 0, sectors = 0;
+  for (int sample = 0; sample < kSamples; ++sample) {
+    std::array<Index, 4> others{};
+    for (int i = 0; i < 4; ++i) others[i] = offset_of(across, which, (4 * sample + i) * across_run);
+    std::array<Index, 32> bytes{};
+    for (int row = 0; row < 8; ++row) {
+      const Index offset =
+          offset_of(rows, which, (8 * sample + row) * row_run) + (vector == 1 && which == 0 ? 5 * sample : 0);
+      for (int i = 0; i < 4; ++i) bytes[4 * row + i] = (offset + others[i]) * element_bytes;
+    }
+    std::ranges::sort(bytes);
+    for (int i = 0; i < 32; ++i) {
+      lines += i == 0 || bytes[i] / 128 != bytes[i - 1] / 128 ? 1 : 0;
+      sectors += i == 0 || bytes[i] / 32 != bytes[i - 1] / 32 ? 1 : 0;
+    }
+  }
+  return {1.0 * lines / kSamples, 1.0 * sectors / kSamples};
+}
+
+}  // namespace
+
+core::Estimate estimate(const Design& design, const core::Gpu& gpu) {
+  const core::Convolution& c = design.form->convolution;
+  const auto& shape = design.shape;
+  const auto& v = shape.vectors;
+  const Product& first = design.products()[0];
+  const Index size = core::size_of(c.dtype);
+  const int load_vector = v.load_rows * v.load_terms, store_vector = v.store_rows * v.store_columns;
+  const Footprint load = footprint_of(first.rows, shape.row_run(), first.terms, shape.term_run(), 0, size, load_vector);
+  const Footprint store = footprint_of(first.rows, shape.row_run(), first.columns, shape.column_run(), 1,
+                                       design.partials() > 1 ? 4 : size, store_vector);
+  const double bytes = static_cast<double>(size), passes = shape.parts == 2 ? 3 : 1;
+  // Of one stage.
+  const double blocks = shape.steps * shape.blocks * shape.roles.consumers,
+               loads = blocks * 2 * shape.step_terms / load_vector;
+  const double tensor = 1.15 * blocks * passes * shape.columns / 2;
+  const double shared = blocks * passes * shape.columns / 4 + loads * load.lines + shape.panel_bytes() / 128.0;
+  const double issue = loads / 4 * 5 + blocks * (shape.parts == 2 ? 44 : 6);
+  const double stage = dense::overlapped({tensor, shared, issue, 900});
+  const double stores = shape.rows() * shape.columns / 32.0 / store_vector;
+  const double ends = 800 + stores * std::max(store.lines, store.sectors);
+
+  double main = 0, packing = 0, stages = 0, all_waves = 0, packed = 0, items = 0, all_stages = 0;
+  for (const Product& p : design.products()) {
+    const auto waves =
+        static_cast<double>(design.rounds * core::ceil_div(design.tiles(p) * design.knobs.splits, gpu.multiprocessors));
+    const auto each = static_cast<double>(core::ceil_div(design.round_stages(p), design.knobs.splits));
+    stages += waves * each;
+    all_waves += waves;
+    items += static_cast<double>(design.tiles(p) * design.partials());
+    all_stages += static_cast<double>(design.tiles(p) * design.stages(p));
+    main += waves * (each * stage + ends);
+    packed += static_cast<double>(design.rounds * design.packed_bytes(p));
+    packing += static_cast<double>(design.rounds) * ((design.form->in_place ? 1 : 2) * kNextLaunchCycles +
+                                                     2.0 * static_cast<double>(design.packed_bytes(p)) / kMemoryRate);
+  }
+  const auto outputs = static_cast<double>(implicit::output_of(c).elements());
+  const double memory = static_cast<double>(c.x.elements() + c.y.elements() + c.w.elements()) * bytes / kMemoryRate;
+  const double summing = design.partials() > 1
+                             ? kNextLaunchCycles + 8 * outputs * static_cast<double>(design.partials()) / kMemoryRate
+                             : 0;
+  const std::array terms{stages,
+                         all_waves,
+                         items,
+                         all_stages,
+                         loads,
+                         load.lines,
+                         load.sectors,
+                         stores,
+                         store.lines,
+                         store.sectors,
+                         memory,
+                         packed,
+                         outputs,
+                         1.0 * design.rounds,
+                         1.0 * design.products().size(),
+                         1.0 * v.load_rows,
+                         1.0 * v.load_terms,
+                         1.0 * v.store_rows,
+                         1.0 * v.store_columns,
+                         1.0 * shape.stages,
+                         1.0 * first.rows.count,
+                         1.0 * first.columns.count,
+                         1.0 * first.terms.count,
+                         1.0 * design.column_tiles(first)};
+  return {kFirstLaunchCycles - kNextLaunchCycles + dense::overlapped({main, memory}) + packing + summing,
+          {terms.begin(), terms.end()}};
+}
+
+}  // namespace haloconv::cuda::gemm_wgmma

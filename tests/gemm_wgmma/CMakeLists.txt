@@ -1,0 +1,1 @@
+haloconv_test_suite(gemm_wgmma haloconv_test_support)
