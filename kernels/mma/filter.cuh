@@ -8,6 +8,12 @@ namespace haloconv::kernels::mma {
 // and in the packed filter, which is [group][slice][32 bytes of inputs][tap][piece][output channel].
 HALOCONV_DEVICE u32 run_line(const ForwardParams& p, int run) { return ptx::shared_base() + p.run_table + 8 * run; }
 
+// Where in a step's weights a lane points ldmatrix.
+template <int Channels>
+HALOCONV_DEVICE int lanes_place_in_step(int lane) {
+  return (lane / 8 % 2 * Channels + lane / 16 * 8 + lane % 8) * kPieceBytes;
+}
+
 // Brings the weights of one stage.
 template <int Channels, int Threads, int Run>
 struct FilterLoad {

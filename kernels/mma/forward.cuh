@@ -20,7 +20,7 @@ struct TapReader {
       const int pixel = lesser((warp * Rows + i) * 16 + lane % 16, p.tile.pixels - 1);
       pixels[i] = offset_in_patch(p.tile, point_in(p.tile, pixel)) + lane / 16 * p.patch.piece_bytes;
     }
-    lanes_weights = ptx::here(p.filter_offset + (lane / 8 % 2 * Channels + lane / 16 * 8 + lane % 8) * kPieceBytes);
+    lanes_weights = ptx::here(p.filter_offset + lanes_place_in_step<Channels>(lane));
   }
   HALOCONV_DEVICE void open(const ForwardParams& p, u32 stage, u32 lead) {
     patch = stage + lead;
@@ -38,6 +38,15 @@ struct TapReader {
   }
   HALOCONV_DEVICE Words4 column(int j, int step) const {
     return ptx::load_matrices<false>(weights + step * kStepBytes + 16 * j * kPieceBytes);
+  }
+};
+
+template <class T, int Rows, int Columns, int Run>
+struct PlainProducts : Products<T, Rows, Columns, TapReader<Rows, 16 * Columns, Run>> {
+  HALOCONV_DEVICE void aim(const ForwardParams& p) { this->reader.aim(p); }
+  HALOCONV_DEVICE void begin(const ForwardParams& p, u32 stage, u32 lead, int runs) {
+    this->reader.open(p, stage, lead);
+    PlainProducts::Products::begin(runs);
   }
 };
 
@@ -94,13 +103,14 @@ struct Taps {
     return digit;
   }
 
-  HALOCONV_DEVICE void write_table(const ForwardParams& p, int run_steps, int threads) const {
+  HALOCONV_DEVICE void write_table(const ForwardParams& p, int run_steps, bool folded, int threads) const {
 #pragma unroll 1
     for (int run = ptx::thread_index(); run * run_steps < steps; run += threads) {
       u32 rest = run * run_steps;
       Words2 line{};
 #pragma unroll
-      for (int axis = kWidth; axis > 0; --axis) {
+      for (int digit = 0; digit < kWidth; ++digit) {
+        const int axis = tap_axis(digit, folded);
         const u32 tap = take(rest, inner.at[axis]);
         line.at[0] += tap * p.tile.axes[axis].tap_hop;
         line.at[1] += tap * p.phases[axis].period.value * p.phases[axis].filter_hop;
@@ -136,7 +146,7 @@ struct Taps {
 
 // The forward pass and the data gradient. A patch is loaded with its border once, and all inner taps read from it.
 // Spec: T; kWarps, each with kRows by kColumns squares of 16 pixels by 16 channels; kBlocks; kReading; kRun;
-// kResidual, kActivation.
+// kFolded; kResidual, kActivation.
 template <class Spec>
 struct Forward {
   using T = typename Spec::T;
@@ -149,11 +159,12 @@ struct Forward {
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     const Item item(p, ptx::block_index());
     const Taps taps(p, item);
-    taps.write_table(p, Spec::kRun, kThreads);
+    taps.write_table(p, Spec::kRun, Spec::kFolded, kThreads);
     Load::write_table(p.patch);
     Load load(p.patch, operands.image);
-    Products<T, kRows, kColumns, TapReader<kRows, kChannels, Spec::kRun>> products{};
-    products.reader.aim(p);
+    If<Spec::kFolded, FoldedProducts<T, kRows, kColumns, Spec::kRun>, PlainProducts<T, kRows, kColumns, Spec::kRun>>
+        products{};
+    products.aim(p);
     const char* const filter = pinned(static_cast<const char*>(operands.packed_filter) +
                                       (item.group * p.slices.value + item.slice) * p.slice_bytes);
     const u32 runs = ptx::here(taps.steps / Spec::kRun);
@@ -168,10 +179,7 @@ struct Forward {
       if (Load::kInBackground) load_beside(weights, products, p.stages);
       if (Spec::kReading == kPairs) lead = now.window.lead();
     };
-    const auto begin = [&](u32 stage) {
-      products.reader.open(p, stage, lead);
-      products.begin(runs);
-    };
+    const auto begin = [&](u32 stage) { products.begin(p, stage, lead, runs); };
     run_stages(p.stages, taps.stages, order, fill, begin, [&](int) { products.finish(); });
 
     // Working the item out again frees its registers for the main loop.

@@ -81,6 +81,9 @@ struct Output {
   float slope;
 };
 
+// Taps are counted along the width first, or along the height if those are folded.
+constexpr int tap_axis(int digit, bool folded) { return kWidth - (folded && digit < 2 ? 1 - digit : digit); }
+
 struct ForwardParams {
   // The form of dense::Layer. A block serves one of the `up` phases, and so every `period`-th tap.
   struct Phases {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "epilogues/epilogue.cuh"
-#include "mma/patch.cuh"
+#include "mma/folded.cuh"
 
 namespace haloconv::kernels::mma {
 
@@ -24,7 +24,8 @@ struct TileStore {
     const u32 slab = ptx::shared_base() + warp * slab_bytes(kChannels);
 #pragma unroll 1
     for (int part = 0; part < kRows / 2; ++part) {
-      const int offset = offset_of(tile, (warp * kRows / 2 + part) * kSlabPixels + lane());
+      const int offset = offset_of(tile, Spec::kFolded ? folded_pixel<kRows>(tile, 2 * part + lane() / 16, lane() % 16)
+                                                       : (warp * kRows / 2 + part) * kSlabPixels + lane());
       if (output.along_channels) {
         write_slab<true>(sums, part, slab, offset);
       } else {

@@ -51,6 +51,13 @@ TEST(Mma, LargeWarpTilesInBothLayouts) {
   expect_right(fmt::format("{} dtype=f16 layout=first passes=w", volume), "warps=4,warp_rows=7,warp_columns=2");
 }
 
+TEST(Mma, FoldedTaps) {
+  expect_right("n=2 c=24 k=30 input=3x13x21 filter=3 pad=1 bias=1 dtype=f16 layout=last passes=fd",
+               "folded=1,warp_rows=8,warp_columns=2");
+  expect_right("n=2 c=16 k=12 input=19x32 filter=5x2 stride=1x2 pad=2x0 dtype=f16 passes=f", "folded=1,warp_rows=8");
+  expect_right("n=3 c=12 k=20 input=8x16 filter=3x1 pad=1x0 dtype=tf32 passes=d", "folded=1");
+}
+
 TEST(Mma, OddChannelsWidthsAndAlignment) {
   expect_right("n=2 c=19 k=13 input=3x7x9 filter=3 pad=1 bias=1 dtype=f16 layout=first");
   expect_right("n=2 c=13 k=3 input=9x11 filter=2x3 pad=1 bias=1 dtype=f16 layout=last");

@@ -34,11 +34,11 @@ struct BlockCycles {
 
 BlockCycles block_cycles(const Work& work) {
   const WarpTiling& tiling = work.tiling;
-  const double warp_steps = work.steps * tiling.warps;
+  const double warp_steps = work.steps * tiling.warps, rows = tiling.rows * work.row_reads;
   const double products = warp_steps * 2 * tiling.rows * tiling.columns * kProductCycles;
-  const double fragments = warp_steps * ((tiling.rows * work.row_conflicts + tiling.columns) * kFragmentCycles + 1);
+  const double fragments = warp_steps * ((rows * work.row_conflicts + tiling.columns) * kFragmentCycles + 1);
   const double others =
-      work.stages * (work.steps * (tiling.rows + tiling.columns + work.step_instructions) + work.instructions) +
+      work.stages * (work.steps * (rows + tiling.columns + work.step_instructions) + work.instructions) +
       work.other_instructions;
   const double waiting = std::max(work.rounds, 1) * kMemoryLatency, loading = work.instructions * kInstructionCycles;
   const double multiplying = std::max(products, fragments) + 20 * work.steps;
@@ -83,22 +83,24 @@ Knobs Knobs::from(const core::Config& config) {
           knob("inner"),
           knob("chunk"),
           knob("splits"),
-          static_cast<int>(config.knobs.find("segment").value_or(0))};
+          static_cast<int>(config.knobs.find("segment").value_or(0)),
+          config.knobs.contains("folded")};
 }
 
 core::Config Knobs::config(std::string family) const {
   core::Config config{std::move(family),
-          {{"warps", tiling.warps},
-           {"warp_rows", tiling.rows},
-           {"warp_columns", tiling.columns},
-           {"samples", tile[0]},
-           {"planes", tile[1]},
-           {"rows", tile[2]},
-           {"columns", tile[3]},
-           {"inner", inner},
-           {"chunk", chunk},
-           {"splits", splits}}};
+                      {{"warps", tiling.warps},
+                       {"warp_rows", tiling.rows},
+                       {"warp_columns", tiling.columns},
+                       {"samples", tile[0]},
+                       {"planes", tile[1]},
+                       {"rows", tile[2]},
+                       {"columns", tile[3]},
+                       {"inner", inner},
+                       {"chunk", chunk},
+                       {"splits", splits}}};
   if (segment > 0) config.knobs.add("segment", segment);
+  if (folded) config.knobs.add("folded", 1);
   return config;
 }
 

@@ -32,10 +32,11 @@ struct WarpTiling {
 struct Knobs {
   WarpTiling tiling;
   Shape tile;
-  int inner;   // How many axes, from the width up, have all their taps in one patch.
-  int chunk;   // Channels of the image in a stage.
-  int splits;  // Blocks that share a sum.
-  int segment;  // If not 0, a dw tile has only so many taps of a long filter row.
+  int inner;            // How many axes, from the width up, have all their taps in one patch.
+  int chunk;            // Channels of the image in a stage.
+  int splits;           // Blocks that share a sum.
+  int segment = 0;      // If not 0, a dw tile has only so many taps of a long filter row.
+  bool folded = false;  // Whether one read of a row of the patch serves a whole column of taps.
 
   bool is_inner(int axis) const { return axis > kWidth - inner; }
   static Knobs from(const core::Config& config);
@@ -51,6 +52,7 @@ struct Work {
   int shared_bytes;
   double blocks, stages, steps;
   double row_conflicts = 1;
+  double row_reads = 1;          // Of each square, in one step.
   double step_instructions = 0;  // Beside products and reads of fragments.
   // Of a stage's loads.
   double l2_bytes = 0, shared_cycles = 0, instructions = 0;

@@ -33,7 +33,7 @@ Launch forward_launch(const Layer& layer, const ForwardDesign& design) {
                 .threads = work.tiling.threads(),
                 .shared_bytes = work.shared_bytes,
                 .starts_early = true};
-  launch.kernel.with("kReading", design.reading).with("kRun", design.run);
+  launch.kernel.with("kReading", design.reading).with("kRun", design.run).with("kFolded", design.folded);
   launch.kernel = with_epilogue(launch.kernel, design.params.splits.value > 1 ? core::OutputFusion{} : layer.on_output);
   launch.set_params(design.params);
   return launch;

@@ -34,11 +34,22 @@ Sweeps sweeps_of(const Layer& layer, const Knobs& knobs) {
   return sweeps;
 }
 
+bool has_one_phase(const Layer& layer) {
+  return std::ranges::all_of(layer.axes, [](const Layer::Axis& axis) { return axis.up == 1; });
+}
+
+// A warp holds the weights of all the folded taps.
+bool can_fold(const Layer& layer, const core::Gpu& gpu, const WarpTiling& tiling, const Sweeps& sweeps) {
+  constexpr int kMostFragments = 10;
+  const Sweep& height = sweeps[kWidth - 1];
+  return gpu.arch >= 80 && has_one_phase(layer) && tiling.sums() >= 64 && (height.taps == 3 || height.taps == 5) &&
+         height.reach == 1 && height.stride == 1 && height.taps * tiling.columns <= kMostFragments;
+}
+
 // Rows of three adjacent taps are unrolled, which saves most of the main loop's address arithmetic. Small warp tilings
 // do without, so that small layers share their kernels.
 int run_of(const Layer& layer, const WarpTiling& tiling, const Sweeps& sweeps) {
-  const bool one_phase = std::ranges::all_of(layer.axes, [](const Layer::Axis& axis) { return axis.up == 1; });
-  return one_phase && tiling.sums() >= 64 && sweeps[kWidth].taps == 3 && sweeps[kWidth].reach == 1 ? 3 : 1;
+  return has_one_phase(layer) && tiling.sums() >= 64 && sweeps[kWidth].taps == 3 && sweeps[kWidth].reach == 1 ? 3 : 1;
 }
 
 // False if a tile spans more elements than 32 bits count.
@@ -66,7 +77,8 @@ bool plan_output(const Layer& layer, const Knobs& knobs, kernels::mma::Output& o
 // False if a slice of the packed filter is too large for 32-bit offsets, or all of it for the packing kernel.
 bool plan_taps(const Layer& layer, const Knobs& knobs, const Sweeps& sweeps, ForwardParams& p) {
   Index bytes = 16 * knobs.tiling.columns * kStepBytes;
-  for (int axis = kWidth; axis >= 0; --axis) {
+  for (int digit = 0; digit < kAxes; ++digit) {
+    const int axis = kernels::mma::tap_axis(digit, knobs.folded);
     const Layer::Axis a = axis_of(layer, axis);
     const int shift = static_cast<int>(core::floor_mod(-a.pad, a.up));
     p.phases[axis] = {.up = divisor_of(a.up),
@@ -114,6 +126,19 @@ void rate_splits(const Layer& layer, const core::Gpu& gpu, Knobs knobs, bool may
   }
 }
 
+void rate_tiles(const Layer& layer, const core::Gpu& gpu, Knobs knobs, bool may_split, Ranking& ranking) {
+  const WarpTiling& tiling = knobs.tiling;
+  const int step = kStepBytes / layer.input.element_bytes(), pixels = 16 * tiling.rows * tiling.warps;
+  for (const Shape& tile : tiles_for(layer.input, sweeps_of(layer, knobs), pixels, 1, knobs.folded ? tiling.rows : 1)) {
+    if (knobs.folded && tile[kWidth] % 8 != 0) continue;
+    knobs.tile = tile;
+    for (knobs.chunk = step; knobs.chunk <= 8 * step; knobs.chunk *= 2) {
+      rate_splits(layer, gpu, knobs, may_split, ranking);
+      if (knobs.chunk >= layer.input.channels) break;
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu& gpu, const Knobs& knobs) {
@@ -155,7 +180,9 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   }
   if (work.blocks >= 0x1p31 || Index{steps} * slice * kStepBytes > gpu.shared_bytes) return std::nullopt;
 
-  const int filter_bytes = steps * slice * kStepBytes, run = gpu.arch >= 80 ? run_of(layer, tiling, sweeps) : 1;
+  const int filter_bytes = steps * slice * kStepBytes;
+  const int run = knobs.folded ? sweeps[kWidth - 1].taps : gpu.arch >= 80 ? run_of(layer, tiling, sweeps) : 1;
+  if (knobs.folded) work.row_reads = (tiling.rows + run - 1.0) / (tiling.rows * run);
   p.filter_pieces = filter_bytes / chunk_steps / kPieceBytes;
   work.step_instructions = (tiling.rows + 6.0) / run;
   work.add(*load);
@@ -172,11 +199,10 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   work.shared_bytes =
       std::max(p.stages.first + (one_stage ? 1 : 2) * p.stages.bytes, tiling.warps * kernels::mma::slab_bytes(slice));
   if (work.shared_bytes > gpu.shared_bytes) return std::nullopt;
-  return ForwardDesign{p, load->reading, run, work};
+  return ForwardDesign{p, load->reading, run, knobs.folded, work};
 }
 
 Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like) {
-  const int step = kStepBytes / layer.input.element_bytes();
   Ranking ranking;
   for (const WarpTiling& tiling : kWarpTilings) {
     if (like && like->tiling != tiling) continue;
@@ -184,12 +210,12 @@ Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::option
     for (Knobs knobs{.tiling = tiling, .splits = 1}; knobs.inner < kAxes; ++knobs.inner) {
       if (knobs.inner > 0 && axis_of(layer, kAxes - knobs.inner).taps == 1) continue;
       if (like && like->inner != knobs.inner) continue;
-      for (const Shape& tile : tiles_for(layer.input, sweeps_of(layer, knobs), 16 * tiling.rows * tiling.warps, 1)) {
-        knobs.tile = tile;
-        for (knobs.chunk = step; knobs.chunk <= 8 * step; knobs.chunk *= 2) {
-          rate_splits(layer, gpu, knobs, !like || like->splits > 1, ranking);
-          if (knobs.chunk >= layer.input.channels) break;
-        }
+      // Folding only saves reads, but few tiles may have a height that suits it.
+      for (const bool folded : {true, false}) {
+        if ((folded && !can_fold(layer, gpu, tiling, sweeps_of(layer, knobs))) || (like && like->folded != folded))
+          continue;
+        knobs.folded = folded;
+        rate_tiles(layer, gpu, knobs, !like || like->splits > 1, ranking);
       }
     }
   }

@@ -11,6 +11,7 @@ struct ForwardDesign {
   kernels::mma::ForwardParams params;
   kernels::mma::Reading reading;
   int run;
+  bool folded;
   Work work;
 };
 

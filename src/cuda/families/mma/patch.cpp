@@ -84,7 +84,7 @@ double count_tiles(const Sweeps& sweeps, const Shape& tile) {
   return tiles;
 }
 
-std::vector<Shape> tiles_for(const Tensor& image, const Sweeps& sweeps, int pixels, int multiple) {
+std::vector<Shape> tiles_for(const Tensor& image, const Sweeps& sweeps, int pixels, int multiple, int height_multiple) {
   constexpr std::size_t kKept = 3;
   const double load_weight = image.channels_adjacent() ? 0.1 : 0.25;
   std::vector<std::pair<double, Shape>> ranked;
@@ -92,6 +92,7 @@ std::vector<Shape> tiles_for(const Tensor& image, const Sweeps& sweeps, int pixe
   const Sweeps planar{Sweep{}, Sweep{}, sweeps[2], sweeps[3]};
   for (const int width : Sizes(sweeps[3].positions, pixels, multiple)) {
     for (const int height : Sizes(sweeps[2].positions, pixels / width, 1)) {
+      if (height % height_multiple != 0) continue;
       const double ragged = width % 8 == 0 ? 1 : 1.03, narrow = 1 + 0.02 / width;
       // At best the planes and the samples fill the tile, and add no border.
       const Shape flat{1, 1, height, width};

@@ -31,7 +31,8 @@ struct Sweep {
 using Sweeps = std::array<Sweep, kAxes>;
 
 // A few good tiles of at most `pixels`, in whole multiples of `multiple`.
-std::vector<Shape> tiles_for(const Tensor& image, const Sweeps& sweeps, int pixels, int multiple);
+std::vector<Shape> tiles_for(const Tensor& image, const Sweeps& sweeps, int pixels, int multiple,
+                             int height_multiple = 1);
 double count_tiles(const Sweeps& sweeps, const Shape& tile);
 
 struct PatchRequest {
