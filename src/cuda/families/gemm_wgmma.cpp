@@ -33,8 +33,8 @@ std::string rejection(const Convolution& c, const core::Gpu& gpu) {
   const double products = 1.0 * c.y.elements() * c.c_per_group() * core::product(c.filter());
   if (products < kLeastProductsOfAMultiprocessor * gpu.multiprocessors) return "it is too small to repay the packing";
   // A large stride leaves each pixel few taps, and a patch little to reuse.
-  if (std::min(c.c_per_group(), c.k_per_group()) < 8 && core::product(c.stride) < 16)
-    return "its channels are too few to tile";
+  if (c.groups > 1 && std::min(c.c_per_group(), c.k_per_group()) < 8 && core::product(c.stride) < 16)
+    return "its groups are too small to tile";
   return {};
 }
 
