@@ -6,7 +6,7 @@ import haloconv.torch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("torch_support")
+pytest.register_assert_rewrite("torch_support", "fuse_support")
 torch.set_num_threads(1)
 
 

@@ -133,12 +133,12 @@ class RepeatedFrameBlock(nn.Module):
 class RandomGraph(nn.Module):
     """Random steps on images of one shape. Values are reused, viewed and overwritten, which must stop some fusions."""
 
-    CHANNELS = 4
+    CHANNELS = 8
 
     def __init__(self, seed, length=14):
         super().__init__()
         rng, c = random.Random(seed), self.CHANNELS
-        kinds = ["conv"] * 5 + ["norm"] * 3 + ["activation"] * 4 + ["add"] * 3 + ["prepare"] * 4 + ["other"] * 2
+        kinds = ["conv"] * 5 + ["norm"] * 3 + ["activation"] * 4 + ["add"] * 3 + ["prepare"] * 4 + ["other"] * 4
         self.steps = [
             (rng.choice(kinds), rng.randrange(840), rng.randrange(840), rng.random() < 0.8) for _ in range(length)
         ]
@@ -198,4 +198,15 @@ class RandomGraph(nn.Module):
             b[:, :, 1:].mul_(0.5)
         elif way % 4 == 1:
             b[:, 0] = 1
-        return (a, a, a.view_as(a), F.dropout2d(a, 0.5, self.training))[way % 4]
+        match way % 7:
+            case 0:
+                return a.view(len(a), -1).view(a.shape) if a.is_contiguous() else a.contiguous()
+            case 1:
+                return a.permute(0, 2, 3, 1).reshape(-1, self.CHANNELS).view(2, 4, 5, -1).movedim(-1, 1)
+            case 2:
+                return F.max_pool2d(a, 3, 1, 1)
+            case 3:
+                return a[:, :, :].clone() * 1
+            case 4:
+                return a.transpose(2, 3).contiguous().transpose(2, 3)
+        return a.view_as(a) if way % 7 == 5 else F.dropout2d(a, 0.5, self.training)

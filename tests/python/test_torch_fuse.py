@@ -1,79 +1,24 @@
-"""haloconv.torch.fuse: a fused model must give what the model gave."""
+"""haloconv.torch.fuse: the chains that it finds, and that a fused model gives what the model gave."""
 
-import contextlib
 import copy
 import functools
 import io
 import os
-from collections import Counter
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
-from functorch.compile import make_boxed_func
 from torch import nn
-from torch._dynamo.backends.common import aot_autograd
-from torch.autograd import forward_ad
-from torch.utils._pytree import tree_leaves
-from torch.utils.checkpoint import checkpoint
 
 import fuse_models
 import haloconv.torch
+from fuse_support import Lambda, assert_same, fuse, kinds, outcome, pair, reasons, volume
 from haloconv.torch import Fusion, fusions
-from haloconv.torch._fuse import tracing
-from haloconv.torch._reference import poisoned_allocations
 
-fuse = functools.partial(haloconv.torch.fuse, verbose=False)
 # A longer run is `HALOCONV_TEST_GRAPHS=1000 pytest -k random_graphs`.
-GRAPHS = int(os.environ.get("HALOCONV_TEST_GRAPHS", 12))
-
-
-class Lambda(nn.Module):
-    def __init__(self, function, *layers):
-        super().__init__()
-        self.function, self.layers = function, nn.ModuleList(layers)
-
-    def forward(self, x):
-        return self.function(x, *self.layers)
-
-
-def volume(depth=4):
-    return torch.randn(2, 2, depth, 4, 6, dtype=torch.double)
-
-
-def pair(model):
-    """The model in float64 with parameters off their defaults, and a fused copy."""
-    model = model.double()
-    for parameter in model.parameters():
-        parameter.data += torch.randn_like(parameter) / 8
-    return model, fuse(copy.deepcopy(model))
-
-
-def outcome(model, x, run=None):
-    """All that a step shows: outputs, the input after it, gradients and buffers."""
-    torch.manual_seed(1)
-    leaf = x.clone().requires_grad_(torch.is_grad_enabled())
-    given = leaf.clone()
-    outputs = tree_leaves((model if run is None else run)(given))
-    shown = {"outputs": outputs, "input": given}
-    if torch.is_grad_enabled():
-        loss = sum((y * torch.randn(y.shape).to(y)).sum() for y in outputs)
-        shown["gradients"] = torch.autograd.grad(loss, [leaf, *model.parameters()], materialize_grads=True)
-    return shown | {"buffers": list(model.buffers())}
-
-
-def assert_same(model, fused, x, run=None):
-    truth = outcome(model, x)
-    # Poisoning turns on deterministic algorithms, under which Dynamo cannot trace a GPU's replicate padding.
-    replicates = x.is_cuda and isinstance(model, fuse_models.RepeatedFrameBlock)
-    with contextlib.nullcontext() if replicates else poisoned_allocations():
-        torch.testing.assert_close(outcome(fused, x, run), truth)
-
-
-def kinds(model):
-    return Counter(" + ".join(fusion.steps) or fusion.reason for fusion in fusions(model))
-
+GRAPHS = int(os.environ.get("HALOCONV_TEST_GRAPHS", 40))
 
 STYLES = {
     fuse_models.UNet: {
@@ -129,70 +74,98 @@ def test_random_graphs(seed):
     model, fused = pair(fuse_models.RandomGraph(seed).train(seed % 4 > 0))
     x = torch.randn(2, model.CHANNELS, 4, 5, dtype=torch.double)
     x = x.contiguous(memory_format=torch.channels_last) if seed % 2 else x
+    with torch.no_grad():
+        assert_same(model, fused, x)
     try:
         outcome(copy.deepcopy(model), x)
-        has_gradients = True
     except RuntimeError:  # It overwrites what its own backward pass needs.
-        has_gradients = False
-    with torch.set_grad_enabled(has_gradients):
-        assert_same(model, fused, x)
-    assert not any(fusion.reason for fusion in fusions(fused))
+        return
+    assert_same(model, fused, x)
 
 
-def overwrites_a_joined_tensor(x, conv):
-    joined = torch.cat([x, x], 2)
-    x[:, :, 0] = 0
-    return conv(joined)
+def per_sample(x):
+    return x.mean((2, 3, 4), keepdim=True)
 
 
-def overwrites_the_input_after_the_convolution(x, conv):
-    x += conv(F.pad(x, (1,) * 6))
-    return x
+def written_out_rms(x):
+    variance = x.pow(2).mean(-1, keepdim=True)
+    return x * torch.rsqrt(variance + 1e-6)
 
 
-def uses_the_sum_before_its_activation(x, conv):
-    y = conv(x)
-    return F.relu(y), y
+def written_out_layer_norm(x):
+    mean = x.mean(1, keepdim=True)
+    return (x - mean) / torch.sqrt((x - mean).pow(2).mean(1, keepdim=True) + 1e-6)
 
 
-def activates_a_view_in_place(x, conv):
-    y = conv(x)
-    F.relu(y[:, :1], inplace=True)
-    return y
+def first_frame_apart(x):
+    first, others = x.split((1, x.size(2) - 1), dim=2)
+    first = F.interpolate(first.squeeze(2), scale_factor=2.0).unsqueeze(2)
+    return torch.cat((first, F.interpolate(others.contiguous(), scale_factor=2.0)), dim=2)
 
 
-def overwrites_a_leaky_relu(x, conv):
-    return F.leaky_relu(conv(x)).neg_()
+def swish(x):
+    return x * torch.sigmoid(x)
 
 
-def stops_gradients_between(x, conv):
-    y = conv(x)
+def modulated(y, scale, shift):
+    return F.silu(y * scale + shift)
+
+
+HABITS = {
+    "rms norm + silu": lambda x, _: F.silu(written_out_rms(x.movedim(1, -1)).movedim(-1, 1)),
+    "rms norm + scale and shift + silu": lambda x, _: modulated(
+        F.rms_norm(x.permute(0, 2, 3, 4, 1), (8,)).permute(0, 4, 1, 2, 3), 1 + per_sample(x), per_sample(x)
+    ),
+    "layer norm + scale and shift + silu": lambda x, conv: modulated(
+        F.layer_norm(x.movedim(1, -1), (8,), conv.bias, conv.bias).movedim(-1, 1), per_sample(x), per_sample(x)
+    ),
+    "layer norm + gelu": lambda x, _: F.gelu(written_out_layer_norm(x)),
+    "group norm + scale and shift + silu": lambda x, conv: modulated(
+        F.group_norm(x, 2, conv.bias, conv.bias), per_sample(x), conv.bias.view(8, 1, 1, 1)
+    ),
+    "group norm + silu": lambda x, _: swish(F.group_norm(x, 2)),
+    "scale and shift + silu": lambda x, _: modulated(x, per_sample(x), per_sample(x)),
+    "upsample + conv": lambda x, conv: conv(x.repeat_interleave(2, 2).repeat_interleave(3, dim=-1)),
+    "upsample + join on depth + pad + conv": lambda x, conv: conv(F.pad(first_frame_apart(x), (1,) * 6, "replicate")),
+    "leaky_relu + conv + residual": lambda x, conv: (conv(F.leaky_relu(x, 0.1)) + x) / 1.0,
+    "conv + gelu": lambda x, conv: F.gelu(F.pixel_shuffle(F.conv2d(x[:, :, 0], conv.weight[:, :, 0]), 2)),
+}
+
+
+@pytest.mark.parametrize("steps", HABITS)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
+def test_habits(steps, layout):
+    layers = nn.Conv3d(2, 8, 3, padding=1), nn.Conv3d(8, 8, 3, padding=1)
+    model, fused = pair(Lambda(lambda x, stem, conv: HABITS[steps](stem(x), conv), *layers))
+    x = volume().contiguous(memory_format=layout)
     with torch.no_grad():
-        z = F.relu(y)
-    return z + x.sum()
+        assert_same(model, fused, x)
+    assert kinds(fused)[steps] == 1
+    assert_same(model, fused, x)
 
 
-def changes_a_shape(x, conv):
-    y = conv(F.pad(x, (1, 1)))
-    return y.transpose_(2, 4)
+def test_the_older_weight_norm():
+    def make():
+        torch.manual_seed(0)
+        with pytest.warns(FutureWarning):
+            convs = [nn.utils.weight_norm(nn.Conv1d(4, 4, 3, padding=1).double()) for _ in range(2)]
+        return Lambda(lambda x, a, b: b(F.leaky_relu(a(F.leaky_relu(x)))) + x, *convs)
+
+    model, fused, x = make(), fuse(make()), torch.randn(2, 4, 9, dtype=torch.double)
+    with torch.no_grad():
+        assert_same(model, fused, x)
+    assert kinds(fused) == {"leaky_relu + conv + leaky_relu": 1, "conv + residual": 1}
+    assert_same(model, fused, x)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        overwrites_a_joined_tensor,
-        overwrites_the_input_after_the_convolution,
-        uses_the_sum_before_its_activation,
-        activates_a_view_in_place,
-        overwrites_a_leaky_relu,
-        stops_gradients_between,
-        changes_a_shape,
-    ],
-)
-def test_what_would_change_a_result_is_left_alone(function):
-    model, fused = pair(Lambda(function, nn.Conv3d(2, 2, 3)))
+def test_channels_stay_last_inside_and_the_caller_gets_them_first():
+    layers = [nn.Conv3d(2, 8, 3), *(fuse_models.PreActivationBlock(8) for _ in range(2)), nn.MaxPool3d(2)]
+    model, fused = pair(nn.Sequential(*layers))
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+        fused(volume())
+    copied = [event.input_shapes[0] for event in profile.events() if event.name == "aten::copy_"]
+    assert [shape for shape in copied if shape[0] == 2 and len(shape) == 5] == [[2, 2, 4, 4, 6], [2, 8, 1, 1, 2]]
     assert_same(model, fused, volume())
-    assert fusions(fused) == []
 
 
 def test_moments_are_not_reused_after_a_change():
@@ -203,7 +176,10 @@ def test_moments_are_not_reused_after_a_change():
 
     model, fused = pair(Lambda(function, nn.Conv3d(2, 2, 3), nn.InstanceNorm3d(2)))
     assert_same(model, fused, volume())
-    assert fusions(fused) == [Fusion("layers.1", ("instance norm", "relu"))]
+    assert fusions(fused) == [
+        Fusion("layers.0", reason="nothing next to it can be fused"),
+        Fusion("layers.1", ("instance norm", "relu")),
+    ]
 
 
 def test_a_view_gets_the_layout_that_pytorch_would_give():
@@ -212,16 +188,15 @@ def test_a_view_gets_the_layout_that_pytorch_would_give():
     assert kinds(fused) == {"instance norm + relu": 1}
 
 
-@pytest.mark.parametrize("backend", [None, "aot_eager"])
-def test_a_result_with_one_channel_leads_the_next_convolution_to_the_same_layout(backend):
+def test_a_result_with_one_channel_leads_the_next_convolution_to_the_same_layout():
     def viewed(x, first, second):
         return (y := F.relu(first(x))), second(y).view(len(x), -1)
 
     first = nn.Conv3d(2, 1, 1, padding=1).to(memory_format=torch.channels_last_3d)
     model, fused = pair(Lambda(viewed, first, nn.Conv3d(1, 4, 3, bias=False)))
-    run, x = torch.compile(fused, backend=backend) if backend else fused, volume()
-    assert_same(model, fused, x, run)
-    assert run(x)[0].stride() == model(x)[0].stride()
+    x = volume()
+    assert_same(model, fused, x)
+    assert fused(x)[0].stride() == model(x)[0].stride()
     assert kinds(fused) == {"conv + relu": 1}
 
 
@@ -244,50 +219,9 @@ def test_hooks_that_come_later_see_real_values():
     ]
     assert_same(model, fused, x)
     torch.testing.assert_close(*seen)
-    assert Fusion("merge", reason="a module in it has hooks or is compiled") in fusions(fused)
     for hook in hooks:
         hook.remove()
     assert_same(model, fused, x)
-
-
-class Negated(torch.autograd.Function):
-    @staticmethod
-    def forward(_, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(_, gradient):
-        return -gradient
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x, unit: unit(x) if x.sum() > 0 else unit(-x),
-        lambda x, unit: checkpoint(unit, x, use_reentrant=False),
-        lambda x, unit: Negated.apply(unit(x)),
-    ],
-)
-def test_the_children_of_what_cannot_be_traced_are_fused(function):
-    model, fused = pair(Lambda(function, nn.Sequential(fuse_models.Unit(2, 2), nn.Dropout())))
-    assert_same(model, fused, volume())
-    assert [fusion.module for fusion in fusions(fused)] == ["", "layers.0.0.conv", "layers.0.0.norm"]
-    assert fusions(fused)[0].reason
-
-
-def test_a_module_that_keeps_changing_is_given_up(monkeypatch):
-    class Counting(fuse_models.Unit):
-        calls = ""
-
-        def forward(self, x):
-            self.calls += "."
-            return self.layers(x) * len(self.calls)
-
-    monkeypatch.setattr(tracing, "MOST_GRAPHS", 1)
-    model, fused = pair(Counting(2, 2))
-    for _ in range(3):
-        assert_same(model, fused, volume())
-    assert fusions(fused)[0] == Fusion("", reason="it needs more than 1 graphs")
 
 
 def test_bad_input_raises_the_models_own_error_and_fusion_goes_on():
@@ -319,7 +253,27 @@ def test_copies_and_pickles_are_fused_and_have_their_own_parameters():
     for each in copies:
         assert_same(model, each, volume())
         assert len(fusions(each)) == 2
-        assert type(each).__bases__ == (fuse_models.Unit,)
+        assert type(each) is fuse_models.Unit
+
+
+def test_a_shallow_copy_runs_its_own_layers():
+    model, fused = pair(fuse_models.Unit(2, 2))
+    replica = fused._replicate_for_data_parallel()
+    replica.layers = nn.Identity()
+    x = volume()
+    assert replica(x) is x
+    assert_same(model, fused, x)
+
+
+def test_a_pickle_of_the_first_release_is_still_fused():
+    class Old:
+        def __reduce__(self):
+            return haloconv.torch._fuse.model._new_fused, (fuse_models.Unit, False), vars(model)
+
+    model = fuse_models.Unit(2, 2).double()
+    loaded = pickle.loads(pickle.dumps(Old()))
+    assert_same(model, loaded, volume())
+    assert kinds(loaded) == {"conv + moments": 1, "instance norm + leaky_relu": 1}
 
 
 def is_a_unit(layer):
@@ -387,13 +341,12 @@ def test_a_batch_of_gradients():
     torch.testing.assert_close(*(jacobian(each, x) for each in pair(fuse_models.Unit(2, 2))))
 
 
-def test_threads_that_overlap_leave_the_compilers_settings_as_they_were():
+def test_threads_that_overlap():
     model, fused = pair(fuse_models.Unit(2, 2))
-    x, before = volume(), torch._dynamo.config.recompile_limit
+    x = volume()
     with ThreadPoolExecutor(3) as pool:
         outputs = list(pool.map(fused, [x] * 60))
     torch.testing.assert_close(outputs, [model(x)] * 60)
-    assert torch._dynamo.config.recompile_limit == before
 
 
 def test_autocast(device):
@@ -405,42 +358,6 @@ def test_autocast(device):
     assert ours.dtype == theirs.dtype
     assert (ours - truth).norm() < 1.5 * (theirs - truth).norm()
     assert kinds(fused)["instance norm + leaky_relu"] == 3
-
-
-def test_under_torch_compile(device):
-    model, fused = (each.to(device) for each in pair(fuse_models.UNet()))
-    calls = Counter()
-
-    def count(graph, _):
-        calls.update(str(node.target) for node in graph.graph.nodes)
-        return make_boxed_func(graph.forward)
-
-    compiled = torch.compile(fused, backend=aot_autograd(fw_compiler=count), fullgraph=True)
-    with haloconv.torch.enable(fallback=False):
-        assert_same(model, fused, volume().to(device), compiled)
-    assert kinds(fused) == {**STYLES[fuse_models.UNet], "conv + bias": 2}
-    names = ("conv", "conv_backward", "norm", "norm_backward")
-    assert [calls[f"haloconv.{name}.default"] for name in names] == [5, 5, 3, 3]
-
-
-def test_under_torch_compile_with_a_break_in_the_graph():
-    def branching(x, first, second):
-        y = first(x)
-        return second(y if y.sum() > 0 else -y)
-
-    model, fused = pair(Lambda(branching, fuse_models.Unit(2, 2), fuse_models.Unit(2, 2)))
-    assert_same(model, fused, volume(), torch.compile(fused, backend="eager"))
-    assert kinds(fused) == {"conv + moments": 2, "instance norm + leaky_relu": 2}
-
-
-def test_forward_mode_inside_torch_compile_keeps_its_tangents():
-    def tangent(model, x):
-        with forward_ad.dual_level():
-            return forward_ad.unpack_dual(model(forward_ad.make_dual(x, x.cos()))).tangent
-
-    model, fused = pair(Lambda(lambda x: x * torch.rsqrt((x * x).mean(1, True) + 0.1)))
-    x = volume()
-    torch.testing.assert_close(torch.compile(tangent, backend="aot_eager")(fused, x), tangent(model, x))
 
 
 def test_other_tracers_see_the_models_own_operators():
@@ -468,19 +385,13 @@ def test_training_keeps_only_each_convolutions_output_and_the_activated_tensor()
     assert not model.merge.conv.bias.grad.any()
 
 
-def test_prepare_runs_no_fused_convolution_and_math_follows_enable():
-    model, x = fuse(fuse_models.UNet()), torch.randn(1, 2, 2, 2, 10)
-
-    def convolutions():
-        return [tally.layer for tally in haloconv.torch._report.tallies() if tally.calls and "filter=" in tally.layer]
-
-    with haloconv.torch.enable(math="fast", cpu=True):
-        haloconv.torch.prepare(model, x, progress=False)
-        assert not convolutions()
-        model(x).square().sum().backward()
-    assert all("math=fast" in layer for layer in convolutions())
-    model(x)
-    assert sum("math=fast" not in layer for layer in convolutions()) == 3
+def test_it_says_why_a_layer_was_left():
+    model = fuse(nn.Sequential(nn.Conv1d(2, 2, 3), nn.InstanceNorm1d(2, track_running_stats=True)))
+    model(torch.randn(2, 2, 8))
+    assert reasons(model) == {
+        "0": "nothing next to it can be fused",
+        "1": "it has arguments that the library does not take",
+    }
 
 
 def test_it_says_what_it_fused(capsys):

@@ -1,7 +1,10 @@
 """Every private name of PyTorch that the package uses. Each is looked up on import, and nothing runs if one is gone."""
 
+import contextlib
+import inspect
 import pkgutil
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +63,109 @@ def is_in_dual_level() -> bool:
 _set_frame_strategy = _find("torch:_C._dynamo.eval_frame.set_code_exec_strategy")
 _FrameStrategy = _find("torch:_C._dynamo.eval_frame._FrameExecStrategy")
 _SKIP = _find("torch:_C._dynamo.eval_frame._FrameAction.SKIP")
+_DEFAULT = _find("torch:_C._dynamo.eval_frame._FrameAction.DEFAULT")
 
 
-def hide_from_dynamo(function: Callable[..., object]) -> None:
+def hide_from_dynamo(function: Callable[..., object], but_not_callees: bool = False) -> None:
     """After a graph break, torch.compile would try to trace it. torch.compiler.disable costs time on each call."""
     if not _missing:
-        _set_frame_strategy(function.__code__, _FrameStrategy(_SKIP, _SKIP))
+        _set_frame_strategy(function.__code__, _FrameStrategy(_SKIP, _DEFAULT if but_not_callees else _SKIP))
+
+
+# For fuse: tensors with no memory that later turn into real ones, and the state on which a deferred call depends.
+make_wrapper_subclass = _find("torch:Tensor._make_wrapper_subclass")
+forbid_data_pointer = _find("torch:_C._set_throw_on_mutable_data_ptr")
+swap_tensors = _find("torch:_C._swap_tensor_impl")
+use_count = _find("torch:Tensor._use_count")
+unsafe_view = _find("torch:ops.aten._unsafe_view.default")
+has_kernel = _find("torch:_C._dispatch_has_kernel_for_dispatch_key")
+select_conv_backend = _find("torch:_C._select_conv_backend")
+conv_memory_format = _find("torch:_C._conv_determine_backend_memory_format")
+saved_tensor_hooks = _find("torch:_C._autograd._top_saved_tensors_default_hooks")
+push_saved_tensor_hooks = _find("torch:_C._autograd._push_saved_tensors_default_hooks")
+pop_saved_tensor_hooks = _find("torch:_C._autograd._pop_saved_tensors_default_hooks")
+DisableFunctions = _find("torch:_C.DisableTorchFunction")
+DisableSubclassFunctions = _find("torch:_C.DisableTorchFunctionSubclass")
+_SingleLevelFunction = _find("torch.autograd.function:_SingleLevelFunction")
+function_modes = _find("torch.overrides:_get_current_function_mode_stack")
+_DeviceContext = _find("torch.utils._device:DeviceContext")
+_are_subclass_functions_enabled = _find("torch:_C._is_torch_function_enabled")
+_storage_address = _find("torch:_C._storage_address")
+_is_tracing = _find("torch:_C._is_tracing")
+_frame_callback = _find("torch:_C._dynamo.eval_frame.get_eval_frame_callback")
+_without_dispatch_modes = _find("torch.utils._python_dispatch:_disable_current_modes")
+_WithoutFuncTransforms = _find("torch:_C._DisableFuncTorch")
+_find("torch:nn.Module._compiled_call_impl")
+
+
+def is_subclass_function_disabled() -> bool:
+    return not _are_subclass_functions_enabled()
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    return _storage_address(tensor) if has_storage(tensor) else 0  # type: ignore[no-any-return]
+
+
+def current_stream() -> int:
+    return torch._C._cuda_getCurrentRawStream(-1) if torch.cuda.is_initialized() else 0
+
+
+def is_transformed() -> bool:
+    return bool(dispatch_mode_count() or is_in_func_transform() or is_in_dual_level() or _is_tracing())
+
+
+@contextlib.contextmanager
+def untransformed() -> Iterator[None]:
+    with _without_dispatch_modes(), _WithoutFuncTransforms():
+        yield
+
+
+def is_watched() -> bool:
+    """Whether something else is tracing or watching PyTorch's operators, and should see the model's own."""
+    has_modes = any(type(mode) is not _DeviceContext for mode in function_modes())
+    return has_modes or is_transformed() or torch.compiler.is_compiling() or _frame_callback() is not None
+
+
+def script_callables() -> list[Any]:
+    return [getattr(torch._C, name) for name in ("ScriptFunction", "ScriptMethod") if hasattr(torch._C, name)]
+
+
+def autograd_function_base() -> Any:
+    """The class whose `apply` is the last that a call passes on its way to C++."""
+    return _SingleLevelFunction if inspect.ismethod(torch.autograd.Function.apply) else torch.autograd.Function
+
+
+# The compiler's. These are looked up only once the program has imported it, which takes seconds.
+
+
+def graph_pass_class() -> Any:
+    return pkgutil.resolve_name("torch._inductor.custom_graph_pass:CustomGraphPass")
+
+
+def is_fake(tensor: object) -> bool:
+    return type(tensor) is torch._subclasses.FakeTensor
+
+
+def set_for_all_threads(config: Any, name: str, value: object) -> None:
+    setattr(config, name, value)
+    config._config[name].default = value
+
+
+def forget_compiled_frames() -> None:
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.reset_code_caches()
+
+
+def frame_being_compiled() -> Any:
+    """None unless torch.compile is at work in this thread, on a graph that will not be exported."""
+    frame = getattr(pkgutil.resolve_name("torch._dynamo.symbolic_convert:tls"), "current_tx", None)
+    return None if frame is None or frame.output.export else frame
+
+
+def guard_on(frame: Any, module: str, names: Sequence[str]) -> None:
+    """The frame will be compiled again if any of these variables of the module changes."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource
+
+    for name in names:
+        install_guard(AttrSource(frame.import_source(module), name).make_guard(GuardBuilder.CONSTANT_MATCH))

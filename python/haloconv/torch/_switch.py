@@ -11,7 +11,7 @@ import torch
 
 from .. import _abi
 from .._problem import check_choice
-from . import _native, _private
+from . import _inductor, _native, _private
 from ._constant_pad import override_constant_pad
 from ._report import tallies
 
@@ -81,7 +81,9 @@ def switch(settings: Settings | None) -> Enabled:
                 _private.unregister(_python_kernels)
             _settings = _python_kernels = None
             _abi.check(_native.library().haloconv_torch_switch(settings and settings.to_struct()))
+            _inductor.remove()
             if settings:
+                _inductor.install(settings.cpu, settings.fallback)
                 _settings, _python_kernels = settings, override_constant_pad(settings.cpu and settings.everything)
         return Enabled(before)
 

@@ -1,11 +1,10 @@
-"""Finds the steps around a model's convolutions, and runs them as fused operators.
+"""Runs the steps around a model's convolutions as fused operators.
 
-PyTorch's tracer, Dynamo, turns a forward method into a graph of calls, with guards that say when the graph applies.
-`tracing` arranges for that. `convs` and `norms` find chains of calls, `effects` says whether a chain may become one
-call, `rewrite` replaces it, and `layouts` keeps the strides that other code can see.
+The model's Python always runs. Its calls into PyTorch are read (`steps`) and deferred (`calls`, `deferral`) until a
+result is needed, and then whole chains of them (`convs`, `norms`) are computed at once. The calls come from a running
+model (`eager`, `placeholder`), or from a graph that torch.compile has captured (`graphs`).
 """
 
-from .model import fuse
-from .record import Fusion, fusions
+from .model import Fusion, fuse, fuse_every_model, fusions
 
-__all__ = ["Fusion", "fuse", "fusions"]
+__all__ = ["Fusion", "fuse", "fuse_every_model", "fusions"]

@@ -1,160 +1,239 @@
-"""Reads single calls in a traced graph, however they were spelled."""
+"""Takes each call that a model makes, and defers it, runs it on held tensors, or runs it as written."""
 
-import operator
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import functools
+import numbers
+import types
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch._subclasses import FakeTensor
-from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from .._layer import DTYPES
+from ..._abi import UnavailableError
+from ..._plans import Device, plan_for
+from ..._problem import forward_problem
+from .._switch import warn_once
+from .deferral import VIEWS, Deferral
+from .specs import CACHE_ENTRIES, FLOATS, Spec, lies, spec, suggested_layout
+from .steps import READERS, Function, Operand, Step, functions_named
+from .values import Value
 
-_NAMESPACES = (torch, F, torch._C._nn, operator)
-_SYNONYMS = {
-    "concat": "cat",
-    "concatenate": "cat",
-    "truediv": "div",
-    "divide": "div",
-    "multiply": "mul",
-    "iadd": "add_",
-    "imul": "mul_",
-    "itruediv": "div_",
-}
-_CASTS = ("to", "type", "type_as", "float", "half", "bfloat16", "double")
-CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
-
-
-class Activation(NamedTuple):
-    name: str
-    slope: float = 0
-
-
-def name_of(node: object) -> str:
-    """The name of a tensor's method, or of one of PyTorch's or Python's own functions. Otherwise it is empty."""
-    if not isinstance(node, Node):
-        return ""
-    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-    if node.op == "call_method":
-        is_known = isinstance(example_of(node.args[0]), Tensor)
-    else:
-        is_known = node.op == "call_function" and any(vars(space).get(name) is node.target for space in _NAMESPACES)
-    return _SYNONYMS.get(name, name) if is_known else ""
-
-
-def example_of(node: object) -> Any:
-    return node.meta.get("example_value") if isinstance(node, Node) else None
-
-
-def traced_size(size: int | torch.SymInt) -> int:
-    """Its value in the call that is being traced. Unlike int(), this does not tie the graph to that value."""
-    return size if isinstance(size, int) else int(size.node.hint)
-
-
-def is_plain(node: object) -> bool:
-    """Whether it is an ordinary tensor that the library could read, with sizes that do not depend on data."""
-    tensor = example_of(node)
-    return (
-        type(tensor) is FakeTensor
-        and tensor.dtype in DTYPES
-        and tensor.layout == torch.strided
-        and tensor.device.type in ("cpu", "cuda")
-        and not free_unbacked_symbols(tensor)
-        and all(size > 0 for size in tensor.shape)
+# A chain may start with these. Other steps are deferred only if they continue one.
+_OPENING = frozenset(("conv", "norm", "pad", "cat", "upsample", "activation", "cast", "square", "mean", "sigmoid"))
+_REPORTED = frozenset(
+    functions_named(
+        "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution "
+        "batch_norm group_norm instance_norm"
     )
+)
+# These only read, in any layout, and return one new tensor, which is contiguous if their inputs are.
+_READ_ONLY = frozenset(
+    functions_named(
+        "max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d "
+        "adaptive_avg_pool3d interpolate pad pixel_unshuffle prelu repeat repeat_interleave mean sum"
+    )
+)
+KNOWN = frozenset((*READERS, *_READ_ONLY, *_REPORTED))
+_KEYS = frozenset((int, str, types.NoneType, types.EllipsisType, torch.dtype, torch.device, torch.memory_format))
+_INTS = frozenset((int,))
+_TRUTHS = (object(), object())  # Python finds True equal to 1.
+
+_steps: dict[object, Step | tuple[Step, ...] | None] = {}
 
 
-def are_alike(a: object, b: object) -> bool:
-    """In shape, type and device."""
-    if not (is_plain(a) and is_plain(b)):
+class Handle:
+    """What the model has in place of a pending or held tensor."""
+
+    haloconv_value: Value
+
+
+class _UnreadableError(Exception):
+    pass
+
+
+class Interceptor(Deferral):
+    modes: object = None  # The state of autograd and autocast, on which a step's spec depends.
+
+    def new_handle(self, value: Value) -> Any:
+        raise NotImplementedError
+
+    def spec_of(self, tensor: Tensor) -> Spec | None:
+        """None if the tensor may change unseen, or is of a kind that the library cannot read."""
+        raise NotImplementedError
+
+    def plain(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def call(self, function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Returns NotImplemented if the call must run as written."""
+        given: list[Any] = []
+        try:
+            key = (function, self.modes, self._key(arguments, given), *keywords, self._key(keywords.values(), given))
+        except _UnreadableError:
+            return self._declined(function, "it is given a tensor or an argument that the library does not take")
+        try:
+            step = _steps[key]
+        except KeyError:
+            if len(_steps) >= CACHE_ENTRIES:
+                _steps.clear()
+            step = _steps[key] = self.read(function, arguments, keywords, [each[1] for each in given])
+
+        is_held = any(isinstance(each, Handle) for each, _ in given)
+        if step is None:
+            if is_held and function in _READ_ONLY:
+                return self._read_only(function, arguments, keywords, given)
+            return self._declined(function, "it has arguments that the library does not take")
+        if type(step) is tuple:
+            return tuple(self._deferred(each, given) for each in step) if is_held else NotImplemented
+        assert isinstance(step, Step)
+        if step.kind == "itself":
+            return given[0][0]
+        if step.in_place:
+            return self._in_place(step, given)
+        if is_held or (step.kind in _OPENING and step.spec.dim > 2):
+            return self._deferred(step, given)
+        return NotImplemented
+
+    def _declined(self, function: Function, reason: str) -> Any:
+        if function in _REPORTED:
+            self.found.append((self.module, reason))
+        return NotImplemented
+
+    def _key(self, items: Iterable[Any], given: list[Any]) -> tuple[object, ...]:
+        """Appends each tensor or handle to `given`, with its spec."""
+        key: list[object] = []
+        for item in items:
+            kind = type(item)
+            if kind in _KEYS:
+                key.append(item)
+            elif isinstance(item, (Handle, Tensor)):
+                found = item.haloconv_value.spec if isinstance(item, Handle) else self.spec_of(item)
+                if found is None:
+                    raise _UnreadableError
+                given.append((item, found))
+                key.append(found)
+            elif kind is bool:
+                key.append(_TRUTHS[item])
+            elif kind in (tuple, list, torch.Size):
+                key.append((kind, *(item if _INTS.issuperset(map(type, item)) else self._key(item, given))))
+            elif kind is slice and _KEYS.issuperset(map(type, parts := (item.start, item.stop, item.step))):
+                key.append((kind, parts))
+            elif isinstance(item, (float, numbers.Integral)):
+                key.append((kind, repr(item)))
+            else:
+                raise _UnreadableError
+        return tuple(key)
+
+    def read(self, function: Function, arguments: Sequence[Any], keywords: Any, specs: Sequence[Spec]) -> Any:
+        if function not in READERS or len({each.device for each in specs}) != 1 or not _has_kernels(specs[0].device):
+            return None
+        if any(each.dtype not in FLOATS or 0 in each.shape for each in specs):
+            return None
+        operands = (
+            Operand(each.shape, each.strides, each.dtype, each.device, each.requires_grad, place)
+            for place, each in enumerate(specs)
+        )
+        arguments, keywords = replaced((arguments, keywords), lambda _: next(operands))
+        try:
+            return READERS[function](function, *arguments, **keywords)
+        except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            return None
+
+    def _operands(self, given: Sequence[tuple[Any, Spec]]) -> list[Value]:
+        values = []
+        for each, its_spec in given:
+            if isinstance(each, Handle):
+                values.append(each.haloconv_value)
+            else:
+                values.append(value := Value(its_spec, "", self.plain(each), True))
+                self.watch(value, value.tensor)  # type: ignore[arg-type]
+        return values
+
+    def _deferred(self, step: Step, given: Sequence[tuple[Any, Spec]]) -> Any:
+        return self._handle(self.defer(step, self._operands(given)))
+
+    def _handle(self, value: Value) -> Any:
+        handle = self.new_handle(value)
+        handle.haloconv_value, value.handle = value, weakref.ref(handle)
+        return handle
+
+    def _in_place(self, step: Step, given: Sequence[tuple[Any, Spec]]) -> Any:
+        """The handle moves on to a new value. Views would have to move with it, so there must be none."""
+        handle, before = given[step.inputs[0].place]  # type: ignore[union-attr]
+        if not isinstance(handle, Handle) or before.requires_grad != step.spec.requires_grad:
+            return NotImplemented
+        old = handle.haloconv_value
+        if old.base or any(reader.kind in VIEWS for reader in old.readers()):
+            return NotImplemented
+        handle.haloconv_value = new = self.defer(step, self._operands(given))
+        new.handle, old.handle = old.handle, new.handle
+        return handle
+
+    def _read_only(self, function: Function, arguments: Any, keywords: Any, given: Sequence[tuple[Any, Spec]]) -> Any:
+        if keywords.keys() & {"out", "dtype"} or keywords.get("return_indices") or given[0][1].dtype not in FLOATS:
+            return NotImplemented
+        values = self._operands(given)
+        tensors = [self.compute(value) for value in values]
+        if any(value.is_exposed for value, (each, _) in zip(values, given, strict=True) if isinstance(each, Handle)):
+            return NotImplemented
+        is_as_promised = all(tensor.stride() == each.strides for tensor, (_, each) in zip(tensors, given, strict=True))
+        is_first = all(lies(each, "first") and suggested_layout(each.shape, each.strides) == "first" for _, each in given)
+        if not (is_as_promised or is_first):
+            return NotImplemented
+        if values[0].spec.requires_grad:
+            values[0].users.append(weakref.ref(values[0]))  # The backward pass may read it: it must not be overwritten.
+        supply = iter(tensors)
+        arguments, keywords = replaced((arguments, keywords), lambda _: next(supply))
+        tensor = function(*arguments, **keywords)
+        found = self.spec_of(tensor) if tensor.numel() else None
+        if found is None or tensor.dim() < 3:
+            return tensor if is_as_promised else tensor.contiguous()
+        if not is_as_promised:
+            strides = torch.empty(found.shape, device="meta").stride()
+            found = spec(found.shape, strides, found.dtype, found.device, found.requires_grad)
+        value = Value(found)
+        self._store(value, tensor)
+        self.hold(value)
+        return self._handle(value)
+
+    def before_any_call(self, arguments: Any) -> None:
+        """For a call that may do anything with its tensors."""
+        found = list(tensors_in(arguments))
+        values = [each.haloconv_value for each in found if isinstance(each, Handle)]
+        tensors = [each for each in found if not isinstance(each, Handle)]
+        for tensor in [*map(self.expose, values), *tensors]:
+            self.protect(tensor)
+
+
+def tensors_in(structure: Iterable[Any]) -> Iterator[Any]:
+    for item in structure:
+        if isinstance(item, (Tensor, Handle)):
+            yield item
+        elif isinstance(item, (tuple, list)):
+            yield from tensors_in(item)
+        elif isinstance(item, dict):
+            yield from tensors_in(item.values())
+        elif type(item) is slice:
+            yield from tensors_in((item.start, item.stop, item.step))
+
+
+def replaced(item: Any, replace: Function) -> Any:
+    """With something else for each tensor or handle."""
+    if isinstance(item, (Tensor, Handle)):
+        return replace(item)
+    if type(item) in (tuple, list):
+        return type(item)(replaced(each, replace) for each in item)
+    return {name: replaced(each, replace) for name, each in item.items()} if isinstance(item, dict) else item
+
+
+@functools.cache
+def _has_kernels(device: torch.device) -> bool:
+    """A deferred step must not fail, so a missing driver or NVRTC has to come to light before."""
+    try:
+        if device.type == "cuda":
+            plan_for(forward_problem((1, 1, 1), (1, 1, 1), None, 1, 0, 1, False, 0, 1), Device(device.index))
+    except UnavailableError as error:
+        warn_once("unavailable", f"haloconv cannot run here, so PyTorch keeps its work: {error}")
         return False
-    x, y = example_of(a), example_of(b)
-    return bool((x.dtype, x.device, x.dim()) == (y.dtype, y.device, y.dim()) and x.shape == y.shape)
-
-
-def bound(node: Node, **defaults: Any) -> dict[str, Any] | None:
-    """The call's arguments by name, given its parameters in order. None if it has others."""
-    if len(node.args) > len(defaults) or not node.kwargs.keys() <= defaults.keys():
-        return None
-    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
-
-
-def are_constant(arguments: Mapping[str, Any], *names: str) -> bool:
-    found: list[Node] = []
-    torch.fx.map_arg([arguments[name] for name in names], found.append)
-    return not found
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, (int, float))
-
-
-def only_user(node: Node) -> Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
-
-
-def first_argument(node: Node) -> Any:
-    return node.args[0] if node.args else node.kwargs.get("input")
-
-
-def is_in_place(node: Node) -> bool:
-    name = name_of(node)
-    if name.endswith("_") and not name.endswith("__"):
-        return True
-    code = getattr(getattr(node.target, "if_false", node.target), "__code__", None)
-    names = code.co_varnames[: code.co_argcount] if code else ()
-    return bool((dict(zip(names, node.args, strict=False)) | dict(node.kwargs)).get("inplace"))
-
-
-def cast_source(node: object) -> Node | None:
-    """The tensor of which this call changes the type, or nothing at all."""
-    if not isinstance(node, Node) or name_of(node) not in _CASTS or not node.kwargs.keys() <= {"dtype", "device"}:
-        return None
-    source, *others = node.args
-    if not (is_plain(node) and is_plain(source)) or any(isinstance(other, bool) for other in others):
-        return None
-    assert isinstance(source, Node)
-    return source if example_of(source).device == example_of(node).device else None
-
-
-def identity_source(node: Node) -> Node | None:
-    """The tensor that this call returns as it is."""
-    if name_of(node) in ("dropout", "dropout1d", "dropout2d", "dropout3d"):
-        given = bound(node, input=None, p=0.5, training=True, inplace=False)
-        if given and are_constant(given, "p", "training") and not (given["training"] and given["p"]):
-            return given["input"] if is_plain(node) else None
-    source = cast_source(node)
-    return source if source and example_of(source).dtype == example_of(node).dtype else None
-
-
-def activation_of(node: Node | None) -> Activation | None:
-    if node is None or not is_plain(node):
-        return None
-    match name_of(node).removesuffix("_"):
-        case "relu" | "silu" as name if bound(node, input=None, inplace=False):
-            return Activation(name)
-        case "leaky_relu":
-            given = bound(node, input=None, negative_slope=0.01, inplace=False)
-            if given and is_number(slope := given["negative_slope"]) and 0 <= slope <= 1:
-                return Activation("leaky_relu", float(slope))
-        case "gelu" if given := bound(node, input=None, approximate="none"):
-            return Activation("gelu_tanh" if given["approximate"] == "tanh" else "gelu")
-    return None
-
-
-def other_operand(node: Node | None, operation: str, value: Node) -> Any:
-    """If the call is `value` "add" or "mul" something else, that. In place, it must be `value` that it overwrites."""
-    if node is None or name_of(node).removesuffix("_") != operation or node.kwargs or len(node.args) != 2:
-        return None
-    left, right = node.args
-    if left is right or not is_plain(node):
-        return None
-    return right if left is value else left if right is value and not is_in_place(node) else None
-
-
-def residual_of(node: Node | None, value: Node) -> Node | None:
-    other = other_operand(node, "add", value)
-    return other if are_alike(other, value) else None
+    return device.type in ("cpu", "cuda")

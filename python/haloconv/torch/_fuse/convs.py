@@ -1,154 +1,108 @@
-"""Finds each convolution's chain: upsampling, a join and padding before it, a residual and an activation after it."""
+"""A convolution's chain: an activation, upsampling, a join and padding before it, a residual and an activation after."""
 
-import dataclasses
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from torch import Tensor
-from torch.fx import Node
 
-from ... import _abi
-from ..._problem import pad_modes, per_axis
-from .._operator import reason_to_leave
+from ..._problem import pad_modes
 from .._operator.options import Operands, Options
-from .calls import (
-    CONVOLUTIONS,
-    activation_of,
-    are_constant,
-    bound,
-    cast_source,
-    example_of,
-    first_argument,
-    is_in_place,
-    is_plain,
-    name_of,
-    only_user,
-    residual_of,
-    traced_size,
-)
-from .effects import Effects
+from .norms import is_norm
+from .specs import CACHE_ENTRIES, LAST, has_channels_last, is_widening
+from .steps import Activation, joined
+from .values import Value, is_residual, other_input, tail_ending_at
 
-# For other factors, PyTorch's rounding of 1 / factor decides which position is nearest.
-_EXACT_FACTORS = (1, 2, 4, 8)
+if TYPE_CHECKING:
+    from .deferral import Deferral
+
+_NONE = Activation("")
 
 
-@dataclasses.dataclass(frozen=True)
-class ConvChain:
-    conv: Node
-    calls: tuple[Node, ...]  # In the graph's order.
+class Source(NamedTuple):
+    """What a convolution reads, once the steps before it are its own."""
+
+    x: Value
     options: Options
-    x: Node
-    w: Node
-    bias: Node | None
-    joined: tuple[Node, ...] = ()  # The pieces of x2.
-    residual: Node | None = None
-
-    @property
-    def result(self) -> Node:
-        return self.calls[-1]
-
-    def steps(self) -> list[str]:
-        options = self.options
-        steps = {
-            "upsample": options.upsample,
-            f"join on {options.join}": options.join,
-            "pad": any(name_of(call) == "pad" for call in self.calls),
-            "conv": True,
-            "residual": self.residual,
-            str(options.activation): options.activation,
-            "moments": options.moments,
-        }
-        return [step for step, is_there in steps.items() if is_there]
-
-    def with_options(self, **changes: Any) -> "ConvChain":
-        return dataclasses.replace(self, options=self.options._replace(**changes))
+    names: tuple[str, ...] = ()
+    pieces: Sequence[Value] = ()  # Of x2.
+    is_private: bool = True  # Whether every value on the way is.
 
 
-def conv_chain(node: Node, effects: Effects, taken: set[Node]) -> ConvChain | None:
-    """None unless the call is a convolution that the library would run. `taken` are the calls of other chains."""
-    chain = _convolution(node)
-    if chain is None:
+def gather(deferral: "Deferral", conv: Value) -> Source:
+    """Computes what the convolution must read, and leaves pending the steps that it can do itself."""
+    source = plain = Source(conv.inputs[0], conv.step.detail)
+    dtype, trains = conv.spec.dtype, conv.spec.requires_grad
+    while (longer := _longer(source, dtype, trains)) is not None:
+        source = longer
+    for value in (source.x, *source.pieces):
+        deferral.compute(value, dtype if source.is_private else None)
+    # PyTorch's backward pass would read a copy, so the model may overwrite these.
+    if trains and source.x is not plain.x and any(value.root().is_exposed for value in (source.x, *source.pieces)):
+        deferral.compute(plain.x, dtype)
+        return plain
+    return source
+
+
+def _longer(source: Source, dtype: torch.dtype, trains: bool) -> Source | None:
+    x, options, names, pieces, is_private = source
+    if not x.can_be_skipped() or options.input_activation or not x.inputs:
         return None
-
-    def is_safe(longer: ConvChain) -> bool:
-        if not taken.isdisjoint(longer.calls) or not effects.can_merge(list(longer.calls)):
-            return False
-        # The backward pass reads these, where the separate calls would have kept a copy.
-        kept = [longer.x, *longer.joined] if example_of(node).requires_grad and longer.calls[0] is not node else []
-        return not any(effects.is_overwritten_after(value, longer.result) for value in kept)
-
-    while (longer := _with_padding(chain)) and is_safe(longer):
-        chain = longer
-    for extend in (_with_join, _with_upsampling, _with_residual):
-        if (longer := extend(chain)) and is_safe(longer):
-            chain = longer
-    if (longer := _with_activation(chain, effects)) and is_safe(longer):
-        chain = longer
-    return chain if _library_takes(chain) else None
-
-
-def only_feeds_convolutions(value: Node, dtype: object) -> bool:
-    """Whether all that ever reads the value is a convolution that works in this type, and so rounds it to that."""
-
-    def rounds(user: Node) -> bool:
-        if name_of(user) in CONVOLUTIONS:
-            return is_plain(user) and example_of(user).dtype == dtype
-        is_copy = name_of(user) == "cat" or _padding(user) is not None or _upsampling(user) is not None
-        return is_copy and only_feeds_convolutions(user, dtype)
-
-    return all(map(rounds, value.users))
-
-
-def _convolution(node: Node) -> ConvChain | None:
-    if name_of(node) not in CONVOLUTIONS:
+    kind, detail, before = x.kind, x.step.detail, x.inputs[0]
+    if not (x.spec.dtype == dtype or is_widening(dtype, x.spec.dtype)):
+        return None  # It rounds.
+    name, changed = kind, None
+    if kind in ("cast", "same"):
+        is_idle = before.spec.dtype == dtype or before.is_pending("pad", "cat", "upsample")
+        name, changed = "", options if is_idle and not _ends_a_chain(x) else None
+    elif kind == "activation":
+        if not trains and before.spec.dtype == dtype and not _ends_a_chain(x) and len(x.readers()) == 1:
+            name, changed = detail.name, _changed(options, input_activation=detail.name, input_slope=detail.slope)
+    elif options.transposed:
         return None
-    transposed = "transpose" in name_of(node)
-    last = {"output_padding": 0, "groups": 1, "dilation": 1} if transposed else {"dilation": 1, "groups": 1}
-    given = bound(node, input=None, weight=None, bias=None, stride=1, padding=0, **last)
-    if not given or not are_constant(given, "stride", "padding", *last):
+    elif kind == "pad" and not (options.join or options.upsample):
+        changed = _padded(options, *detail)
+    elif kind == "upsample":
+        factors = tuple(a * b for a, b in zip(detail, options.upsample or (1,) * len(detail), strict=True))
+        changed = _changed(options, upsample=factors if max(factors) > 1 else ())
+    elif kind == "cat" and not (options.join or options.upsample) and len(x.inputs) > 1:
+        if detail == 1 and len(x.inputs) == 2:
+            name, pieces, changed = "join on channels", x.inputs[1:], _changed(options, join="channels")
+        elif detail == 2 and _is_cache_in_front(x):
+            name, pieces, changed = "join on depth", x.inputs[:-1], _changed(options, join="depth")
+            before = x.inputs[-1]
+    if changed is None:
         return None
-    x, w, bias = given["input"], given["weight"], given["bias"]
-    if not all(map(is_plain, (node, x, w, bias or w))) or example_of(x).dim() != example_of(w).dim():
-        return None
-    rank = example_of(x).dim() - 2
-    stride, dilation, output_pad = (
-        per_axis(name, given.get(name, 0), rank) for name in ("stride", "dilation", "output_padding")
-    )
-    if given["padding"] == "same":
-        totals = [(int(taps) - 1) * step for taps, step in zip(example_of(w).shape[2:], dilation, strict=True)]
-        pad, pad_end = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
-    else:
-        pad = pad_end = per_axis("padding", 0 if given["padding"] == "valid" else given["padding"], rank)
-    options = Options(stride, pad, pad_end, dilation, output_pad, given["groups"], transposed)
-    return ConvChain(node, (node,), options, x, w, bias)
+    names = (name, *names) if name and name not in names else names
+    return Source(before, changed, names, pieces, is_private and x.is_private())
 
 
-def _can_absorb_input(chain: ConvChain) -> bool:
-    """Several convolutions may each absorb the same call. Any other user would keep it alive, and the gain is gone."""
-    readers = [user for user in chain.x.users if user not in chain.calls]
-    return not chain.options.transposed and all(name_of(user) in CONVOLUTIONS for user in readers)
+def _is_cache_in_front(cat: Value) -> bool:
+    """Several frames are first joined to each other, which pays if they are few."""
+    return len(cat.inputs) == 2 or all(piece.spec.shape[2] == 1 for piece in cat.inputs[:-1])
 
 
-def _padding(node: Node) -> tuple[Node, list[int], str] | None:
-    given = bound(node, input=None, pad=(), mode="constant", value=None) if name_of(node) == "pad" else None
-    if not given or not are_constant(given, "pad", "value") or given["value"] or not is_plain(given["input"]):
-        return None
-    spatial = 2 * (example_of(node).dim() - 2)
-    amounts = [*given["pad"], *[0] * spatial]
-    if min(amounts, default=-1) < 0 or any(amounts[spatial:]):
-        return None
-    return given["input"], amounts[:spatial], "zeros" if given["mode"] == "constant" else given["mode"]
+def _ends_a_chain(value: Value) -> bool:
+    """Whether an earlier convolution or norm could do the step on its way out."""
+    return is_head(tail_ending_at(value, is_head)[0])
 
 
-def _with_padding(chain: ConvChain) -> ConvChain | None:
-    padding = _padding(chain.x)
-    if not padding or not _can_absorb_input(chain):
-        return None
-    source, amounts, mode = padding
-    options, rank = chain.options, len(chain.options.pad)
+def is_head(value: Value) -> bool:
+    return value.kind == "conv" or is_norm(value)
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _changed(options: Options, **changes: Any) -> Options:
+    return options._replace(**changes)
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _padded(options: Options, sides: tuple[tuple[int, int], ...], mode: str) -> Options | None:
+    rank = len(sides)
     pads = [list(options.pad), list(options.pad_end)]
     modes = [list(side or ("zeros",) * rank) for side in (options.pad_mode, options.pad_mode_end)]
-    for axis in range(rank):
-        extra = amounts[2 * (rank - 1 - axis) :][:2]
+    for axis, extra in enumerate(sides):
         if not any(extra):
             continue
         outer = {modes[side][axis] for side in (0, 1) if pads[side][axis]}
@@ -158,102 +112,90 @@ def _with_padding(chain: ConvChain) -> ConvChain | None:
             pads[side][axis] += extra[side]
             modes[side][axis] = mode
     near, far = (pad_modes("mode", side, rank) for side in modes)
-    chain = chain.with_options(pad=tuple(pads[0]), pad_end=tuple(pads[1]), pad_mode=near, pad_mode_end=far)
-    return dataclasses.replace(chain, x=source, calls=(chain.x, *chain.calls))
+    return options._replace(pad=tuple(pads[0]), pad_end=tuple(pads[1]), pad_mode=near, pad_mode_end=far)
 
 
-def pieces_of(node: object) -> tuple[list[Node], int] | None:
-    """The tensors and the axis of a concatenation."""
-    given = bound(node, tensors=(), dim=0) if isinstance(node, Node) and name_of(node) == "cat" else None
-    if not given or not isinstance(given["tensors"], (list, tuple)) or not are_constant(given, "dim"):
-        return None
-    return (
-        (list(given["tensors"]), given["dim"] % example_of(node).dim())
-        if all(map(is_plain, given["tensors"]))
-        else None
-    )
+@functools.lru_cache(CACHE_ENTRIES)
+def _finished(options: Options, activation: Activation, moments: bool, bias_cancels: bool) -> tuple[Options, str]:
+    name, slope = activation
+    options = options._replace(activation=name or None, slope=slope, moments=moments, bias_cancels=bias_cancels)
+    return options, options.text()
 
 
-def _with_join(chain: ConvChain) -> ConvChain | None:
-    pieces, axis = pieces_of(chain.x) or ([], 0)
-    if len(pieces) < 2 or not _can_absorb_input(chain):
-        return None
-    if axis == 1 and len(pieces) == 2:
-        x, joined, join = pieces[0], pieces[1:], "channels"
-    # Several cached frames are first joined to each other, which pays if they are few.
-    elif axis == 2 and (len(pieces) == 2 or all(example_of(piece).shape[2] == 1 for piece in pieces[:-1])):
-        x, joined, join = pieces[-1], pieces[:-1], "depth"
-    else:
-        return None
-    return dataclasses.replace(chain.with_options(join=join), x=x, joined=tuple(joined), calls=(chain.x, *chain.calls))
-
-
-def _upsampling(node: Node) -> tuple[int, ...] | None:
-    if name_of(node) != "interpolate" or not is_plain(node):
-        return None
-    unused = dict.fromkeys(("align_corners", "recompute_scale_factor", "antialias"))
-    given = bound(node, input=None, size=None, scale_factor=None, mode="nearest", **unused)
-    if not given or given["mode"] not in ("nearest", "nearest-exact") or not are_constant(given, "scale_factor"):
-        return None
-    scales = given["scale_factor"] or 1
-    if any(scale not in _EXACT_FACTORS for scale in (scales if isinstance(scales, (list, tuple)) else [scales])):
-        return None
-    sizes = list(zip(example_of(given["input"]).shape[2:], example_of(node).shape[2:], strict=True))
-    factors = tuple(traced_size(after) // traced_size(before) for before, after in sizes)
-    is_whole = all(
-        f in _EXACT_FACTORS and after == f * before for f, (before, after) in zip(factors, sizes, strict=True)
-    )
-    return factors if is_whole else None
-
-
-def _with_upsampling(chain: ConvChain) -> ConvChain | None:
-    # Models that predate 16-bit upsampling widen the type around it.
-    calls = [source, chain.x] if (source := cast_source(chain.x)) and only_user(source) else [chain.x]
-    factors = _upsampling(calls[0])
-    if not factors or max(factors) == 1 or not _can_absorb_input(chain) or chain.x in chain.joined:
-        return None
-    x = first_argument(calls[0])
-    if (narrow := cast_source(x)) and only_user(x) and example_of(narrow).dtype == example_of(chain.x).dtype:
-        if example_of(x).dtype.itemsize <= example_of(narrow).dtype.itemsize:
+def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cancels: bool) -> Tensor | None:
+    """The chain's last value, or None if not all of its steps can be fused. Its first is a convolution."""
+    conv, last = chain[0], chain[-1]
+    residual, activation, overwrites = None, _NONE, False
+    for before, value in zip(chain, chain[1:], strict=False):
+        if value.kind == "activation" and activation is _NONE:
+            activation, overwrites = value.step.detail, value.step.in_place
+        elif residual is None and activation is _NONE and is_residual(value, before):
+            residual = other_input(value, before)
+        elif value.kind != "same":
             return None
-        x, calls = narrow, [x, *calls]
-    elif len(calls) > 1:
+    # The backward pass has only the output, from which it cannot tell the other activations' slopes.
+    if last.spec.requires_grad and (activation.name not in ("", "relu", "leaky_relu") or not conv.spec.requires_grad):
         return None
-    return dataclasses.replace(chain.with_options(upsample=factors), x=x, calls=(*calls, *chain.calls))
-
-
-def _with_residual(chain: ConvChain) -> ConvChain | None:
-    user = only_user(chain.result)
-    residual = residual_of(user, chain.result)
-    return dataclasses.replace(chain, residual=residual, calls=(*chain.calls, user)) if user and residual else None
-
-
-def _with_activation(chain: ConvChain, effects: Effects) -> ConvChain | None:
-    user = only_user(chain.result)
-    activation = activation_of(user)
-    if not user or not activation:
+    if len(chain) > 1 and conv.step in deferral.left:
         return None
-    if example_of(user).requires_grad and activation.name != "relu":
-        # The backward pass reads the slope from the output, which PyTorch's own leaky_relu lets its users overwrite.
-        may_change = effects.is_returned(user) or effects.is_overwritten_after(user, user)
-        if activation.name != "leaky_relu" or (may_change and not is_in_place(user)):
+
+    source, dtype = gather(deferral, conv), conv.spec.dtype
+    after = ("residual",) * (residual is not None) + (activation.name,) * (activation is not _NONE)
+    names = (*source.names, "conv", *after, *("moments",) * moments)
+    w, bias = (value and deferral.compute(value) for value in conv.inputs[1:])
+    if len(names) == 1 and bias is not None and deferral.splits_bias:
+        names = ("conv", "bias")
+    if len(names) == 1:
+        deferral.record(conv, "nothing next to it can be fused")
+        return _as_written(deferral, conv, source.x, w, bias)
+
+    read = deferral.lend if conv.spec.requires_grad and source.x is not conv.inputs[0] else deferral.compute
+    x = _laid_out(deferral, conv, read(source.x))
+    pieces = [_like(read(piece), x) for piece in source.pieces]
+    x2 = joined(pieces, 2, x) if len(pieces) > 1 else pieces[0] if pieces else None
+    if w.dtype != dtype:
+        w = w.to(dtype)
+    if bias is not None and bias.dtype != dtype:
+        bias = bias.to(dtype)
+    operands = Operands(x, w, bias, x2, None, None, residual and deferral.compute(residual))
+    options, text = _finished(source.options, activation, moments, bias_cancels and len(chain) == 1)
+    if reason := deferral.reason_to_leave(operands, options):
+        deferral.left.add(conv.step)
+        if len(chain) > 1:
             return None
-    chain = chain.with_options(activation=activation.name, slope=activation.slope)
-    return dataclasses.replace(chain, calls=(*chain.calls, user))
+        deferral.record(conv, reason)
+        return _as_written(deferral, conv, conv.inputs[0], w, bias)
+    y: Tensor
+    y, measured = torch.ops.haloconv.conv.default(*operands, text)
+    last.moments = measured if moments else None
+    deferral.record(conv, names)
+    if activation.name == "leaky_relu" and last.spec.requires_grad and not overwrites:
+        last.is_shared = True  # PyTorch would keep the activation's input instead.
+        return deferral.alias(y)
+    return y
 
 
-def _library_takes(chain: ConvChain) -> bool:
-    """By the rule of `enable`, for the sizes of the call that is being traced."""
-    y = example_of(chain.conv)
+def _as_written(deferral: "Deferral", conv: Value, source: Value, w: Tensor, bias: Tensor | None) -> Tensor:
+    is_lent = conv.spec.requires_grad and (source is not conv.inputs[0] or source.spec.dtype != conv.spec.dtype)
+    x = deferral.lend(source) if is_lent and not source.root().is_exposed else deferral.compute(source)
+    return conv.step.run(_laid_out(deferral, conv, x), w, bias)  # type: ignore[no-any-return]
 
-    def concrete(node: Node | None) -> Any:
-        tensor: Tensor | None = example_of(node)
-        if tensor is None:
-            return None
-        return y.new_empty_strided(list(map(traced_size, tensor.shape)), list(map(traced_size, tensor.stride())))
 
-    x2 = concrete(chain.joined[0]) if chain.joined else None
-    if x2 is not None and len(chain.joined) > 1:
-        x2 = x2.new_empty((*x2.shape[:2], len(chain.joined), *x2.shape[3:]))
-    x, w, bias, residual = map(concrete, (chain.x, chain.w, chain.bias, chain.residual))
-    return not reason_to_leave(Operands(x, w, bias, x2, residual=residual), chain.options)
+def _laid_out(deferral: "Deferral", conv: Value, x: Tensor) -> Tensor:
+    """In the convolution's type, and with channels last where that is worth a copy. Later layers then keep them so."""
+    if not has_channels_last(x) and x.dim() in LAST and deferral.may_change_layout and _gains_from_channels_last(conv):
+        return x.to(conv.spec.dtype, memory_format=LAST[x.dim()])
+    return x if x.dtype == conv.spec.dtype else x.to(conv.spec.dtype)
+
+
+def _gains_from_channels_last(conv: Value) -> bool:
+    """The kernels then move 16 bytes of a pixel at once. The copy must be small, or the layer bound by arithmetic."""
+    x, w, y = conv.inputs[0].spec, conv.inputs[1].spec, conv.spec
+    is_dense_filter = conv.step.detail.groups == 1 and max(w.shape[2:]) > 1
+    return y.shape[1] % 8 == 0 and (2 * x.shape.numel() <= y.shape.numel() or is_dense_filter)
+
+
+def _like(tensor: Tensor, x: Tensor) -> Tensor:
+    if has_channels_last(x) and not has_channels_last(tensor):
+        return tensor.to(x.dtype, memory_format=LAST[x.dim()])
+    return tensor if tensor.dtype == x.dtype else tensor.to(x.dtype)

@@ -1,111 +1,185 @@
-"""haloconv.torch.fuse: gives modules a forward method that runs their own as a rewritten graph."""
+"""haloconv.torch.fuse: makes each call of a model open a scope, in which its calls into PyTorch are deferred."""
 
-import copyreg
-import dis
 import functools
 import inspect
-import types
-from typing import Any, Generic, TypeVar
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
 
 from ..._abi import InvalidArgumentError
+from .. import _inductor, _private
 from .._switch import can_run
-from .tracing import fuse_this_graph, run_fused, with_own_code
+from .deferral import Finding
+from .eager import Scope, listening_scope, run_aside
+from .reach import compiled_callee
 
 Model = TypeVar("Model", bound=nn.Module)
+
+# Module.__call__ calls what is under the first name, which copies and pickles leave out. The second puts it back.
+_SLOT, _MARK = "_compiled_call_impl", "_haloconv_fused"
+_MODULE_CALL = nn.Module.__call__.__code__
+_said: set[str] = set()
+
+
+class Fusion(NamedTuple):
+    """Either `steps` became one operator, or a convolution, a norm or a whole module ran as written, for a `reason`."""
+
+    module: str  # Its name in the model.
+    steps: tuple[str, ...] = ()
+    reason: str = ""
 
 
 def fuse(model: Model, *, verbose: bool = True) -> Model:
     """Run the steps around the model's convolutions as fused operators, from its next call on. It returns `model`.
 
-    Parameters, buffers, submodules and state-dict keys stay the same. The first call with each kind of input traces
-    the model, and with `verbose` says on standard error what was fused. `fusions` gives the whole list.
+    Its classes, parameters, buffers and Python stay the same. With `verbose`, a call says on standard error what it
+    fused, unless an earlier one has said the same. `fusions` gives the whole list.
     """
     if not isinstance(model, nn.Module):
         raise InvalidArgumentError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
-    if can_run():
-        curious = set(filter(_tells_classes_apart, {type(module) for module in model.modules()}))
-        watched = {
-            part
-            for module in model.modules()
-            if type(module) in curious
-            for child in module.children()
-            for part in child.modules()
-        }
-        for module in model.modules():
-            if module not in watched and _may_hold_a_chain(module, module is model):
-                module.__class__ = _fused_class(vars(type(module)).get("_unfused_class", type(module)), bool(verbose))
+    for module in model.modules():
+        vars(module)[_MARK] = _armed(module, bool(verbose), module is model)
     return model
 
 
-def _may_hold_a_chain(module: nn.Module, is_root: bool) -> bool:
-    # These change or make their own classes, and count on keeping them.
-    has_own_class = isinstance(module, (torch.fx.GraphModule, torch.jit.ScriptModule, nn.modules.lazy.LazyModuleMixin))
-    if has_own_class or nn.utils.parametrize.is_parametrized(module) or "_orig_mod" in module._modules:
-        return False
-    is_pytorch_class = type(module).__module__.startswith("torch.")
-    if is_pytorch_class and not (isinstance(module, nn.Sequential) or (is_root and not module._modules)):
-        return False
-    # A class that hears of its subclasses may enter ours in a registry, in its own place.
-    if any("__init_subclass__" in vars(base) for base in type(module).__mro__ if base not in (object, Generic)):
-        return False
-    return type(module).forward is not nn.Module.forward
+def fuse_every_model() -> None:
+    """For programs that are not edited. It leaves no mark in their pickles."""
+
+    def arm(parent: nn.Module, _: str, child: nn.Module | None) -> None:
+        for module in (parent, child):
+            if module is not None and _SLOT not in vars(module):
+                _armed(module, True, False)
+
+    nn.modules.module.register_module_module_registration_hook(arm)
 
 
-def _tells_classes_apart(module_class: type[nn.Module]) -> bool:
-    """Whether forward, or a function that it names, may ask `type(child) is Block`, to which a subclass says no."""
-    classes = [base for base in module_class.__mro__ if not base.__module__.startswith("torch.")]
-    waiting, seen = [vars(base).get("forward") for base in classes], set()
-    for each in waiting:
-        method = each.__func__ if isinstance(each, (staticmethod, classmethod)) else each
-        function = inspect.unwrap(method) if isinstance(method, types.FunctionType) else None
-        if not isinstance(function, types.FunctionType) or function in seen:
-            continue
-        seen.add(function)
-        codes = [function.__code__]
-        for code in codes:
-            codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-            if _reads_a_class(code):
-                return True
-            waiting += [
-                space.get(name) for space in (function.__globals__, *map(vars, classes)) for name in code.co_names
-            ]
-    return False
+def fusions(model: nn.Module) -> list[Fusion]:
+    """What the calls of a fused model have fused so far, and why any convolution or norm was left."""
+    entries = ((name, vars(module).get(_MARK) or vars(module).get(_SLOT)) for name, module in model.named_modules())
+    return [
+        Fusion(name, reason=finding) if isinstance(finding, str) else Fusion(name, finding)
+        for name, entry in entries
+        if isinstance(entry, _Entry)
+        for finding in entry.findings.elements()
+    ]
 
 
-def _reads_a_class(code: types.CodeType) -> bool:
-    return any(
-        (step.opname, step.argval) in (("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__"))
-        for step in dis.get_instructions(code)
-    )
+class _Entry:
+    """Stands between a module's __call__ and its hooks."""
 
+    def __init__(self, module: nn.Module, verbose: bool, is_root: bool) -> None:
+        self.module, self.verbose, self.is_root = weakref.ref(module), verbose, is_root
+        self.findings: Counter[tuple[str, ...] | str] = Counter()  # The most that any one call has found.
+        self.reported: set[int] = set()
+        self.role = ""
 
-@functools.cache
-def _fused_class(base: type[nn.Module], verbose: bool) -> type[nn.Module]:
-    """A subclass of the same name. Unlike a method stored in an instance, it stays right in a shallow copy."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _armed, (self.module(), self.verbose, self.is_root)
 
-    def forward(self: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        module: Any = self.module()
         if torch.compiler.is_dynamo_compiling():
-            fuse_this_graph(verbose)
-            return base.forward(self, *arguments, **keywords)
-        return run_fused(self, base.forward, arguments, keywords, verbose)
+            return module._call_impl(*arguments, **keywords)
+        # A copy of the module's __dict__, as DataParallel makes, has this same entry.
+        caller = sys._getframe(1)
+        if caller.f_code is _MODULE_CALL:
+            module = caller.f_locals["self"]
+        del caller
+        scope, role = listening_scope(), self.role or self._find_role(module)
+        if scope is None:
+            return self._outermost(module, *arguments, **keywords)
+        # A checkpoint will run the module again outside this scope, and must then save the same tensors.
+        if role == "opaque" or (role == "opens" and scope.has_other_saved_tensor_hooks()):
+            return run_aside(functools.partial(self._outermost, module), arguments, keywords)
+        outer, scope.module = scope.module, self
+        try:
+            return module._call_impl(*arguments, **keywords)
+        finally:
+            scope.module = outer
 
-    def reduce(self: nn.Module, protocol: int) -> Any:
-        recipe = base.__reduce_ex__(self, max(protocol, 2))
-        is_usual = recipe[0] is copyreg.__newobj__  # type: ignore[attr-defined]
-        return (_new_fused, (base, verbose), *recipe[2:]) if is_usual else recipe
+    def _find_role(self, module: nn.Module) -> str:
+        """Transformer blocks and the like have nothing to fuse, and PyTorch has faster ways for some if not watched."""
+        with _private.DisableFunctions():
+            tensors = (*module.parameters(), *module.buffers())
+            has_filters = any(nn.parameter.is_lazy(tensor) or tensor.dim() > 2 for tensor in tensors)
+        is_dense = any(isinstance(part, nn.Linear) for part in module.modules() if part is not module)
+        is_compiled = isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules
+        if callee := compiled_callee(module):
+            self.role, self.findings[f"it may hand tensors to compiled code, by {callee}"] = "opaque", 1
+        elif is_compiled or (is_dense and not has_filters):
+            self.role = "opaque"
+        else:
+            self.role = "opens" if has_filters or self.is_root else "follows"
+        return self.role
 
-    members = {
-        "forward": functools.wraps(base.forward, updated=())(with_own_code(forward)),
-        "__reduce_ex__": reduce,
-        "_unfused_class": base,
-        **{name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")},
-    }
-    return types.new_class(base.__name__, (base,), exec_body=lambda namespace: namespace.update(members))
+    def _outermost(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+        if self.role != "opens" or _private.is_watched():
+            return module._call_impl(*arguments, **keywords)
+        scope = Scope()
+        scope.module = self
+        returned = scope.run(module._call_impl, arguments, keywords)
+        found, scope.found = scope.found, []
+        self.report(found)
+        return returned
+
+    def report(self, found: Sequence[Finding]) -> None:
+        if (key := hash(tuple(found))) in self.reported:
+            return
+        self.reported.add(key)
+        for (entry, finding), count in Counter(found).items():
+            entry.findings[finding] = max(entry.findings[finding], count)
+        kinds = Counter(" + ".join(finding) for _, finding in found if not isinstance(finding, str)).most_common()
+        summary = "; ".join(f"{count} × {kind}" for kind, count in kinds) or "nothing"
+        message = f"haloconv: fused in {type(self.module()).__name__}: {summary}"
+        if self.verbose and (kinds or self.is_root) and message not in _said:
+            _said.add(message)
+            print(message, file=sys.stderr)
+
+
+def _armed(module: nn.Module | None, verbose: bool, is_root: bool) -> _Entry | None:
+    """Pickles name this function."""
+    if module is None or not can_run():
+        return None
+    _prepare_process()
+    entry = _inductor.entries[str(id(module))] = _Entry(module, verbose, is_root)
+    if isinstance(vars(module).get(_SLOT), (_Entry, type(None))):  # Otherwise the module is compiled.
+        vars(module)[_SLOT] = entry
+    return entry
 
 
 def _new_fused(base: Any, verbose: bool) -> Any:
-    """Pickles name this function."""
-    return base.__new__(_fused_class(base, verbose))
+    """Pickles of version 0.1.0 name this function."""
+    module = base.__new__(base)
+    vars(module)[_MARK] = _armed(module, verbose, False)
+    return module
+
+
+@functools.cache
+def _prepare_process() -> None:
+    """PyTorch hands tensors to autograd functions and to TorchScript without asking any mode."""
+    _inductor.install_for_fused_models()
+    for function in (_Entry.__call__, _Entry._outermost, _Entry._find_role):
+        _private.hide_from_dynamo(function, but_not_callees=function is not _Entry._find_role)
+    base = _private.autograd_function_base()
+    original = inspect.getattr_static(base, "apply")
+
+    def apply(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return run_aside(original.__get__(None, cls), arguments, keywords)
+
+    _private.hide_from_dynamo(apply, but_not_callees=True)
+    base.apply = classmethod(apply)
+    for script in _private.script_callables():
+        script.__call__ = _with_real_tensors(script.__call__)
+
+
+def _with_real_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return run_aside(method, arguments, keywords)
+
+    _private.hide_from_dynamo(call)
+    return call

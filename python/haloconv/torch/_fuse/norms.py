@@ -1,200 +1,241 @@
-"""Finds each norm's chain: the norm, its gain and bias if those are separate calls, a residual and an activation."""
+"""A norm's chain: the norm, the gains and shifts that follow it, a residual and an activation."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import torch
-import torch.nn.functional as F
-from torch.fx import Node
+from torch import Tensor
 
-from .calls import (
-    Activation,
-    activation_of,
-    are_constant,
-    bound,
-    cast_source,
-    example_of,
-    first_argument,
-    is_number,
-    is_plain,
-    name_of,
-    only_user,
-    other_operand,
-    residual_of,
-)
-from .convs import only_feeds_convolutions
-from .effects import Effects
+from .._norm import norm as fused_norm
+from .specs import has_channels_last, is_widening, lies
+from .steps import Activation, Norm
+from .values import Value, is_residual, other_input
 
-_OVER_CHANNELS = ("l2", "rms")
+if TYPE_CHECKING:
+    from .deferral import Deferral
+
+_MEASURED = ("instance", "group", "batch")
 
 
-@dataclasses.dataclass(frozen=True)
-class NormChain:
-    calls: tuple[Node, ...]  # The last is the last in the graph.
-    kind: str
-    x: Node
-    keywords: Mapping[str, Any]  # Of `norm`.
-    weight: Node | None = None
-    factor: float = 1  # Multiplies the weight.
-    bias: Node | None = None
-    residual: Node | None = None
+@dataclass(slots=True)
+class _Chain:
+    norm: Norm
+    x: Value
+    vectors: Sequence[Any] = (None,) * 4  # The norm's own weight, bias, running mean and running variance.
+    is_kept: bool = False  # Whether PyTorch's backward pass would keep x itself.
+    order: Sequence[int] = ()  # The result's axes, as axes of x. It is empty if they are the same.
+    terms: list[tuple[str, Any]] = field(default_factory=list)  # "mul" or "add", with a number or a value.
+    residual: Value | None = None
     activation: Activation | None = None
 
     @property
-    def result(self) -> Node:
-        return self.calls[-1]
-
-    @property
-    def dtype(self) -> Any:
-        """To work in. A wider result than x is not worth storing if only convolutions read it, and round it."""
-        narrow = example_of(self.x).dtype
-        stays_narrow = self.residual is None and only_feeds_convolutions(self.result, narrow)
-        return narrow if stays_narrow else example_of(self.result).dtype
-
-    @property
-    def takes_moments(self) -> bool:
-        return self.kind not in _OVER_CHANNELS and self.keywords.get("training", True)
-
-    @property
-    def subtracts_channel_means(self) -> bool:
-        return self.takes_moments and (
-            self.kind != "group" or bool(self.keywords["groups"] == example_of(self.x).shape[1])
-        )
-
-    def steps(self) -> list[str]:
-        after = ["residual"] * bool(self.residual) + ([self.activation.name] if self.activation else [])
-        return [f"{self.kind} norm", *after]
-
-    def then(self, call: Node, **changes: Any) -> "NormChain":
-        return dataclasses.replace(self, calls=(*self.calls, call), **changes)
+    def axis(self) -> int:
+        """Of the result's channels."""
+        return self.order.index(self.norm.axis) if self.order else self.norm.axis
 
 
-def norm_chain(node: Node, effects: Effects, taken: set[Node]) -> NormChain | None:
-    """`taken` are the calls of other chains."""
-    chain = _library_norm(node) or _written_out_rms(node) if is_plain(node) else None
-    if chain is None or not is_plain(chain.x) or not 3 <= example_of(chain.x).dim() <= 5:
+def is_norm(value: Value) -> bool:
+    return value.kind == "norm" or _written_out(value) is not None
+
+
+def _written_out(value: Value) -> tuple[Norm, Value] | None:
+    """x * rsqrt(mean(x * x) + eps), or x / sqrt(the same). It is a layer norm if x has had its mean taken away."""
+    if value.kind not in ("mul", "div") or value.step.in_place:
         return None
-
-    def is_safe(longer: NormChain) -> bool:
-        if not taken.isdisjoint(longer.calls) or not effects.can_merge(list(longer.calls)):
-            return False
-        # The backward pass may read these, where the separate calls would not.
-        kept = [longer.x, *([longer.residual, longer.result] if longer.residual and longer.activation else [])]
-        trains = example_of(longer.result).requires_grad
-        return not (trains and any(effects.is_overwritten_after(value, longer.result) for value in kept))
-
-    if not is_safe(chain):
-        return None
-    if (longer := _with_widening(chain)) and is_safe(longer):
-        chain = longer
-    while (longer := _with_next_call(chain)) and is_safe(longer):
-        chain = longer
-    return chain
-
-
-def _library_norm(node: Node) -> NormChain | None:
-    statistics = dict.fromkeys(("input", "running_mean", "running_var", "weight", "bias"))
-    if node.target is F.instance_norm:
-        given = bound(node, **statistics, use_input_stats=True, momentum=0.1, eps=1e-5)
-        if not given or given["use_input_stats"] is not True or given["running_mean"] or given["running_var"]:
+    x, root = value.inputs[::-1] if value.kind == "mul" and value.inputs[0].kind == "rsqrt" else value.inputs
+    steps = [root]
+    for kinds in (("rsqrt",) if value.kind == "mul" else ("sqrt",), ("offset",), ("mean",), ("square", "mul")):
+        if not (steps[-1].is_pending(*kinds) and steps[-1].can_be_skipped()):
             return None
-        kind, keywords = "instance", {}
-    elif node.target is F.batch_norm:
-        given = bound(node, **statistics, training=False, momentum=0.1, eps=1e-5)
-        if not given or not are_constant(given, "training", "momentum"):
-            return None
-        kind, keywords = "batch", {key: given[key] for key in ("running_mean", "running_var", "training", "momentum")}
-    elif node.target is F.group_norm:
-        given = bound(node, input=None, num_groups=1, weight=None, bias=None, eps=1e-5)
-        if not given or not are_constant(given, "num_groups"):
-            return None
-        kind, keywords = "group", {"groups": given["num_groups"]}
-    elif node.target is F.normalize:
-        given = bound(node, input=None, p=2, dim=1, eps=1e-12, out=None)
-        if not given or given["p"] != 2 or given["out"] or not _is_channel_axis(given["dim"], node):
-            return None
-        kind, keywords = "l2", {}
-    else:
+        steps.append(steps[-1].inputs[0])
+    _, total, mean, square, base = steps
+    eps, axis = total.step.detail, mean.step.detail
+    if not base.is_same(square.inputs[-1]) or eps < 0 or axis == 0 or not 3 <= x.spec.dim <= 5:
         return None
-    vectors = [given.get(key) for key in ("running_mean", "running_var", "weight", "bias")]
-    if not is_number(given["eps"]) or not all(v is None or (is_plain(v) and example_of(v).dim() == 1) for v in vectors):
+    source = _centred(x, axis)
+    if source and (other := _centred(base, axis)) and source.is_same(other):
+        return Norm("layer", eps, axis), source
+    return (Norm("rms", eps, axis), x) if _narrow(x).is_same(_narrow(base)) else None
+
+
+def _centred(value: Value, axis: int) -> Value | None:
+    if not (value.is_pending("sub") and value.can_be_skipped()):
         return None
-    keywords["eps"] = given["eps"]
-    return NormChain((node,), kind, given["input"], keywords, given.get("weight"), bias=given.get("bias"))
+    x, mean = value.inputs
+    is_its_mean = mean.is_pending("mean") and mean.can_be_skipped() and mean.step.detail == axis
+    return x if is_its_mean and x.is_same(mean.inputs[0]) else None
 
 
-def _written_out_rms(node: Node) -> NormChain | None:
-    """x * rsqrt(mean(x * x) + eps), or x / sqrt(the same)."""
-    root_name = {"mul": "rsqrt", "div": "sqrt"}.get(name_of(node))
-    if not root_name or node.kwargs or len(node.args) != 2:
-        return None
-    x: Any
-    root: Any
-    x, root = node.args[::-1] if name_of(node.args[0]) == root_name == "rsqrt" else node.args
-    if name_of(root) != root_name or name_of(total := first_argument(root)) != "add":
-        return None
-    mean = next((operand for operand in total.args if name_of(operand) == "mean"), None)
-    if mean is None or not is_number(eps := other_operand(total, "add", mean)) or eps < 0:
-        return None
-    given = bound(mean, input=None, dim=None, keepdim=False)
-    if not given or given["keepdim"] is not True or not _is_channel_axis(given["dim"], node):
-        return None
-    square = given["input"]
-    base: Any = first_argument(square) if name_of(square) else None
-    if (name_of(square), square.args) not in (("square", (base,)), ("pow", (base, 2)), ("mul", (base, base))):
-        return None
-    calls = [square, mean, total, root]
-    if base is not x:
-        if cast_source(base) is not x or not _is_wider(base, x):
-            return None
-        calls.insert(0, base)
-    return NormChain((*calls, node), "rms", x, {"eps": eps}) if all(map(only_user, calls)) else None
+def _narrow(value: Value) -> Value:
+    """Before a cast to float32."""
+    is_cast = value.is_pending("cast") and value.can_be_skipped()
+    return value.inputs[0] if is_cast and is_widening(value.inputs[0].spec.dtype, value.spec.dtype) else value
 
 
-def _is_channel_axis(dim: Any, node: Node) -> bool:
-    return any(dim in (axis, (axis,), [axis]) for axis in (1, 1 - example_of(node).dim()))
+def _started(head: Value) -> _Chain:
+    if head.kind != "norm":
+        norm, x = _written_out(head)  # type: ignore[misc]
+        return _Chain(norm, _narrow(x), is_kept=norm.kind == "rms" and _narrow(x) is x)
+    norm, given = head.step.detail, head.inputs[0]
+    x = _narrow(given)
+    is_direct = x is given and x.spec.dtype == head.spec.dtype
+    return _Chain(norm, x, head.inputs[1:], is_direct and (norm.kind in ("batch", "l2") or lies(x.spec, "first")))
 
 
-def _is_wider(a: object, b: object) -> bool:
-    return bool(example_of(a).dtype == torch.float32 and example_of(b).dtype.itemsize == 2)
-
-
-def _with_widening(chain: NormChain) -> NormChain | None:
-    source = cast_source(chain.x)
-    if not source or not _is_wider(chain.x, source) or not chain.x.users.keys() <= set(chain.calls):
-        return None
-    return dataclasses.replace(chain, x=source, calls=(chain.x, *chain.calls))
-
-
-def _with_next_call(chain: NormChain) -> NormChain | None:
-    value, user = chain.result, only_user(chain.result)
-    if user is None:
-        return None
-    if cast_source(user) is value and example_of(user).dtype == example_of(chain.x).dtype:
-        return chain.then(user) if chain.residual is None else None
-    if chain.activation:
-        return None
-    if activation := activation_of(user):
-        return chain.then(user, activation=activation)
-    if chain.residual:
-        return None
-    factor, term = other_operand(user, "mul", value), other_operand(user, "add", value)
-    if chain.bias is None and is_number(factor):
-        return chain.then(user, factor=chain.factor * factor)
-    if chain.bias is None and chain.weight is None and _is_per_channel(factor, value):
-        return chain.then(user, weight=factor)
-    if is_number(term) and term == 0:
-        return chain.then(user)
-    if chain.bias is None and _is_per_channel(term, value):
-        return chain.then(user, bias=term)
-    return chain.then(user, residual=residual) if (residual := residual_of(user, value)) else None
-
-
-def _is_per_channel(node: object, value: Node) -> bool:
-    if not is_plain(node):
+def _extend(chain: _Chain, before: Value, value: Value) -> bool:
+    kind, dtype = value.kind, chain.x.spec.dtype
+    if not (value.spec.dtype == dtype or is_widening(dtype, value.spec.dtype)):
         return False
-    tensor, image = example_of(node), example_of(value)
-    wanted = (image.shape[1], *[1] * (image.dim() - 2))
-    fits = tensor.device == image.device and tensor.dtype in (image.dtype, torch.float32, torch.half, torch.bfloat16)
-    return bool(fits and tuple(tensor.shape) in (wanted, (1, *wanted)))
+    if kind in ("same", "cast"):
+        return True
+    if kind == "permute":
+        order = chain.order or range(value.spec.dim)
+        chain.order = [order[axis] for axis in value.step.detail]
+        return chain.order[0] == 0 and chain.norm.kind not in _MEASURED and chain.residual is None
+    if chain.activation:
+        return False
+    if kind == "activation":
+        chain.activation = value.step.detail
+    elif chain.residual:
+        return False
+    elif kind == "scale":
+        chain.terms.append(("mul", value.step.detail))
+    elif kind in ("mul", "add") and _is_per_channel(other := other_input(value, before), before, chain.axis):
+        chain.terms.append((kind, other))
+    elif is_residual(value, before):
+        chain.residual = other_input(value, before)
+    else:
+        return False
+    return True
+
+
+def _is_per_channel(vector: Value, image: Value, axis: int) -> bool:
+    """Or per sample and channel."""
+    sizes = image.spec.shape
+    shape = (1,) * (len(sizes) - vector.spec.dim) + tuple(vector.spec.shape)
+    wanted = tuple(size if each == axis else 1 for each, size in enumerate(sizes))
+    return vector is not image and shape[1:] == wanted[1:] and shape[0] in (1, sizes[0])
+
+
+def run_norm(deferral: "Deferral", values: list[Value], narrow: torch.dtype | None) -> Tensor | None:
+    """The last value, or None if not all of the steps can be fused. The first is a norm.
+
+    The result may have the type `narrow`, to which its only reader would round it.
+    """
+    chain = _started(values[0])
+    if chain.norm.kind == "layer" and deferral.fuses_elementwise:
+        return None
+    if not all(_extend(chain, before, value) for before, value in zip(values, values[1:], strict=False)):
+        return None
+    return _run(deferral, chain, values, narrow)
+
+
+def run_scaling(deferral: "Deferral", values: list[Value]) -> Tensor | None:
+    """Likewise for elementwise steps with no norm. They are fused if they would take two passes over memory."""
+    last = values[-1]
+    if last.spec.requires_grad or not 3 <= last.spec.dim <= 5 or deferral.fuses_elementwise:
+        return None
+    for start, first in enumerate(values[:-1]):
+        if first.kind in ("conv", "norm"):
+            continue
+        x = values[start - 1] if start else max(first.inputs, key=lambda each: each.spec.shape.numel())
+        run = values[start:]
+        chain = _Chain(Norm("scale", 0), x)
+        if x.spec.shape == last.spec.shape and x.spec.dtype == last.spec.dtype:
+            fits = all(_extend(chain, before, value) for before, value in zip((x, *run), run, strict=False))
+            if fits and not chain.order and len(chain.terms) + bool(chain.residual) + bool(chain.activation) > 1:
+                return _run(deferral, chain, run, None)
+    return None
+
+
+def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch.dtype | None) -> Tensor | None:
+    norm, head, last = chain.norm, values[0], values[-1]
+    trains, dtype = last.spec.requires_grad, last.spec.dtype
+    if narrow == chain.x.spec.dtype and chain.residual is None:
+        dtype = chain.x.spec.dtype
+    is_measured = norm.kind in _MEASURED and norm.training
+    subtracts_channel_means = norm.kind != "group" or norm.groups == chain.x.spec.shape[1]
+    cancels_bias = is_measured and subtracts_channel_means and chain.x is head.inputs[0] and chain.x.is_private()
+    x = deferral.compute(chain.x, moments=is_measured, bias_cancels=cancels_bias)
+    residual = chain.residual and deferral.compute(chain.residual)
+    moments = chain.x.moments if is_measured else None
+
+    is_alone = len(values) == 1 and head.kind == "norm" and dtype == last.spec.dtype == x.dtype and moments is None
+    # PyTorch's instance and group norms would copy the tensor to channels first.
+    if is_alone and not (norm.kind in ("instance", "group") and has_channels_last(x)) and norm.kind != "l2":
+        deferral.record(head, "nothing next to it can be fused")
+        return None
+    if trains:
+        lent = [chain.x] * (not chain.is_kept and x.dtype == dtype)
+        lent += [chain.residual] if chain.residual and chain.activation else []
+        if any(value.root().is_exposed for value in lent):
+            if len(values) == 1:
+                deferral.record(head, "its backward pass would read a tensor that the model may overwrite")
+            return None
+        x = deferral.lend(chain.x) if chain.x in lent else x
+        residual = deferral.lend(chain.residual) if chain.residual and chain.activation else residual
+
+    weight, bias, mean, variance = (value and deferral.compute(value) for value in chain.vectors)
+    weight, bias, factor = _folded(deferral, weight, bias, chain.terms, last.spec.dim, trains)
+    x, axis = x.permute(chain.order) if chain.order else x, chain.axis
+    keywords: dict[str, Any] = {"factor": factor, "eps": norm.eps}
+    if chain.activation:
+        keywords["activation"], keywords["slope"] = chain.activation
+    if residual is not None:
+        residual = residual if residual.dtype == dtype else residual.to(dtype)
+        keywords["residual"] = residual if axis == 1 else residual.movedim(axis, 1)
+    if norm.kind in _MEASURED:
+        keywords.update(groups=norm.groups, moments=moments, training=norm.training, momentum=norm.momentum)
+        keywords.update(running_mean=mean, running_var=variance)
+    x = x if x.dtype == dtype else x.to(dtype)
+    if norm.kind == "layer":
+        y = _layer_norm(x.movedim(axis, -1), weight, bias, keywords).movedim(-1, axis)
+    elif axis == 1:
+        y = fused_norm(x, norm.kind, weight, bias, **keywords)
+    else:
+        y = fused_norm(x.movedim(axis, 1), norm.kind, weight, bias, **keywords).movedim(1, axis)
+
+    is_modulated = any(vector is not None and vector.dim() == 2 for vector in (weight, bias))
+    names = ["scale and shift" if norm.kind == "scale" else f"{norm.kind} norm"]
+    names += ["scale and shift"] * (is_modulated and norm.kind != "scale") + ["residual"] * (residual is not None)
+    deferral.record(head, (*names, chain.activation.name) if chain.activation else tuple(names))
+    deferral.paid(head)
+    return y
+
+
+def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, keywords: dict[str, Any]) -> Tensor:
+    """Over the last axis, by PyTorch's operator. All that this cannot do takes one more pass."""
+    vectors = [weight, bias]
+    is_all = keywords.keys() == {"factor", "eps"} and keywords["factor"] == 1
+    is_all = is_all and all(vector is None or vector.dim() == 1 for vector in vectors)
+    own = [None if vector is None or not is_all else vector.to(x.dtype) for vector in vectors]
+    y = torch.native_layer_norm(x, x.shape[-1:], own[0], own[1], keywords["eps"])[0]  # Autocast leaves this alone.
+    return y if is_all else fused_norm(y.movedim(-1, 1), "scale", weight, bias, **keywords).movedim(1, -1)
+
+
+def _folded(
+    deferral: "Deferral", weight: Any, bias: Any, terms: Sequence[tuple[str, Any]], rank: int, trains: bool
+) -> tuple[Any, Any, float]:
+    """One weight, bias and factor that do what the norm's own and the terms do. The vectors are (c) or (n, c)."""
+    factor = 1.0
+    for operation, term in terms:
+        if not isinstance(term, Value):
+            factor, bias = factor * term, None if bias is None else _wide(bias) * term
+            continue
+        vector = deferral.compute(term)
+        vector = vector.flatten(int(term.spec.dim == rank and term.spec.shape[0] > 1))
+        if trains:
+            vector = vector.clone()  # PyTorch's backward pass may not need it, so the model may overwrite it.
+        if operation == "add":
+            bias = vector if bias is None else _wide(bias) + vector
+        else:
+            weight = vector if weight is None else _wide(weight) * vector
+            bias = None if bias is None else _wide(bias) * vector
+    if weight is not None and bias is not None and weight.dim() != bias.dim():
+        weight, bias = torch.broadcast_tensors(weight, bias)
+    return weight, bias, factor
+
+
+def _wide(vector: Tensor) -> Tensor:
+    return vector.float() if vector.dtype.itemsize == 2 else vector

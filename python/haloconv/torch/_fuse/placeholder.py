@@ -1,0 +1,110 @@
+"""The handle that a running model gets. It turns into the tensor itself, in place, when that is exposed."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._abi import Error
+from .. import _private
+from .calls import Handle, replaced
+from .values import Value
+
+# These read nothing that a placeholder lacks.
+HARMLESS = frozenset(
+    [
+        getattr(Tensor, name).__get__
+        for name in "shape dtype device ndim layout requires_grad is_cuda is_cpu is_meta is_sparse is_nested".split()
+    ]
+    + [
+        getattr(Tensor, name)
+        for name in "size dim numel stride is_contiguous is_floating_point is_complex element_size __len__".split()
+    ]
+    + [torch.is_floating_point, torch.is_complex, torch.numel]
+)
+
+
+class Placeholder(Tensor, Handle):
+    """It has the sizes, strides and type of PyTorch's tensor, and no memory."""
+
+    haloconv_expose: Callable[[Value], Tensor]
+    real_class: type[Tensor] = Tensor
+
+    # Models ask for these all the time, and PyTorch's way to an override takes microseconds.
+    shape = property(lambda self: self.haloconv_value.spec.shape)  # type: ignore[assignment]
+    dtype = property(lambda self: self.haloconv_value.spec.dtype)  # type: ignore[assignment]
+    device = property(lambda self: self.haloconv_value.spec.device)  # type: ignore[assignment]
+    ndim = property(lambda self: self.haloconv_value.spec.dim)  # type: ignore[assignment]
+
+    def dim(self) -> int:
+        return self.haloconv_value.spec.dim
+
+    def numel(self) -> int:
+        return math.prod(self.haloconv_value.spec.shape)
+
+    def size(self, dim: Any = None) -> Any:
+        shape = self.haloconv_value.spec.shape
+        if dim is None:
+            return shape
+        return shape[dim] if type(dim) is int and -len(shape) <= dim < len(shape) else Tensor.size(self, dim)
+
+    def as_subclass(self, cls: Any) -> Any:
+        """A subclass's __torch_function__ calls this on each result, of which it then has the only reference."""
+        if not _private.is_subclass_function_disabled():
+            return _exposed(self).as_subclass(cls)
+        self.__class__ = placeholder_class(cls)
+        return self
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+        """For calls that the model's own thread does not make while the model runs."""
+        if function in HARMLESS:
+            with _private.DisableSubclassFunctions():
+                return function(*arguments, **keywords or {})
+        arguments, keywords = replaced((arguments, keywords or {}), _exposed)
+        return function(*arguments, **keywords)
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+        """For C++ code that was handed a placeholder. Autograd has already taken that for a leaf."""
+
+        def checked(tensor: Tensor) -> Tensor:
+            if isinstance(tensor, Placeholder) and tensor.haloconv_value.spec.requires_grad:
+                raise Error(f"C++ code called {operator} on a result that fuse had deferred: do not fuse this model")
+            return _exposed(tensor)
+
+        arguments, keywords = replaced((arguments, keywords or {}), checked)
+        return operator(*arguments, **keywords)
+
+
+def _exposed(tensor: Tensor) -> Tensor:
+    return tensor.haloconv_expose(tensor.haloconv_value) if isinstance(tensor, Placeholder) else tensor
+
+
+@functools.cache
+def placeholder_class(real_class: type[Tensor]) -> type[Placeholder]:
+    if real_class is Tensor:
+        return Placeholder
+    return type(real_class.__name__, (Placeholder, real_class), {"real_class": real_class})
+
+
+def new_placeholder(value: Value, expose: Callable[[Value], Tensor]) -> Placeholder:
+    x = value.spec
+    placeholder: Placeholder = _private.make_wrapper_subclass(
+        Placeholder, x.shape, x.strides, None, None, x.dtype, torch.strided, x.device, False, x.requires_grad
+    )
+    _private.forbid_data_pointer(placeholder)
+    placeholder.haloconv_expose = expose
+    return placeholder
+
+
+def turn_into(placeholder: Placeholder, tensor: Tensor) -> Tensor:
+    """Every reference to the placeholder then refers to the tensor. `tensor` is left as a placeholder for it."""
+    state = {name: vars(placeholder).pop(name) for name in ("haloconv_value", "haloconv_expose")}
+    _private.swap_tensors(placeholder, tensor)
+    placeholder.__class__, tensor.__class__ = placeholder.real_class, Placeholder  # type: ignore[assignment]
+    vars(tensor).update(state)
+    return placeholder

@@ -1,0 +1,149 @@
+"""The pass inside Inductor. Most of these stop before it generates code, which takes long."""
+
+import os
+from collections import Counter
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import forward_ad
+
+import fuse_models
+import haloconv.torch
+from fuse_support import Lambda, assert_same, kinds, outcome, pair, volume
+from torch_support import python
+
+GRAPHS = int(os.environ.get("HALOCONV_TEST_GRAPHS", 6))
+
+
+class Backend:
+    """Runs Inductor's own passes on Dynamo's graph, and then the graph. It counts the calls in that."""
+
+    def __init__(self):
+        self.calls = Counter()
+        torch.compiler.reset()
+
+    def __call__(self, graph, inputs):
+        from torch._inductor.fx_passes.pre_grad import pre_grad_passes
+
+        graph = pre_grad_passes(graph, inputs)
+        self.calls.update(str(node.target).removesuffix(".default") for node in graph.graph.nodes)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    def fused(self):
+        return [self.calls[f"haloconv.{name}"] for name in ("conv", "norm")]
+
+
+def test_a_fused_model_needs_no_enable_and_leaves_other_models_alone():
+    model, fused = pair(fuse_models.UNet())
+    backend = Backend()
+    assert_same(model, fused, volume(), torch.compile(fused, backend=backend, fullgraph=True))
+    assert kinds(fused) == {
+        "conv + moments": 2,
+        "join on channels + conv + moments": 1,
+        "instance norm + leaky_relu": 3,
+        "conv + bias": 2,
+    }
+    assert backend.fused() == [5, 3]
+    backend = Backend()
+    torch.compile(model, backend=backend)(volume())
+    assert backend.fused() == [0, 0]
+
+
+def test_it_follows_enable_and_disable_and_compiles_once_for_each():
+    backend, x = Backend(), volume()
+    model = fuse_models.Unit(2, 2).double()
+    compiled, truth = torch.compile(model, backend=backend), model(x)
+    for cpu in (None, True, None, True, False):
+        haloconv.torch.disable() if cpu is None else haloconv.torch.enable(cpu=cpu)
+        haloconv.torch.reset_stats()
+        torch.testing.assert_close(compiled(x), truth)
+        assert bool(haloconv.torch.stats()["handled"]) == bool(cpu)
+    assert backend.fused() == [1, 1]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_cached_frames(dynamic):
+    model, fused = pair(fuse_models.ChunkedDecoder())
+    compiled = torch.compile(fused, backend=Backend(), dynamic=dynamic)
+    with torch.no_grad():
+        for width in (6, 5) if dynamic else (6,):
+            assert_same(model, fused, volume()[..., :width].contiguous(), compiled)
+    assert kinds(fused)["l2 norm + silu"] == 4
+    assert kinds(fused)["join on depth + pad + conv + residual"] == 1
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS))
+def test_random_graphs(seed):
+    model, fused = pair(fuse_models.RandomGraph(seed).train(seed % 4 == 0))
+    for each in (model, fused):
+        each.training = False  # Dropout's mask would be another.
+    x = torch.randn(2, model.CHANNELS, 4, 5, dtype=torch.double)
+    with torch.no_grad():
+        assert_same(model, fused, x, torch.compile(fused, backend=Backend(), fullgraph=True))
+
+
+def test_modes_and_a_break_in_the_graph():
+    def function(x, first, second):
+        y = first(x)
+        with torch.no_grad():
+            scale = F.relu(y).amax()
+        return second(y * scale if y.sum() > 0 else -y)
+
+    model, fused = pair(Lambda(function, fuse_models.Unit(2, 8), fuse_models.Unit(8, 2)))
+    backend = Backend()
+    assert_same(model, fused, volume(), torch.compile(fused, backend=backend))
+    assert backend.fused() == [2, 2]
+
+
+def test_compiled_parts_inside_a_fused_model():
+    function = torch.compile(lambda y: y.sin().mul_(2), backend="eager")
+    inner = nn.Sequential(nn.Conv3d(8, 8, 1), nn.ReLU())
+    model, fused = pair(nn.Sequential(fuse_models.Unit(2, 8), Lambda(function), inner, nn.Conv3d(8, 2, 1)))
+    fused[2].compile(backend="eager")
+    assert_same(model, fused, volume())
+
+
+def test_forward_mode_keeps_its_tangents():
+    def tangent(model, x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(model(forward_ad.make_dual(x, x.cos()))).tangent
+
+    model, fused = pair(Lambda(lambda x: F.silu(x * torch.rsqrt((x * x).mean(1, True) + 0.1))))
+    x = volume()
+    torch.testing.assert_close(torch.compile(tangent, backend=Backend())(fused, x), tangent(model, x))
+
+
+def test_inductor_itself_and_its_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    model = nn.Sequential(nn.Conv3d(2, 2, 3), nn.InstanceNorm3d(2), nn.ReLU()).double()
+    x, counts = volume(), torch._dynamo.utils.counters
+    with torch.no_grad():
+        truth = outcome(model, x)
+        haloconv.torch.enable(cpu=True)
+        for hits in (0, 1):
+            torch.compiler.reset()
+            counts.clear()
+            compiled = torch.compile(model)
+            torch.testing.assert_close(outcome(model, x, compiled), truth)
+            assert counts["aot_autograd"]["autograd_cache_hit"] == hits
+        with torch.profiler.profile() as profile:
+            compiled(x)
+    assert {"haloconv::conv", "haloconv::norm"} <= {event.name for event in profile.events()}
+
+
+def test_the_compiler_is_not_imported_until_the_program_does_it_and_keeps_its_own_pass():
+    program = """
+import sys, torch, haloconv.torch, fuse_models
+haloconv.torch.enable(cpu=True)
+haloconv.torch.fuse(fuse_models.ChunkedDecoder())(torch.randn(1, 2, 4, 4, 4)).sum().backward()
+assert not {"torch._dynamo", "torch._inductor"} & sys.modules.keys()
+import torch._inductor.config as config
+ours, seen = config.pre_grad_custom_pass, []
+config.pre_grad_custom_pass = seen.append
+haloconv.torch._inductor._configure()
+config.pre_grad_custom_pass("graph")
+print(type(ours).__name__, seen, config.pre_grad_custom_pass.uuid())
+"""
+    assert python("-c", program).stdout == "FusingPass ['graph'] None\n"
