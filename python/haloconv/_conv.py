@@ -1,6 +1,7 @@
 """Convolution of NumPy and DLPack arrays."""
 
 import dataclasses
+import sys
 import threading
 from collections.abc import Sequence
 from math import prod
@@ -124,6 +125,8 @@ def _floating(arguments: dict[str, Any]) -> dict[str, Any]:
                 arrays[name] = np.asarray(given, np.float64)
             except (TypeError, ValueError, OverflowError) as error:
                 raise InvalidArgumentError(f"{name} is not an array of numbers: {error}") from None
+        elif (jax := sys.modules.get("jax")) and isinstance(given, jax.core.Tracer):
+            raise InvalidArgumentError(f"{name} is being traced by JAX: use haloconv.jax.conv_general_dilated there")
         elif not hasattr(given, "__dlpack__"):
             raise InvalidArgumentError(f"{name} is a {type(given).__name__}, but must be a NumPy or DLPack array")
 

@@ -3,7 +3,7 @@ add_library(haloconv_torch OBJECT ${torch_sources})
 target_compile_definitions(haloconv_torch PUBLIC HALOCONV_VERSION="${PROJECT_VERSION}")
 target_link_libraries(haloconv_torch PUBLIC haloconv_internal)
 
-add_library(haloconv SHARED haloconv.cpp norm.cpp structs.cpp)
+add_library(haloconv SHARED haloconv.cpp norm.cpp structs.cpp ../xla/handlers.cpp)
 add_library(haloconv::haloconv ALIAS haloconv)
 target_include_directories(haloconv PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
