@@ -75,7 +75,7 @@ void CopyRoutine::run(const void* x, const void* x2, void* y) const {
         x2_offset += position[axis] * copy_.axes[axis].x2_stride;
         y_offset += position[axis] * copy_.axes[axis].y_stride;
       }
-      double value = sum(x, 0, position, 0).value_or(copy_.fill);
+      double value = sum(x, 0, position, 0).value_or(copy_.gradient ? 0 : copy_.fill);
       if (copy_.combine == core::Combine::multiply) value *= load_element(copy_.x_type, x2, x2_offset);
       if (copy_.combine == core::Combine::divide) value /= load_element(copy_.x_type, x2, x2_offset);
       store_element(copy_.y_type, y, y_offset, rounded(real_type(copy_.x_type), value));

@@ -31,9 +31,7 @@ struct Backends {
                     c10::SymInt, c10::OptionalArrayRef<c10::SymInt>) =
       required_function<Backend, TensorRef, TensorRef, const std::optional<at::Tensor>&, Sizes, Sizes, Sizes, bool,
                         Sizes, c10::SymInt, c10::OptionalArrayRef<c10::SymInt>>("native::select_conv_backend");
-  c10::MemoryFormat (*memory_format)(TensorRef, TensorRef, Backend) =
-      required_function<c10::MemoryFormat, TensorRef, TensorRef, Backend>("native::_determine_backend_memory_format");
-
+  
   static const Backends& get() {
     static const Backends backends;
     return backends;
@@ -103,7 +101,7 @@ core::Layout result_layout(const Tensor& x, const Tensor& w, Backends::Backend b
         w.view(Ints{size[0], size[1], 1, size[2]}, Ints{stride[0], stride[1], size[2] * stride[2], stride[2]}),
         backend);
   }
-  const bool first = Backends::get().memory_format(x.get(), w.get(), backend) == c10::MemoryFormat::contiguous;
+  const bool first = libtorch().memory_format_of(x.get(), w.get(), backend) == c10::MemoryFormat::contiguous;
   return first ? core::Layout::first : core::Layout::last;
 }
 

@@ -45,7 +45,7 @@ void check_operands(const Operands& operands) {
   if (static_cast<bool>(scale) != static_cast<bool>(shift))
     core::refuse("the operator takes both a scale and a shift, or neither");
   if (!scale) return;
-  if (scale.dim() != 2) check_shape("scale", scale, x.sizes().subspan(1, 1), " or have a row for each sample");
+  if (scale.dim() != 2) check_shape("scale", scale, x.sizes().subspan(1, 1), fmt::format(" or {}", shape_text(x.sizes().first(2))));
   if (scale.dim() == 2) check_shape("scale", scale, x.sizes().first(2), " or one row of that");
   check_shape("shift", shift, scale.sizes(), ", as scale is");
 }

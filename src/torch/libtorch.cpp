@@ -53,6 +53,7 @@ void connect(const char* module_path, int cudnn_backend, int cudnn_transposed_ba
   require(found.is_grad_enabled, "_ZN3c108GradMode10is_enabledEv");
   require(found.get_warning_handler, "_ZN3c1012WarningUtils19get_warning_handlerEv");
   require(found.set_warning_handler, "_ZN3c1012WarningUtils19set_warning_handlerEPNS_14WarningHandlerE");
+  require(found.memory_format_of, "_ZN2at6native32_determine_backend_memory_formatERKNS_6TensorES3_NS0_11ConvBackendE");
   find_flags(found);
   functions = found;
 }

@@ -31,7 +31,7 @@ struct SymInt {
 enum class ScalarType : std::int8_t { byte = 0, half = 5, float32 = 6, float64 = 7, bfloat16 = 15 };
 enum class Layout : std::int8_t {};
 enum class MemoryFormat : std::int8_t { contiguous };
-enum class DeviceType : std::int8_t { cpu = 0, cuda = 1, meta = 9 };
+enum class DeviceType : std::int8_t { cpu = 0, cuda = 1, meta = 14 };
 struct Device {
   DeviceType type;
   std::int8_t index;
@@ -115,6 +115,7 @@ struct LibTorch {
   bool (*enables_cudnn)(const void* context) = nullptr;
   bool (*enables_mkldnn)(const void* context) = nullptr;
 
+  c10::MemoryFormat (*memory_format_of)(const at::Tensor& x, const at::Tensor& w, at::native::ConvBackend) = nullptr;
   at::native::ConvBackend cudnn_backend{}, cudnn_transposed_backend{};
 
   bool has_cuda() const { return aoti_torch_get_current_cuda_stream != nullptr; }

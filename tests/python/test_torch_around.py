@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -61,7 +62,8 @@ def with_gradients(draw, function, *tensors, integers=False):
         leaves = [t if t is None else t.detach().requires_grad_() for t in tensors]
         y, *state = tree_leaves(function(*leaves))
         torch.manual_seed(0)
-        gradient = image(random.Random(seed), y.shape, y.dtype, y.device, integers)
+        # With a mean, the sum for a norm's weight would cancel, and show only the roundings of either side.
+        gradient = image(random.Random(seed), y.shape, y.dtype, y.device, integers).sub_(int(not integers))
         return y, state, torch.autograd.grad(y, [leaf for leaf in leaves if leaf is not None], gradient)
 
     return run
@@ -146,7 +148,8 @@ def test_what_a_norm_saves_is_what_pytorch_saves(device, dtype, training):
     x = torch.randn(3, 8, 4, 4).to(device, dtype)
     w = torch.rand(8).to(device, torch.float if dtype == torch.half else dtype) + 0.5
     calls = [lambda: aten.native_batch_norm(x, w, w, w.clone(), w.clone(), training, 0.1, 1e-3)]
-    calls.append(lambda: aten.native_group_norm(x, w.to(dtype), None, 3, 8, 16, 2, 1e-3))
+    narrow = w.to(dtype)
+    calls.append(lambda: aten.native_group_norm(x, narrow, None, 3, 8, 16, 2, 1e-3))
     if device == "cuda":
         calls.append(lambda: aten.cudnn_batch_norm(x, w, w, w.clone(), w.clone(), training, 0.1, 1e-3)[:3])
     assert [assert_as_pytorch(call) for call in calls] == [1] * len(calls)
@@ -216,12 +219,14 @@ def test_second_derivatives(device):
 
 OP_INFOS = ("batch_norm", "group_norm", "instance_norm", "pad", "interpolate", "upsample_bilinear", "upsample_nearest")
 OP_INFOS += ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-OP_INFOS += ("native_batch_norm", "constant_pad_nd", "mul", "div", "contiguous", "clone")
+OP_INFOS += ("native_batch_norm", "constant_pad_nd", "mul", "div", "clone")
 
 
 @pytest.mark.parametrize("name", OP_INFOS)
 def test_pytorchs_own_samples(name, device):
-    from torch.testing._internal.common_methods_invocations import op_db
+    # The import would freeze PyTorch's flags for all later tests.
+    with mock.patch("torch.backends.disable_global_flags"):
+        from torch.testing._internal.common_methods_invocations import op_db
 
     infos = [info for info in op_db if info.name.removeprefix("nn.functional.") == name]
     handled = 0

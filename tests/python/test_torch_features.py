@@ -28,7 +28,7 @@ LAYOUTS = [torch.contiguous_format, torch.channels_last_3d]
 
 
 def kernels_run():
-    return {(tally.layer, tally.pass_) for tally in _report._tallies.values() if tally.calls and tally.kernel}
+    return {(tally.layer, tally.pass_) for tally in _report.tallies() if tally.calls and tally.kernel}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
