@@ -37,6 +37,10 @@ struct Between {
   }
 };
 
+struct Span {
+  int begin, end;
+};
+
 // The sources of one position, for the mappings that sum: linear, and the gradient of any.
 template <int Kind, bool Gradient, class Real>
 class Taps {
@@ -58,6 +62,17 @@ class Taps {
       first_ = first_reaching(axis, Kind == kLinear ? position - 1 : position);
       count_ = first_reaching(axis, position + 1) - first_;
     }
+  }
+
+  // It covers the sources of all positions from `first` to `last`.
+  HALOCONV_DEVICE static Span sources_of(const Axis& axis, int first, int last) {
+    const Taps near(axis, first), far(axis, last);
+    Span span{near.first_, lesser(far.first_ + far.count_, axis.x_size)};
+    if (Kind == kReflect && axis.mapped) {
+      if (first <= axis.pad) span.begin = 0;
+      span.end = far.mirrored_behind(axis) < axis.x_size ? axis.x_size : far.first_ + 1;
+    }
+    return span;
   }
 
   HALOCONV_DEVICE int count() const { return count_; }

@@ -34,6 +34,18 @@ struct RowParams {
   double fill;
 };
 
+// y is a stack of rows along its fastest axis with a map. A position of a row holds the `inner` axis, which has none.
+// A block takes one segment of some rows.
+struct BlendParams {
+  Axis inner, row, outer[kOuterAxes];
+  int rows, block_rows, segment;
+  Divisor segments;
+  Divisor lanes;  // Threads that load one row,
+  int pitch;      // and its elements in shared memory.
+  Divisor columns;  // Threads that store one row,
+  int row_step;     // and the rows that are stored at once.
+};
+
 // x is adjacent along one axis, and y along another.
 struct TransposeParams {
   Axis along_x, along_y, outer[kOuterAxes - 1];

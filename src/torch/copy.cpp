@@ -78,10 +78,41 @@ Results combined(const Original<Tensor, Tensor>& original, const Tensor& first, 
   return results ? std::move(*results) : original(first, second);
 }
 
+// With over four axes PyTorch copies one piece after another, by its slow kernel for any strides.
+Results cat(const Original<TensorList, Index>& original, const TensorList& list, const Index& dim) {
+  constexpr Index kAxes = 5;
+  const std::vector<Tensor>& pieces = list.items;
+  const auto is_usual = [&](const Tensor& piece) {
+    return piece && piece.dim() == kAxes && piece.type() == pieces[0].type() && piece.device() == pieces[0].device();
+  };
+  if (!std::ranges::all_of(pieces, is_usual) || std::ranges::none_of(pieces, is_large) || dim < -kAxes ||
+      dim >= kAxes || !std::ranges::all_of(pieces, is_copyable)) {
+    return original(list, dim);
+  }
+  const Index axis = (dim + kAxes) % kAxes;
+  Ints sizes(pieces[0].sizes().begin(), pieces[0].sizes().end());
+  Index length = 0;
+  core::Layout layout = core::Layout::last;
+  for (const Tensor& piece : pieces) {
+    length += sizes[axis] = piece.sizes()[axis];
+    if (!std::ranges::equal(sizes, piece.sizes())) return original(list, dim);
+    if (piece.suggested_layout() == core::Layout::first) layout = core::Layout::first;
+  }
+  sizes[axis] = length;
+  const Blank blank = Blank::dense(sizes, layout, pieces[0].type(), pieces[0].device());
+  Tensor result = blank.allocate();
+  Index start = 0;
+  for (const Tensor& piece : pieces) {
+    copy_into(result.view(piece.sizes(), blank.strides, start * blank.strides[axis]), piece);
+    start += piece.sizes()[axis];
+  }
+  return {std::move(result)};
+}
+
 }  // namespace
 
 Kernels copy_overrides() {
-  return {kernel<copy>("copy_"), overriding<"mul.Tensor", 1, combined<core::Combine::multiply>>(),
+  return {kernel<copy>("copy_"), overriding<"cat", 1, cat>(), overriding<"mul.Tensor", 1, combined<core::Combine::multiply>>(),
           overriding<"div.Tensor", 1, combined<core::Combine::divide>>()};
 }
 

@@ -21,9 +21,10 @@ std::list<torch::Registration>& overrides() {
   return *registrations;
 }
 
-void add(std::list<torch::Registration>& registrations, const char* space, bool on_cpu, const torch::Kernels& kernels) {
-  if (torch::libtorch().has_cuda()) registrations.emplace_back(space, true, kernels);
-  if (on_cpu) registrations.emplace_back(space, false, kernels);
+void add(std::list<torch::Registration>& registrations, const char* space, bool on_cpu, const torch::Kernels& kernels,
+ bool above_autograd = false) {
+  if (torch::libtorch().has_cuda()) registrations.emplace_back(space, true, kernels, above_autograd);
+  if (on_cpu) registrations.emplace_back(space, false, kernels, above_autograd);
 }
 
 const char* kept(std::string text) {
@@ -57,6 +58,7 @@ HALOCONV_API haloconv_status haloconv_torch_switch(const torch::Settings* settin
     if (settings == nullptr) return;
     for (const auto kernels : {torch::convolution_overrides, torch::norm_overrides})
       add(overrides(), "aten", settings->cpu, kernels());
+    add(overrides(), "aten", settings->cpu, torch::norm_overrides_above_autograd(), true);
     for (const auto kernels : {torch::copy_overrides, torch::resampling_overrides}) {
       add(overrides(), "aten", settings->cpu && settings->everything, kernels());
     }

@@ -48,6 +48,8 @@ void connect(const char* module_path, int cudnn_backend, int cudnn_transposed_ba
   find(found.aoti_torch_get_current_cuda_stream, "aoti_torch_get_current_cuda_stream");
   find(found.torch_delete_stable_ivalue, "torch_delete_stable_ivalue");
   find(found.has_names, "_ZN2at4impl9has_namesEPKN3c1010TensorImplE");
+  require(found.has_python_dispatch, "_ZN2at4impl19tensor_has_dispatchERKNS_6TensorE");
+  require(found.is_in_dispatch_mode, "_ZN3c104impl21dispatch_mode_enabledEv");
   require(found.is_neg, "_ZN2at6native6is_negERKNS_6TensorE");
   require(found.requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv");
   require(found.is_grad_enabled, "_ZN3c108GradMode10is_enabledEv");

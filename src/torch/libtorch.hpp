@@ -23,6 +23,12 @@ template <class T>
 struct OptionalArrayRef {
   std::optional<ArrayRef<T>> values;
 };
+// In its form that refers to an array.
+template <class T>
+struct IListRef {
+  ArrayRef<T> items;
+  int tag = 0;
+};
 struct SymInt {
   explicit SymInt(std::int64_t number) : value(number) {}
   SymInt(const SymInt& other) : value(other.value) {}
@@ -101,6 +107,8 @@ struct LibTorch {
   std::int32_t (*torch_delete_stable_ivalue)(StableValue*) = nullptr;
   bool (*has_names)(const void* impl) = nullptr;
 
+  bool (*has_python_dispatch)(const at::Tensor&) = nullptr;
+  bool (*is_in_dispatch_mode)() = nullptr;
   bool (*is_neg)(const at::Tensor&) = nullptr;
   bool (*requires_grad)(const void* impl) = nullptr;
   bool (*is_grad_enabled)() = nullptr;

@@ -162,6 +162,15 @@ Results group_norm_backward(const GroupNormBackward& original, const Tensor& y, 
                  : original(y, x, mean, inverse_deviation, weight, samples, channels, pixels, groups, mask);
 }
 
+// PyTorch's kernels take one launch where a channel's values fit on chip, and the library's need long runs of pixels.
+void check_worth(const Norm& norm, const Tensor& x) {
+  constexpr Index kLeastPixels = 512, kLeastBytesChannelsLast = Index{64} << 20;
+  if (x.device() < 0 || !settings.load().fallback || settings.load().everything) return;
+  const bool is_large = x.elements() * size_of(norm.dtype) >= kLeastBytesChannelsLast;
+  require(x.is_dense(Layout::first) ? norm.pixels() >= kLeastPixels : is_large,
+          "PyTorch is expected to be about as fast, or faster");
+}
+
 // On a GPU the statistics are wide. On the CPU they have the parameters' type.
 Norm batch_norm_of(const BatchTensors& tensors, const Blank& image, bool training, double eps) {
   const auto& [x, weight, bias, mean, variance] = tensors;
@@ -175,6 +184,7 @@ Norm batch_norm_of(const BatchTensors& tensors, const Blank& image, bool trainin
   norm.saved = true;
   norm.narrow_parameters = parameters == x.type();
   norm.narrow_saved = norm.narrow_parameters && x.device() < 0;
+  check_worth(norm, x);
   return norm;
 }
 
@@ -275,7 +285,25 @@ Results cudnn_backward(const CudnnBackward& original, const Tensor& x, const Ten
                  : original(x, y, weight, running_mean, running_variance, mean, inverse_deviation, eps, reserve);
 }
 
+using InstanceNorm = Original<Tensor, Maybe, Maybe, Maybe, Maybe, bool, double, double, bool>;
+
+// PyTorch returns a view of a batch norm's result. An activation in place on a view costs the backward pass three
+// copies, and nothing else holds that result, so autograd need not know.
+Results instance_norm(const InstanceNorm& original, const Tensor& x, const Maybe& weight, const Maybe& bias,
+                      const Maybe& mean, const Maybe& variance, const bool& training, const double& momentum,
+                      const double& eps, const bool& cudnn) {
+  using Sizes = c10::ArrayRef<c10::SymInt>;
+  static const auto unsafe_view = required_function<at::Tensor, const at::Tensor&, Sizes>("_ops::_unsafe_view::call");
+  Results results = original(x, weight, bias, mean, variance, training, momentum, eps, cudnn);
+  const Tensor& y = results[0];
+  if (!y.requires_grad() || libtorch().is_in_dispatch_mode() || libtorch().has_python_dispatch(y.get())) return results;
+  const IntSpan sizes = y.sizes();
+  return {Tensor::adopt(unsafe_view(y.get(), {reinterpret_cast<const c10::SymInt*>(sizes.data()), sizes.size()}))};
+}
+
 }  // namespace
+
+Kernels norm_overrides_above_autograd() { return {overriding<"instance_norm", 1, instance_norm>()}; }
 
 Norm norm_of(NormKind kind, const Tensor& x, IntSpan result_strides) {
   Norm norm{.kind = kind, .dtype = *dtype_of(x.type()), .rank = static_cast<int>(x.dim() - 2), .align = x.alignment()};

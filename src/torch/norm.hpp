@@ -6,6 +6,7 @@ namespace haloconv::torch {
 
 // For PyTorch's group and batch norms. It runs an instance norm as a batch norm of one sample.
 Kernels norm_overrides();
+Kernels norm_overrides_above_autograd();
 // For haloconv::norm, norm_updating and norm_backward.
 Kernels fused_norm_kernels();
 

@@ -46,6 +46,15 @@ Ints Unboxer<Ints>::of(StableValue value) {
   return items;
 }
 
+TensorList Unboxer<TensorList>::of(StableValue value) {
+  TensorList tensors;
+  for (const Index item : unbox<Ints>(value)) {
+    tensors.borrowed.push_back(tensors.items.emplace_back(unbox<Tensor>(std::bit_cast<StableValue>(item))).get());
+  }
+  tensors.list.items = {tensors.borrowed.data(), tensors.borrowed.size()};
+  return tensors;
+}
+
 std::string Unboxer<std::string>::of(StableValue value) {
   void* const handle = std::bit_cast<void*>(value);
   std::size_t length = 0;
@@ -68,9 +77,10 @@ void box(std::vector<Tensor> results, StableValue* stack, std::uint64_t /*count*
   *stack = std::bit_cast<StableValue>(list);
 }
 
-Registration::Registration(const char* space, bool on_gpu, const Kernels& kernels) {
+Registration::Registration(const char* space, bool on_gpu, const Kernels& kernels, bool above_autograd) {
   const IgnoredWarnings ignored;
-  check(libtorch().aoti_torch_library_init_impl(space, on_gpu ? "CUDA" : "CPU", "haloconv", 0, &library_));
+  const std::string key = fmt::format("{}{}", above_autograd ? "Autograd" : "", on_gpu ? "CUDA" : "CPU");
+  check(libtorch().aoti_torch_library_init_impl(space, key.c_str(), "haloconv", 0, &library_));
   for (const Kernel& each : kernels) {
     if (each.has_original != nullptr && !each.has_original(on_gpu)) continue;
     check(libtorch().torch_library_impl(library_, each.name, each.boxed, kStableVersion));

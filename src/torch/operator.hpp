@@ -31,6 +31,7 @@ inline const at::Tensor& pass(const Tensor& tensor) { return tensor.get(); }
 inline std::optional<at::Tensor> pass(const MaybeTensor& tensor) {
   return tensor ? std::optional<at::Tensor>(tensor.get()) : std::nullopt;
 }
+inline const c10::IListRef<at::Tensor>& pass(const TensorList& tensors) { return tensors.list; }
 inline c10::ArrayRef<Index> pass(const Ints& values) { return {values.data(), values.size()}; }
 inline c10::OptionalArrayRef<Index> pass(const std::optional<Ints>& values) {
   return {values ? std::optional(pass(*values)) : std::nullopt};
@@ -52,9 +53,12 @@ class Original {
     const auto find = [&](std::string_view scope) {
       return reinterpret_cast<Function>(find_function<Passed<Parameters>...>(fmt::format("{}::{}", scope, name)));
     };
+    constexpr std::string_view kExplicit = "compositeexplicitautograd", kImplicit = "compositeimplicitautograd";
     const auto own_or_composite = [&](std::string_view scope) {
-      const Function own = find(scope);
-      return own != nullptr ? own : find("compositeexplicitautograd");
+      for (const std::string_view each : {scope, kExplicit, kImplicit}) {
+        if (const Function found = find(each)) return found;
+      }
+      return Function{};
     };
     on_cpu_ = own_or_composite("cpu"), on_gpu_ = own_or_composite("cuda"), on_meta_ = find("meta");
   }
@@ -78,6 +82,7 @@ class Original {
   template <class T>
   static bool is_on_gpu(const T& argument) {
     if constexpr (std::is_base_of_v<Tensor, T>) return argument && argument.device() >= 0;
+    if constexpr (std::is_same_v<T, TensorList>) return std::ranges::any_of(argument.items, is_on_gpu<Tensor>);
     return false;
   }
 
@@ -159,7 +164,7 @@ Kernel overriding() {
 // The kernels are in force for as long as it lives. One whose original PyTorch lacks is left out.
 class Registration {
  public:
-  Registration(const char* space, bool on_gpu, const Kernels& kernels);
+  Registration(const char* space, bool on_gpu, const Kernels& kernels, bool above_autograd);
   ~Registration();
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
@@ -201,6 +206,11 @@ struct Unboxer<MaybeTensor> {
 template <>
 struct Unboxer<Ints> {
   static Ints of(StableValue value);
+};
+
+template <>
+struct Unboxer<TensorList> {
+  static TensorList of(StableValue value);
 };
 
 template <std::size_t Count>

@@ -123,10 +123,10 @@ Layout Tensor::suggested_layout() const {
   return Layout::last;
 }
 
-Tensor Tensor::view(IntSpan sizes, IntSpan strides) const {
+Tensor Tensor::view(IntSpan sizes, IntSpan strides, Index offset) const {
   at::Tensor* result = nullptr;
   check(
-      libtorch().aoti_torch__reinterpret_tensor(handle_, std::ssize(sizes), sizes.data(), strides.data(), 0, &result));
+      libtorch().aoti_torch__reinterpret_tensor(handle_, std::ssize(sizes), sizes.data(), strides.data(), offset, &result));
   return Tensor(result);
 }
 

@@ -55,7 +55,8 @@ class Tensor {
   bool is_dense(core::Layout layout) const;
   // PyTorch's suggest_memory_format.
   core::Layout suggested_layout() const;
-  Tensor view(IntSpan sizes, IntSpan strides) const;
+  // `offset` counts elements from this tensor's first.
+  Tensor view(IntSpan sizes, IntSpan strides, Index offset = 0) const;
 
  private:
   at::Tensor* handle_ = nullptr;
@@ -63,6 +64,13 @@ class Tensor {
 
 // An argument that a schema calls `Tensor?`.
 struct MaybeTensor : Tensor {};
+
+// An argument that a schema calls `Tensor[]`.
+struct TensorList {
+  std::vector<Tensor> items;
+  std::vector<at::Tensor> borrowed;
+  c10::IListRef<at::Tensor> list;
+};
 
 // As PyTorch gives them, also on axes of size 1, from which its operators guess the layout.
 Ints dense_strides(IntSpan sizes, core::Layout layout);

@@ -37,6 +37,7 @@ class RandomCopies {
       if (mapping != Mapping::none && copy.axes.size() > 2 && !one_in(4)) draw_map(axis, mapping);
       if (gradient) std::swap(axis.x_size, axis.y_size);
     }
+    if (one_in(4)) lengthen(copy);
     lay_out(copy, &CopyAxis::x_size, &CopyAxis::x_stride, x_last, unit);
     lay_out(copy, &CopyAxis::y_size, &CopyAxis::y_stride, y_last, unit);
     return copy;
@@ -61,6 +62,15 @@ class RandomCopies {
   }
 
  private:
+  // A row that no block holds.
+  void lengthen(Copy& copy) {
+    copy.axes[1].x_size = copy.axes[1].y_size = std::min<Index>(copy.axes[1].x_size, 8);
+    const Index size = between(300, 1200);
+    CopyAxis& axis = copy.axes.back() = {size, size};
+    if (copy.mapping != Mapping::none) draw_map(axis, copy.mapping);
+    if (copy.gradient) std::swap(axis.x_size, axis.y_size);
+  }
+
   // Linear weights are multiples of a quarter or an eighth, so sums of small integers are exact in any order.
   void draw_map(CopyAxis& axis, Mapping mapping) {
     const Index size = axis.x_size;

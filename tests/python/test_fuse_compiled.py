@@ -63,13 +63,14 @@ def test_it_follows_enable_and_disable_and_compiles_once_for_each():
     assert backend.fused() == [1, 1]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_cached_frames(dynamic):
+def test_cached_frames_at_one_size_and_then_at_any():
     model, fused = pair(fuse_models.ChunkedDecoder())
-    compiled = torch.compile(fused, backend=Backend(), dynamic=dynamic)
+    backend = Backend()
+    compiled = torch.compile(fused, backend=backend)
     with torch.no_grad():
-        for width in (6, 5) if dynamic else (6,):
+        for width in (6, 5, 3):
             assert_same(model, fused, volume()[..., :width].contiguous(), compiled)
+    assert backend.fused() == [2 * 5, 2 * 4]
     assert kinds(fused)["l2 norm + silu"] == 4
     assert kinds(fused)["join on depth + pad + conv + residual"] == 1
 
@@ -94,6 +95,7 @@ def test_modes_and_a_break_in_the_graph():
     model, fused = pair(Lambda(function, fuse_models.Unit(2, 8), fuse_models.Unit(8, 2)))
     backend = Backend()
     assert_same(model, fused, volume(), torch.compile(fused, backend=backend))
+    print(backend.calls)
     assert backend.fused() == [2, 2]
 
 

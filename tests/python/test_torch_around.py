@@ -118,6 +118,7 @@ def draw_copy(draw, device):
     return draw.choice(
         [
             lambda: (x * repeated, repeated * x, x / repeated, repeated / x),
+            lambda: torch.cat([x, x.flip(0).contiguous(), x][: 1 + order[0] % 3], order[-1] - order[0] % 2 * x.dim()),
             lambda: x.permute(order).contiguous(),
             lambda: x.permute(order).to(to),
             lambda: torch.empty_like(x, dtype=to).copy_(repeated),
@@ -165,9 +166,9 @@ def test_either_side_may_run_the_backward_pass_of_the_others_forward(device, lay
         return F.group_norm(F.batch_norm(x, None, None, w, w, True), 4, w.half(), w.half())
 
     (expected,) = torch.autograd.grad(forward(), x, gradient)
-    with enabled() if forward_is_ours else torch.enable_grad():
+    with enabled(everything=True) if forward_is_ours else torch.enable_grad():
         y = forward()
-    with torch.enable_grad() if forward_is_ours else enabled():
+    with torch.enable_grad() if forward_is_ours else enabled(everything=True):
         (found,) = torch.autograd.grad(y, x, gradient)
     assert haloconv.torch.stats()["handled"] == 2
     torch.testing.assert_close(found, expected, rtol=0, atol=2**-6)
@@ -194,6 +195,25 @@ def test_copies_of_tensors_that_overlap_or_are_not_what_their_memory_holds(devic
 def test_running_statistics_that_are_one_tensor_are_left_to_pytorch(device):
     x = torch.randn(2, 3, 4, device=device)
     assert assert_as_pytorch(lambda: F.batch_norm(x, (both := torch.ones(3, device=device)), both, training=True)) == 0
+
+
+@pytest.mark.parametrize("last", [(False, False), (True, False), (True, True)])
+@pytest.mark.parametrize("axis", range(-1, 6))
+def test_joins_of_volumes(device, last, axis):
+    shapes = [(2, 3, 4, 5, 6), tuple(1 if each == axis % 5 else each + 2 for each in range(5))]
+    pieces = [torch.randn(shape, device=device) for shape in shapes]
+    pieces = [each.to(memory_format=FORMATS[5]) if moves else each for each, moves in zip(pieces, last, strict=True)]
+    assert_as_pytorch(lambda: torch.cat(pieces, axis), exact=True)
+    assert_as_pytorch(lambda: torch.cat(pieces, axis - 1), exact=True)
+    assert assert_as_pytorch(lambda: torch.cat(pieces * 2, 1) if axis == 1 else pieces[0].transpose(0, 1).contiguous())
+
+
+def test_an_activation_in_place_after_an_instance_norm_copies_nothing(device):
+    x = torch.randn(2, 3, 8, 8, 8, device=device)
+    step = with_gradients(random.Random(0), lambda x: F.instance_norm(x).relu_(), x)
+    assert_as_pytorch(step)
+    with enabled():
+        assert "CopySlices" not in type(F.instance_norm(x.requires_grad_()).relu_().grad_fn).__name__
 
 
 def test_every_element_is_written_and_results_repeat(device):

@@ -100,7 +100,7 @@ def test_a_compiled_model(device):
     compiled = torch.compile(model, fullgraph=True)
     with haloconv.torch.enable(fallback=False, cpu=True):
         assert_exact(results_of(model, x, compiled), expected)
-    assert sum(pass_ != "b" for _, pass_ in kernels_run()) == 8
+    assert sum(pass_ != "bias gradient" for _, pass_ in kernels_run()) == 8
 
 
 def test_dynamo_does_not_trace_the_override():

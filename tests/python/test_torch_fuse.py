@@ -126,7 +126,7 @@ HABITS = {
     "group norm + silu": lambda x, _: swish(F.group_norm(x, 2)),
     "scale and shift + silu": lambda x, _: modulated(x, per_sample(x), per_sample(x)),
     "upsample + conv": lambda x, conv: conv(x.repeat_interleave(2, 2).repeat_interleave(3, dim=-1)),
-    "upsample + join on depth + pad + conv": lambda x, conv: conv(F.pad(first_frame_apart(x), (1,) * 6, "replicate")),
+    "upsample + join on depth + pad + conv": lambda x, conv: F.conv3d(F.pad(first_frame_apart(x), (1,) * 6, "replicate"), conv.weight),
     "leaky_relu + conv + residual": lambda x, conv: (conv(F.leaky_relu(x, 0.1)) + x) / 1.0,
     "conv + gelu": lambda x, conv: F.gelu(F.pixel_shuffle(F.conv2d(x[:, :, 0], conv.weight[:, :, 0]), 2)),
 }
@@ -182,6 +182,7 @@ def test_moments_are_not_reused_after_a_change():
     ]
 
 
+@torch.no_grad()
 def test_a_view_gets_the_layout_that_pytorch_would_give():
     model, fused = pair(Lambda(lambda x, norm: F.relu(norm(x)).view(-1), nn.InstanceNorm3d(2)))
     assert_same(model, fused, volume().contiguous(memory_format=torch.channels_last_3d))
@@ -394,6 +395,7 @@ def test_it_says_why_a_layer_was_left():
     }
 
 
+@torch.no_grad()
 def test_it_says_what_it_fused(capsys):
     haloconv.torch.fuse(nn.Conv1d(1, 1, 3, padding=1, padding_mode="circular"))(torch.ones(1, 1, 4))
     assert capsys.readouterr().err == "haloconv: fused in Conv1d: 1 × pad + conv\n"

@@ -65,7 +65,7 @@ void make_calls(const std::deque<Runner>& runners, std::int64_t count) {
     const plan::Plan& old = runners[call / kCallsForAPlan % runners.size()].plan();
     const plan::Plan fresh(old.problem(), {old.device(), 0, {.config = to_text(old.choice().config)}});
     try {
-      fresh.run({});
+      fresh.run(core::Call{});
     } catch (const core::Error&) {
       continue;
     }

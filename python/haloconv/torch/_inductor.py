@@ -63,7 +63,18 @@ def _configure() -> None:
             ours = _is_wanted() and (_fingerprint(), settings, bool(_outermost_entry(_private.frame_being_compiled())))
             return None if None in theirs else repr((theirs, ours))
 
+        def __reduce__(self) -> tuple[object, ...]:
+            """Inductor pickles its settings into the keys of its caches."""
+            return _installed_pass, (self.uuid(),)
+
+        def __deepcopy__(self, _: object) -> "FusingPass":
+            return self
+
     _private.set_for_all_threads(config, "pre_grad_custom_pass", FusingPass())
+
+
+def _installed_pass(_uuid: object) -> object:
+    return sys.modules["torch._inductor.config"].pre_grad_custom_pass
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from .. import _abi
 from . import _private
-from ._dispatch import needs_dispatch
+from ._dispatch import check_devices, needs_dispatch
 from ._norm_composed import Inputs, Settings, differentiable_gradients
 from ._operator.composed import needs_pytorch_backward, sum_type
 
@@ -106,6 +106,7 @@ _norm, _backward = torch.ops.haloconv.norm.default, torch.ops.haloconv.norm_back
 
 def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
     x, settings = arguments[0], Settings(*arguments[7:])
+    check_devices(("x", "weight", "bias", "residual", "moments", "running_mean", "running_var"), arguments)
     n, c = (*x.shape, 1, 1)[:2]
     shapes = {"instance": (n, c, 2), "group": (n, settings.groups, 2), "batch": (c, 2), "running": (c, 2)}
     return torch.empty_like(x), x.new_empty(shapes.get(settings.kind, (0,)), dtype=sum_type(x.dtype))

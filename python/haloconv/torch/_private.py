@@ -78,6 +78,7 @@ forbid_data_pointer = _find("torch:_C._set_throw_on_mutable_data_ptr")
 swap_tensors = _find("torch:_C._swap_tensor_impl")
 use_count = _find("torch:Tensor._use_count")
 unsafe_view = _find("torch:ops.aten._unsafe_view.default")
+traced_pad = _find("torch:_C._nn.pad")
 has_kernel = _find("torch:_C._dispatch_has_kernel_for_dispatch_key")
 select_conv_backend = _find("torch:_C._select_conv_backend")
 conv_memory_format = _find("torch:_C._conv_determine_backend_memory_format")
@@ -92,7 +93,7 @@ _DeviceContext = _find("torch.utils._device:DeviceContext")
 _are_subclass_functions_enabled = _find("torch:_C._is_torch_function_enabled")
 _storage_address = _find("torch:_C._storage_address")
 _is_tracing = _find("torch:_C._is_tracing")
-_frame_callback = _find("torch:_C._dynamo.eval_frame.get_eval_frame_callback")
+frame_callback = _find("torch:_C._dynamo.eval_frame.get_eval_frame_callback")
 _without_dispatch_modes = _find("torch.utils._python_dispatch:_disable_current_modes")
 _WithoutFuncTransforms = _find("torch:_C._DisableFuncTorch")
 _find("torch:nn.Module._compiled_call_impl")
@@ -123,7 +124,7 @@ def untransformed() -> Iterator[None]:
 def is_watched() -> bool:
     """Whether something else is tracing or watching PyTorch's operators, and should see the model's own."""
     has_modes = any(type(mode) is not _DeviceContext for mode in function_modes())
-    return has_modes or is_transformed() or torch.compiler.is_compiling() or _frame_callback() is not None
+    return has_modes or is_transformed() or torch.compiler.is_compiling()
 
 
 def script_callables() -> list[Any]:

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
-#include "copy/params.h"
-#include "core/error.hpp"
+#include "cuda/copy/launches.hpp"
 
 namespace haloconv::cuda {
 namespace {
 
 namespace device = kernels::copy;
+using namespace copy_launches;
 using core::ceil_div;
 using core::Copy;
 using core::CopyAxis;
@@ -21,42 +20,8 @@ static_assert(device::kLinear == static_cast<int>(core::Mapping::linear));
 static_assert(device::kDivide == static_cast<int>(core::Combine::divide));
 static_assert(device::kOuterAxes + 1 == core::kMostCopyAxes);
 
-constexpr Index kVectorBytes = 16;
 // Threads that share a row cover at least one line of the cache.
 constexpr Index kLineBytes = 128;
-
-int checked_int(const Copy& copy, Index value) {
-  if (value <= std::numeric_limits<int>::max() - device::kBlockThreads) return static_cast<int>(value);
-  core::refuse("the copy is past what a GPU's grid can number: {}", to_text(copy));
-}
-
-// With no map, the defaults leave each position where it is.
-device::Axis axis_of(const CopyAxis& axis) {
-  const core::AxisMap map = axis.map.value_or(core::AxisMap{});
-  const double half = map.centred ? 0.5 : 0;
-  return {.size = divisor_of(axis.y_size),
-          .x_size = static_cast<int>(axis.x_size),
-          .x_stride = axis.x_stride,
-          .x2_stride = axis.x2_stride,
-          .y_stride = axis.y_stride,
-          .mapped = axis.map.has_value(),
-          .pad = static_cast<int>(map.pad),
-          .offset = static_cast<int>(map.offset),
-          .step = divisor_of(map.step),
-          .divisor = divisor_of(map.divisor),
-          .scale = map.scale,
-          .half = half,
-          .scale_f32 = static_cast<float>(map.scale),
-          .inverse_scale = static_cast<float>(1 / map.scale),
-          .half_f32 = static_cast<float>(half)};
-}
-
-Kernel kernel_of(const Copy& copy, std::string_view file, std::string_view name) {
-  Kernel kernel{fmt::format("copy/{}.cuh", file), fmt::format("copy::{}", name), {}};
-  return kernel.with("kMapping", static_cast<int>(copy.mapping))
-      .with_type("X", core::name(copy.x_type))
-      .with_type("Y", core::name(copy.y_type));
-}
 
 // Whether every row along `axis` starts on a multiple of so many elements.
 bool rows_are_aligned(const Copy& copy, Index CopyAxis::*stride, std::size_t axis, Index vector) {
@@ -103,16 +68,6 @@ Launch gather(const Copy& copy) {
   kernel.with("kVector", vector).with("kCombine", static_cast<int>(copy.combine));
   kernel.with("kWhole", whole ? 1 : 0).with("kRepeats", whole && repeats ? 1 : 0);
   return by_rows(copy, std::move(kernel), ceil_div(row.y_size + lead, vector), vector * size_of(copy.y_type));
-}
-
-Launch blend(const Copy& copy) {
-  const Index widest = widest_vector(copy);
-  const bool whole =
-      has_vectors(copy, &CopyAxis::x_stride, 0, widest) && has_vectors(copy, &CopyAxis::y_stride, 0, widest);
-  const Index vector = whole ? widest : 1;
-  Kernel kernel = kernel_of(copy, "blend", "Blend");
-  kernel.with("kVector", vector).with("kGradient", copy.gradient ? 1 : 0).with("kOuter", std::ssize(copy.axes) - 1);
-  return by_rows(copy, std::move(kernel), copy.axes[0].y_size / vector, vector * size_of(copy.y_type));
 }
 
 // `adjacent` is the axis along which x is.

@@ -39,6 +39,8 @@ _KEYS = frozenset((int, str, types.NoneType, types.EllipsisType, torch.dtype, to
 _INTS = frozenset((int,))
 _TRUTHS = (object(), object())  # Python finds True equal to 1.
 
+ONLY_READS = object()
+
 _steps: dict[object, Step | tuple[Step, ...] | None] = {}
 
 
@@ -66,7 +68,7 @@ class Interceptor(Deferral):
         return tensor
 
     def call(self, function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        """Returns NotImplemented if the call must run as written."""
+        """Returns NotImplemented or ONLY_READS if the call must run as written."""
         given: list[Any] = []
         try:
             key = (function, self.modes, self._key(arguments, given), *keywords, self._key(keywords.values(), given))
@@ -85,7 +87,7 @@ class Interceptor(Deferral):
                 return self._read_only(function, arguments, keywords, given)
             return self._declined(function, "it has arguments that the library does not take")
         if type(step) is tuple:
-            return tuple(self._deferred(each, given) for each in step) if is_held else NotImplemented
+            return tuple(self._deferred(each, given) for each in step) if is_held else self._reading()
         assert isinstance(step, Step)
         if step.kind == "itself":
             return given[0][0]
@@ -93,7 +95,11 @@ class Interceptor(Deferral):
             return self._in_place(step, given)
         if is_held or (step.kind in _OPENING and step.spec.dim > 2):
             return self._deferred(step, given)
-        return NotImplemented
+        return self._reading()
+
+    def _reading(self) -> Any:
+        """Pending steps need not run before such a call, unless they write running statistics."""
+        return NotImplemented if self._owed else ONLY_READS
 
     def _declined(self, function: Function, reason: str) -> Any:
         if function in _REPORTED:

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..._abi import Error
 from .. import _private
-from .calls import KNOWN, Interceptor, tensors_in
+from .calls import KNOWN, ONLY_READS, Interceptor, tensors_in
 from .placeholder import HARMLESS, Placeholder, new_placeholder, turn_into
 from .specs import Spec, are_equivalent, spec_of
 from .values import Value
@@ -92,6 +92,8 @@ class Scope(TorchFunctionMode, Interceptor):
                     returned = self.call(function, arguments, keywords)
                 else:
                     returned = self._through_subclass(function, types, arguments, keywords)
+                if returned is ONLY_READS:
+                    return function(*arguments, **keywords)
                 if returned is not NotImplemented:
                     return returned
             self.before_any_call((*arguments, *keywords.values()))
@@ -130,7 +132,12 @@ class Scope(TorchFunctionMode, Interceptor):
         # C++ has made it an input of an autograd function, whose gradient would then go nowhere.
         if placeholder is not None and value.spec.requires_grad and _private.use_count(placeholder) > 1:
             raise Error("compiled code was handed a result that fuse had deferred: do not fuse this model")
-        return tensor if placeholder is None else self.plain(turn_into(placeholder, tensor))
+        if placeholder is None:
+            return tensor
+        try:
+            return self.plain(turn_into(placeholder, tensor))
+        except RuntimeError:  # The profiler refers to the tensor, which forbids the swap.
+            return self.plain(turn_into(placeholder, tensor.as_strided(tensor.shape, tensor.stride())))
 
     def alias(self, tensor: Tensor) -> Tensor:
         # Unlike a view, this has its own count of writes. The second line restores the strides of axes of size 1.

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from .. import _private
 from .._operator.options import Operands, Options
-from .calls import KNOWN, Handle, Interceptor, replaced, tensors_in
+from .calls import KNOWN, ONLY_READS, Handle, Interceptor, replaced, tensors_in
 from .deferral import Finding
 from .specs import LAST, Spec, are_equivalent, spec, suggested_layout
 from .steps import Function
@@ -196,14 +196,15 @@ class _Rewriter(Interceptor):
             return self._described(arguments[0][arguments[1]], node)
         function = getattr(Tensor, node.target, None) if node.op == "call_method" else node.target  # type: ignore[arg-type]
         function = _OPERATORS.get(function, function)
-        if function in KNOWN and (returned := self.call(function, arguments, keywords)) is not NotImplemented:
+        returned = self.call(function, arguments, keywords) if function in KNOWN else NotImplemented
+        if returned is not NotImplemented and returned is not ONLY_READS:
             return self._described(returned, node)
         if _sets_a_mode(node):
             self._set_mode(node)
         elif function in (Tensor.size, Tensor.dim, Tensor.numel) or (function is getattr and arguments[1] == "shape"):
             if not node.users:
                 return None
-        else:
+        elif returned is NotImplemented:
             self.before_any_call((*arguments, *keywords.values()))
         return self._adopt(node, self.recorder.graph.node_copy(node, self._new_node))
 

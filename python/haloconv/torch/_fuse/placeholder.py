@@ -103,8 +103,8 @@ def new_placeholder(value: Value, expose: Callable[[Value], Tensor]) -> Placehol
 
 def turn_into(placeholder: Placeholder, tensor: Tensor) -> Tensor:
     """Every reference to the placeholder then refers to the tensor. `tensor` is left as a placeholder for it."""
-    state = {name: vars(placeholder).pop(name) for name in ("haloconv_value", "haloconv_expose")}
     _private.swap_tensors(placeholder, tensor)
+    state = {name: vars(placeholder).pop(name) for name in ("haloconv_value", "haloconv_expose")}
     placeholder.__class__, tensor.__class__ = placeholder.real_class, Placeholder  # type: ignore[assignment]
     vars(tensor).update(state)
     return placeholder

@@ -195,6 +195,9 @@ def _pad(function: Function, input: Operand, pad: Sequence[int], mode: str = "co
     return Step("pad", y, lambda x: function(x, pad, mode), (x,), detail)
 
 
+READERS[_private.traced_pad] = _pad
+
+
 @reads("cat concat concatenate")
 def _cat(_: Function, tensors: Sequence[Operand], dim: int = 0) -> Step | None:
     axis, first = axis_of(dim, tensors[0].dim), tensors[0]
@@ -555,7 +558,7 @@ def _slice(function: Function, input: Operand, *arguments: Any, **keywords: Any)
 
 @reads("permute transpose movedim moveaxis swapaxes")
 def _permute(function: Function, input: Operand, *arguments: Any, **keywords: Any) -> Step:
-    axes = torch.empty_strided((1,) * input.dim, range(input.dim), device="meta")
+    axes = torch.empty_strided((1,) * input.dim, tuple(range(input.dim)), device="meta")
     order = function(axes, *arguments, **keywords).stride()
     step = _view(input, _blank(input).permute(order), lambda x: x.permute(order), order)
     step.kind = "permute"

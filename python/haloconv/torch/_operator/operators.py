@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _private
-from .._dispatch import needs_dispatch
+from .._dispatch import check_devices, needs_dispatch
 from .._survey import Survey, surveying, this_thread
 from .composed import composed, convolved, finished, needs_pytorch_backward, scaled, sum_type
 from .layer import dense_like, join_axis, joined_shape, laid_out, layout_of, output_shape
@@ -31,6 +31,7 @@ Gradients = list[Tensor | None]
 
 def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
     (x, w, _, x2, *_), options = arguments, options_from(arguments[-1])
+    check_devices(Operands._fields, arguments)
     shape = output_shape(x, w, x2, options)
     moments = x.new_empty((*shape[:2], 2) if options.moments else 0, dtype=sum_type(x.dtype))
     return dense_like(x, shape, layout_of(x, w)), moments
