@@ -51,7 +51,9 @@ def time_here(start: Start, options: argparse.Namespace) -> None:
     if on_gpu:
         line += f", peak {torch.cuda.max_memory_allocated() / 2**30:.2f} GiB"
     if start.cache:
-        counts = "{compiled} kernels compiled, {handled} passes handled, {passed_on} passed on".format(**haloconv.torch.stats())
+        counts = "{compiled} kernels compiled, {handled} passes handled, {passed_on} passed on".format(
+            **haloconv.torch.stats()
+        )
         line += f", {counts}"
     print(line, flush=True)
 

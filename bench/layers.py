@@ -69,7 +69,9 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.math = options.math
         self.device = torch.device(options.device)
-        self.target = Device(torch.cuda.current_device()) if options.device == "cuda" else Device(CPU, torch.get_num_threads())
+        self.target = (
+            Device(torch.cuda.current_device()) if options.device == "cuda" else Device(CPU, torch.get_num_threads())
+        )
         self.settings = Settings(self.math, cpu=True, most_candidates=0)  # Tuned cuDNN meets our first choice.
         self.timer = Timer(self.device)
         self.layouts = [options.layout] if options.layout else ["first", "last"]
@@ -111,7 +113,9 @@ class Bench:
         # The type and the layout follow PyTorch's rules, so they need not be those of the row.
         assert tally is not None
         words = dict(word.split("=") for word in tally.layer.split())
-        problem = dataclasses.replace(row.problem, pass_=pass_, dtype=words["dtype"], layout=words["layout"], math=self.math)
+        problem = dataclasses.replace(
+            row.problem, pass_=pass_, dtype=words["dtype"], layout=words["layout"], math=self.math
+        )
         kernel = kernel_for(problem, self.target)
         with switch(self.settings):
             _, by_default = counted(run)

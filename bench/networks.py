@@ -93,7 +93,7 @@ def kernel_times(session: Session) -> list[tuple[float, int, str]]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
         session.step()
         torch.cuda.synchronize()
-    kernels = [event for event in profile.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
+    kernels = [event for event in profile.key_averages() if event.device_type.name == "CUDA"]
     return sorted(((event.device_time_total / 1e3, event.count, event.key) for event in kernels), reverse=True)
 
 

@@ -156,7 +156,7 @@ class Session:
             with self.modes():
                 loss = segmentation_loss(outputs_of(self.forward(self._laid_out(x))), labels)
             optimiser.zero_grad()
-            scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+            scaler.scale(loss).backward()
             scaler.step(optimiser)
             scaler.update()
             losses.append(loss.detach())

@@ -43,7 +43,9 @@ def main() -> None:
             parser.error(f"{command} is not a Python program: put `python -m haloconv` before the one that it starts")
         program = arguments.program[0] = command
 
-    enable_with_torch({"math": arguments.math, "fallback": not arguments.no_fallback, "cpu": arguments.cpu}, arguments.fuse)
+    enable_with_torch(
+        {"math": arguments.math, "fallback": not arguments.no_fallback, "cpu": arguments.cpu}, arguments.fuse
+    )
     sys.argv = arguments.program
     try:
         if arguments.module:

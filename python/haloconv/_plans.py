@@ -93,5 +93,3 @@ class Plan:
 @functools.lru_cache(CACHE_ENTRIES)
 def plan_for(problem: Problem, device: Device) -> Plan:
     return Plan(problem, device)
-
-

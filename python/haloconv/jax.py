@@ -89,7 +89,7 @@ def conv_general_dilated(
     if [equation.primitive for equation in traced.eqns] != [lax.conv_general_dilated_p]:
         return in_lax(lhs, rhs)
     given = traced.eqns[0].params
-    problem = _problem_of(*traced.in_avals, traced.out_avals[0], given, math)
+    problem = _problem_of(traced.in_avals[0], traced.in_avals[1], traced.out_avals[0], given, math)
     if problem is None:
         return in_lax(lhs, rhs)
 

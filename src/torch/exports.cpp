@@ -83,6 +83,7 @@ HALOCONV_API void haloconv_torch_abandon_background() { torch::abandon_backgroun
 HALOCONV_API const char* haloconv_torch_tallies() { return kept(torch::tallies_text()); }
 HALOCONV_API void haloconv_torch_set_calls(const std::uint64_t* calls, std::size_t count) {
   torch::set_calls({calls, count});
+  if (count == 0) torch::prune_tallies([] { torch::forget_routes(); });
 }
 HALOCONV_API haloconv_status haloconv_torch_warn_if_few_were_taken() { return guarded(torch::warn_if_few_were_taken); }
 

@@ -87,9 +87,8 @@ RaceTimes run_race(const Problem& problem, const plan::Options& options) {
 
   Route ours(options);
   ours.add_step(problem, "", "", layer.results(problem.pass));
-  Tally uncounted(ours.steps[0].row);
   ours.steps[0].plan = std::make_shared<plan::Plan>(problem, options, ours.steps[0].choice);
-  ours.steps[0].tally = &uncounted;
+  ours.steps[0].tally = std::make_shared<Tally>(ours.steps[0].row);  // It is in no report.
   return {microseconds_a_call(options.device,
                               [&] {
                                 ours.run({{Role::x, x}, {Role::w, w}, {Role::y, y}, {Role::bias, bias}});

@@ -45,7 +45,7 @@ void load(Route& route, bool may_leave) {
     try {
       if (step.operation) step.plan = std::make_shared<plan::Plan>(*step.operation, route.options, step.choice);
       step.choice = {};
-      if (step.operation) step.tally = &Tally::of(step.row);
+      if (step.operation) step.tally = Tally::of(step.row);
       route.steps.push_back(std::move(step));
     } catch (const core::Error& error) {
       if (!may_leave) throw;
@@ -53,7 +53,7 @@ void load(Route& route, bool may_leave) {
       route.leave(step.row.layer, step.row.pass, error.what(), step.results.empty() ? 0 : step.results[0].position);
     }
   }
-  for (Left& each : route.left) each.tally = &Tally::of(each.row);
+  for (Left& each : route.left) each.tally = Tally::of(each.row);
   route.backward = nullptr;
 }
 

@@ -30,14 +30,14 @@ struct Step {
   Row row;
   std::vector<Slot> results;
   std::shared_ptr<const plan::Plan> plan;
-  Tally* tally = nullptr;
+  std::shared_ptr<Tally> tally;
 };
 
 // What PyTorch runs.
 struct Left {
   Row row;
   int position = 0;
-  Tally* tally = nullptr;
+  std::shared_ptr<Tally> tally;
 };
 
 // A call's tensor. One that is undefined is ignored.

@@ -1,9 +1,9 @@
 #include "torch/tally.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "cuda/per_process.hpp"
 #include "torch/python.hpp"
@@ -17,14 +17,14 @@ constexpr std::uint64_t kCallsBeforeReview = 2000;
 
 struct Tallies {
   std::mutex mutex;
-  std::deque<Tally> in_order;
-  std::map<Row, Tally*> by_row;
+  std::vector<std::shared_ptr<Tally>> in_order;
+  std::map<Row, std::weak_ptr<Tally>> by_row;
   std::atomic<std::uint64_t> passed_on = 0;
 };
 
 }  // namespace
 
-Tally& Tally::of(Row row) {
+std::shared_ptr<Tally> Tally::of(Row row) {
   auto& tallies = cuda::per_process<Tallies>();
   const std::lock_guard lock(tallies.mutex);
   row.reason = row.reason.substr(0, row.reason.find_first_of("\t\n"));
@@ -33,9 +33,18 @@ Tally& Tally::of(Row row) {
     const bool handled = !row.kernel.empty();
     row = {"(further layers)", row.pass, handled ? "various" : "", handled ? "" : "various"};
   }
-  Tally*& found = tallies.by_row[row];
-  if (found == nullptr) found = &tallies.in_order.emplace_back(row);
-  return *found;
+  std::weak_ptr<Tally>& found = tallies.by_row[row];
+  if (found.expired()) found = tallies.in_order.emplace_back(std::make_shared<Tally>(row));
+  return found.lock();
+}
+
+void prune_tallies(void (*release_routes)()) {
+  auto& tallies = cuda::per_process<Tallies>();
+  const std::lock_guard lock(tallies.mutex);
+  if (tallies.by_row.size() < kMostRows / 2) return;
+  release_routes();
+  std::erase_if(tallies.in_order, [](const auto& tally) { return tally->calls == 0 && tally.use_count() == 1; });
+  std::erase_if(tallies.by_row, [](const auto& entry) { return entry.second.expired(); });
 }
 
 void Tally::count() {
@@ -47,7 +56,8 @@ std::string tallies_text() {
   auto& tallies = cuda::per_process<Tallies>();
   const std::lock_guard lock(tallies.mutex);
   std::string text;
-  for (const auto& [row, calls] : tallies.in_order) {
+  for (const auto& tally : tallies.in_order) {
+    const auto& [row, calls] = *tally;
     text += fmt::format("{}\t{}\t{}\t{}\t{}\n", row.layer, row.pass, row.kernel, row.reason, calls.load());
   }
   return text;
@@ -56,14 +66,15 @@ std::string tallies_text() {
 void set_calls(std::span<const std::uint64_t> calls) {
   auto& tallies = cuda::per_process<Tallies>();
   const std::lock_guard lock(tallies.mutex);
-  for (std::size_t i = 0; i < tallies.in_order.size(); ++i) tallies.in_order[i].calls = i < calls.size() ? calls[i] : 0;
+  for (std::size_t i = 0; i < tallies.in_order.size(); ++i) tallies.in_order[i]->calls = i < calls.size() ? calls[i] : 0;
 }
 
 void warn_if_few_were_taken() {
   auto& tallies = cuda::per_process<Tallies>();
   std::uint64_t all = 0, taken = 0;
   std::map<std::string, std::uint64_t> reasons;
-  for (const std::lock_guard lock(tallies.mutex); const auto& [row, calls] : tallies.in_order) {
+  for (const std::lock_guard lock(tallies.mutex); const auto& tally : tallies.in_order) {
+    const auto& [row, calls] = *tally;
     all += calls;
     (row.kernel.empty() ? reasons[row.reason] : taken) += calls;
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -19,12 +20,15 @@ class Tally {
  public:
   explicit Tally(Row row) : row(std::move(row)) {}
   // It lasts as long as the process.
-  static Tally& of(Row row);
+  static std::shared_ptr<Tally> of(Row row);
   void count();
 
   const Row row;
   std::atomic<std::uint64_t> calls = 0;
 };
+
+// If the table is half full, drops the tallies that have no calls and that no route holds.
+void prune_tallies(void (*release_routes)());
 
 // A line for each tally, in the order in which they came: its row and its calls, separated by tabs.
 std::string tallies_text();

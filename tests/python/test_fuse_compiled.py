@@ -28,8 +28,9 @@ class Backend:
         from torch._inductor.fx_passes.pre_grad import pre_grad_passes
 
         graph = pre_grad_passes(graph, inputs)
+        compiled = torch._dynamo.lookup_backend("aot_eager")(graph, inputs)  # It may have Dynamo start again.
         self.calls.update(str(node.target).removesuffix(".default") for node in graph.graph.nodes)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+        return compiled
 
     def fused(self):
         return [self.calls[f"haloconv.{name}"] for name in ("conv", "norm")]
@@ -95,7 +96,6 @@ def test_modes_and_a_break_in_the_graph():
     model, fused = pair(Lambda(function, fuse_models.Unit(2, 8), fuse_models.Unit(8, 2)))
     backend = Backend()
     assert_same(model, fused, volume(), torch.compile(fused, backend=backend))
-    print(backend.calls)
     assert backend.fused() == [2, 2]
 
 

@@ -369,7 +369,9 @@ def test_a_subclass_of_tensor_is_fused_and_sees_each_call():
     theirs, ours = model(x), fused(x)
     assert (type(ours), ours.calls) == (Labelled, theirs.calls)
     torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), m.layers[0].weight) for y, m in [(ours, fused), (theirs, model)]))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sum(), m.layers[0].weight) for y, m in [(ours, fused), (theirs, model)])
+    )
     assert kinds(fused) == {"pad + conv + moments": 1, "batch norm + relu": 1}
 
 

@@ -43,7 +43,9 @@ def calls_on(x):
     yield Tensor.reshape, (x, len(x), -1), {}
 
 
-@pytest.mark.parametrize("shape", [(2, 4, 3), (2, 4, 3, 5), (1, 4, 1, 5), (2, 1, 3, 5), (2, 4, 2, 3, 5), (1, 4, 1, 3, 5)])
+@pytest.mark.parametrize(
+    "shape", [(2, 4, 3), (2, 4, 3, 5), (1, 4, 1, 5), (2, 1, 3, 5), (2, 4, 2, 3, 5), (1, 4, 1, 3, 5)]
+)
 @pytest.mark.parametrize("narrow", [None, torch.float32, torch.bfloat16])
 def test_types_and_strides(shape, narrow, device):
     x = torch.rand(shape, device=device, dtype=narrow)
@@ -51,7 +53,7 @@ def test_types_and_strides(shape, narrow, device):
     layouts += [torch.cat([each, each], -1)[..., ::2] for each in layouts[:2]]
     scope, wrong, count = Scope(), [], 0
     with torch.autocast(device, torch.bfloat16, enabled=narrow is not None):
-        for x, (function, arguments, keywords) in ((x, call) for x in layouts for call in calls_on(x)):
+        for x, (function, arguments, keywords) in ((each, call) for each in layouts for call in calls_on(each)):
             given = []
             scope._key((*arguments, *keywords.values()), given)
             if step := scope.read(function, arguments, keywords, [spec for _, spec in given]):

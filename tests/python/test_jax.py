@@ -175,7 +175,8 @@ jax.config.update("jax_num_cpu_devices", 2)
 conv = functools.partial(haloconv.jax.conv_general_dilated, window_strides=(1,), padding="VALID", cpu=True)
 mesh = jax.make_mesh((2,), ("batch",), (AxisType.Auto,))
 x, w, split = jnp.ones((4, 2, 9)), jnp.ones((3, 2, 2)), NamedSharding(mesh, P("batch"))
-for each in jax.jit(conv, out_shardings=split), jax.jit(jax.shard_map(conv, mesh=mesh, in_specs=(P("batch"), P()), out_specs=P("batch"))):
+by_hand = jax.shard_map(conv, mesh=mesh, in_specs=(P("batch"), P()), out_specs=P("batch"))
+for each in jax.jit(conv, out_shardings=split), jax.jit(by_hand):
     assert "@haloconv(" not in each.lower(x, w).as_text() and (each(x, w) == 4).all()
 """
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -232,7 +232,10 @@ def test_in_a_cuda_graph():
         ({"x": torch.ones(2, 3)}, "x has 2 axes"),
         ({"weight": torch.ones(4, 3, 3)}, "weight has 3 axes, but must have 4"),
         ({"weight": torch.ones(4, 3, 3, 3).double()}, "weight is torch.float64 on cpu, but must be torch.float32"),
-        ({"x2": torch.ones(2, 1, 5, 4), "weight": torch.ones(4, 4, 3, 3)}, r"x2 has shape \(2, 1, 5, 4\), but must be \(2, 1, 5, 5\)"),
+        (
+            {"x2": torch.ones(2, 1, 5, 4), "weight": torch.ones(4, 4, 3, 3)},
+            r"x2 has shape \(2, 1, 5, 4\), but must be \(2, 1, 5, 5\)",
+        ),
         ({"x2": torch.ones(2, 2, 1, 5), "join": "depth"}, r"x2 has shape .* must be \(2, 3, 1, 5\)"),
         ({"x2": torch.ones(2, 1, 5, 5)}, "4 channels.* takes 3"),
         ({"x2": torch.ones(2, 1, 5, 5), "join": "width"}, "join is 'width'"),

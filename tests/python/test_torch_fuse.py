@@ -126,7 +126,9 @@ HABITS = {
     "group norm + silu": lambda x, _: swish(F.group_norm(x, 2)),
     "scale and shift + silu": lambda x, _: modulated(x, per_sample(x), per_sample(x)),
     "upsample + conv": lambda x, conv: conv(x.repeat_interleave(2, 2).repeat_interleave(3, dim=-1)),
-    "upsample + join on depth + pad + conv": lambda x, conv: F.conv3d(F.pad(first_frame_apart(x), (1,) * 6, "replicate"), conv.weight),
+    "upsample + join on depth + pad + conv": lambda x, conv: F.conv3d(
+        F.pad(first_frame_apart(x), (1,) * 6, "replicate"), conv.weight
+    ),
     "leaky_relu + conv + residual": lambda x, conv: (conv(F.leaky_relu(x, 0.1)) + x) / 1.0,
     "conv + gelu": lambda x, conv: F.gelu(F.pixel_shuffle(F.conv2d(x[:, :, 0], conv.weight[:, :, 0]), 2)),
 }

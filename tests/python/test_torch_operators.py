@@ -1,9 +1,8 @@
 """The six convolution operators give PyTorch's values, strides and errors."""
 
+import dataclasses
 import functools
 import re
-
-import dataclasses
 
 import pytest
 import torch
@@ -199,7 +198,9 @@ def test_the_sampled_reference_tells_right_from_wrong(layer):
     x, w, y = (torch.randn(shape, dtype=torch.double) for shape in shapes)
     bias = torch.randn(y.shape[1], dtype=torch.double)
     for pass_ in "fdw":
-        sample = Sample(dataclasses.replace(forward_problem(x.shape, w.shape, None, *geometry), pass_=pass_), x, w, y, bias)
+        sample = Sample(
+            dataclasses.replace(forward_problem(x.shape, w.shape, None, *geometry), pass_=pass_), x, w, y, bias
+        )
         right = pass_call(pass_, x, w, y, bias, geometry)()
         assert sample.error(right) < 1e-12
         assert sample.error(right + 0.01) > 1e-4

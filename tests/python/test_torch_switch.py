@@ -105,7 +105,9 @@ def test_report_has_a_row_for_each_pass_of_each_layer():
         model(x)
     lines = report().splitlines()
     assert len(lines) == 1 + 11 + 1
-    assert re.fullmatch(r"n=2 c=2 k=4 input=4x4x6 filter=3x3x3 stride=1 pad=1 dtype=f32 layout=first +forward +\S+ +2", lines[1])
+    assert re.fullmatch(
+        r"n=2 c=2 k=4 input=4x4x6 filter=3x3x3 stride=1 pad=1 dtype=f32 layout=first +forward +\S+ +2", lines[1]
+    )
     assert re.fullmatch(r" +weight gradient +\S+ +1", lines[2])
     assert lines[-1].startswith("14 handled, 0 passed on")
 

@@ -13,7 +13,9 @@ from torch_support import enabled, needs_gpu, python, spoiling
 
 
 @needs_gpu
-@pytest.mark.parametrize("ahead", ["haloconv.torch.prepare(model, x)", "model(x); library.haloconv_torch_wait_for_background(10**5)"])
+@pytest.mark.parametrize(
+    "ahead", ["haloconv.torch.prepare(model, x)", "model(x); library.haloconv_torch_wait_for_background(10**5)"]
+)
 def test_a_step_compiles_nothing_after_prepare_or_a_forward_call_that_wants_gradients(ahead, tmp_path):
     script = f"""
 import haloconv.torch

@@ -34,7 +34,7 @@ def counted(run: Callable[[], T]) -> tuple[T, Tally | None]:
     return result, max(added, key=lambda tally: tally.kernel != "copy", default=None)
 
 
-class Recorder(TorchDispatchMode):  # type: ignore[misc,valid-type]
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
     """Keeps each module's first call of each kind. `names` are those of the running modules, the innermost last."""
 
     def __init__(self, names: list[str]) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._abi import InvalidArgumentError
-from ._private import dispatch_mode_count
+from ._private import dispatch_mode_count, is_tracing
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
@@ -17,7 +17,7 @@ def needs_dispatch(tensors: Iterable[Tensor | None]) -> bool:
     for each in tensors:
         if each is not None and (type(each) not in PLAIN_TENSORS or each.is_neg() or each.is_meta):
             return True
-    return bool(dispatch_mode_count() or torch.jit.is_tracing())
+    return bool(dispatch_mode_count() or is_tracing())
 
 
 def check_devices(names: Sequence[str], arguments: Sequence[Any]) -> None:

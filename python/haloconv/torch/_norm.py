@@ -61,12 +61,12 @@ def norm(
         raise NotImplementedError("haloconv.torch.norm has no forward-mode derivative")
     y: Tensor
     if not (torch.compiler.is_compiling() or needs_dispatch(tensors)):
-        y = _run_updating(*tensors, *settings, momentum)[0] if updates else _run(*tensors, *settings)[0]
+        y, _ = _run_updating(*tensors, *settings, momentum) if updates else _run(*tensors, *settings)
     elif updates and running_mean is not None and running_var is not None:
         y, statistics = _norm(*tensors[:5], None, None, *settings)
         _update_running(x, statistics, running_mean, running_var, momentum)
     else:
-        y = _norm(*tensors, *settings)[0]
+        y, _ = _norm(*tensors, *settings)
     return y
 
 
@@ -149,7 +149,9 @@ class _Norm(torch.autograd.Function):
             inputs = Inputs(x, weight, bias, residual, y_gradient=y_gradient, statistics=statistics)
             gradients = differentiable_gradients(inputs, ctx.settings, wanted)
         else:
-            made = iter(_below_autograd(_backward, y_gradient, x, weight, bias, residual, statistics, *ctx.settings, wanted))
+            made = iter(
+                _below_autograd(_backward, y_gradient, x, weight, bias, residual, statistics, *ctx.settings, wanted)
+            )
             gradients = [next(made) if each else None for each in wanted]
         if needed[3] and residual is None:
             gradients[3] = y_gradient

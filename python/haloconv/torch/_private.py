@@ -1,6 +1,7 @@
 """Every private name of PyTorch that the package uses. Each is looked up on import, and nothing runs if one is gone."""
 
 import contextlib
+import importlib
 import inspect
 import pkgutil
 import sys
@@ -92,7 +93,7 @@ function_modes = _find("torch.overrides:_get_current_function_mode_stack")
 _DeviceContext = _find("torch.utils._device:DeviceContext")
 _are_subclass_functions_enabled = _find("torch:_C._is_torch_function_enabled")
 _storage_address = _find("torch:_C._storage_address")
-_is_tracing = _find("torch:_C._is_tracing")
+is_tracing = _find("torch:_C._is_tracing")
 frame_callback = _find("torch:_C._dynamo.eval_frame.get_eval_frame_callback")
 _without_dispatch_modes = _find("torch.utils._python_dispatch:_disable_current_modes")
 _WithoutFuncTransforms = _find("torch:_C._DisableFuncTorch")
@@ -104,7 +105,11 @@ def is_subclass_function_disabled() -> bool:
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    return _storage_address(tensor) if has_storage(tensor) else 0  # type: ignore[no-any-return]
+    return _storage_address(tensor) if has_storage(tensor) else 0
+
+
+def convolution_precision() -> object:
+    return torch._C._get_fp32_precision_getter("cuda", "conv")
 
 
 def current_stream() -> int:
@@ -112,7 +117,7 @@ def current_stream() -> int:
 
 
 def is_transformed() -> bool:
-    return bool(dispatch_mode_count() or is_in_func_transform() or is_in_dual_level() or _is_tracing())
+    return bool(dispatch_mode_count() or is_in_func_transform() or is_in_dual_level() or is_tracing())
 
 
 @contextlib.contextmanager
@@ -127,8 +132,11 @@ def is_watched() -> bool:
     return has_modes or is_transformed() or torch.compiler.is_compiling()
 
 
-def script_callables() -> list[Any]:
-    return [getattr(torch._C, name) for name in ("ScriptFunction", "ScriptMethod") if hasattr(torch._C, name)]
+def ways_into_cpp() -> list[tuple[Any, str]]:
+    """Those of this release that take a tensor without asking any mode, each as an owner and a name."""
+    places = [(getattr(torch._C, name, None), "__call__") for name in ("ScriptFunction", "ScriptMethod")]
+    places.append((importlib.import_module("torch.utils.checkpoint"), "_make_saved_tensor"))
+    return [(owner, name) for owner, name in places if owner is not None and hasattr(owner, name)]
 
 
 def autograd_function_base() -> Any:

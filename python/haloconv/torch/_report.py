@@ -69,7 +69,9 @@ def report(file: TextIO | None = None) -> None:
     rows = [("layer", "pass", "kernel", "calls", "why passed on")]
     for layer, passes in layers.items():
         for index, tally in enumerate(sorted(passes, key=lambda each: _ORDER.index(each.pass_))):
-            rows.append(("" if index else layer, tally.pass_, tally.kernel or "PyTorch", str(tally.calls), tally.reason))
+            rows.append(
+                ("" if index else layer, tally.pass_, tally.kernel or "PyTorch", str(tally.calls), tally.reason)
+            )
     print(table(rows), file=file)
     print("{handled} handled, {passed_on} passed on, {compiled} kernels compiled".format(**stats()), file=file)
 

@@ -184,7 +184,9 @@ class Interceptor(Deferral):
         if any(value.is_exposed for value, (each, _) in zip(values, given, strict=True) if isinstance(each, Handle)):
             return NotImplemented
         is_as_promised = all(tensor.stride() == each.strides for tensor, (_, each) in zip(tensors, given, strict=True))
-        is_first = all(lies(each, "first") and suggested_layout(each.shape, each.strides) == "first" for _, each in given)
+        is_first = all(
+            lies(each, "first") and suggested_layout(each.shape, each.strides) == "first" for _, each in given
+        )
         if not (is_as_promised or is_first):
             return NotImplemented
         if values[0].spec.requires_grad:

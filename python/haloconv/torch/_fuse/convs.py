@@ -1,6 +1,7 @@
-"""A convolution's chain: an activation, upsampling, a join and padding before it, a residual and an activation after."""
+"""A convolution's chain: an activation, upsampling, a join and padding, and after it a residual and an activation."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -126,7 +127,7 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
     """The chain's last value, or None if not all of its steps can be fused. Its first is a convolution."""
     conv, last = chain[0], chain[-1]
     residual, activation, overwrites = None, _NONE, False
-    for before, value in zip(chain, chain[1:], strict=False):
+    for before, value in itertools.pairwise(chain):
         if value.kind == "activation" and activation is _NONE:
             activation, overwrites = value.step.detail, value.step.in_place
         elif residual is None and activation is _NONE and is_residual(value, before):
@@ -157,7 +158,7 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
         w = w.to(dtype)
     if bias is not None and bias.dtype != dtype:
         bias = bias.to(dtype)
-    operands = Operands(x, w, bias, x2, None, None, residual and deferral.compute(residual))
+    operands = Operands(x, w, bias, x2, None, None, deferral.compute(residual) if residual else None)
     options, text = _finished(source.options, activation, moments, bias_cancels and len(chain) == 1)
     if reason := deferral.reason_to_leave(operands, options):
         deferral.left.add(conv.step)
@@ -165,8 +166,8 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
             return None
         deferral.record(conv, reason)
         return _as_written(deferral, conv, conv.inputs[0], w, bias)
-    y: Tensor
-    y, measured = torch.ops.haloconv.conv.default(*operands, text)
+    results: tuple[Tensor, Tensor] = torch.ops.haloconv.conv.default(*operands, text)
+    y, measured = results
     last.moments = measured if moments else None
     deferral.record(conv, names)
     if activation.name == "leaky_relu" and last.spec.requires_grad and not overwrites:

@@ -59,7 +59,7 @@ class Deferral:
 
     def reason_to_leave(self, operands: Operands, options: Options) -> str:
         tensors = [each is not None and spec_of(each) for each in operands]
-        key = (options, current_settings(), torch.backends.cudnn.conv.fp32_precision, torch.is_grad_enabled(), *tensors)
+        key = (options, current_settings(), _private.convolution_precision(), torch.is_grad_enabled(), *tensors)
         if key not in _reasons:
             if len(_reasons) >= CACHE_ENTRIES:
                 _reasons.clear()
@@ -163,7 +163,9 @@ class Deferral:
         tensor = value.tensor
         if tensor is not None:
             if value.version is not None and value.version != tensor._version:
-                raise Error("compiled code overwrote a tensor that a fused step had yet to read: do not fuse this model")
+                raise Error(
+                    "compiled code overwrote a tensor that a fused step had yet to read: do not fuse this model"
+                )
             return tensor
         tensor = self._by_chain(value, narrow if narrow and value.is_private() else None, moments, bias_cancels)
         if tensor is None:
@@ -208,20 +210,20 @@ class Deferral:
         tensors = [each and self.compute(each) for each in value.inputs]
         is_free = len(source.users) == 1 and source.is_private() and not (source.base or source.is_shared)
         if step.kind == "same" and is_free:
-            return tensors[0]  # type: ignore[no-any-return]
+            return tensors[0]
         is_held = not source.root().is_exposed
         if step.in_place and not is_free:
             tensors[0] = tensors[0].clone()
         elif step.kind == "same" and is_held and not value.spec.requires_grad:
             value.is_shared = source.root().is_shared = True
-            return tensors[0].detach()  # type: ignore[no-any-return]
+            return tensors[0].detach()
         tensor: Tensor = step.run(*tensors)
         self.paid(value)
         # These copy in PyTorch, but need not where the layout or the type is another.
-        if step.kind in ("reshape", "same", "cast") and not step.in_place:
-            if tensor is tensors[0] or tensor._is_view():
-                value.is_shared = source.root().is_shared = True
-                return self.alias(tensor) if value.spec.requires_grad else tensor.detach()
+        is_alias = tensor is tensors[0] or tensor._is_view()
+        if step.kind in ("reshape", "same", "cast") and not step.in_place and is_alias:
+            value.is_shared = source.root().is_shared = True
+            return self.alias(tensor) if value.spec.requires_grad else tensor.detach()
         return tensor
 
     def lend(self, value: Value) -> Tensor:

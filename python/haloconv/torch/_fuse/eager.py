@@ -79,7 +79,7 @@ class Scope(TorchFunctionMode, Interceptor):
         finally:
             _thread.scope = outer
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         if torch.compiler.is_dynamo_compiling() or function in HARMLESS or not self.is_listening:
             return function(*arguments, **keywords)
@@ -102,7 +102,7 @@ class Scope(TorchFunctionMode, Interceptor):
             self.is_listening = True
 
     def _through_subclass(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        """A subclass that only adds to PyTorch's results does so to the placeholder. Its inner call comes here again."""
+        """A subclass that only adds to PyTorch's results does so to the placeholder. Its inner call comes back here."""
         classes = {getattr(each, "real_class", each) for each in types} - _PLAIN
         if len(classes) > 1 or not _has_plain_memory(subclass := classes.pop()):
             return self._declined(function, "it is given a subclass of Tensor that the library does not take")
@@ -162,7 +162,7 @@ class Scope(TorchFunctionMode, Interceptor):
         with self._at_home():
             tensor = self.expose(value)
             self.protect(tensor)
-        return value.handle() if value.handle() is not None else tensor  # type: ignore[no-any-return]
+        return value.handle() if value.handle() is not None else tensor
 
     @contextlib.contextmanager
     def aside(self, arguments: Any) -> Iterator[None]:
@@ -251,7 +251,7 @@ def _has_plain_memory(cls: type) -> bool:
 
 
 def _is_lazy(cls: type) -> bool:
-    return issubclass(cls, torch.nn.parameter.UninitializedTensorMixin)
+    return issubclass(cls, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer))
 
 
 def run_aside(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:

@@ -120,10 +120,10 @@ class _Recorder(TorchFunctionMode):
         finally:
             self.is_on = before
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         returned = function(*arguments, **keywords or {})
         if self.is_on and any(True for _ in tensors_in([returned])):
-            arguments, keywords = torch.fx.node.map_aggregate((arguments, keywords or {}), self._argument)  # type: ignore[misc]
+            arguments, keywords = torch.fx.node.map_aggregate((arguments, keywords or {}), self._argument)
             name = function.__name__
             if function is Tensor.__getitem__:
                 node = self.graph.call_function(operator.getitem, arguments)
@@ -201,10 +201,9 @@ class _Rewriter(Interceptor):
             return self._described(returned, node)
         if _sets_a_mode(node):
             self._set_mode(node)
-        elif function in (Tensor.size, Tensor.dim, Tensor.numel) or (function is getattr and arguments[1] == "shape"):
-            if not node.users:
-                return None
-        elif returned is NotImplemented:
+        elif function in (Tensor.size, Tensor.dim, Tensor.numel, getattr) and not node.users:
+            return None
+        elif returned is NotImplemented and not _reads_a_size(function, arguments):
             self.before_any_call((*arguments, *keywords.values()))
         return self._adopt(node, self.recorder.graph.node_copy(node, self._new_node))
 
@@ -243,7 +242,11 @@ class _Rewriter(Interceptor):
         return step
 
     def spec_of(self, tensor: Tensor) -> Spec | None:
-        if not _private.is_fake(tensor) or tensor.layout is not torch.strided or (tensor.is_cpu and not self._takes_cpu):
+        if (
+            not _private.is_fake(tensor)
+            or tensor.layout is not torch.strided
+            or (tensor.is_cpu and not self._takes_cpu)
+        ):
             return None
         shape, strides = _traced(tensor.shape), _traced(tensor.stride())
         is_known = None not in (*shape, *strides)
@@ -286,6 +289,10 @@ class _Rewriter(Interceptor):
         if (stub := value.handle()) is not None:
             stub.tensor = example
         return example
+
+
+def _reads_a_size(function: object, arguments: Sequence[Any]) -> bool:
+    return function in (Tensor.size, Tensor.dim, Tensor.numel) or (function is getattr and arguments[1] == "shape")
 
 
 def _thawed(item: Any) -> Any:

@@ -163,7 +163,7 @@ def _new_fused(base: Any, verbose: bool) -> Any:
 
 @functools.cache
 def _prepare_process() -> None:
-    """PyTorch hands tensors to autograd functions and to TorchScript without asking any mode."""
+    """PyTorch hands tensors to autograd functions, TorchScript and checkpoints without asking any mode."""
     _inductor.install_for_fused_models()
     for function in (_Entry.__call__, _Entry._outermost, _Entry._find_role):
         _private.hide_from_dynamo(function, but_not_callees=function is not _Entry._find_role)
@@ -175,8 +175,8 @@ def _prepare_process() -> None:
 
     _private.hide_from_dynamo(apply, but_not_callees=True)
     base.apply = classmethod(apply)
-    for script in _private.script_callables():
-        script.__call__ = _with_real_tensors(script.__call__)
+    for owner, name in _private.ways_into_cpp():
+        setattr(owner, name, _with_real_tensors(getattr(owner, name)))
 
 
 def _with_real_tensors(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """A norm's chain: the norm, the gains and shifts that follow it, a residual and an activation."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -126,7 +127,7 @@ def run_norm(deferral: "Deferral", values: list[Value], narrow: torch.dtype | No
     chain = _started(values[0])
     if chain.norm.kind == "layer" and deferral.fuses_elementwise:
         return None
-    if not all(_extend(chain, before, value) for before, value in zip(values, values[1:], strict=False)):
+    if not all(_extend(chain, before, value) for before, value in itertools.pairwise(values)):
         return None
     return _run(deferral, chain, values, narrow)
 
@@ -158,7 +159,7 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
     subtracts_channel_means = norm.kind != "group" or norm.groups == chain.x.spec.shape[1]
     cancels_bias = is_measured and subtracts_channel_means and chain.x is head.inputs[0] and chain.x.is_private()
     x = deferral.compute(chain.x, moments=is_measured, bias_cancels=cancels_bias)
-    residual = chain.residual and deferral.compute(chain.residual)
+    residual = deferral.compute(chain.residual) if chain.residual else None
     moments = chain.x.moments if is_measured else None
 
     is_alone = len(values) == 1 and head.kind == "norm" and dtype == last.spec.dtype == x.dtype and moments is None
@@ -178,7 +179,7 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
 
     weight, bias, mean, variance = (value and deferral.compute(value) for value in chain.vectors)
     weight, bias, factor = _folded(deferral, weight, bias, chain.terms, last.spec.dim, trains)
-    x, axis = x.permute(chain.order) if chain.order else x, chain.axis
+    x, axis = x.permute(*chain.order) if chain.order else x, chain.axis
     keywords: dict[str, Any] = {"factor": factor, "eps": norm.eps}
     if chain.activation:
         keywords["activation"], keywords["slope"] = chain.activation

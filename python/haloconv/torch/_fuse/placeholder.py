@@ -14,15 +14,11 @@ from .calls import Handle, replaced
 from .values import Value
 
 # These read nothing that a placeholder lacks.
+_PROPERTIES = "shape dtype device ndim layout requires_grad is_cuda is_cpu is_meta is_sparse is_nested"
+_METHODS = "size dim numel stride is_contiguous is_floating_point is_complex element_size __len__"
 HARMLESS = frozenset(
-    [
-        getattr(Tensor, name).__get__
-        for name in "shape dtype device ndim layout requires_grad is_cuda is_cpu is_meta is_sparse is_nested".split()
-    ]
-    + [
-        getattr(Tensor, name)
-        for name in "size dim numel stride is_contiguous is_floating_point is_complex element_size __len__".split()
-    ]
+    [getattr(Tensor, name).__get__ for name in _PROPERTIES.split()]
+    + [getattr(Tensor, name) for name in _METHODS.split()]
     + [torch.is_floating_point, torch.is_complex, torch.numel]
 )
 
@@ -34,10 +30,10 @@ class Placeholder(Tensor, Handle):
     real_class: type[Tensor] = Tensor
 
     # Models ask for these all the time, and PyTorch's way to an override takes microseconds.
-    shape = property(lambda self: self.haloconv_value.spec.shape)  # type: ignore[assignment]
-    dtype = property(lambda self: self.haloconv_value.spec.dtype)  # type: ignore[assignment]
-    device = property(lambda self: self.haloconv_value.spec.device)  # type: ignore[assignment]
-    ndim = property(lambda self: self.haloconv_value.spec.dim)  # type: ignore[assignment]
+    shape = property(lambda self: self.haloconv_value.spec.shape)
+    dtype = property(lambda self: self.haloconv_value.spec.dtype)
+    device = property(lambda self: self.haloconv_value.spec.device)
+    ndim = property(lambda self: self.haloconv_value.spec.dim)
 
     def dim(self) -> int:
         return self.haloconv_value.spec.dim
@@ -59,7 +55,7 @@ class Placeholder(Tensor, Handle):
         return self
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         """For calls that the model's own thread does not make while the model runs."""
         if function in HARMLESS:
             with _private.DisableSubclassFunctions():

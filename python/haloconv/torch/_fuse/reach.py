@@ -8,27 +8,28 @@ from collections.abc import Iterable
 
 import torch
 from torch import nn
-from torch.utils import dlpack
 
 _TRANSFORMS = (torch.compile, torch.vmap, torch.func.grad, torch.func.grad_and_value, torch.func.vjp, torch.func.jacrev)
-_TAKE_ANY_TENSOR = (dlpack.to_dlpack, nn.Parameter, *_TRANSFORMS)
+_TAKE_ANY_TENSOR = (torch.to_dlpack, nn.Parameter, *_TRANSFORMS)
 
 
 def compiled_callee(module: nn.Module) -> str | None:
     """The name of one that the module's forward method names, or any function that this names, and so on."""
-    found, names = _reached_from(type(module))
+    found, names = _reached_from(module.__class__.__mro__)
     for name in names & vars(module).keys() if found is None else ():
         found = found or _search([vars(module)[name]], ())[0]
     return found
 
 
 @functools.lru_cache(1024)
-def _reached_from(cls: type[nn.Module]) -> tuple[str | None, frozenset[str]]:
-    spaces = [vars(base) for base in cls.__mro__ if not _is_trusted(base)]
+def _reached_from(bases: tuple[type, ...]) -> tuple[str | None, frozenset[str]]:
+    spaces = [vars(base) for base in bases if not _is_trusted(base)]
     return _search([space.get("forward") for space in spaces], spaces)
 
 
-def _search(start: Iterable[object], spaces: Iterable[types.MappingProxyType[str, object]]) -> tuple[str | None, frozenset[str]]:
+def _search(
+    start: Iterable[object], spaces: Iterable[types.MappingProxyType[str, object]]
+) -> tuple[str | None, frozenset[str]]:
     """Also returns all names that the functions use. `spaces` hold the methods that they may call."""
     waiting, seen, used = list(start), set(), set()
     for each in waiting:

@@ -216,7 +216,7 @@ def _cat(_: Function, tensors: Sequence[Operand], dim: int = 0) -> Step | None:
 def joined(pieces: Sequence[Tensor], axis: int, like: Tensor) -> Tensor:
     """One piece with its channels first would make PyTorch lay the whole result out so."""
     if has_channels_last(like):
-        pieces = [piece.to(memory_format=LAST[like.dim()]) for piece in pieces]  # type: ignore[call-overload]
+        pieces = [piece.to(memory_format=LAST[like.dim()]) for piece in pieces]
     return torch.cat(list(pieces), axis)
 
 
@@ -232,7 +232,7 @@ def _stack(_: Function, tensors: Sequence[Operand], dim: int = 0) -> Step | None
         return torch.stack([piece.movedim(1, -1) for piece in pieces], axis - 1).movedim(-1, 1)
 
     # PyTorch joins the pieces along the axis, and then splits that in two.
-    whole = _cat(torch.cat, tensors, axis).spec  # type: ignore[union-attr]
+    whole = _cat(torch.cat, tensors, axis).spec
     blank = _blank(whole).unflatten(axis, (len(tensors), -1))
     return Step("stack", result(blank.shape, blank.stride(), x.dtype, *tensors), run, tensors)
 
@@ -373,8 +373,11 @@ def _normalize(
     return _norm(Norm("l2", eps, axis), (input,), strides, lambda x, *_: function(x, p, dim, eps))
 
 
-def _norm(norm: Norm, given: Sequence[Any], strides: Sizes | str, run: Function, mixes_types: bool = False) -> Any:
-    x, *vectors = inputs = (*given, *[None] * (5 - len(given)))
+def _norm(
+    norm: Norm, given: Sequence[Any], strides: Sizes | str, run: Function, mixes_types: bool = False
+) -> Step | None:
+    inputs: tuple[Any, ...] = (*given, *[None] * (5 - len(given)))
+    x, *vectors = inputs
     operator = "linalg_vector_norm" if norm.kind == "l2" else f"{norm.kind}_norm"
     dtypes = {widened_type(operator, each) for each in vectors if each}
     dtype = widened_type(operator, x)
@@ -396,7 +399,9 @@ def _mean(function: Function, input: Operand, dim: Any, keepdim: bool) -> Step |
 # Elementwise calls
 
 
-def _unary(kind: str, x: Operand, run: Function, detail: Any = None, in_place: bool = False, operator: str = "") -> Step:
+def _unary(
+    kind: str, x: Operand, run: Function, detail: Any = None, in_place: bool = False, operator: str = ""
+) -> Step:
     strides = x.strides if in_place else pointwise_strides(x.shape, [x], kind in ("scale", "offset", "same"))
     dtype = widened_type(operator, x) if operator else x.dtype
     return Step(kind, result(x.shape, strides, dtype, x), run, (x,), detail, in_place)
@@ -474,7 +479,9 @@ def _binary(function: Function, input: Any, other: Any) -> Step | None:
     if in_place:
         y = result(shape, input.strides, input.dtype, input, other)
         return Step(kind, y, function, (input, other), in_place=True) if shape == input.shape else None
-    return Step(kind, result(shape, pointwise_strides(shape, [input, other]), dtype, input, other), function, (input, other))
+    return Step(
+        kind, result(shape, pointwise_strides(shape, [input, other]), dtype, input, other), function, (input, other)
+    )
 
 
 def broadcast_shape(a: Spec, b: Spec) -> Sizes:

@@ -101,4 +101,8 @@ def is_residual(total: Value, known: Value) -> bool:
     if total.kind != "add":
         return False
     other, x = other_input(total, known), known.spec
-    return other is not known and (other.spec.shape, other.spec.dtype) == (x.shape, x.dtype) and total.spec.shape == x.shape
+    return (
+        other is not known
+        and (other.spec.shape, other.spec.dtype) == (x.shape, x.dtype)
+        and total.spec.shape == x.shape
+    )

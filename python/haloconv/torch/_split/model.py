@@ -54,10 +54,17 @@ class SplitAlongDepth(nn.Module):
                 mode.bounds[argument] = share_bounds(argument, self.group)
         if not mode.bounds:
             raise InvalidArgumentError("no argument is a slab, of shape (batch, channels, depth, height, width)")
-        trained = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
-        shared = dict(zip(trained, SharedByRanks.apply(self.group, *trained.values()), strict=True)) if trained else {}
+        trained = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+        shared = dict(zip(trained, SharedByRanks.apply(self.group, *trained), strict=True)) if trained else {}
+        # Each place is named once: functional_call does not put back the parameters of a module that has two names.
+        places = {
+            name: shared[parameter]
+            for prefix, module in self.module.named_modules()
+            for name, parameter in module.named_parameters(prefix, recurse=False, remove_duplicate=False)
+            if parameter.requires_grad
+        }
         with mode:
-            return torch.func.functional_call(self.module, shared, args, kwargs)
+            return torch.func.functional_call(self.module, places, args, kwargs, tie_weights=False)
 
 
 class _FollowSlabs(TorchFunctionMode):
