@@ -69,6 +69,11 @@ CASES = [
     Case("batch norm", batch_norm, (128, 256, 14, 14)),
     Case("batch norm", batch_norm, (128, 2048, 7, 7)),
     Case("batch norm", batch_norm, (128, 512, 7, 7)),
+    Case("batch norm", batch_norm, (128, 512, 28, 28), torch.bfloat16),
+    Case("batch norm", batch_norm, (128, 256, 14, 14), torch.bfloat16),
+    Case("group norm", group_norm(32), (16, 1280, 8, 8)),
+    Case("group norm", group_norm(32), (128, 512, 7, 7), torch.float),
+    Case("join", lambda x, _: torch.cat([x, x], 1), VIDEO),
     Case("fused instance norm", fused("instance"), (2, 32, 128, 128, 128)),
     Case("fused l2 norm", fused("l2"), (1, 96, 4, 480, 832), torch.bfloat16),
     *(Case(f"{mode} pad", pad(mode), VIDEO) for mode in ("constant", "replicate", "reflect", "circular")),
@@ -94,7 +99,7 @@ def both_passes(case: Case, x: Tensor, w: Tensor, gradient: Tensor | None = None
 def bytes_moved(case: Case, call: Call) -> int:
     results = call.run()
     written = next(each for each in ([results] if isinstance(results, Tensor) else results) if each is not None)
-    read = next(each for each in call.arguments if isinstance(each, Tensor))
+    read = next((each for each in call.arguments if isinstance(each, Tensor)), written)
     is_backward = "backward" in call.operator.name()
     reads = (1 + is_backward) * (1 if "l2" in case.name else 2) if "norm" in call.operator.name() else 1
     return int(reads * read.nbytes + written.nbytes)

@@ -62,25 +62,24 @@ class Products {
     pin();
   }
 
-  // Moves the sums to `dw tile`, adding them to what is there if `again`.
+  // Moves the sums to `dw_tile`, adding them to what is there if `again`.
   HALOCONV_DEVICE void flush(float* dw_tile, bool again) {
     constexpr WgradShape shape = Spec::shape();
-    using Four = Vector<float, 4>;
+    using Two = Vector<float, 2>;
     const u32 thread = ptx::here(ptx::thread_index());
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
       const Row row = row_of(thread, i);
       const bool wanted = row.is_wanted;
       const int first_tap = (row.depth_tap * shape.height.taps + row.row_tap) * kColumnTaps;
-      float* to = dw_tile + shape.dw_tile_offset(row.y_channel, first_tap, row.x_channel);
+      float* to = dw_tile + thread % 4 * 2 + shape.dw_tile_offset(row.y_channel, first_tap, row.x_channel);
 #pragma unroll
-      for (int column = 0; column < kColumns; column += kWindow) {
-        const WindowQuarter quarter = quarter_of(thread, i, column);
-        float* const address = to + quarter.first_channel + offset_of(column);
-        const Four before = wanted && again ? ptx::load_global<Four>(address) : Four{};
-        Words4 after;
+      for (int column = 0; column < kColumns; column += 8) {
+        float* const address = to + offset_of(column / kWindow * kWindow) + column % kWindow;
+        const Two before = wanted && again ? ptx::load_global<Two>(address) : Two{};
+        Vector<u32, 2> after;
 #pragma unroll
-        for (int j = 0; j < 4; ++j) after.at[j] = ptx::bits_of(before.at[j] + quarter.sums.at[j]);
+        for (int j = 0; j < 2; ++j) after.at[j] = ptx::bits_of(before.at[j] + sums_[i / 2][column / 2 + i % 2 * 2 + j]);
         ptx::store_global_if(wanted, address, after);
       }
     }

@@ -30,10 +30,10 @@ std::vector<const Family*> families_for(const core::Convolution& convolution, co
   // From this width, a group fills enough of a dense tile. A 16-bit weight gradient's tile has more channels.
   const bool needs_more = convolution.pass == core::Pass::weight_gradient && convolution.dtype != core::DType::tf32;
   const core::Index wide = needs_more ? 32 : 16;
-  if (gpu.arch == 90 && convolution.groups > 1 &&
-      std::min(convolution.c_per_group(), convolution.k_per_group()) >= wide) {
+  const bool has_wide_groups = gpu.arch == 90 && std::min(convolution.c_per_group(), convolution.k_per_group()) >= wide;
+  if (convolution.groups == 1 || has_wide_groups) {
     const auto grouped = std::ranges::find(order, &kGrouped);
-    std::rotate(grouped, grouped + 1, std::ranges::find(order, &kGemm));
+    std::rotate(grouped, grouped + 1, std::ranges::find(order, &kDirect));
   }
   return order;
 }

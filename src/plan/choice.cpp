@@ -15,7 +15,9 @@ namespace haloconv::plan {
 namespace {
 
 // Estimates err more between families than within one, so a family must lead those before it by this much.
-constexpr double kLeadNeeded = 1.3, kLeadNeededMicroseconds = 5;
+constexpr double kLeadNeeded = 1.2, kLeadNeededMicroseconds = 3;
+// Below this floor a launch is nearly all of the time, and further kernels are not worth compiling.
+constexpr double kTinyMicroseconds = 0.2;
 
 // What a choice asks of a back end.
 struct OnCpu {
@@ -59,7 +61,7 @@ struct OnGpu {
 
   auto families() const { return cuda::families_for(routes.routes[0].convolution, gpu); }
   bool may_beat(const cuda::Family& family, double microseconds) const {
-    return least_microseconds(family.name, floor, gpu) < microseconds;
+    return floor.microseconds() > kTinyMicroseconds && least_microseconds(family.name, floor, gpu) < microseconds;
   }
 
   Verdict verdict_of(const cuda::Family& family, const core::Config& forced) const {

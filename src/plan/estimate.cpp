@@ -10,10 +10,11 @@
 namespace haloconv::plan {
 namespace {
 
-// How a family's measured times follow its cycles. The defaults are for a family that tuning/fit.py has no times of.
+// How a family's measured times follow its cycles. The defaults are for a family that tuning/fit.py has no times of:
+// those that were set by reasoning alone have turned out a quarter too low.
 struct Calibration {
   std::string_view family;
-  double start_microseconds = 0, scale = 1;
+  double start_microseconds = 0, scale = 1.25;
   double throttling = 0;  // Added to the scale of a long kernel, under which the card meets its power limit.
 };
 

@@ -165,9 +165,11 @@ Results group_norm_backward(const GroupNormBackward& original, const Tensor& y, 
 // PyTorch's kernels take one launch where a channel's values fit on chip, and the library's need long runs of pixels.
 void check_worth(const Norm& norm, const Tensor& x) {
   constexpr Index kLeastPixels = 512, kLeastBytesChannelsLast = Index{64} << 20;
+  // cuDNN does not run bfloat16, and PyTorch's own kernel is slower.
+  const Index least_pixels = norm.dtype == core::DType::bf16 ? kLeastPixels / 4 : kLeastPixels;
   if (x.device() < 0 || !settings.load().fallback || settings.load().everything) return;
   const bool is_large = x.elements() * size_of(norm.dtype) >= kLeastBytesChannelsLast;
-  require(x.is_dense(Layout::first) ? norm.pixels() >= kLeastPixels : is_large,
+  require(x.is_dense(Layout::first) ? norm.pixels() >= least_pixels : is_large,
           "PyTorch is expected to be about as fast, or faster");
 }
 
@@ -232,8 +234,9 @@ std::optional<Results> run_batch_norm_backward(const void* kind, bool as_cudnn, 
     const Blank image = image_like(x, true);
     check_gradient(y, x);
     // PyTorch's own GPU kernel may lay the result out as the gradient is.
-    require(as_cudnn || x.device() < 0 || y.suggested_layout() == x.suggested_layout(),
-            "the gradient has another layout");
+    const bool is_usual = y.is_dense(x.suggested_layout()) || (training && x.suggested_layout() == Layout::first &&
+                                                               y.suggested_layout() == Layout::first);
+    require(as_cudnn || x.device() < 0 || is_usual, "the gradient has another layout");
     const Norm norm = batch_norm_of(tensors, image, training, eps);
     if (as_cudnn) check_for_cudnn(norm);
     require(!training ||

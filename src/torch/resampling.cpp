@@ -25,15 +25,23 @@ struct Resampling {
 Route route_of(const Tensor& x, const std::optional<Resampling>& call, const std::function<Layout()>& layout) {
   if (!call || std::ranges::any_of(call->y_sizes, [](Index size) { return size < 1 || size > Index{1} << 30; }))
     return Route({});
-  const Blank y = Blank::dense(call->y_sizes, layout(), x.type(), x.device());
+  const Layout y_layout = layout();
+  const Blank y = Blank::dense(call->y_sizes, y_layout, x.type(), x.device());
   core::Copy copy = copy_between(x, y);
+  // Sums need x's elements to be adjacent where y's are.
+  const bool moves = (call->gradient || call->mapping == Mapping::linear) && x.suggested_layout() != y_layout;
+  const Blank moved = Blank::dense(x.sizes(), y_layout, x.type(), x.device());
+  const IntSpan strides = moves ? moved.strides : x.strides();
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) copy.axes[axis].x_stride = strides[axis];
   copy.mapping = call->mapping, copy.gradient = call->gradient, copy.fill = call->fill;
   for (std::size_t i = 0; i < call->maps.size(); ++i) {
     const std::size_t axis = copy.axes.size() - call->maps.size() + i;
-    copy.axes[axis].x_size = x.sizes()[axis], copy.axes[axis].x_stride = x.strides()[axis];
+    copy.axes[axis].x_size = x.sizes()[axis];
     copy.axes[axis].map = call->maps[i];
   }
-  return copy_route(copy, x.device(), y);
+  Route route = copy_route(copy, x.device(), y);
+  if (moves) route.stage(Role::x, moved);
+  return route;
 }
 
 // The gradient of a forward route, for compiling ahead.
@@ -157,10 +165,15 @@ std::optional<AxisMap> nearest_map(Index from, Index to, Scale scale, bool exact
     if (source != std::min(static_cast<Index>((static_cast<float>(position) + half) * down), from - 1)) return {};
     // The gradient of a source starts at the first position that reads it.
     for (; previous < source; ++previous) {
-      if (position != static_cast<Index>(std::ceil(static_cast<float>(previous + 1) * up - half))) return {};
+      const auto next = static_cast<float>(previous + 1);
+      // A GPU rounds the product and the difference as one.
+      for (const float start : {next * up - half, std::fma(next, up, -half)}) {
+        if (position != static_cast<Index>(std::ceil(start))) return {};
+      }
     }
   }
-  return std::ceil(static_cast<float>(from) * up - half) >= static_cast<float>(to) ? std::optional(map) : std::nullopt;
+  const auto end = static_cast<float>(from);
+  return std::ceil(std::min(end * up - half, std::fma(end, up, -half))) >= static_cast<float>(to) ? std::optional(map) : std::nullopt;
 }
 
 AxisMap linear_map(Index from, Index to, Scale scale, bool on_corners) {

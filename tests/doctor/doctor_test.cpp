@@ -168,8 +168,11 @@ TEST_F(Doctor, SaysWhichTypesRunOnTensorCores) {
   const json gpus = report("cpu")["gpus"];
   EXPECT_TRUE(gpus[0]["tensor_core_types"].empty());
   EXPECT_THAT(gpus[1]["tensor_core_types"].get<std::vector<std::string>>(),
-              ::testing::AllOf(::testing::IsSupersetOf({"f16", "bf16"}), Not(::testing::Contains("f32"))));
+              ::testing::ElementsAre("f16", "bf16", "tf32", "f32"));
   EXPECT_THAT(run("doctor --device cpu").text, HasSubstr("with f32 arithmetic on ordinary cores: f16, bf16, tf32"));
+  set("STANDIN_GPUS", "80");
+  EXPECT_THAT(report("cpu")["gpus"][0]["tensor_core_types"].get<std::vector<std::string>>(),
+              ::testing::ElementsAre("f16", "bf16", "tf32"));
   set("STANDIN_GPUS", "75");
   set("STANDIN_NAME", "NVIDIA GeForce GTX 1650");
   EXPECT_TRUE(report("cpu")["gpus"][0]["tensor_core_types"].empty());

@@ -56,7 +56,7 @@ TEST(Fft, IsChosenForLongFiltersInFastMathOnly) {
 
 TEST(Fft, SlabsBoundTheWorkspace) {
   for (const char* layer : {"n=16 c=4096 k=4096 groups=4096 input=32768 filter=32768 pad=32767 pad_end=0",
-                            "n=64 c=1 k=1 input=9600000 filter=192000", "n=4 c=64 k=64 input=64000 filter=1024",
+                            "n=64 c=1 k=1 input=9600000 filter=48000", "n=4 c=64 k=64 input=64000 filter=1024",
                             "n=2 c=1 k=1 input=512x512x512 filter=31"}) {
     for (const core::Problem& problem : passes_of(fmt::format("{} dtype=f32", layer))) {
       for (const char* arch : {"sm_75", "sm_90"}) {

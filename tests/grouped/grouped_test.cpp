@@ -105,8 +105,8 @@ TEST(Grouped, ComesFirstUnlessHoppersDenseKernelsSuitTheGroups) {
   EXPECT_EQ(family("groups=16 dtype=f16", "sm_90"), "halo");
   EXPECT_EQ(family("groups=16 dtype=f16 passes=w", "sm_90"), "grouped");
   EXPECT_EQ(family("groups=8 dtype=f16 passes=w", "sm_90"), "halo_wgrad");
-  EXPECT_EQ(family("groups=16 dtype=tf32 passes=w", "sm_90"), "mma_wgrad");
-  EXPECT_EQ(family("groups=64 dtype=f32", "sm_90"), "grouped");
+  EXPECT_EQ(family("groups=16 dtype=tf32 passes=w", "sm_90"), "gemm_wgmma");
+  EXPECT_EQ(family("groups=64 dtype=f32", "sm_90"), "direct");
   EXPECT_EQ(family("groups=8 dtype=f16", "sm_80"), "grouped");
   EXPECT_EQ(family("groups=8 dtype=f16", "sm_90", 0), "grouped");
 }

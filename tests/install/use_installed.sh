@@ -31,6 +31,7 @@ EXPECTED
 "$work/cpp/build/example_cpp"
 "$prefix/bin/haloconv" --version
 
-# The library exports the functions that its headers declare, and nothing else.
-diff <(nm --dynamic --defined-only --format=just-symbols "$(find "$prefix" -name libhaloconv.so)" | sort) \
+# The library exports the functions that its headers declare, and else only those private to its PyTorch package.
+diff <(nm --dynamic --defined-only --format=just-symbols "$(find "$prefix" -name libhaloconv.so)" |
+  grep -v '^haloconv_torch_' | sort) \
   <(sed -n 's/^HALOCONV_API .* \(haloconv_[a-z_]*\)(.*/\1/p' "$prefix"/include/haloconv/*.h | sort)

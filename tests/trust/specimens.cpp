@@ -33,6 +33,7 @@ constexpr std::array kTypicalLayers{
     "n=4 c=64 k=64 input=40x40 filter=3 pad=1 dtype=f32 passes=fw",
     "n=1 c=128 k=128 input=6x30x44 filter=3 pad=1 dtype=f16 layout=last math=fast passes=f",
     "n=8 c=128 k=128 input=60x88 filter=3 pad=1 dtype=f16 layout=last math=fast passes=f",
+    "n=2 c=8 k=8 groups=8 input=4000 filter=200 dtype=f32 math=fast passes=fw",
     "n=2 c=48 k=32 input=12x30x44 filter=3 pad=1 dtype=f16 layout=last join_channels=16 scaling=sample activation=silu "
     "moments=1 passes=fdw",
 };
@@ -91,10 +92,22 @@ Problem made_ordinary(Problem problem, std::mt19937_64& random) {
   return problem;
 }
 
+// As FFTs need it.
+Problem made_long(Problem problem, std::mt19937_64& random) {
+  problem.x_strides = problem.w_strides = problem.y_strides = problem.x2_strides = {};
+  if (problem.layout == core::Layout::strided) problem.layout = core::Layout::first;
+  problem.stride = problem.dilation = {1, 1, 1};
+  problem.output_pad = {};
+  problem.filter[2] = between(random, 64, 100);
+  problem.input[2] += problem.filter[2];
+  return problem;
+}
+
 Problem draw_problem(std::mt19937_64& random) {
   for (;;) {
     Problem problem = one_in(random, 3) ? testing::random_fused_problem(random) : testing::random_problem(random);
     if (one_in(random, 3)) problem = made_ordinary(problem, random);
+    if (one_in(random, 20)) problem = made_long(problem, random);
     if (one_in(random, 2)) problem.math = core::Math::fast;
     if (problem.n > 0 && is_valid(problem) && work_of(problem) <= kLeastBudget * kBudgetRange) return problem;
   }

@@ -95,7 +95,7 @@ Launch blend(const Copy& copy) {
   const bool has_inner = inner.y_size > 1;
   const Index y_vector =
       axes.vector(&CopyAxis::y_size, &CopyAxis::y_stride, std::min(widest, has_inner ? 16 / sum_bytes : 4 / bytes));
-  const Index turns = std::min(kThreadSumBytes / sum_bytes / x_vector, kMostTurns);
+  const Index turns = std::min((getenv("HB") ? atoi(getenv("HB")) : kThreadSumBytes) / sum_bytes / x_vector, kMostTurns);
 
   const auto lanes_for = [&](Index positions) {
     const Index unaligned = positions < row.y_size ? x_vector - 1 : 0;
@@ -130,6 +130,7 @@ Launch blend(const Copy& copy) {
   launch.kernel.with("kGradient", copy.gradient ? 1 : 0).with("kOuter", std::ssize(outer));
   launch.kernel.with("kXVector", x_vector).with("kXTurns", turns).with("kRowTaps", usual_taps(copy, row));
   launch.kernel.with("kYPositions", has_inner ? 1 : y_vector).with("kYChannels", has_inner ? y_vector : 1);
+  launch.kernel.with("kBlocks", getenv("HM") ? atoi(getenv("HM")) : 3).with("kUnroll", getenv("HU") ? atoi(getenv("HU")) : 1);
   launch.set_params(params);
   return launch;
 }

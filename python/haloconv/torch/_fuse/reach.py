@@ -9,8 +9,10 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
+from .. import _private
+
 _TRANSFORMS = (torch.compile, torch.vmap, torch.func.grad, torch.func.grad_and_value, torch.func.vjp, torch.func.jacrev)
-_TAKE_ANY_TENSOR = (torch.to_dlpack, nn.Parameter, *_TRANSFORMS)
+_TAKE_ANY_TENSOR = (_private.to_dlpack, nn.Parameter, *_TRANSFORMS)
 
 
 def compiled_callee(module: nn.Module) -> str | None:
