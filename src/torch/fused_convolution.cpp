@@ -197,7 +197,7 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Tensor& w, 
 }  // namespace
 
 Kernels fused_convolution_kernels() {
-  return {kernel<forward>("conv"), kernel<ahead>("conv_ahead"), kernel<backward>("conv_backward")};
+  return {kernel<forward>("conv"), kernel<forward>("conv_bare"), kernel<ahead>("conv_ahead"), kernel<backward>("conv_backward")};
 }
 
 std::string reason_not_to_fuse(Problem problem, int device, bool with_weight_gradient) {

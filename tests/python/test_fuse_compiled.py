@@ -132,7 +132,8 @@ def test_inductor_itself_and_its_cache(tmp_path, monkeypatch):
             assert counts["aot_autograd"]["autograd_cache_hit"] == hits
         with torch.profiler.profile() as profile:
             compiled(x)
-    assert {"haloconv::conv", "haloconv::norm"} <= {event.name for event in profile.events()}
+    assert [event.name for event in profile.events()].count("haloconv::conv") == 0  # It would run Python.
+    assert {"haloconv::conv_bare", "haloconv::norm_bare"} <= {event.name for event in profile.events()}
 
 
 def test_the_compiler_is_not_imported_until_the_program_does_it_and_keeps_its_own_pass():

@@ -1,13 +1,13 @@
 """When a call of our own operators may go around PyTorch's dispatcher, which halves the host's time."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._abi import InvalidArgumentError
-from ._private import dispatch_mode_count, is_tracing
+from ._private import below_autograd, dispatch_mode_count, frame_being_compiled, is_tracing
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
@@ -25,3 +25,26 @@ def check_devices(names: Sequence[str], arguments: Sequence[Any]) -> None:
     for name, tensor in zip(names, arguments, strict=False):
         if tensor is not None and tensor.device != arguments[0].device:
             raise InvalidArgumentError(f"{name} is on {tensor.device}, but x is on {arguments[0].device}")
+
+
+class Operator(NamedTuple):
+    default: Any
+    bare: Any  # The same, unseen by autograd and autocast, so that it runs no Python.
+
+
+def define(library: torch.library.Library, schema: str, shapes: Callable[..., Any], tags: Sequence[Any]) -> Operator:
+    name, _, rest = schema.partition("(")
+    names = name, f"{name}_bare"
+    for each in names:
+        library.define(f"{each}({rest}", tags=tags)
+        library.impl(each, shapes, "Meta")
+    library.impl(names[1], torch.library.fallthrough_kernel, "Autograd")
+    return Operator(*(getattr(torch.ops.haloconv, each).default for each in names))
+
+
+def without_autograd(operator: Operator, *arguments: Any) -> Any:
+    """Any trace but torch.compile's may be differentiated later, so it must show the operator that has a derivative."""
+    if not dispatch_mode_count() or frame_being_compiled() is not None:
+        return operator.bare(*arguments)
+    with below_autograd():
+        return operator.default(*arguments)

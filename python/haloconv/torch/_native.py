@@ -13,7 +13,8 @@ from torch import Tensor
 from .. import _abi
 from . import _private
 
-OWN_OPERATORS = ("conv", "conv_backward", "norm", "norm_updating", "norm_backward")
+_WITH_BARE = ("conv", "norm", "norm_updating", "norm_backward")
+OWN_OPERATORS = ("conv_backward", *_WITH_BARE, *(f"{name}_bare" for name in _WITH_BARE))
 
 
 class Settings(ctypes.Structure):

@@ -2,7 +2,6 @@
 
 import functools
 import numbers
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -11,7 +10,7 @@ from torch.autograd import forward_ad
 
 from .. import _abi
 from . import _private
-from ._dispatch import check_devices, needs_dispatch
+from ._dispatch import Operator, check_devices, define, needs_dispatch, without_autograd
 from ._norm_composed import Inputs, Settings, differentiable_gradients
 from ._operator.composed import needs_pytorch_backward, sum_type
 
@@ -63,10 +62,10 @@ def norm(
     if not (torch.compiler.is_compiling() or needs_dispatch(tensors)):
         y, _ = _run_updating(*tensors, *settings, momentum) if updates else _run(*tensors, *settings)
     elif updates and running_mean is not None and running_var is not None:
-        y, statistics = _norm(*tensors[:5], None, None, *settings)
+        y, statistics = _norm.default(*tensors[:5], None, None, *settings)
         _update_running(x, statistics, running_mean, running_var, momentum)
     else:
-        y, _ = _norm(*tensors, *settings)
+        y, _ = _norm.default(*tensors, *settings)
     return y
 
 
@@ -89,23 +88,13 @@ _INPUTS = "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual"
 _SETTINGS = "str kind, int groups, float eps, str? activation, float slope, float factor"
 _TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
 _library = torch.library.Library("haloconv", "FRAGMENT")
-_library.define(
-    f"norm({_INPUTS}, Tensor? moments, Tensor? running_mean, Tensor? running_var, {_SETTINGS}) -> (Tensor, Tensor)",
-    tags=_TAGS,
-)
-_library.define(
-    f"norm_updating({_INPUTS}, Tensor? moments, Tensor(a!)? running_mean, Tensor(b!)? running_var, {_SETTINGS}, "
-    "float momentum) -> (Tensor, Tensor)"
-)
-_library.define(
-    f"norm_backward(Tensor y_gradient, {_INPUTS}, Tensor statistics, {_SETTINGS}, bool[4] wanted) -> Tensor[]",
-    tags=_TAGS,
-)
-_norm, _backward = torch.ops.haloconv.norm.default, torch.ops.haloconv.norm_backward.default
+_FORWARD = f"{_INPUTS}, Tensor? moments, Tensor? running_mean, Tensor? running_var, {_SETTINGS}"
+_UPDATING = f"{_INPUTS}, Tensor? moments, Tensor(a!)? running_mean, Tensor(b!)? running_var, {_SETTINGS}"
+_BACKWARD = f"Tensor y_gradient, {_INPUTS}, Tensor statistics, {_SETTINGS}, bool[4] wanted"
 
 
 def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
-    x, settings = arguments[0], Settings(*arguments[7:])
+    x, settings = arguments[0], Settings(*arguments[7:13])
     check_devices(("x", "weight", "bias", "residual", "moments", "running_mean", "running_var"), arguments)
     n, c = (*x.shape, 1, 1)[:2]
     shapes = {"instance": (n, c, 2), "group": (n, settings.groups, 2), "batch": (c, 2), "running": (c, 2)}
@@ -120,9 +109,9 @@ def _backward_shapes(_: Tensor, x: Tensor, *rest: Any) -> list[Tensor]:
     return [gradient for gradient, is_wanted in gradients if is_wanted and gradient is not None]
 
 
-def _below_autograd(operator: Callable[..., Any], *arguments: Any) -> Any:
-    with _private.below_autograd():
-        return operator(*arguments)
+_norm = define(_library, f"norm({_FORWARD}) -> (Tensor, Tensor)", _forward_shapes, _TAGS)
+_updating = define(_library, f"norm_updating({_UPDATING}, float momentum) -> (Tensor, Tensor)", _forward_shapes, [])
+_backward = define(_library, f"norm_backward({_BACKWARD}) -> Tensor[]", _backward_shapes, _TAGS)
 
 
 class _Norm(torch.autograd.Function):
@@ -131,7 +120,7 @@ class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
         x, weight, bias, residual = arguments[:4]
-        y, statistics = _below_autograd(arguments[-1], *arguments[:-1])
+        y, statistics = without_autograd(arguments[-1], *arguments[:-1])
         ctx.settings = Settings(*arguments[7:13])
         ctx.save_for_backward(x, weight, bias, residual if ctx.settings.activation else None, statistics)
         ctx.mark_non_differentiable(statistics)
@@ -150,7 +139,7 @@ class _Norm(torch.autograd.Function):
             gradients = differentiable_gradients(inputs, ctx.settings, wanted)
         else:
             made = iter(
-                _below_autograd(_backward, y_gradient, x, weight, bias, residual, statistics, *ctx.settings, wanted)
+                without_autograd(_backward, y_gradient, x, weight, bias, residual, statistics, *ctx.settings, wanted)
             )
             gradients = [next(made) if each else None for each in wanted]
         if needed[3] and residual is None:
@@ -161,7 +150,7 @@ class _Norm(torch.autograd.Function):
 class _NormBackward(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        return tuple(_below_autograd(arguments[-1], *arguments[:-1]))
+        return tuple(without_autograd(arguments[-1], *arguments[:-1]))
 
     @staticmethod
     def backward(*_: Any) -> NoReturn:
@@ -170,19 +159,17 @@ class _NormBackward(torch.autograd.Function):
         )
 
 
-def _with_autograd(function: Any, operator: Callable[..., Any], *arguments: Any) -> Any:
+def _with_autograd(function: Any, operator: Operator, *arguments: Any) -> Any:
     """torch.library.register_autograd would cost every call of a compiled graph more time."""
     if torch.is_grad_enabled() and _private.any_requires_grad(*arguments):
         return function.apply(*arguments, operator)
-    return _below_autograd(operator, *arguments)
+    return without_autograd(operator, *arguments)
 
 
 _run = functools.partial(_with_autograd, _Norm, _norm)
-_run_updating = functools.partial(_with_autograd, _Norm, torch.ops.haloconv.norm_updating.default)
+_run_updating = functools.partial(_with_autograd, _Norm, _updating)
 
-for _function in (_has_tangent, _below_autograd, _with_autograd):
+for _function in (_has_tangent, without_autograd, _with_autograd):
     _private.hide_from_dynamo(_function)
 _library.impl("norm", _run, "Autograd")
 _library.impl("norm_backward", functools.partial(_with_autograd, _NormBackward, _backward), "Autograd")
-_library.impl("norm", _forward_shapes, "Meta")
-_library.impl("norm_backward", _backward_shapes, "Meta")

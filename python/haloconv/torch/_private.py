@@ -168,7 +168,8 @@ def forget_compiled_frames() -> None:
 
 def frame_being_compiled() -> Any:
     """None unless torch.compile is at work in this thread, on a graph that will not be exported."""
-    frame = getattr(pkgutil.resolve_name("torch._dynamo.symbolic_convert:tls"), "current_tx", None)
+    state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
+    frame = getattr(state, "current_tx", None)
     return None if frame is None or frame.output.export else frame
 
 

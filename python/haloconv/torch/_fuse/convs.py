@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._problem import pad_modes
+from .._operator import call_conv
 from .._operator.options import Operands, Options
 from .norms import is_norm
 from .specs import CACHE_ENTRIES, LAST, has_channels_last, is_widening
@@ -166,7 +167,7 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
             return None
         deferral.record(conv, reason)
         return _as_written(deferral, conv, conv.inputs[0], w, bias)
-    results: tuple[Tensor, Tensor] = torch.ops.haloconv.conv.default(*operands, text)
+    results: tuple[Tensor, Tensor] = call_conv(*operands, text)
     y, measured = results
     last.moments = measured if moments else None
     deferral.record(conv, names)

@@ -72,13 +72,17 @@ def _sets_a_mode(node: Node) -> bool:
     return node.op == "call_function" and (name == "_set_grad_enabled" or "autocast" in name)
 
 
+def _only_logs(node: Node) -> bool:
+    return getattr(node.target, "__name__", "") == "_log_api_usage_once"
+
+
 def _is_understood(node: Node) -> bool:
     """Not if it changes a tensor's shape in place, which spoils the examples, or some state such as the stream."""
     if node.op == "call_method" and torch.Tag.inplace_view in _tags(str(node.target)):
         return False
     examples = [_example(each) for each in (node, *node.all_input_nodes)]
     has_data = any(isinstance(each, _SYMBOLS) for each in examples) or any(True for _ in tensors_in(examples))
-    return node.op != "call_function" or has_data or _sets_a_mode(node)
+    return node.op != "call_function" or has_data or _sets_a_mode(node) or _only_logs(node)
 
 
 def _tags(name: str) -> list[torch.Tag]:

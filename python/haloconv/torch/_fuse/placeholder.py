@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -23,17 +24,38 @@ HARMLESS = frozenset(
 )
 
 
+class _State:
+    """It is kept beside a placeholder, since subclasses such as MONAI's copy a tensor's __dict__ to each result."""
+
+    __slots__ = ("expose", "owner", "value")
+
+    def __init__(self, owner: Tensor, value: Value, expose: Callable[[Value], Tensor]) -> None:
+        self.value, self.expose = value, expose
+        self.owner = weakref.ref(owner, functools.partial(_states.pop, id(owner)))
+        _states[id(owner)] = self
+
+
+_states: dict[int, _State] = {}
+
+
 class Placeholder(Tensor, Handle):
     """It has the sizes, strides and type of PyTorch's tensor, and no memory."""
 
-    haloconv_expose: Callable[[Value], Tensor]
     real_class: type[Tensor] = Tensor
 
+    @property
+    def haloconv_value(self) -> Value:
+        return _states[id(self)].value
+
+    @haloconv_value.setter
+    def haloconv_value(self, value: Value) -> None:
+        _states[id(self)].value = value
+
     # Models ask for these all the time, and PyTorch's way to an override takes microseconds.
-    shape = property(lambda self: self.haloconv_value.spec.shape)
-    dtype = property(lambda self: self.haloconv_value.spec.dtype)
-    device = property(lambda self: self.haloconv_value.spec.device)
-    ndim = property(lambda self: self.haloconv_value.spec.dim)
+    shape = property(lambda self: _states[id(self)].value.spec.shape)
+    dtype = property(lambda self: _states[id(self)].value.spec.dtype)
+    device = property(lambda self: _states[id(self)].value.spec.device)
+    ndim = property(lambda self: _states[id(self)].value.spec.dim)
 
     def dim(self) -> int:
         return self.haloconv_value.spec.dim
@@ -77,7 +99,7 @@ class Placeholder(Tensor, Handle):
 
 
 def _exposed(tensor: Tensor) -> Tensor:
-    return tensor.haloconv_expose(tensor.haloconv_value) if isinstance(tensor, Placeholder) else tensor
+    return _states[id(tensor)].expose(tensor.haloconv_value) if isinstance(tensor, Placeholder) else tensor
 
 
 @functools.cache
@@ -93,14 +115,14 @@ def new_placeholder(value: Value, expose: Callable[[Value], Tensor]) -> Placehol
         Placeholder, x.shape, x.strides, None, None, x.dtype, torch.strided, x.device, False, x.requires_grad
     )
     _private.forbid_data_pointer(placeholder)
-    placeholder.haloconv_expose = expose
+    _State(placeholder, value, expose)
     return placeholder
 
 
 def turn_into(placeholder: Placeholder, tensor: Tensor) -> Tensor:
     """Every reference to the placeholder then refers to the tensor. `tensor` is left as a placeholder for it."""
     _private.swap_tensors(placeholder, tensor)
-    state = {name: vars(placeholder).pop(name) for name in ("haloconv_value", "haloconv_expose")}
+    state = _states.pop(id(placeholder))
     placeholder.__class__, tensor.__class__ = placeholder.real_class, Placeholder  # type: ignore[assignment]
-    vars(tensor).update(state)
+    _State(tensor, state.value, state.expose)
     return placeholder

@@ -2,5 +2,6 @@
 
 from .function import conv
 from .layer import reason_to_leave
+from .operators import call_conv
 
-__all__ = ["conv", "reason_to_leave"]
+__all__ = ["call_conv", "conv", "reason_to_leave"]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _private
-from .._dispatch import check_devices, needs_dispatch
+from .._dispatch import check_devices, define, needs_dispatch, without_autograd
 from .._survey import Survey, surveying, this_thread
 from .composed import composed, convolved, finished, needs_pytorch_backward, scaled, sum_type
 from .layer import dense_like, join_axis, joined_shape, laid_out, layout_of, output_shape
@@ -16,14 +16,12 @@ from .options import Operands, Options, options_from
 
 _library = torch.library.Library("haloconv", "FRAGMENT")
 _OPERANDS = "Tensor x, Tensor w, Tensor? bias, Tensor? x2, Tensor? scale, Tensor? shift, Tensor? residual, str options"
-_library.define(f"conv({_OPERANDS}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
 _library.define(f"conv_ahead({_OPERANDS}, bool trains) -> ()")
 _library.define(
     "conv_backward(Tensor y, Tensor x, Tensor w, Tensor? x2, Tensor? scale, Tensor? shift, str options, str passes)"
     " -> Tensor[]",
     tags=[torch.Tag.pt2_compliant_tag],
 )
-conv_operator = torch.ops.haloconv.conv.default
 _backward_operator = torch.ops.haloconv.conv_backward.default
 
 Gradients = list[Tensor | None]
@@ -45,16 +43,16 @@ def _backward_shapes(y: Tensor, x: Tensor, w: Tensor, x2: Tensor | None, *rest: 
     return [*gradients, x.new_empty(y.shape[1])] if "b" in passes else gradients
 
 
+_conv = define(_library, f"conv({_OPERANDS}) -> (Tensor, Tensor)", _forward_shapes, [torch.Tag.pt2_compliant_tag])
+conv_operator = _conv.default
+_below_autograd = functools.partial(without_autograd, _conv)
+
+
 def call_conv(*arguments: Any) -> Any:
     """The operator, for arguments that autocast would leave as they are."""
     if torch.compiler.is_compiling() or needs_dispatch(arguments[:-1]):
         return conv_operator(*arguments)
     return _with_autograd(*arguments)
-
-
-def _below_autograd(*arguments: Any) -> Any:
-    with _private.below_autograd():
-        return conv_operator(*arguments)
 
 
 def _surveyed(operands: Operands, text: str) -> tuple[Tensor, Tensor]:
@@ -174,11 +172,10 @@ def _with_autocast(device_type: str, skipped: object, *arguments: Any) -> Any:
 
 
 def _register() -> None:
-    for function in (_below_autograd, _with_autograd, _with_autocast):
+    for function in (without_autograd, _with_autograd, _with_autocast):
         _private.hide_from_dynamo(function)
     _library.impl("conv", _with_autograd, "Autograd")
     _library.impl("conv_ahead", torch.library.fallthrough_kernel, "Autograd")
-    _library.impl("conv", _forward_shapes, "Meta")
     _library.impl("conv_backward", _backward_shapes, "Meta")
     for key in ("CPU", "CUDA"):
         skipped = _private.DispatchKeySet(getattr(_private.DispatchKey, f"Autocast{key}"))
