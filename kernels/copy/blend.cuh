@@ -15,7 +15,7 @@ struct Blend {
   using Real = Accumulator<X>;
   using Params = BlendParams;
   using AxisTaps = Taps<Spec::kMapping, bool(Spec::kGradient), Real>;
-  static constexpr int kThreads = kBlockThreads, kMinBlocks = Spec::kBlocks;
+  static constexpr int kThreads = kBlockThreads, kMinBlocks = 4;
 
   // The block's rows of y, its positions along them, and the elements of a row of x that these read.
   struct Tile {
@@ -84,7 +84,7 @@ struct Blend {
     HALOCONV_DEVICE void add(const Params& p, const X* x, Real weight) {
       if constexpr (Index >= 0) {
         const Axis& axis = p.outer[Index];
-#pragma unroll(Index == 0 ? Spec::kUnroll : 1)
+#pragma unroll 1
         for (int tap = 0; tap < taps_[Index].count(); ++tap) {
           add<Index - 1>(p, x + taps_[Index].source(axis, tap) * axis.x_stride,
                          weight * taps_[Index].weight(axis, tap));

@@ -40,8 +40,8 @@ struct BlendParams {
   Axis inner, row, outer[kOuterAxes];
   int rows, block_rows, segment;
   Divisor segments;
-  Divisor lanes;  // Threads that load one row,
-  int pitch;      // and its elements in shared memory.
+  Divisor lanes;    // Threads that load one row,
+  int pitch;        // and its elements in shared memory.
   Divisor columns;  // Threads that store one row,
   int row_step;     // and the rows that are stored at once.
 };

@@ -5,7 +5,8 @@
 
 namespace haloconv::kernels::direct {
 
-// The forward pass and the data gradient. A block sums one tile, over stages of planes. Spec: T, kResidual, kActivation, shape().
+// The forward pass and the data gradient. A block sums one tile, over stages of planes. Spec: T, kResidual,
+// kActivation, shape().
 template <class Spec>
 struct Forward {
   using T = typename Spec::T;
@@ -103,8 +104,8 @@ struct Forward {
     constexpr int kUnrolled = kSteps * kProducts <= 800 ? kSteps : greater(256 / kProducts, 1);
     const int first_tap = s.column.first_tap(tile.column + thread.column, p.pads[2]);
     const int own_column = s.column.spread == 1 ? thread.column * s.cell_pitch()
-                                        : Planes::first_column(tile.column + thread.column, first_tap, p) -
-                                              Planes::first_column(tile.column, 0, p);
+                                                : Planes::first_column(tile.column + thread.column, first_tap, p) -
+                                                      Planes::first_column(tile.column, 0, p);
     const int count = lesser(kPlanes, p.planes - first_plane);
 #pragma unroll 1
     for (int slot = 0; slot < count; slot += kPack) {
@@ -117,8 +118,7 @@ struct Forward {
       for (int step = 0; step < kSteps; ++step) {
         const int tap = first_tap + step * kGap;
         if (s.has_ragged_columns() && tap >= taps) break;
-        add_column(sums, stage,
-                   s.image.offset(thread.group * kPlanes + slot, thread.row, column + step * kColumnStep),
+        add_column(sums, stage, s.image.offset(thread.group * kPlanes + slot, thread.row, column + step * kColumnStep),
                    weights + step * kGap * kSlices * s.weight_pitch * sizeof(Sum), Planes::row_taps(plane, tap));
       }
     }
@@ -132,8 +132,12 @@ struct Forward {
     const Tile& tile = block.tile;
     const int group = block.group + thread.group, first = block.channel + channel_of(thread.slice, 0);
     const int channels = group < p.groups ? p.cells.channels - first : 0;  // From the thread's first on.
-    const Corner corner{tile.sample, group * p.cells.channels + first, tile.depth, tile.row + thread.row * kPhases,
-                        tile.column + thread.column, true};
+    const Corner corner{tile.sample,
+                        group * p.cells.channels + first,
+                        tile.depth,
+                        tile.row + thread.row * kPhases,
+                        tile.column + thread.column,
+                        true};
     Sum biases[kChannels];
 #pragma unroll
     for (int k = 0; k < kChannels; ++k) {
@@ -155,7 +159,8 @@ struct Forward {
         Vector<Sum, kStorePack> pack;
 #pragma unroll
         for (int i = 0; i < kStorePack; ++i) pack.at[i] = sums[row][k + i];
-        store(rows.has(row), rows.at(row), pack, [&](int i) { return biases[k + i]; }, residuals[row]);
+        store(
+            rows.has(row), rows.at(row), pack, [&](int i) { return biases[k + i]; }, residuals[row]);
       }
     }
   }
@@ -187,11 +192,14 @@ struct Forward {
     const Epilogue epilogue{operands, p.slope};
     const auto finish = [&](bool with_old) {
       for_each_pack(sums, static_cast<T*>(operands.output), epilogue, p, block, thread,
-                    [&](bool wanted, T* to, auto pack, auto bias, const auto& residual) { epilogue.store_if(wanted, to, pack, bias, residual, with_old); });
+                    [&](bool wanted, T* to, auto pack, auto bias, const auto& residual) {
+                      epilogue.store_if(wanted, to, pack, bias, residual, with_old);
+                    });
     };
     if (p.splits > 1) {
-      for_each_pack(sums, static_cast<Sum*>(operands.scratch) + split * p.partial_elements, epilogue, p, block, thread,
-                    [](bool wanted, Sum* to, auto pack, auto, const auto&) { Partials::store_rounded_if(wanted, to, pack); });
+      for_each_pack(
+          sums, static_cast<Sum*>(operands.scratch) + split * p.partial_elements, epilogue, p, block, thread,
+          [](bool wanted, Sum* to, auto pack, auto, const auto&) { Partials::store_rounded_if(wanted, to, pack); });
     } else if (epilogue.adds_old()) {
       finish(true);
     } else {

@@ -15,7 +15,9 @@ struct Series {
 
   HALOCONV_DEVICE bool has(int i) const { return (present >> i & 1) != 0; }
   // In bytes, so that an address takes one wide multiply-add.
-  HALOCONV_DEVICE T* at(int i) const { return reinterpret_cast<T*>(u64(first) + i64(stride) * (i * Spacing * int(sizeof(T)))); }
+  HALOCONV_DEVICE T* at(int i) const {
+    return reinterpret_cast<T*>(u64(first) + i64(stride) * (i * Spacing * int(sizeof(T))));
+  }
 };
 
 // Copies `Count` vectors of `Width` elements, widened to accumulators. Those that are not present become zeros, and the
@@ -83,7 +85,8 @@ HALOCONV_DEVICE Series<T, Spacing> column_of(T* base, const Tensor& tensor, cons
   const i64 offset = u32(at.sample) * tensor.sample_stride + u32(at.channel) * tensor.channel_stride +
                      u32(at.depth) * tensor.depth_stride + i64(at.row) * tensor.row_stride +
                      i64(at.column) * tensor.column_stride;
-  return {base + offset, tensor.row_stride, exists ? steps_before<kStep>(end - first) & ~steps_before<kStep>(-first) : 0};
+  return {base + offset, tensor.row_stride,
+          exists ? steps_before<kStep>(end - first) & ~steps_before<kStep>(-first) : 0};
 }
 
 // A thread takes one column of one pack of planes, and every kParts-th row of it.

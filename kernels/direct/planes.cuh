@@ -75,7 +75,9 @@ struct Planes {
     const int first = s.row.position(tile.row, plane.row_tap, p.pads[1]) + row * s.row.spacing();
     const int last = first + (s.tiling.lane_rows + s.tiling.row_taps - 2) * s.row.spacing();
     if (s.image.wrap == 0) return last < 0 || first >= p.image.sizes[1];
-    return last * s.image.wrap + first_column(tile.column + s.tiling.columns, plane.column_tap + s.tiling.column_taps, p) < 0 ||
+    return last * s.image.wrap +
+                   first_column(tile.column + s.tiling.columns, plane.column_tap + s.tiling.column_taps, p) <
+               0 ||
            first * s.image.wrap + first_column(tile.column, plane.column_tap, p) >= p.image.sizes[2];
   }
 

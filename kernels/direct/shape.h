@@ -100,7 +100,7 @@ struct Shape {
   }
   constexpr bool has_ragged_columns() const {
     return column.taps % tiling.column_taps != 0 || tiling.column_taps % column.gap() != 0 ||
- column.has_cells_without_taps();
+           column.has_cells_without_taps();
   }
 };
 
@@ -124,8 +124,8 @@ struct Params {
   int groups, planes;  // The latter, of a group.
   Divisor image_channels;
   Divisor channel_tiles, group_tiles, column_tiles, depth_tiles, row_tiles;
-  int tiles;               // Of pixels.
-  int stages, splits;      // Of a sum: the stages in one split, and the splits.
+  int tiles;             // Of pixels.
+  int stages, splits;    // Of a sum: the stages in one split, and the splits.
   i64 partial_elements;  // From one copy of the output in the scratch to the next.
   float slope;
 };

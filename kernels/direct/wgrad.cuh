@@ -39,14 +39,15 @@ struct Wgrad {
   }
 
   // The products of a strip: kRows cells of one column.
-  HALOCONV_DEVICE static void add_strip(Sums& sums, u32 stage, const Params& p, const Tile& tile, const Share& block, const Share& thread,
-                                        int row, int column) {
+  HALOCONV_DEVICE static void add_strip(Sums& sums, u32 stage, const Params& p, const Tile& tile, const Share& block,
+                                        const Share& thread, int row, int column) {
     constexpr Shape s = S;
     constexpr int kPack = s.image.pack, kCellPack = s.cells.pack;
     Window<Sum, kRows, kCellPack, s.cells.row_pitch> cells[kChannels / kCellPack];
     const int first_cell = kCellsStart + s.cells.offset(thread.group * kBlockChannels + thread.channel, row, column);
 #pragma unroll
-    for (int k = 0; k < kChannels; k += kCellPack) cells[k / kCellPack].load(stage, first_cell + s.cells.offset(k, 0, 0));
+    for (int k = 0; k < kChannels; k += kCellPack)
+      cells[k / kCellPack].load(stage, first_cell + s.cells.offset(k, 0, 0));
 
 #pragma unroll
     for (int plane = 0; plane < kPlanes; plane += kPack) {
@@ -134,8 +135,8 @@ struct Wgrad {
       }
 #pragma unroll 1
       for (int strip = 0; strip < (turn > 0 ? S.tiling.turns : 0); ++strip) {
-        add_strip(sums, stage(turn - 1), p, Planes::tile_of(next - p.splits, p), block, thread, (strip * S.tiling.strips + pixel / S.tiling.columns) * kRows,
-                  pixel % S.tiling.columns);
+        add_strip(sums, stage(turn - 1), p, Planes::tile_of(next - p.splits, p), block, thread,
+                  (strip * S.tiling.strips + pixel / S.tiling.columns) * kRows, pixel % S.tiling.columns);
       }
       if (next >= p.tiles) break;
       wait_for_stage();

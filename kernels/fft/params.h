@@ -9,8 +9,8 @@ namespace haloconv::kernels::fft {
 constexpr int kLeastTerms = 64;
 constexpr int kRadixBits = 4, kRadix = 1 << kRadixBits;  // A thread holds so many complex points.
 
-// The share of a tile's transform that one kernel does. A point's index has the bits of its column lowest, then those of
-// its row, then those of its plane. A block holds the points of one chunk of a tile.
+// The share of a tile's transform that one kernel does. A point's index has the bits of its column lowest, then those
+// of its row, then those of its plane. A block holds the points of one chunk of a tile.
 struct Level {
   int bits[3];  // Of planes, rows and columns.
   int block_bits;
@@ -52,9 +52,9 @@ struct Params {
   int reads_other;  // Whether `input` is that operand, and not the image.
   int r_is_tile;    // In `input`.
   Divisor groups, n_count, r_count;
-  int split_length;                                // Of r.
+  int split_length;                                  // Of r.
   i64 input_spectra, other_spectra, output_spectra;  // Bytes into the scratch.
-  i64 split_bytes;                                 // From one split's output spectra to the next.
+  i64 split_bytes;                                   // From one split's output spectra to the next.
   i64 partial_elements;  // If not 0, outputs go to the start of the scratch as partial sums, so far apart.
   int first_channel;     // Of the bias.
 };

@@ -55,7 +55,9 @@ struct Chunk {
     Fft<L>::forward(points, chunk());
   }
 
-  HALOCONV_DEVICE Complex* output_tile() const { return tile_at(p.output_spectra + ptx::block_index(1) * p.split_bytes, item()); }
+  HALOCONV_DEVICE Complex* output_tile() const {
+    return tile_at(p.output_spectra + ptx::block_index(1) * p.split_bytes, item());
+  }
 
   // Takes the block's output back through this level.
   HALOCONV_DEVICE void transform_back(Points& points) const {
@@ -77,7 +79,8 @@ struct Chunk {
       if constexpr (Spec::kPartial) {
         ptx::store_global_if(exists, partial + at, Vector<u32, 1>{ptx::bits_of(sum)});
       } else {
-        epilogue.store_if(exists, static_cast<T*>(operands.output) + at, {sum}, [&](int) { return bias; }, {}, epilogue.adds_old());
+        epilogue.store_if(
+            exists, static_cast<T*>(operands.output) + at, {sum}, [&](int) { return bias; }, {}, epilogue.adds_old());
       }
     });
   }

@@ -24,7 +24,8 @@ struct Tile {
     offset = of.origin + group * of.group_stride + channel * of.channel_stride;
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) {
-      const int start = take_digit(number, of.tiles[axis]) * of.steps[axis] - of.pads[axis], skipped = greater(-start, 0);
+      const int start = take_digit(number, of.tiles[axis]) * of.steps[axis] - of.pads[axis],
+                skipped = greater(-start, 0);
       places[axis] = level.coordinate(index, axis) - skipped;
       counts[axis] = greater(lesser(of.extents[axis], of.sizes[axis] - start) - skipped, 0);
       offset += (start + level.coordinate(index, axis)) * of.strides[axis];

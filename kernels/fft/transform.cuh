@@ -7,8 +7,9 @@ namespace haloconv::kernels::fft {
 
 using Points = Complex[kRadix];
 
-// One level of a tile's FFT, by one block. Each stage works in registers on up to four bits of the index, whichever axes
-// they belong to. The forward transform decimates in frequency and the inverse in time, so nothing is ever reordered.
+// One level of a tile's FFT, by one block. Each stage works in registers on up to four bits of the index, whichever
+// axes they belong to. The forward transform decimates in frequency and the inverse in time, so nothing is ever
+// reordered.
 template <Level L>
 struct Fft {
   static constexpr int kLastStage = L.stages() - 1;
@@ -58,7 +59,8 @@ struct Fft {
 
   HALOCONV_DEVICE static constexpr Field field_of(int stage) {
     constexpr Level level = L;
-    return {low_bit(stage) + (L.idle_bits > 0 ? level.chunk_bits() : 0), L.block_bits - stage * kRadixBits - low_bit(stage)};
+    return {low_bit(stage) + (L.idle_bits > 0 ? level.chunk_bits() : 0),
+            L.block_bits - stage * kRadixBits - low_bit(stage)};
   }
 
   HALOCONV_DEVICE static u32 first_point(int stage) {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
-#include <ranges>
 
 #include "core/error.hpp"
 #include "core/problem_text.hpp"
@@ -47,7 +47,8 @@ struct OnCpu {
     const auto fits = [&](int threads) { return static_cast<std::uint64_t>(on(threads).workspace_bytes) <= limit; };
     Choice all = on(cpu.threads);
     if (static_cast<std::uint64_t>(all.workspace_bytes) <= limit) return all;
-    const auto counts = std::views::iota(1, cpu.threads);
+    std::vector<int> counts(cpu.threads - 1);
+    std::iota(counts.begin(), counts.end(), 1);
     return on(std::max(1, static_cast<int>(std::ranges::partition_point(counts, fits) - counts.begin())));
   }
 

@@ -150,9 +150,11 @@ void for_each_offer(const Shared& shared, core::Problem problem, const core::Gpu
         cuda::Recipe recipe = recipe_of(family, routes, gpu, like.configs[i]);
         const std::optional<KernelSet> needed = places_of(recipe, shared.kernels);
         if (!needed) continue;
+        const bool tensor_cores = recipe.tensor_cores;
+        const core::Index workspace_bytes = recipe.workspace_bytes();
         visit(Choice{.config = std::move(like.configs[i]),
-                     .tensor_cores = recipe.tensor_cores,
-                     .workspace_bytes = recipe.workspace_bytes(),
+                     .tensor_cores = tensor_cores,
+                     .workspace_bytes = workspace_bytes,
                      .recipe = std::move(recipe),
                      .align = problem.align,
                      .microseconds = microseconds_of(family.name, like.estimates[i].cycles, floor, gpu)},

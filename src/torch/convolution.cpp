@@ -31,7 +31,7 @@ struct Backends {
                     c10::SymInt, c10::OptionalArrayRef<c10::SymInt>) =
       required_function<Backend, TensorRef, TensorRef, const std::optional<at::Tensor>&, Sizes, Sizes, Sizes, bool,
                         Sizes, c10::SymInt, c10::OptionalArrayRef<c10::SymInt>>("native::select_conv_backend");
-  
+
   static const Backends& get() {
     static const Backends backends;
     return backends;

@@ -112,7 +112,8 @@ Results cat(const Original<TensorList, Index>& original, const TensorList& list,
 }  // namespace
 
 Kernels copy_overrides() {
-  return {kernel<copy>("copy_"), overriding<"cat", 1, cat>(), overriding<"mul.Tensor", 1, combined<core::Combine::multiply>>(),
+  return {kernel<copy>("copy_"), overriding<"cat", 1, cat>(),
+          overriding<"mul.Tensor", 1, combined<core::Combine::multiply>>(),
           overriding<"div.Tensor", 1, combined<core::Combine::divide>>()};
 }
 

@@ -22,7 +22,7 @@ std::list<torch::Registration>& overrides() {
 }
 
 void add(std::list<torch::Registration>& registrations, const char* space, bool on_cpu, const torch::Kernels& kernels,
- bool above_autograd = false) {
+         bool above_autograd = false) {
   if (torch::libtorch().has_cuda()) registrations.emplace_back(space, true, kernels, above_autograd);
   if (on_cpu) registrations.emplace_back(space, false, kernels, above_autograd);
 }

@@ -45,7 +45,8 @@ void check_operands(const Operands& operands) {
   if (static_cast<bool>(scale) != static_cast<bool>(shift))
     core::refuse("the operator takes both a scale and a shift, or neither");
   if (!scale) return;
-  if (scale.dim() != 2) check_shape("scale", scale, x.sizes().subspan(1, 1), fmt::format(" or {}", shape_text(x.sizes().first(2))));
+  if (scale.dim() != 2)
+    check_shape("scale", scale, x.sizes().subspan(1, 1), fmt::format(" or {}", shape_text(x.sizes().first(2))));
   if (scale.dim() == 2) check_shape("scale", scale, x.sizes().first(2), " or one row of that");
   check_shape("shift", shift, scale.sizes(), ", as scale is");
 }
@@ -197,7 +198,8 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Tensor& w, 
 }  // namespace
 
 Kernels fused_convolution_kernels() {
-  return {kernel<forward>("conv"), kernel<forward>("conv_bare"), kernel<ahead>("conv_ahead"), kernel<backward>("conv_backward")};
+  return {kernel<forward>("conv"), kernel<forward>("conv_bare"), kernel<ahead>("conv_ahead"),
+          kernel<backward>("conv_backward")};
 }
 
 std::string reason_not_to_fuse(Problem problem, int device, bool with_weight_gradient) {

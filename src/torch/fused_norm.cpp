@@ -186,8 +186,8 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Maybe& weig
 }  // namespace
 
 Kernels fused_norm_kernels() {
-  return {kernel<forward>("norm"), kernel<updating>("norm_updating"), kernel<backward>("norm_backward"),
-kernel<forward>("norm_bare"), kernel<updating>("norm_updating_bare"), kernel<backward>("norm_backward_bare")};
+  return {kernel<forward>("norm"),      kernel<updating>("norm_updating"),      kernel<backward>("norm_backward"),
+          kernel<forward>("norm_bare"), kernel<updating>("norm_updating_bare"), kernel<backward>("norm_backward_bare")};
 }
 
 }  // namespace haloconv::torch

@@ -234,8 +234,8 @@ std::optional<Results> run_batch_norm_backward(const void* kind, bool as_cudnn, 
     const Blank image = image_like(x, true);
     check_gradient(y, x);
     // PyTorch's own GPU kernel may lay the result out as the gradient is.
-    const bool is_usual = y.is_dense(x.suggested_layout()) || (training && x.suggested_layout() == Layout::first &&
-                                                               y.suggested_layout() == Layout::first);
+    const bool is_usual = y.is_dense(x.suggested_layout()) ||
+                          (training && x.suggested_layout() == Layout::first && y.suggested_layout() == Layout::first);
     require(as_cudnn || x.device() < 0 || is_usual, "the gradient has another layout");
     const Norm norm = batch_norm_of(tensors, image, training, eps);
     if (as_cudnn) check_for_cudnn(norm);

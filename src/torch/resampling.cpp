@@ -158,8 +158,9 @@ std::optional<AxisMap> nearest_map(Index from, Index to, Scale scale, bool exact
   const float down = is_scaled ? static_cast<float>(1 / *scale) : static_cast<float>(from) / static_cast<float>(to);
   const float up = is_scaled ? static_cast<float>(*scale) : static_cast<float>(to) / static_cast<float>(from);
   const float half = exact ? 0.5F : 0;
-  const bool is_exact_in_floats = to % from == 0 && std::has_single_bit(static_cast<std::uint64_t>(to / from)) &&
-                                  up == static_cast<float>(to / from) && down * up == 1 && to < Index{1} << 22;
+  const Index factor = to / from;
+  const bool is_exact_in_floats = to % from == 0 && std::has_single_bit(static_cast<std::uint64_t>(factor)) &&
+                                  up == static_cast<float>(factor) && down * up == 1 && to < Index{1} << 22;
   for (Index position = 0, previous = -1; position < to && !is_exact_in_floats; ++position) {
     const Index source = (position * map.step + map.offset) / map.divisor;
     if (source != std::min(static_cast<Index>((static_cast<float>(position) + half) * down), from - 1)) return {};
@@ -173,7 +174,8 @@ std::optional<AxisMap> nearest_map(Index from, Index to, Scale scale, bool exact
     }
   }
   const auto end = static_cast<float>(from);
-  return std::ceil(std::min(end * up - half, std::fma(end, up, -half))) >= static_cast<float>(to) ? std::optional(map) : std::nullopt;
+  return std::ceil(std::min(end * up - half, std::fma(end, up, -half))) >= static_cast<float>(to) ? std::optional(map)
+                                                                                                  : std::nullopt;
 }
 
 AxisMap linear_map(Index from, Index to, Scale scale, bool on_corners) {

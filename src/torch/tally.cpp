@@ -66,7 +66,8 @@ std::string tallies_text() {
 void set_calls(std::span<const std::uint64_t> calls) {
   auto& tallies = cuda::per_process<Tallies>();
   const std::lock_guard lock(tallies.mutex);
-  for (std::size_t i = 0; i < tallies.in_order.size(); ++i) tallies.in_order[i]->calls = i < calls.size() ? calls[i] : 0;
+  for (std::size_t i = 0; i < tallies.in_order.size(); ++i)
+    tallies.in_order[i]->calls = i < calls.size() ? calls[i] : 0;
 }
 
 void warn_if_few_were_taken() {

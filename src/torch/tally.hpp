@@ -13,7 +13,7 @@ namespace haloconv::torch {
 struct Row {
   std::string layer, pass, kernel, reason;
 
-  auto operator<=>(const Row&) const = default;
+  auto operator<=>(const Row&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 class Tally {

@@ -125,8 +125,8 @@ Layout Tensor::suggested_layout() const {
 
 Tensor Tensor::view(IntSpan sizes, IntSpan strides, Index offset) const {
   at::Tensor* result = nullptr;
-  check(
-      libtorch().aoti_torch__reinterpret_tensor(handle_, std::ssize(sizes), sizes.data(), strides.data(), offset, &result));
+  check(libtorch().aoti_torch__reinterpret_tensor(handle_, std::ssize(sizes), sizes.data(), strides.data(), offset,
+                                                  &result));
   return Tensor(result);
 }
 

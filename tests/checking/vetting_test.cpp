@@ -117,21 +117,21 @@ class Vetting : public standin::Machine {
 
 TEST_F(Vetting, AKernelIsCheckedOnceForAllProcessesAndNotOnAProvenCard) {
   in_process(problem, {}, [&](standin::DriverState& state) {
-    Plan(problem, {.device = 1});
+    std::ignore = Plan(problem, {.device = 1});
     EXPECT_TRUE(state.launches.empty());
-    Plan(problem, options);
+    std::ignore = Plan(problem, options);
     EXPECT_EQ(state.launches.size(), 1);
-    Plan(problem, options);
+    std::ignore = Plan(problem, options);
     EXPECT_EQ(state.launches.size(), 1);
     EXPECT_TRUE(state.memory.empty());
   });
   in_process(problem, {}, [&](standin::DriverState& state) {
-    Plan(problem, options);
+    std::ignore = Plan(problem, options);
     EXPECT_TRUE(state.launches.empty());
   });
   set("STANDIN_DRIVER_VERSION", "13010");
   in_process(problem, {}, [&](standin::DriverState& state) {
-    Plan(problem, options);
+    std::ignore = Plan(problem, options);
     EXPECT_EQ(state.launches.size(), 1) << "under another driver";
   });
 }

@@ -45,7 +45,8 @@ TEST(Direct, LargeStrides) {
 }
 
 TEST(Direct, StrideAndDilationOnOneAxis) {
-  expect_right("n=2 c=6 k=6 groups=6 input=5x14x17 filter=3x3x4 stride=2x2x6 dilation=2x3x4 pad=2 dtype=f16 layout=last");
+  expect_right(
+      "n=2 c=6 k=6 groups=6 input=5x14x17 filter=3x3x4 stride=2x2x6 dilation=2x3x4 pad=2 dtype=f16 layout=last");
 }
 
 TEST(Direct, FusesTheResidualAndTheActivation) {
@@ -73,7 +74,9 @@ std::string random_layer(std::mt19937_64& random) {
     for (int axis = 1; axis < rank; ++axis) text += "x" + std::to_string(draw());
     return text;
   };
-  const std::string input = axes([&] { return (4 + random() % (rank == 1 ? 3000 : rank == 2 ? 70 : 14)) / unit * unit; });
+  const std::string input = axes([&] {
+    return (4 + random() % (rank == 1 ? 3000 : rank == 2 ? 70 : 14)) / unit * unit;
+  });
   const std::string filter = axes([&] { return 1 + random() % among({3, 7, rank == 1 ? 1500 : rank == 2 ? 40 : 5}); });
   const std::string pad = axes([&] { return random() % among({1, 4, rank == 1 ? 1000 : 9}); });
   const std::string stride = axes([&] { return among({1, 1, 1, 1, 2, 2, 3, 4, rank == 3 ? 1 : 12}); });

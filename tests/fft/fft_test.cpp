@@ -74,7 +74,8 @@ TEST(Fft, SlabsJoinUp) {
       Target target = on_emulator("fft:columns=1024", 90, 1);
       target.emulated.memory_bytes = 16 << 20;
       const std::vector<cuda::Launch> launches = choice_for(problem, target).recipe.launches;
-      EXPECT_GT(std::ranges::count(launches, "fft::Multiply", [](const cuda::Launch& one) { return one.kernel.name; }), 1);
+      EXPECT_GT(std::ranges::count(launches, "fft::Multiply", [](const cuda::Launch& one) { return one.kernel.name; }),
+                1);
       EXPECT_TRUE(is_exact(problem, target, {.alpha = 2, .beta = -1}));
     }
   }

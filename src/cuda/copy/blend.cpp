@@ -15,7 +15,7 @@ using core::Mapping;
 using kernels::divisor_of;
 using kernels::copy::kBlockThreads;
 
-constexpr Index kThreadSumBytes = 128, kMostTurns = 16, kMostInner = 64, kMostRowTaps = 4;
+constexpr Index kThreadSumBytes = 64, kMostTurns = 16, kMostInner = 32, kMostRowTaps = 4;
 // Long rows are cut so that a block has this many, which share their taps and some of their sources.
 constexpr Index kWantedRows = 4;
 
@@ -86,7 +86,7 @@ Index usual_taps(const Copy& copy, const CopyAxis& axis) {
 
 Launch blend(const Copy& copy) {
   const Axes axes(copy);
-  const auto& [inner, row, outer] = axes;
+  const CopyAxis &inner = axes.inner, &row = axes.row;
   checked_int(copy, row.x_size * std::max(row.x_stride, inner.x_size) + inner.x_size * inner.x_stride);
   const Index bytes = size_of(copy.x_type), sum_bytes = size_of(real_type(copy.x_type));
   const Index widest = std::min<Index>(copy.align, kVectorBytes) / bytes;
@@ -95,7 +95,7 @@ Launch blend(const Copy& copy) {
   const bool has_inner = inner.y_size > 1;
   const Index y_vector =
       axes.vector(&CopyAxis::y_size, &CopyAxis::y_stride, std::min(widest, has_inner ? 16 / sum_bytes : 4 / bytes));
-  const Index turns = std::min((getenv("HB") ? atoi(getenv("HB")) : kThreadSumBytes) / sum_bytes / x_vector, kMostTurns);
+  const Index turns = std::min(kThreadSumBytes / sum_bytes / x_vector, kMostTurns);
 
   const auto lanes_for = [&](Index positions) {
     const Index unaligned = positions < row.y_size ? x_vector - 1 : 0;
@@ -122,15 +122,14 @@ Launch blend(const Copy& copy) {
                                     .pitch = static_cast<int>(lanes * turns * x_vector + kVectorBytes / sum_bytes),
                                     .columns = divisor_of(columns),
                                     .row_step = static_cast<int>(kBlockThreads / columns)};
-  std::ranges::transform(outer, params.outer, axis_of);
+  std::ranges::transform(axes.outer, params.outer, axis_of);
   Launch launch{.kernel = kernel_of(copy, "blend", "Blend"),
                 .grid = {checked_int(copy, ceil_div(rows, block_rows) * params.segments.value), 1, 1},
                 .threads = kBlockThreads,
                 .shared_bytes = kBlockThreads * Index{sizeof(Index)} + block_rows * params.pitch * sum_bytes};
-  launch.kernel.with("kGradient", copy.gradient ? 1 : 0).with("kOuter", std::ssize(outer));
+  launch.kernel.with("kGradient", copy.gradient ? 1 : 0).with("kOuter", std::ssize(axes.outer));
   launch.kernel.with("kXVector", x_vector).with("kXTurns", turns).with("kRowTaps", usual_taps(copy, row));
   launch.kernel.with("kYPositions", has_inner ? 1 : y_vector).with("kYChannels", has_inner ? y_vector : 1);
-  launch.kernel.with("kBlocks", getenv("HM") ? atoi(getenv("HM")) : 3).with("kUnroll", getenv("HU") ? atoi(getenv("HU")) : 1);
   launch.set_params(params);
   return launch;
 }

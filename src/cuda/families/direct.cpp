@@ -72,7 +72,7 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
   const AxisOrder order = memory_order(layer.output());
 
   Launch launch{layer.is_wgrad ? kernel_on(c.dtype, "direct/wgrad.cuh", "direct::Wgrad")
-                                 : kernel_on(c.dtype, "direct/forward.cuh", "direct::Forward")};
+                               : kernel_on(c.dtype, "direct/forward.cuh", "direct::Forward")};
   launch.kernel = with_shape(with_epilogue(launch.kernel, c.on_output), "direct::Shape", design.shape);
   launch.grid = {design.blocks(layer), splits, 1};
   launch.threads = design.shape.tiling.threads();
@@ -88,6 +88,10 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
 }  // namespace
 }  // namespace direct
 
-extern const Family kDirect{.name = "direct", .candidates = direct::candidates, .recipe = direct::recipe, .adapt = direct::adapt, .fuses_epilogue = true};
+extern const Family kDirect{.name = "direct",
+                            .candidates = direct::candidates,
+                            .recipe = direct::recipe,
+                            .adapt = direct::adapt,
+                            .fuses_epilogue = true};
 
 }  // namespace haloconv::cuda

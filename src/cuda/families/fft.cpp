@@ -28,7 +28,8 @@ std::string rejection(const Convolution& c) {
   if (core::product(c.filter()) < kLeastTerms) return "the filter has under 64 taps";
   if (c.pass == core::Pass::weight_gradient && c.batch() * core::product(c.y.spatial()) < kLeastTerms)
     return "its sums have under 64 terms";
-  if (c.stride != core::Axes{1, 1, 1} || c.dilation != core::Axes{1, 1, 1}) return "the layer has a stride or a dilation";
+  if (c.stride != core::Axes{1, 1, 1} || c.dilation != core::Axes{1, 1, 1})
+    return "the layer has a stride or a dilation";
   return direct::fits_32_bits(c) ? "" : "an image or a filter has over 2^28 elements";
 }
 
@@ -98,7 +99,10 @@ Tensor taps_of(const Layer& layer, const core::View& w) {
 class Builder {
  public:
   Builder(const Layer& layer, const Design& design)
-      : layer_(layer), d_(design), order_(memory_order(layer.output())), output_(design.partials > 0 ? dense_copy(layer.output(), order_) : layer.output()) {
+      : layer_(layer),
+        d_(design),
+        order_(memory_order(layer.output())),
+        output_(design.partials > 0 ? dense_copy(layer.output(), order_) : layer.output()) {
     const Product most = product_of(layer, d_.slab_tiles);
     const Index bytes = d_.slab_groups * d_.spectrum_bytes();
     other_spectra_ = core::round_up(d_.partials * output_.elements() * 4, 256);
@@ -163,13 +167,15 @@ class Builder {
     if (with_inner) add("Forward", d_.inner, p, tiles, 1);
   }
 
-  Kernel& add(const std::string& name, const Level& level, const Params& p, Index tiles, Index splits, int registers = 64) {
+  Kernel& add(const std::string& name, const Level& level, const Params& p, Index tiles, Index splits,
+              int registers = 64) {
     Launch launch{.kernel = kernel_on(layer_.dtype, "fft/passes.cuh", "fft::" + name),
                   .grid = {tiles << level.chunk_bits(), splits, 1},
                   .threads = level.threads(),
                   .shared_bytes = level.shared_bytes()};
     launch.set_params(p);
-    launch.kernel = with_shape(launch.kernel, "fft::Level", level).with("kMinBlocks", std::min(65536 / (registers * level.threads()), 16));
+    launch.kernel = with_shape(launch.kernel, "fft::Level", level)
+                        .with("kMinBlocks", std::min(65536 / (registers * level.threads()), 16));
     return recipe_.launches.emplace_back(std::move(launch)).kernel;
   }
 

@@ -41,7 +41,8 @@ Tiling tiling_of(const core::Config& config) {
 
 std::string rejection(const Convolution& c) {
   if (c.pass == core::Pass::bias_gradient) return "it does not serve the bias gradient";
-  if (c.groups == 1 && std::min(c.c_per_group(), c.k_per_group()) > kFewChannels) return "the layer is dense and not thin";
+  if (c.groups == 1 && std::min(c.c_per_group(), c.k_per_group()) > kFewChannels)
+    return "the layer is dense and not thin";
   if (std::max(c.c_per_group(), c.k_per_group()) > kMostFan) return "a group has over 32 channels";
   if (c.batch() == 0) return "the batch is empty";
   return fits_32_bits(c) ? "" : "a size is over 2^28, or a stride, dilation or filter over 4096";

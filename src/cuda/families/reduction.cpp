@@ -72,7 +72,8 @@ Launch sum_partials(core::DType type, const PartialLayout& layout, Index partial
            .wrap_stride = layout.wrap_stride,
            .slope = static_cast<float>(fusion.activation.slope)};
   for (const auto& [radix, stride, row_step, column_step, tap_step] : fewest_digits(layout))
-    p.digits[p.digit_count++] = {divisor_of(radix), static_cast<int>(row_step), static_cast<int>(column_step), static_cast<int>(tap_step), stride};
+    p.digits[p.digit_count++] = {divisor_of(radix), static_cast<int>(row_step), static_cast<int>(column_step),
+                                 static_cast<int>(tap_step), stride};
   p.vector = type != core::DType::f64 && p.digits[0].radix.value % 4 == 0 && layout.wrap >= layout.columns ? 4 : 1;
   p.element_stride = p.digits[0].stride + p.digits[0].column_step * p.column_stride;
   p.stores_vectors = can_store_vectors(p, layout.align / core::size_of(type));

@@ -237,7 +237,8 @@ class _Rewriter(Interceptor):
         with self.recorder.off():
             step = super().read(function, arguments, keywords, specs)
         kind = getattr(step, "kind", "")
-        if kind == "norm" and step.detail.kind == "layer":
+        # Inductor's own kernels for these are as fast, and keep less for the backward pass.
+        if kind == "norm" and (step.detail.kind == "layer" or (step.detail.kind == "batch" and step.spec.dim < 5)):
             return None
         if not self.has_fixed_sizes:  # These would be right for the traced sizes only.
             has_size = function is torch.nn.functional.interpolate and keywords.get("size", [*arguments, None][1])

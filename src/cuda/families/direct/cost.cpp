@@ -36,8 +36,10 @@ double run_of(const Layer& layer, const core::View& view, Index channels, Index 
 void add_patch(Work& work, const Layer& layer, const core::Gpu& gpu, const Shape& s, const Patch& patch,
                const core::View& view, Index channels, Index width) {
   const int run = width % patch.run == 0 && layer.align >= patch.run * layer.element_bytes() ? patch.run : 1;
-  const Index vectors = patch.planes / patch.pack * (run > 1 ? ceil_div(patch.columns + patch.slack, run) : patch.columns);
-  const Index threads = s.tiling.threads(), count = ceil_div(patch.rows, std::max<Index>(threads / vectors, ceil_div(patch.rows, 32)));
+  const Index vectors =
+      patch.planes / patch.pack * (run > 1 ? ceil_div(patch.columns + patch.slack, run) : patch.columns);
+  const Index threads = s.tiling.threads(),
+              count = ceil_div(patch.rows, std::max<Index>(threads / vectors, ceil_div(patch.rows, 32)));
   const Index items = vectors * ceil_div(patch.rows, count), warps = ceil_div(items, 32);
   const bool is_async = gpu.arch >= 80 && layer.element_bytes() >= 4;
   const double elements = 1.0 * patch.planes * patch.rows * patch.columns;
@@ -57,7 +59,8 @@ double window_banks(const Shape& s, const Patch& patch, int pitch, int teams) {
   const int columns = std::min(t.columns, std::max(32 / teams, 1)), strips = std::min(32 / (columns * teams), t.strips);
   const double words = std::max(1.0, std::min(32, columns * std::max(strips, 1)) * patch.pack / 32.0);
   const double floor = patch.pack > 1 ? 2 : 1;
-  return std::max(floor, words * (pitch % 2 == 0 && patch.skew == 0 ? 2 : 1) * (patch.pack == 1 && strips > 1 && !strips_interleave(t, patch.row_pitch) ? strips : 1));
+  return std::max(floor, words * (pitch % 2 == 0 && patch.skew == 0 ? 2 : 1) *
+                             (patch.pack == 1 && strips > 1 && !strips_interleave(t, patch.row_pitch) ? strips : 1));
 }
 
 // The share of the products that Planes::is_padding leaves: a band in the rectangle of cells by taps.
@@ -79,13 +82,16 @@ std::pair<Work, Work> forward_work(const Layer& layer, const core::Gpu& gpu, con
   const Tiling& t = s.tiling;
   const double warps = t.threads() / 32.0, planes = 1.0 * d.planes / d.stages, pack = s.image.pack;
   const double steps = 1.0 * s.column.cell_taps() / s.column_chunks();
-  const double windows = warps * planes / pack * steps * unpadded_share(layer, s), window = t.lane_rows + t.row_taps - 1;
+  const double windows = warps * planes / pack * steps * unpadded_share(layer, s),
+               window = t.lane_rows + t.row_taps - 1;
   const double taps = 1.0 * s.area / s.column.taps / (s.row.gap() * s.row.residues() * s.row_chunks());
   const double weights = std::ceil(taps * pack * t.lane_channels / 4);
   Work turn, ends;
   turn.products = windows * taps * pack * t.lane_rows * t.lane_channels;
-  turn.reads = windows * (window + weights + 2 + (s.has_ragged_rows() ? 1.5 * taps : 0)) + 8 * warps * (planes / pack + 2);
-  turn.banks = windows * (window * window_banks(s, s.image, s.cell_pitch(), s.cells.across != 0 ? t.slices : 1) + 2 * weights);
+  turn.reads =
+      windows * (window + weights + 2 + (s.has_ragged_rows() ? 1.5 * taps : 0)) + 8 * warps * (planes / pack + 2);
+  turn.banks =
+      windows * (window * window_banks(s, s.image, s.cell_pitch(), s.cells.across != 0 ? t.slices : 1) + 2 * weights);
   add_patch(turn, layer, gpu, s, s.image, layer.image, layer.image_channels, layer.column.image_size);
   const Index filters = ceil_div(t.groups * t.channels() * t.planes * t.column_taps, 32);
   turn.items += filters;
@@ -154,10 +160,26 @@ std::optional<Option> option_of(const Layer& layer, const core::Gpu& gpu, const 
         partials > 0 ? 4000 + (2 * partials + 20) * static_cast<double>(output_bytes) / bytes_per_cycle : 0;
     const double cycles = 8000 + overlapped(issue, banks, memory, latency) + summing;
     if (best && cycles >= best->cycles) continue;
-    const std::array<double, 20> terms{1.0 * blocks, 1.0 * resident, warps, 1.0 * turns, turn.products, turn.reads,
-                           turn.items, turn.copies, turn.banks, turn.sectors, turn.waits, ends.items, ends.copies,
-                           ends.banks, ends.sectors, bytes, partials, 1.0 * output_bytes, 1.0 * d.shared_bytes,
-                           1.0 * d.blocks(layer) * splits};
+    const std::array<double, 20> terms{1.0 * blocks,
+                                       1.0 * resident,
+                                       warps,
+                                       1.0 * turns,
+                                       turn.products,
+                                       turn.reads,
+                                       turn.items,
+                                       turn.copies,
+                                       turn.banks,
+                                       turn.sectors,
+                                       turn.waits,
+                                       ends.items,
+                                       ends.copies,
+                                       ends.banks,
+                                       ends.sectors,
+                                       bytes,
+                                       partials,
+                                       1.0 * output_bytes,
+                                       1.0 * d.shared_bytes,
+                                       1.0 * d.blocks(layer) * splits};
     best = Option{d.shape.tiling, splits, cycles, {}};
     std::ranges::copy(terms, best->terms.begin());
   }

@@ -23,7 +23,8 @@ kernels::direct::Axis constants_of(const Axis& a) {
   // With one tap any dilation will do, and this one skips what the stride skips.
   const int stride = static_cast<int>(a.stride), dilation = a.taps == 1 ? stride : static_cast<int>(a.dilation);
   const int spread = static_cast<int>(a.spread);
-  kernels::direct::Axis axis{static_cast<int>(a.taps), stride, spread, dilation, std::gcd(stride * spread, dilation), 1};
+  kernels::direct::Axis axis{
+      static_cast<int>(a.taps), stride, spread, dilation, std::gcd(stride * spread, dilation), 1};
   while (axis.gap() > 1 && axis.inverse * (dilation / axis.common) % axis.gap() != 1) ++axis.inverse;
   return axis;
 }
@@ -118,15 +119,14 @@ bool is_valid(const Layer& layer, const Tiling& t) {
 kernels::direct::Tensor tensor_of(const Layer& layer, const core::View& view, const Patch& patch, Index channels,
                                   Index Axis::*size) {
   const Index column_stride = layer.column.stride_in(view);
-  kernels::direct::Tensor tensor{
-      .sample_stride = view.strides[0],
-      .channel_stride = view.strides[1],
-      .depth_stride = layer.depth.stride_in(view),
-      .row_stride = static_cast<int>(layer.row.stride_in(view) + patch.wrap * column_stride),
-      .column_stride = static_cast<int>(column_stride),
-      .sizes = {static_cast<int>(layer.depth.*size), static_cast<int>(layer.row.*size),
-                static_cast<int>(layer.column.*size)},
-      .channels = static_cast<int>(channels)};
+  kernels::direct::Tensor tensor{.sample_stride = view.strides[0],
+                                 .channel_stride = view.strides[1],
+                                 .depth_stride = layer.depth.stride_in(view),
+                                 .row_stride = static_cast<int>(layer.row.stride_in(view) + patch.wrap * column_stride),
+                                 .column_stride = static_cast<int>(column_stride),
+                                 .sizes = {static_cast<int>(layer.depth.*size), static_cast<int>(layer.row.*size),
+                                           static_cast<int>(layer.column.*size)},
+                                 .channels = static_cast<int>(channels)};
   const Index all = tensor.sample_stride | tensor.channel_stride | tensor.depth_stride | tensor.row_stride |
                     tensor.sizes[2] | layer.align / layer.element_bytes();
   tensor.has_runs = all % wide_of(layer) == 0 ? 1 : 0;
@@ -239,23 +239,23 @@ kernels::direct::Params params_of(const Layer& layer, const Design& d, const cor
   using kernels::divisor_of;
   const Shape& s = d.shape;
   const core::View& cells = layer.is_wgrad ? layer.cells : output;
-  return {.image = tensor_of(layer, layer.image, s.image, layer.image_channels, &Axis::image_size),
-          .cells = tensor_of(layer, cells, s.cells, layer.cell_channels, &Axis::cell_size),
-          .filter = filter_of(layer, s, layer.is_wgrad ? output : layer.filter),
-          .pads = {static_cast<int>(layer.depth.pad), static_cast<int>(layer.row.pad),
-                   static_cast<int>(layer.column.pad)},
-          .groups = static_cast<int>(layer.groups),
-          .planes = static_cast<int>(d.planes),
-          .image_channels = divisor_of(layer.image_channels),
-          .channel_tiles = divisor_of(d.channel_tiles),
-          .group_tiles = divisor_of(d.group_tiles),
-          .column_tiles = divisor_of(d.column_tiles),
-          .depth_tiles = divisor_of(layer.depth.cell_size),
-          .row_tiles = divisor_of(d.row_tiles),
-          .tiles = static_cast<int>(d.tiles),
-          .stages = static_cast<int>(ceil_div(d.stages, splits)),
-          .splits = static_cast<int>(splits),
-          .partial_elements = output.elements()};
+  return {
+      .image = tensor_of(layer, layer.image, s.image, layer.image_channels, &Axis::image_size),
+      .cells = tensor_of(layer, cells, s.cells, layer.cell_channels, &Axis::cell_size),
+      .filter = filter_of(layer, s, layer.is_wgrad ? output : layer.filter),
+      .pads = {static_cast<int>(layer.depth.pad), static_cast<int>(layer.row.pad), static_cast<int>(layer.column.pad)},
+      .groups = static_cast<int>(layer.groups),
+      .planes = static_cast<int>(d.planes),
+      .image_channels = divisor_of(layer.image_channels),
+      .channel_tiles = divisor_of(d.channel_tiles),
+      .group_tiles = divisor_of(d.group_tiles),
+      .column_tiles = divisor_of(d.column_tiles),
+      .depth_tiles = divisor_of(layer.depth.cell_size),
+      .row_tiles = divisor_of(d.row_tiles),
+      .tiles = static_cast<int>(d.tiles),
+      .stages = static_cast<int>(ceil_div(d.stages, splits)),
+      .splits = static_cast<int>(splits),
+      .partial_elements = output.elements()};
 }
 
 }  // namespace haloconv::cuda::direct

@@ -16,7 +16,7 @@ struct Design {
   Shape shape;
   Index shared_bytes;
   Index channel_tiles, group_tiles, column_tiles, row_tiles;
-  Index tiles;            // Of pixels.
+  Index tiles;           // Of pixels.
   Index planes, stages;  // Of a group's whole sum. In a weight gradient, each stage is another block's.
 
   // The blocks that one split takes, and the turns of their loops that the splits share out.

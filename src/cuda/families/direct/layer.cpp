@@ -44,7 +44,8 @@ std::string rejection(const Convolution& c) {
   if (c.pass == Pass::bias_gradient) return "it does not serve the bias gradient";
   const Index fewer = std::min(c.c_per_group(), c.k_per_group());
   const bool is_true_float = c.dtype == core::DType::f32 || c.dtype == core::DType::f64;
-  if (fewer > (c.groups > 1 && is_true_float ? kWidestGroup : kFewChannels)) return "it has too many channels on both sides";
+  if (fewer > (c.groups > 1 && is_true_float ? kWidestGroup : kFewChannels))
+    return "it has too many channels on both sides";
   if (c.batch() == 0) return "the batch is empty";
   if (!fits_32_bits(c)) return "an image or a filter has over 2^28 elements, or a stride or dilation is over 4096";
   return "";

@@ -71,8 +71,8 @@ class Search {
       const auto is_new = [&](int Tiling::*knob) {
         return std::ranges::none_of(kept, [&](const Option& one) { return one.tiling.*knob == option.tiling.*knob; });
       };
-      constexpr std::array kKnobs{&Tiling::lane_rows, &Tiling::lane_channels, &Tiling::columns,     &Tiling::strips,
-                                  &Tiling::slices,    &Tiling::groups,        &Tiling::planes,      &Tiling::row_taps,
+      constexpr std::array kKnobs{&Tiling::lane_rows, &Tiling::lane_channels, &Tiling::columns,    &Tiling::strips,
+                                  &Tiling::slices,    &Tiling::groups,        &Tiling::planes,     &Tiling::row_taps,
                                   &Tiling::turns,     &Tiling::column_taps,   &Tiling::lane_planes};
       if (std::ranges::any_of(kKnobs, is_new)) kept.push_back(option);
       if (kept.size() == kMostCandidates) break;

@@ -40,18 +40,22 @@ bool set_slabs(Design& d, const Layer& layer, const core::Gpu& gpu) {
 
   // Spectra of one group: those that every slab has, and those that each tile adds.
   const Index fixed = layer.is_wgrad ? (d.outer ? pairs * d.splits : 0) : pairs;
-  const Index each = (d.stores_image() ? layer.image_channels : 0) + (layer.is_wgrad || d.outer ? layer.cell_channels : 0);
+  const Index each =
+      (d.stores_image() ? layer.image_channels : 0) + (layer.is_wgrad || d.outer ? layer.cell_channels : 0);
   const Index usual = std::min(kUsualScratch, gpu.memory_bytes / 128) / d.spectrum_bytes();
   const Index room = std::clamp(2 * (fixed + each), usual, kMostScratch / d.spectrum_bytes());
   if (fixed + each > room) return false;
-  const auto evened = [](Index count, Index most) { return ceil_div(count, ceil_div(count, std::max<Index>(most, 1))); };
+  const auto evened = [](Index count, Index most) {
+    return ceil_div(count, ceil_div(count, std::max<Index>(most, 1)));
+  };
   d.slab_tiles = evened(d.tiles, each == 0 ? d.tiles : (room - fixed) / each);
   d.slab_groups = evened(layer.groups, room / (fixed + each * d.slab_tiles));
   d.splits = ceil_div(d.slab_tiles, ceil_div(d.slab_tiles, d.splits));
 
   const Index rounds = ceil_div(d.tiles, d.slab_tiles), copies = layer.is_wgrad ? rounds * d.splits : 1;
   d.partials = copies > 1 ? copies : 0;
-  return d.partials * gradient_bytes <= kMostPartialBytes && rounds * ceil_div(layer.groups, d.slab_groups) <= kMostSlabs;
+  return d.partials * gradient_bytes <= kMostPartialBytes &&
+         rounds * ceil_div(layer.groups, d.slab_groups) <= kMostSlabs;
 }
 
 }  // namespace
@@ -89,7 +93,8 @@ core::Estimate estimate_of(const Layer& layer, const core::Gpu& gpu, const Desig
     return std::min<double>(layer.column.stride_in(view) * layer.element_bytes(), 32) * view.elements();
   };
   const double transformed = (images + others + outputs) * points;
-  const double stored = (others * levels + images * (levels - (d.transforms_image ? 1 : 0)) + outputs * (levels - 1)) * points;
+  const double stored =
+      (others * levels + images * (levels - (d.transforms_image ? 1 : 0)) + outputs * (levels - 1)) * points;
   const double blocks = outputs / slabs * std::ldexp(1.0, d.inner.chunk_bits());
   const double busy = std::min<double>(gpu.multiprocessors, blocks);  // While products are summed.
   const std::vector<float> terms{

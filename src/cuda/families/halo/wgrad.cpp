@@ -34,14 +34,17 @@ Launch sum_dw_tiles(const WgradLayer& layer, const WgradDesign& design, const Wg
   const auto& [first_tap, group_stride, y_stride, x_stride, tap_strides] = round.gradient;
   // With the stem loader, x's channels count taps by channels.
   const int stem_taps = std::max(shape.x.access.stem_taps, 1);
-  const core::Index taps = layer.convolution.filter()[2], segment = shape.width.taps, overhangs = taps % segment != 0 ? 1 : 0;
+  const core::Index taps = layer.convolution.filter()[2], segment = shape.width.taps,
+                    overhangs = taps % segment != 0 ? 1 : 0;
   const PartialLayout layout{.digits = {{.radix = kWindow, .column_step = 1},
                                         {.radix = segment, .stride = tap_strides[2], .tap_step = overhangs},
                                         {shape.height.taps, tap_strides[1]},
                                         {shape.depth_taps, tap_strides[0]},
                                         {shape.y_channels(), y_stride, 1},
                                         {.radix = shape.x_channels() / kWindow, .column_step = kWindow},
-                                        {.radix = tiles.column_taps.value, .stride = segment * tap_strides[2], .tap_step = overhangs * segment},
+                                        {.radix = tiles.column_taps.value,
+                                         .stride = segment * tap_strides[2],
+                                         .tap_step = overhangs * segment},
                                         {tiles.row_taps.value, tap_strides[1]},
                                         {tiles.depth_taps.value, tap_strides[0]},
                                         {.radix = tiles.x_blocks.value, .column_step = shape.x_channels()},

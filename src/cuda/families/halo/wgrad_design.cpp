@@ -61,7 +61,7 @@ Stem plan_patches(const WgradLayer& layer, const WgradKnobs& knobs, WgradShape& 
   if (knobs.segment > 0) {
     width.taps = knobs.segment;
   } else if (knobs.outer < 3 && knobs.x_chunk == knobs.x_channels &&
-      stem_pixel_bytes(layer.x, width.taps) == 2 * knobs.x_chunk) {
+             stem_pixel_bytes(layer.x, width.taps) == 2 * knobs.x_chunk) {
     stem = {width.taps, width.dilation};
     width.taps = 1;
   }
@@ -171,10 +171,16 @@ WgradLayer::WgradLayer(const core::Convolution& original, bool swapped)
 
 WgradKnobs WgradKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  return {knob("rows"),        knob("columns"), knob("inputs"),
-          knob("outputs"),     knob("chunk"),   knob("outer"),
-          knob("multipliers"), knob("swapped"), config.knobs.contains("in_place"),
- static_cast<int>(config.knobs.find("segment").value_or(0))};
+  return {knob("rows"),
+          knob("columns"),
+          knob("inputs"),
+          knob("outputs"),
+          knob("chunk"),
+          knob("outer"),
+          knob("multipliers"),
+          knob("swapped"),
+          config.knobs.contains("in_place"),
+          static_cast<int>(config.knobs.find("segment").value_or(0))};
 }
 
 core::Config WgradKnobs::config() const {

@@ -142,7 +142,7 @@ std::vector<RatedKnobs> adapted_designs(const core::Convolution& c, const core::
       is_among(knobs.consumers, kConsumers) &&
       is_among(Channels{knobs.x_channels, knobs.x_chunk}, x_channel_counts(layer, knobs.outer)) &&
       is_among(knobs.y_channels, y_channel_counts(layer.y.channels)) &&
- is_among(knobs.segment, segments(layer, knobs.outer, knobs.x_chunk));
+      is_among(knobs.segment, segments(layer, knobs.outer, knobs.x_chunk));
   const auto design = is_ever_tried ? design_wgrad(layer, gpu, knobs) : std::nullopt;
   if (!design) return {};
   return {{knobs, design->cost}};

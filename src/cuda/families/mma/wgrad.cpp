@@ -99,7 +99,8 @@ std::optional<Design> design_wgrad(const Convolution& c, const core::Gpu& gpu, c
   const auto y = plan_patch(y_of(c), request, gpu.arch);
   request.sweeps = sweeps;
   request.pieces = knobs.chunk / piece;
-  request.even_corners = even && c.pad[2] % 2 == 0 && (sweeps[kWidth].taps == c.filter()[2] || sweeps[kWidth].taps % 2 == 0);
+  request.even_corners =
+      even && c.pad[2] % 2 == 0 && (sweeps[kWidth].taps == c.filter()[2] || sweeps[kWidth].taps % 2 == 0);
   request.may_lead = true;
   const auto x = plan_patch(x_of(c), request, gpu.arch);
   if (!x || !y) return std::nullopt;
@@ -176,7 +177,8 @@ std::vector<Knobs> tap_choices(const Convolution& c) {
     if (inner != 1 || taps <= kShortRow) continue;
     for (const int most : {28, kShortRow}) {
       const int segment = round_up(ceil_div(taps, ceil_div(taps, most)), 2);
-      if (segment < taps && segment != choices.back().segment) choices.push_back({.inner = 1, .splits = 1, .segment = segment});
+      if (segment < taps && segment != choices.back().segment)
+        choices.push_back({.inner = 1, .splits = 1, .segment = segment});
     }
   }
   return choices;
@@ -225,26 +227,27 @@ Launch sum_dw_tiles(const Convolution& c, const Design& design) {
   const core::Strides& strides = c.w.strides;
   const Index y_block = y_block_of(design.work.tiling), elements = elements_of(tiles, design.work.tiling);
   const Index segment = tiles.inner_taps[3].value, overhangs = c.filter()[2] % segment != 0 ? 1 : 0;
-  const PartialLayout layout{.digits = {{.radix = kWindow, .column_step = 1},
-                                        {.radix = segment, .stride = strides[4], .tap_step = overhangs},
-                                        {tiles.inner_taps[2].value, strides[3]},
-                                        {tiles.inner_taps[1].value, strides[2]},
-                                        {.radix = tiles.windows, .column_step = kWindow},
-                                        {y_block, strides[0], 1},
-                                        {.radix = tiles.outer_taps[3].value, .stride = segment * strides[4], .tap_step = overhangs * segment},
-                                        {tiles.outer_taps[2].value, strides[3]},
-                                        {tiles.outer_taps[1].value, strides[2]},
-                                        {.radix = tiles.x_blocks.value, .column_step = kWindow * tiles.windows},
-                                        {tiles.y_blocks.value, y_block * strides[0], y_block},
-                                        {c.groups, tiles.y_channels * strides[0]}},
-                             .count = tiles.count.value * elements,
-                             .first = tiles.first * elements,
-                             .rows = tiles.y_channels,
-                             .columns = tiles.x_channels,
-.row_taps = c.filter()[2],
-                             .column_stride = strides[1],
-                             .taps = tiles.taps.value,
-                             .align = c.align};
+  const PartialLayout layout{
+      .digits = {{.radix = kWindow, .column_step = 1},
+                 {.radix = segment, .stride = strides[4], .tap_step = overhangs},
+                 {tiles.inner_taps[2].value, strides[3]},
+                 {tiles.inner_taps[1].value, strides[2]},
+                 {.radix = tiles.windows, .column_step = kWindow},
+                 {y_block, strides[0], 1},
+                 {.radix = tiles.outer_taps[3].value, .stride = segment * strides[4], .tap_step = overhangs * segment},
+                 {tiles.outer_taps[2].value, strides[3]},
+                 {tiles.outer_taps[1].value, strides[2]},
+                 {.radix = tiles.x_blocks.value, .column_step = kWindow * tiles.windows},
+                 {tiles.y_blocks.value, y_block * strides[0], y_block},
+                 {c.groups, tiles.y_channels * strides[0]}},
+      .count = tiles.count.value * elements,
+      .first = tiles.first * elements,
+      .rows = tiles.y_channels,
+      .columns = tiles.x_channels,
+      .row_taps = c.filter()[2],
+      .column_stride = strides[1],
+      .taps = tiles.taps.value,
+      .align = c.align};
   return sum_partials(c.dtype, layout, tiles.splits);
 }
 
