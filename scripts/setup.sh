@@ -75,6 +75,12 @@ for requirement in sys.argv[1:]:
 PYTHON
 }
 
+make_environment() {
+  [[ ! -x $1/bin/pip ]] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv || return
+  python3 -m venv "$1"
+}
+
 enter_environment() { export VIRTUAL_ENV=$1 PATH=$1/bin:$PATH; }
 
 # Leaves a python3 with the given requirements first on the path: the active virtual environment, else the system's
@@ -84,16 +90,13 @@ require_python() {
   require_packages python3:python3 || return
   if [[ -z ${VIRTUAL_ENV:-} ]]; then
     [[ -n $(absent_requirements "$@") ]] || return 0
-    if [[ ! -x .venv/bin/pip ]]; then
-      python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv || return
-      python3 -m venv .venv || return
-    fi
+    make_environment .venv || return
   fi
   local environment=${VIRTUAL_ENV:-$PWD/.venv}
   mapfile -t absent < <(enter_environment "$environment" && absent_requirements "$@")
   if [[ ${#absent[@]} != 0 ]]; then
     say "Installing ${absent[*]} in $environment"
-    "$environment/bin/python3" -m pip install --quiet "${absent[@]}" || return
+    "$environment/bin/python3" -m pip install --quiet --no-compile "${absent[@]}" || return
   fi
   enter_environment "$environment"
 }
@@ -129,4 +132,10 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 build() {
   say "Building in $build_folder/"
   cmake --build "$build_folder" --parallel "$jobs" --target "$@"
+}
+
+run_pytest() {
+  local in_parallel=()
+  if python3 -c 'import xdist' 2>/dev/null; then in_parallel=(--numprocesses "$((jobs < 8 ? jobs : 8))" --dist loadfile); fi
+  HALOCONV_CACHE_DIR=$PWD/build/kernel-cache python3 -m pytest "${in_parallel[@]}" "$@"
 }

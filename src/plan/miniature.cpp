@@ -109,6 +109,7 @@ void restride(const core::Norm& old, core::Norm& norm) {
 
 std::vector<Cut<core::Copy>> cuts_of(const core::Copy& copy) {
   std::vector<Cut<core::Copy>> cuts;
+  cuts.reserve(copy.axes.size());
   for (std::size_t index = 0; index < copy.axes.size(); ++index) {
     cuts.push_back(cut<core::Copy>(copy.axes[index].y_size, kPixels, [=](core::Copy& c) {
       core::CopyAxis& axis = c.axes[index];

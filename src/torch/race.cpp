@@ -118,7 +118,8 @@ void race(const Problem& problem, const plan::Options& options) {
   if (race_times(problem, options.device)) return;
   try {
     const RaceTimes times = run_race(problem, options);
-    stored_race(problem, options.device).add({{kOurs, times.ours}, {kPytorchs, times.pytorchs}});
+    // A race that cannot be stored still serves this process.
+    std::ignore = stored_race(problem, options.device).add({{kOurs, times.ours}, {kPytorchs, times.pytorchs}});
     auto& measured = cuda::per_process<Measured>();
     const std::lock_guard lock(measured.mutex);
     measured.raced[{options.device, to_text(problem)}] = times;

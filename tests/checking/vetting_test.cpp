@@ -103,6 +103,7 @@ class Vetting : public standin::Machine {
         launch.rebinding = {};
         launch.starts_early = false;
         std::vector<emulator::Region> regions;
+        regions.reserve(state.memory.size());
         for (const auto& [data, bytes] : state.memory) regions.push_back({"an allocation", data, bytes, true});
         emulator::run({gpu}, {launch}, recorded.operands, regions);
         if (spoil && launched % recipe.launches.size() == 0) spoil(recorded.operands);

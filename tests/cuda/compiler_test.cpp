@@ -165,7 +165,7 @@ using Search = standin::Machine;
 TEST_F(Search, TakesTheProcessThenPythonThenTheToolkit) {
   for (const char* variable : {"HALOCONV_NVRTC", "VIRTUAL_ENV", "CONDA_PREFIX", "HOME"}) set(variable, nullptr);
   const std::string python = install_nvrtc("env [1]/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12");
-  const std::string toolkit = install_nvrtc("toolkit/lib64/libnvrtc.so.13");
+  install_nvrtc("toolkit/lib64/libnvrtc.so.13");
   const std::string renamed = install_nvrtc("wheel/libnvrtc-672ee683.so.13");
   set("CUDA_HOME", (folder() / "toolkit").c_str());
   set("VIRTUAL_ENV", (folder() / "env [1]").c_str());

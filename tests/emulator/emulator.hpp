@@ -8,7 +8,7 @@
 #include "core/device.hpp"
 #include "cuda/recipe.hpp"
 
-// Runs the GPU kernels' own sources on host memory. docs/testing.md says what it checks.
+// Runs the GPU kernels' own sources on host memory. docs/internals/testing.md says what it checks.
 namespace haloconv::emulator {
 
 // Memory that kernels may touch.

@@ -106,7 +106,7 @@ TEST_F(Store, ReadersNeverSeeAPartOfWhatManyProcessesWrite) {
   ASSERT_FALSE(entry.add(some));
   for (int writer = 0; writer < 4; ++writer) {
     if (fork() != 0) continue;
-    for (int i = 0; i < 50; ++i) entry.add({{fmt::format("w:x={},y={}", writer, i), i}});
+    for (int i = 0; i < 50; ++i) EXPECT_FALSE(entry.add({{fmt::format("w:x={},y={}", writer, i), i}}));
     _exit(0);
   }
   while (waitpid(-1, nullptr, WNOHANG) >= 0) ASSERT_TRUE(entry.read().contains("a:x=1"));

@@ -10,6 +10,8 @@
 namespace haloconv::emulator {
 namespace {
 
+constexpr std::size_t kShadowFloats = Stack::kShadowDistance / sizeof(float);
+
 using Words = u32 __attribute__((vector_size(16), aligned(4), may_alias));
 using Floats = float __attribute__((vector_size(16), aligned(4), may_alias));
 
@@ -17,8 +19,8 @@ using Floats = float __attribute__((vector_size(16), aligned(4), may_alias));
 struct Quad {
   explicit Quad(float* at)
       : registers(reinterpret_cast<Words*>(at)),
-        values(reinterpret_cast<Floats*>(at + Stack::kShadowDistance / sizeof(float))),
-        owners(reinterpret_cast<Words*>(at + 2 * Stack::kShadowDistance / sizeof(float))),
+        values(reinterpret_cast<Floats*>(at + kShadowFloats)),
+        owners(reinterpret_cast<Words*>(at + 2 * kShadowFloats)),
         marks(((static_cast<u32>(reinterpret_cast<std::uintptr_t>(at) / 4) + Words{0, 1, 2, 3}) & 0xffff) | kInFlight) {
   }
 
