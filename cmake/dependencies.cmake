@@ -43,7 +43,7 @@ if(NOT TARGET ZLIB::ZLIB)
 endif()
 
 # The shared fmt is quicker to build against, but a wheel must run where it is not installed.
-option(HALOCONV_STANDALONE "Link no shared library but the system's own" ${SKBUILD})
+option(HALOCONV_STANDALONE "Link no shared library but the system's own" OFF)
 add_library(haloconv_fmt INTERFACE)
 if(TARGET fmt::fmt AND NOT HALOCONV_STANDALONE)
   target_link_libraries(haloconv_fmt INTERFACE fmt::fmt)

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -69,8 +70,8 @@ std::error_code write_whole(const std::string& folder, const std::string& name, 
   std::error_code error = make_folders(folder);
   if (error) return error;
   // Thread ids repeat across machines and containers, so the time is in the name too.
-  const std::string temporary =
-      fmt::format("{}/.{}-{}.tmp", folder, gettid(), std::chrono::system_clock::now().time_since_epoch().count());
+  const std::string temporary = fmt::format("{}/.{}-{}.tmp", folder, syscall(SYS_gettid),
+                                            std::chrono::system_clock::now().time_since_epoch().count());
   const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
   if (file < 0) return last_error();
   error = write_all(file, bytes);

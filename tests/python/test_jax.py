@@ -188,6 +188,7 @@ def test_the_function_for_arrays_points_here_under_jit():
         jax.jit(haloconv.conv)(integers((1, 2, 5)), integers((2, 2, 3)))
 
 
+@pytest.mark.skipif(not jax.__version__.startswith("0.10."), reason="later headers have other names")
 def test_the_declared_interface_is_xlas():
     fields = {
         ("Extension", "Extension_Base"): "type next",

@@ -14,6 +14,7 @@ from torch import nn
 import haloconv.torch
 from haloconv.torch import _native
 from haloconv.torch._reference import poisoned_allocations
+from haloconv.torch._report import tallies
 from haloconv.torch._switch import Settings, current_settings, switch
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -22,11 +23,15 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 @contextlib.contextmanager
 def everything_handled(passes=None):
-    """The library must run each call inside, and at least one. Memory that it fails to write reads as NaN."""
-    before = haloconv.torch.stats()
+    """The library must run each convolution inside, and at least one. Memory that it fails to write reads as NaN."""
+
+    def count():
+        return sum(each.calls for each in tallies() if each.kernel and (passes is None or "filter=" in each.layer))
+
+    before = count()
     with haloconv.torch.enable(fallback=False, cpu=True), poisoned_allocations():
         yield
-    handled = haloconv.torch.stats()["handled"] - before["handled"]
+    handled = count() - before
     assert handled > 0 if passes is None else handled == passes
 
 
