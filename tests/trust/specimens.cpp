@@ -33,7 +33,7 @@ constexpr std::array kTypicalLayers{
     "n=4 c=64 k=64 input=40x40 filter=3 pad=1 dtype=f32 passes=fw",
     "n=1 c=128 k=128 input=6x30x44 filter=3 pad=1 dtype=f16 layout=last math=fast passes=f",
     "n=8 c=128 k=128 input=60x88 filter=3 pad=1 dtype=f16 layout=last math=fast passes=f",
-    "n=2 c=8 k=8 groups=8 input=4000 filter=200 dtype=f32 math=fast passes=fw",
+    "n=2 c=8 k=8 groups=8 input=60x88 filter=9 pad=4 dtype=f32 math=fast passes=fw",
     "n=2 c=48 k=32 input=12x30x44 filter=3 pad=1 dtype=f16 layout=last join_channels=16 scaling=sample activation=silu "
     "moments=1 passes=fdw",
 };
