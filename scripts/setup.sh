@@ -19,6 +19,7 @@ build_packages=(
 test_packages=(
   "libgtest-dev:<gtest/gtest.h>"
   "libgmock-dev:<gmock/gmock.h>"
+  "libclang1:has_libclang"
   "python3:python3"
 )
 # Without these, some tests skip.
@@ -28,6 +29,7 @@ optional_test_packages=(
   "libclang-rt-dev:has_libfuzzer"
 )
 
+has_libclang() { compgen -G "/usr/lib/llvm-*/lib/libclang.so.1" >/dev/null; }
 has_libfuzzer() { compgen -G "$(clang++ -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer*.a" >/dev/null; }
 
 is_installed() {

@@ -35,6 +35,8 @@ constexpr const char* kInstall12 = "install NVRTC 12 (pip install nvidia-cuda-nv
   X(nvrtcGetLoweredName, int, (void*, const char*, const char**))                                 \
   X(nvrtcGetProgramLogSize, int, (void*, std::size_t*))                                           \
   X(nvrtcGetProgramLog, int, (void*, char*))                                                      \
+  X(nvrtcGetPTXSize, int, (void*, std::size_t*))                                                  \
+  X(nvrtcGetPTX, int, (void*, char*))                                                             \
   X(nvrtcGetCUBINSize, int, (void*, std::size_t*))                                                \
   X(nvrtcGetCUBIN, int, (void*, char*))
 
@@ -187,7 +189,7 @@ const Nvrtc& nvrtc(const Target& target) { return find_library(target); }
 std::string arch_name(int arch) { return fmt::format("sm_{}{}", arch, arch == 90 ? "a" : ""); }
 
 Binary compile(const std::string& source, std::span<const Header> headers, const std::vector<std::string>& options,
-               const Target& target, const std::vector<std::string>& expressions) {
+               const Target& target, const std::vector<std::string>& expressions, bool keeps_ptx) {
   if (target.arch <= 0) core::refuse("arch is {}; it must name an architecture, such as 90", target.arch);
   const Library& library = find_library(target);
   const CompileInProgress in_progress;
@@ -227,6 +229,7 @@ Binary compile(const std::string& source, std::span<const Header> headers, const
   if (result == kCompilationFailed || result == kInvalidOption) core::refuse("NVRTC rejects a kernel:\n{}", binary.log);
   require(result);
   binary.cubin = fetch(library.nvrtcGetCUBINSize, library.nvrtcGetCUBIN);
+  if (keeps_ptx) binary.ptx = fetch(library.nvrtcGetPTXSize, library.nvrtcGetPTX);
   for (const std::string& expression : expressions) {
     const char* symbol = nullptr;
     require(library.nvrtcGetLoweredName(program, expression.c_str(), &symbol));

@@ -12,6 +12,7 @@ struct Binary {
   std::string cubin;
   std::string log;                   // With ptxas's report of registers and spills. Empty if it came from the cache.
   std::vector<std::string> symbols;  // For the `expressions` given to compile().
+  std::string ptx;                   // If compile() is asked for it.
 };
 
 // A file that a source may include, by exactly this name.
@@ -44,6 +45,6 @@ std::string arch_name(int arch);
 // `options` names a dialect, C++20. `expressions` name kernels whose symbols are mangled, such as "add<4>".
 // A source or option that NVRTC rejects is an invalid argument, and the message holds the log.
 Binary compile(const std::string& source, std::span<const Header> headers, const std::vector<std::string>& options,
-               const Target& target, const std::vector<std::string>& expressions = {});
+               const Target& target, const std::vector<std::string>& expressions = {}, bool keeps_ptx = false);
 
 }  // namespace haloconv::cuda

@@ -67,11 +67,7 @@ haloconv_fuzzer(cudnn_log ${formats})
 haloconv_fuzzer(npy ${formats})
 haloconv_fuzzer(idx examples/mnist/idx.cpp examples/mnist/files.cpp)
 haloconv_fuzzer(pgm examples/mnist/pgm.cpp examples/mnist/digit.cpp)
-file(GLOB scanner CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tools/sweep/source/*.cpp
-     ${PROJECT_SOURCE_DIR}/tools/sweep/analysis/*.cpp)
-list(REMOVE_ITEM scanner tools/sweep/source/tree.cpp)
 set(evaluator tools/sweep/base/value.cpp tools/sweep/base/expression.cpp tools/sweep/base/expression_syntax.cpp)
 haloconv_fuzzer(expression ${evaluator})
-haloconv_fuzzer(cuda_source ${scanner} ${evaluator} tools/sweep/base/dim.cpp)
 
 add_custom_target(fuzzers ALL DEPENDS ${programs})

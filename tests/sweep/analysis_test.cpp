@@ -4,27 +4,48 @@
 #include "support.hpp"
 #include "sweep/analysis/workload.hpp"
 #include "sweep/base/hash.hpp"
-#include "sweep/source/tree.hpp"
+#include "sweep/run/prepare.hpp"
 
 namespace haloconv::sweep {
 namespace {
 
 constexpr std::int64_t kSide = 240, kArea = kSide * kSide;
 
-Workload plan(const Kernel& kernel) { return plan_workload(kernel, parse_program(kernel), kSide, default_blocks()); }
+class Analysis : public InScratchFolder {
+ protected:
+  Prepared prepared(const Kernel& kernel) {
+    return prepare(kernel, {kSide}, default_blocks(), {.arch = 90}, kWorkers, compiler_);
+  }
 
-Workload plan_sample(const std::string& name, const std::string& spec = "{}") {
-  const Value specs = Value().set("kernels", Value().set(name, parse_json(spec)));
-  const std::vector<Kernel> kernels = find_kernels({.root = kSamples, .spec = specs});
-  return plan(*std::ranges::find(kernels, name, &Kernel::name));
-}
+  Workload plan(const Kernel& kernel) {
+    const Prepared found = prepared(kernel);
+    if (found.workloads.empty()) core::refuse("{}", found.status);
+    const Workload& workload = found.workloads[0];
+    // The worker trusts all of this.
+    for (const Buffer& buffer : workload.buffers)
+      EXPECT_TRUE(buffer.bytes > buffer.lead_bytes && buffer.lead_bytes >= 0);
+    for (const Candidate& each : workload.candidates) {
+      EXPECT_TRUE(is_legal_block(each.block) && (is_legal_grid(each.grid) || !each.objection.empty()));
+    }
+    return workload;
+  }
 
-// `i` is the thread's global index.
-Workload plan_text(const std::string& parameters, const std::string& body, const std::string& before = "") {
-  const std::string text = fmt::format(
-      "{} __global__ void k({}) {{ int i = blockIdx.x * blockDim.x + threadIdx.x; {} }}", before, parameters, body);
-  return plan(extract_kernels({"a.cu", text}, {}).at(0));
-}
+  Workload plan_sample(const std::string& name, const std::string& spec = "{}") {
+    const Value specs = Value().set("kernels", Value().set(name, parse_json(spec)));
+    const std::vector<Kernel> kernels = find_kernels({.root = kSamples, .spec = specs}, kWorkers);
+    return plan(*std::ranges::find(kernels, name, &Kernel::name));
+  }
+
+  // `i` is the thread's global index.
+  Workload plan_text(const std::string& parameters, const std::string& body, const std::string& before = "") {
+    return plan(
+        kernels_in(fmt::format("{} __global__ void k({}) {{ int i = blockIdx.x * blockDim.x + threadIdx.x; {} }}",
+                               before, parameters, body))
+            .at(0));
+  }
+
+  Compiler compiler_;
+};
 
 std::int64_t elements(const Buffer& buffer) { return (buffer.bytes - buffer.lead_bytes) / size_of(buffer.scalar); }
 
@@ -33,7 +54,7 @@ const Candidate& candidate(const Workload& workload, const char* block) {
                                 workload.candidates.begin());
 }
 
-TEST(Analysis, GivesAFlatKernelTheWholeAreaAndOnlyFlatBlocks) {
+TEST_F(Analysis, GivesAFlatKernelTheWholeAreaAndOnlyFlatBlocks) {
   const Workload workload = plan_sample("saxpy");
   EXPECT_EQ(workload.inputs["n"], kArea);
   EXPECT_EQ(workload.candidates.size(), 16U);
@@ -44,21 +65,21 @@ TEST(Analysis, GivesAFlatKernelTheWholeAreaAndOnlyFlatBlocks) {
   EXPECT_EQ(plan_text("float* a", "a[i] = logf(a[i]);").buffers[0].fill, Fill::random);
 }
 
-TEST(Analysis, SpreadsAStructOverItsFieldsAndAPlaneOverTwoAxes) {
+TEST_F(Analysis, SpreadsAStructOverItsFieldsAndAPlaneOverTwoAxes) {
   const Workload workload = plan_sample("transpose");
   EXPECT_EQ(workload.arguments.at(2).data, encode(Scalar::i32, kSide) + encode(Scalar::i32, kSide));
   EXPECT_EQ(text_of(workload.candidates[0].grid), "8x30");
   EXPECT_EQ(text_of(candidate(workload, "64").grid), "4x240");
 }
 
-TEST(Analysis, TellsARowWalkFromAColumnWalk) {
+TEST_F(Analysis, TellsARowWalkFromAColumnWalk) {
   EXPECT_THAT(
       plan_sample("sum_rows").findings,
       testing::ElementsAre("uncoalesced: on line 19, neighbouring threads read matrix at addresses 960 bytes apart"));
   EXPECT_THAT(plan_sample("sum_columns").findings, testing::IsEmpty());
 }
 
-TEST(Analysis, SizesBuffersFromTheirIndices) {
+TEST_F(Analysis, SizesBuffersFromTheirIndices) {
   struct Example {
     const char* body;
     std::int64_t needed;  // With n = kArea.
@@ -82,7 +103,7 @@ TEST(Analysis, SizesBuffersFromTheirIndices) {
 }
 
 // The host computes the true reach of random index expressions.
-TEST(Analysis, NeverSizesABufferBelowWhatRandomIndicesReach) {
+TEST_F(Analysis, NeverSizesABufferBelowWhatRandomIndicesReach) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     auto next = [&, draw = 0](std::uint64_t most) mutable {
       return static_cast<std::int64_t>(1 + scramble(100 * seed + draw++) % most);
@@ -100,13 +121,13 @@ TEST(Analysis, NeverSizesABufferBelowWhatRandomIndicesReach) {
   }
 }
 
-TEST(Analysis, ShrinksSizesThatMultiplyOutOfReason) {
+TEST_F(Analysis, ShrinksSizesThatMultiplyOutOfReason) {
   const Workload workload = plan_text("float* a, int p, int q, int r, int s", "if (i < p * q * r * s) a[i] = 1;");
   EXPECT_GE(elements(workload.buffers[0]), kArea / 2);
   EXPECT_LE(elements(workload.buffers[0]), 5 * kArea);
 }
 
-TEST(Analysis, FillsIndexArraysWithValidIndices) {
+TEST_F(Analysis, FillsIndexArraysWithValidIndices) {
   EXPECT_EQ(plan_sample("scatter").buffers[0].fill, Fill::index);
   const Workload bins = plan_sample("sum_by_bin");
   EXPECT_EQ(bins.buffers[1].fill, Fill::random);
@@ -114,7 +135,7 @@ TEST(Analysis, FillsIndexArraysWithValidIndices) {
   EXPECT_GT(bins.tolerance.relative, 0);
 }
 
-TEST(Analysis, KnowsWhatSharedMemoryAllows) {
+TEST_F(Analysis, KnowsWhatSharedMemoryAllows) {
   const Workload fixed = plan_sample("sum_each_row");
   EXPECT_EQ(text_of(fixed.candidates[0].block), "128");
   EXPECT_EQ(candidate(fixed, "64").grid, fixed.candidates[0].grid);
@@ -123,13 +144,13 @@ TEST(Analysis, KnowsWhatSharedMemoryAllows) {
   EXPECT_EQ(candidate(plan_sample("staged_copy"), "320").shared_bytes, 320 * 8);
 }
 
-TEST(Analysis, TreatsASecondGridAxisThatOnlyContinuesTheFirstAsOne) {
+TEST_F(Analysis, TreatsASecondGridAxisThatOnlyContinuesTheFirstAsOne) {
   const Workload workload = plan_text(
       "float* a, int n", "i = (blockIdx.x + blockIdx.y * gridDim.x) * blockDim.x + threadIdx.x; if (i < n) a[i] = 1;");
   EXPECT_EQ(text_of(workload.candidates[0].grid), "225");
 }
 
-TEST(Analysis, ObeysASpec) {
+TEST_F(Analysis, ObeysASpec) {
   const Workload workload =
       plan_sample("filter", R"({"arguments": {"n": "3 * side", "in": {"size": "n + 9", "fill": 2}},
       "symbols": {"taps": [1, -1], "tap_count": 2}, "shared_bytes": "4 * block_x", "block": 96, "tolerance": 0.5})");
@@ -142,20 +163,58 @@ TEST(Analysis, ObeysASpec) {
   EXPECT_EQ(workload.candidates[0].grid[0], 8);
   EXPECT_EQ(workload.candidates[0].shared_bytes, 384);
   EXPECT_EQ(workload.tolerance.relative, 0.5);
-  EXPECT_THAT(refusal_of([] { plan_sample("saxpy", R"({"arguments": {"m": 1}})"); }), HasSubstr("sets m"));
+  EXPECT_THAT(refusal_of([&] { plan_sample("saxpy", R"({"arguments": {"m": 1}})"); }), HasSubstr("sets m"));
 }
 
-TEST(Analysis, NamesTheArgumentThatItCannotSupply) {
-  EXPECT_THAT(refusal_of([] { plan_text("float** rows", ""); }), HasSubstr("rows leads to more pointers"));
-  EXPECT_THAT(refusal_of([] { plan_text("Unknown* thing", ""); }), HasSubstr("type of thing"));
+TEST_F(Analysis, NamesTheArgumentThatItCannotSupply) {
+  EXPECT_THAT(refusal_of([&] { plan_text("float** rows", ""); }), HasSubstr("rows leads to more pointers"));
+  EXPECT_THAT(refusal_of([&] { plan_text("Unknown* thing", ""); }), HasSubstr("does not compile: a.cu(1)"));
 }
 
-TEST(Analysis, SaysWhenItCouldNotFollowTheCode) {
-  EXPECT_THAT(plan_text("float* a, int n", "if (i >= n) return; a[i] = [&] { return i; }();").findings,
-              testing::ElementsAre(HasSubstr("could not be traced")));
+TEST_F(Analysis, FollowsLambdasAndTypeTraits) {
+  const char* body = "if (i < n) a[([&] { return std::is_integral<int>::value ? 2 * i : 0; })()] = 1;";
+  EXPECT_GE(elements(plan_text("float* a, int n", body, "#include <type_traits>\n").buffers[0]), 2 * kArea - 1);
 }
 
-TEST(Analysis, EncodesSixteenBitReals) {
+TEST_F(Analysis, TakesTheBlockThatTheSourceDemands) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"assert(blockDim.x == 96); if (i < n) a[i] = 1;", "96"},
+      {"__shared__ float t[24][24]; int x = blockIdx.x * 24 + threadIdx.x, y = blockIdx.y * 24 + threadIdx.y;"
+       "t[threadIdx.y][threadIdx.x] = a[y * n + x]; __syncthreads(); a[y * n + x] = t[threadIdx.x][threadIdx.y];",
+       "24x24"},
+  };
+  for (const auto& [body, block] : cases) {
+    EXPECT_EQ(text_of(plan_text("float* a, int n", body, "#include <cassert>\n").candidates[0].block), block);
+  }
+  const auto kernels =
+      kernels_in(R"(template <int T> __global__ void k(float* a) { a[blockIdx.x * T + threadIdx.x] = 1; }
+                                     void f(float* a) { k<512><<<9, 512>>>(a); k<32><<<9, 32>>>(a); })");
+  EXPECT_EQ(kernels.at(0).expression, fmt::format("k<{}>", text_of(plan(kernels.at(0)).candidates[0].block)));
+}
+
+TEST_F(Analysis, EndsTheGridOfAReductionWhereItsLoadsEnd) {
+  const Workload workload = plan_text("const float* a, float* sums, int n", R"(
+      i = blockIdx.x * 64 + threadIdx.x;
+      __shared__ float part[64];
+      part[threadIdx.x] = i < n ? a[i] : 0;
+      cooperative_groups::this_thread_block().sync();
+      for (int k = 1; k < 64 && threadIdx.x == 0; ++k) part[0] += part[k];
+      if (threadIdx.x == 0) sums[blockIdx.x] = part[0];)",
+                                      "#include <cooperative_groups.h>\n");
+  EXPECT_EQ(workload.inputs["n"], kArea);
+  EXPECT_EQ(workload.candidates[0].grid[0], kArea / 64);
+  EXPECT_GE(elements(workload.buffers[0]), kArea);
+}
+
+TEST_F(Analysis, DoubtsALaunchAndSaysWhatASpecMustGive) {
+  const auto status = [&](const char* body) {
+    return prepared(kernels_in(fmt::format("__global__ void k(float* a) {{ {} }}", body)).at(0)).status;
+  };
+  EXPECT_THAT(status("__trap();"), testing::AllOf(HasSubstr("doubtful: "), HasSubstr("in a spec")));
+  EXPECT_EQ(status("a[blockIdx.x * blockDim.x + threadIdx.x] = 1;"), kOk);
+}
+
+TEST_F(Analysis, EncodesSixteenBitReals) {
   EXPECT_EQ(encode(Scalar::f16, -1.5), std::string("\x00\xbe", 2));
   EXPECT_EQ(encode(Scalar::f16, 0x1p-24), std::string("\x01\x00", 2));
   EXPECT_EQ(encode(Scalar::bf16, 3), "\x40\x40");

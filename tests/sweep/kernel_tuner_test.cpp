@@ -19,10 +19,15 @@ TEST_F(KernelTuner, AJobGetsItsMacrosAndDefaults) {
           "Arguments": [{"Type": "int32", "MemoryType": "Vector", "Size": "9 + loop_unroll_factor_0"}]}})"));
   EXPECT_EQ(job.buffers().at(0).bytes, 4 * 12);
   EXPECT_EQ(text_of(job.launch(job.space().configuration(0)).grid), "16x7");
-  const auto source = [&](int point) { return job.compilation(job.space().configuration(point), {"", 90}).source; };
-  EXPECT_THAT(source(0), HasSubstr("64 + 1 + 16 + 7 + 1"));
-  EXPECT_THAT(source(0), Not(HasSubstr("unroll")));
-  EXPECT_THAT(source(1), HasSubstr("#pragma unroll 3"));
+  const auto source = [&](int point) {
+    return job.compilation(job.space().configuration(point), {"", 90}, read_source).source;
+  };
+  for (const char* macro : {"block_size_x 64", "block_size_y 1", "grid_size_x 16", "grid_size_y 7", "grid_size_z 1"}) {
+    EXPECT_THAT(source(0), HasSubstr(fmt::format("#define {}\n", macro)));
+  }
+  EXPECT_THAT(source(0), Not(HasSubstr("#pragma unroll")));
+  EXPECT_THAT(source(1), HasSubstr("#pragma unroll loop_unroll_factor_0"));
+  EXPECT_THAT(source(1), HasSubstr("#define loop_unroll_factor_0 3\n"));
 }
 
 TEST_F(KernelTuner, ACacheReplaysWhetherOrNotItWasClosed) {

@@ -10,7 +10,7 @@ constexpr const char* kTinyModel = R"({"format": "haloconv-block-model", "versio
     "trees": [[0, 12, [1, 64, 1, 0], [1, 256, 0, 1]], [1, 64, 0, 0.5]]})";
 
 TEST(Predict, FollowsItsModelButNeverToABlockThatMayBeWrong) {
-  const Value kernels = predict_blocks({kSamples}, Model(kTinyModel), 240);
+  const Value kernels = predict_blocks({kSamples}, kWorkers, Model(kTinyModel), 240);
   EXPECT_EQ(entry_named(kernels, "saxpy")["block"], "448");
   EXPECT_EQ(entry_named(kernels, "sum_rows")["block"], "64");
   EXPECT_EQ(entry_named(kernels, "unchecked")["block"], "256") << "448 does not divide its data";
@@ -20,7 +20,7 @@ TEST(Predict, FollowsItsModelButNeverToABlockThatMayBeWrong) {
 
 TEST(Predict, RefusesAModelThatItCannotRead) {
   Value json = parse_json(kTinyModel);
-  const auto predict = [&] { predict_blocks({kSamples}, Model(to_json(json)), 240); };
+  const auto predict = [&] { predict_blocks({kSamples}, kWorkers, Model(to_json(json)), 240); };
   json.set("trees", parse_json("[[2, 0, 0, 0]]"));
   EXPECT_THAT(refusal_of(predict), HasSubstr("damaged tree"));
   json.set("version", 2);

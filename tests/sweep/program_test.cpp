@@ -46,6 +46,34 @@ TEST_F(TheProgram, ScansWithTheRealCompiler) {
   EXPECT_FALSE(cuda::compile(kUtilityKernels, {}, {}, {90}).cubin.empty());
 }
 
+TEST_F(TheProgram, WritesASpecThatGivesTheSameLaunches) {
+  ASSERT_EQ(run(fmt::format("scan --json {} --write-spec {}", kSamples, path("spec.json"))), 0) << err_;
+  const Value guessed = parse_json(out_);
+  ASSERT_EQ(run(fmt::format("scan --json {} --spec {}", kSamples, path("spec.json"))), 0) << err_;
+  const Value given = parse_json(out_);
+  for (const Value& kernel : guessed.items()) {
+    const Value other = entry_named(given, kernel["name"].text().c_str());
+    for (const char* key : {"block", "grid", "inputs", "instance"}) EXPECT_EQ(other[key], kernel[key]) << key;
+  }
+}
+
+TEST_F(TheProgram, ReadsCompileCommands) {
+  write("k.cu", "__global__ void k(float* a) { a[threadIdx.x] = 1; } void f() { k<<<1, THREADS>>>(0); }");
+  const std::string commands =
+      write("compile_commands.json",
+            fmt::format(R"([{{"directory": "{}", "file": "k.cu", "command": "nvcc -DTHREADS=96 -c k.cu"}}])", folder_));
+  ASSERT_EQ(run("scan " + commands), 0) << err_;
+  EXPECT_THAT(out_, HasSubstr("block 96"));
+}
+
+TEST_F(TheProgram, SaysHowToInstallLibclang) {
+  setenv("HALOCONV_LIBCLANG", path("absent.so").c_str(), 1);
+  const int status = run("scan " + kSamples);
+  unsetenv("HALOCONV_LIBCLANG");
+  EXPECT_EQ(status, 3);
+  EXPECT_THAT(err_, HasSubstr("pip install libclang"));
+}
+
 TEST_F(TheProgram, RefusesBadFlagsByName) {
   const std::pair<std::string, const char*> cases[] = {
       {"scan no/such/folder", "no/such/folder"},

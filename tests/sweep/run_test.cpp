@@ -11,6 +11,7 @@
 #include "sweep/base/journal.hpp"
 #include "sweep/run/results.hpp"
 #include "sweep/run/sweep.hpp"
+#include "sweep/source/spec.hpp"
 #include "sweep/tune/tune.hpp"
 
 namespace haloconv::sweep {
@@ -129,7 +130,7 @@ TEST_F(Running, ResumesAfterAKillWhichTakesTheWorkerWithIt) {
   EXPECT_EQ(rows_of(run({"hangs_at_128"}, {64, 192}), "hangs_at_128"), "256=ok 64=ok 192=ok");
   EXPECT_THAT(events("launch hangs_at_128 64"), testing::IsEmpty());
   EXPECT_EQ(rows_of(run({"saxpy"}, {64, 128}), "saxpy"), "64=ok 128=ok");
-  EXPECT_THAT(events("compile saxpy"), testing::IsEmpty());
+  EXPECT_THAT(events("launch saxpy"), testing::IsEmpty());
 }
 
 TEST_F(Running, MeasuresAnEditedKernelAnew) {

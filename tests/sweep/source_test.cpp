@@ -3,39 +3,28 @@
 #include <map>
 
 #include "support.hpp"
-#include "sweep/source/tree.hpp"
+#include "sweep/source/spec.hpp"
 
 namespace haloconv::sweep {
 namespace {
 
-std::string preprocessed(const std::string& text) {
-  std::string words;
-  for (const Token& token : preprocess({"a.cu", text}, {}).tokens) {
-    if (token.file != 0) words += (words.empty() ? "" : " ") + token.text;
+class Extraction : public InScratchFolder {
+ protected:
+  Kernel only_kernel(const std::string& text) const {
+    const std::vector<Kernel> kernels = kernels_in(text);
+    EXPECT_EQ(kernels.size(), 1U) << text;
+    return kernels.at(0);
   }
-  return words;
+};
+
+TEST_F(Extraction, ReadsAFileAsWindowsSavesIt) {
+  const Kernel kernel =
+      only_kernel("\xEF\xBB\xBF#define A 64 \\\r\n * 2\r\n__global__ void k() {}\r\nvoid f() { k<<<1, A>>>(); }");
+  EXPECT_EQ(kernel.line, 3);
+  EXPECT_EQ(kernel.users_block, (Dim{128, 1, 1}));
 }
 
-Kernel only_kernel(const std::string& text) {
-  const std::vector<Kernel> kernels = extract_kernels({"a.cu", text}, {});
-  EXPECT_EQ(kernels.size(), 1U) << text;
-  return kernels.at(0);
-}
-
-TEST(Preprocessor, FollowsTheStandard) {
-  const std::pair<const char*, const char*> cases[] = {
-      {"#define A B\n#define B A + 1\nA", "A + 1"},
-      {"#define F(x, y) x##y #x\n#define N 2\nF(N, 1) F(, N)", "N1 \"N\" 2 \"\""},
-      {"#define G(f, ...) f(0, ##__VA_ARGS__)\nG(a) G(b, (1, 2), 3)", "a ( 0 ) b ( 0 , ( 1 , 2 ) , 3 )"},
-      {"#define F(x) [x]\n#define H F\nH(F(1)) F", "[ [ 1 ] ] F"},
-      {"#if 0\nit's\n#elif defined(X) || __CUDA_ARCH__ >= 800\na\n#else\nb\n#endif", "a"},
-      {"#if 0\n#if 1\na\n#else\nb\n#endif\n#endif\nc", "c"},
-      {"\xEF\xBB\xBF#define A 1 \\\r\n + 2\r\nA // c \\\n d\n/* e */ \"/*\"", "1 + 2 \"/*\""},
-  };
-  for (const auto& [text, words] : cases) EXPECT_EQ(preprocessed(text), words);
-}
-
-TEST(Extraction, TakesWhatTheKernelNeedsAndNoMore) {
+TEST_F(Extraction, TakesWhatTheKernelNeedsAndNoMore) {
   const Kernel kernel = only_kernel(R"(
       #include <iostream>
       using namespace cv;
@@ -52,25 +41,24 @@ TEST(Extraction, TakesWhatTheKernelNeedsAndNoMore) {
       int main() { std::cout << 1; })");
   EXPECT_EQ(kernel.name, "work");
   EXPECT_EQ(kernel.line, 13);
-  for (const char* kept : {"enum Mode", "int inner", "} Cell", "operator +", "using namespace util"}) {
+  for (const char* kept : {"enum Mode", "int inner", "} Cell", "operator+", "using namespace util"}) {
     EXPECT_THAT(kernel.source, HasSubstr(kept));
   }
-  for (const char* dropped : {"idle", "cout", "cv", "fake", "int out ;", "MISSING"}) {
+  for (const char* dropped : {"idle", "cout", "cv", "fake", "int out;", "MISSING"}) {
     EXPECT_THAT(kernel.source, Not(HasSubstr(dropped)));
   }
 }
 
-TEST(Extraction, FindsKernelsThatMacrosMakeOrConditionsHide) {
-  const auto kernels = extract_kernels({"a.cu",
-                                        "#define MAKE(n) __global__ void k_##n(int* a) { *a = n; }\nMAKE(1) MAKE(2)\n"
-                                        "#ifdef GPU\n__global__ void hidden() {}\n#endif"},
-                                       {});
+TEST_F(Extraction, FindsKernelsThatMacrosMakeOrConditionsHide) {
+  const auto kernels = kernels_in(
+      "#define MAKE(n) __global__ void k_##n(int* a) { *a = n; }\nMAKE(1) MAKE(2)\n"
+      "#ifdef GPU\n__global__ void hidden() {}\n#endif");
   ASSERT_EQ(kernels.size(), 3U);
   EXPECT_EQ(kernels[1].name, "k_2");
   EXPECT_THAT(kernels[2].status, HasSubstr("under #ifdef GPU"));
 }
 
-TEST(Extraction, ReadsTheUsersBlockOnlyWhereItIsCertain) {
+TEST_F(Extraction, ReadsTheUsersBlockOnlyWhereItIsCertain) {
   const std::pair<const char*, const char*> cases[] = {
       {"k<<<g, 128>>>();", "128"},
       {"int t = W * 2, u = 1; k<<<g, t, 0, s>>>();", "32"},
@@ -86,7 +74,7 @@ TEST(Extraction, ReadsTheUsersBlockOnlyWhereItIsCertain) {
   }
 }
 
-TEST(Extraction, ChoosesTemplateArgumentsOrAsksForThem) {
+TEST_F(Extraction, ChoosesTemplateArgumentsOrAsksForThem) {
   EXPECT_EQ(only_kernel("template <class T, int N = 4> __global__ void k(T*) {}").expression, "k<float, 4>");
   EXPECT_EQ(only_kernel("template <class T> __global__ void k(T*) {} template __global__ void k<double>(double*);")
                 .expression,
@@ -98,7 +86,9 @@ class Tree : public InScratchFolder {
  protected:
   std::map<std::string, std::string> statuses() const {
     std::map<std::string, std::string> found;
-    for (const Kernel& kernel : find_kernels({.root = path("tree"), .jobs = 2}))
+    WorkerOptions workers = kWorkers;
+    workers.compile_limit = 10;
+    for (const Kernel& kernel : find_kernels({.root = path("tree")}, workers))
       found[kernel.file + ':' + kernel.name] = kernel.status;
     return found;
   }
@@ -120,7 +110,7 @@ TEST_F(Tree, GivesEachBadFileItsReasonAndGoesOn) {
   write("tree/huge.cu", std::string(9 << 20, ' '));
   std::string bomb = "#define A0 x x\n";
   for (int level = 1; level < 40; ++level) bomb += fmt::format("#define A{} A{} A{}\n", level, level - 1, level - 1);
-  write("tree/bomb.cu", bomb + "A39");
+  write("tree/bomb.cu", bomb + "__global__ void k() { A39 }");
   write("beside/other.cu", "__global__ void outside() {}");
   std::filesystem::create_directory_symlink(path("tree"), path("tree/include/loop"));
   std::filesystem::create_directory_symlink(folder_, path("tree/above"));
@@ -132,7 +122,7 @@ TEST_F(Tree, GivesEachBadFileItsReasonAndGoesOn) {
   EXPECT_EQ(found["include/deep/k.cuh:good"], kOk);
   EXPECT_EQ(found["binary.cu:"], "a binary file");
   EXPECT_THAT(found["huge.cu:"], HasSubstr("limit of 8 MiB"));
-  EXPECT_THAT(found["bomb.cu:"], HasSubstr("macros expand"));
+  EXPECT_THAT(found["bomb.cu:"], HasSubstr("does not parse"));
   EXPECT_THAT(found["self.cu:"], HasSubstr("symbolic links"));
   EXPECT_THAT(found["pipe.cu:"], HasSubstr("not a regular file"));
 }
@@ -146,7 +136,9 @@ TEST_F(Tree, RefusesASpecThatItCannotFollow) {
       {"{", "not valid JSON"},
   };
   for (const auto& item : cases) {
-    const auto scan = [&] { find_kernels({.root = kSamples, .spec = read_spec(write("spec.json", item.first))}); };
+    const auto scan = [&] {
+      find_kernels({.root = kSamples, .spec = read_spec(write("spec.json", item.first))}, kWorkers);
+    };
     EXPECT_THAT(refusal_of(scan), HasSubstr(item.second));
   }
 }

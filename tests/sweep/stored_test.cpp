@@ -15,7 +15,8 @@ TEST(Stored, ResultsOpenWholeAndGiveTheSameTables) {
 
 // The file has the first three trees of that release's own model.
 TEST(Stored, AModelFindsEachOfItsFeatures) {
-  const Value kernels = predict_blocks({kStored + "kernels.cu"}, Model(read_file(kStored + "model.json")), 960);
+  const Value kernels =
+      predict_blocks({kStored + "kernels.cu"}, kWorkers, Model(read_file(kStored + "model.json")), 960);
   EXPECT_EQ(entry_named(kernels, "saxpy")["predicted"], true);
   EXPECT_EQ(entry_named(kernels, "saxpy")["block"], "192");
 }

@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "sweep/base/files.hpp"
 #include "sweep/base/value.hpp"
+#include "sweep/source/tree.hpp"
 
 namespace haloconv::sweep {
 
@@ -19,6 +20,8 @@ using testing::Not;
 inline const std::string kSamples = "tests/sweep/samples";
 // What release 0.1.0 wrote.
 inline const std::string kStored = "tests/sweep/stored/";
+
+inline const WorkerOptions kWorkers{.command = {STANDIN_WORKER}, .jobs = 2};
 
 inline void PrintTo(const Value& value, std::ostream* out) { *out << to_json(value); }
 
@@ -51,6 +54,10 @@ class InScratchFolder : public testing::Test {
     std::filesystem::create_directories(std::filesystem::path(path(name)).parent_path());
     write_file(path(name), text);
     return path(name);
+  }
+
+  std::vector<Kernel> kernels_in(const std::string& text) const {
+    return find_kernels({.root = write("a.cu", text)}, kWorkers);
   }
 
   std::string folder_;

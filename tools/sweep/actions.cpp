@@ -10,6 +10,7 @@
 #include "sweep/predict/model.hpp"
 #include "sweep/report/summary.hpp"
 #include "sweep/report/tables.hpp"
+#include "sweep/source/spec.hpp"
 
 namespace haloconv::sweep {
 namespace {
@@ -30,7 +31,6 @@ bool read_number(std::string_view text, Number& number) {
 void settle(Flags& flags) {
   if (!flags.spec.empty()) flags.tree.spec = read_spec(flags.spec);
   flags.tree.arch = core::typical_gpu(flags.arch).arch;
-  flags.tree.jobs = flags.workers.jobs;
   const std::string_view device = flags.device;
   if (device == "auto" || device == "cuda") return;
   if (!device.starts_with("cuda:") || !read_number(device.substr(5), flags.workers.ordinal) ||
@@ -82,7 +82,8 @@ int print_kernels(const Value& kernels, const Flags& flags, const std::string& c
     usable += is_ok ? 1 : 0;
     std::string text = kernel["file"].text();
     if (!kernel["name"].text().empty()) text += fmt::format(":{} {}", kernel["line"].integer(), kernel["name"].text());
-    text += ": " + (is_ok ? "block " + kernel["block"].text() : kernel["status"].text());
+    text += ": " + (is_ok ? "" : kernel["status"].text());
+    if (!kernel["block"].is_null()) text += (is_ok ? "block " : "\n    the guess: block ") + kernel["block"].text();
     if (!kernel["grid"].is_null()) text += ", grid " + kernel["grid"].text();
     for (const Value& input : kernel["inputs"].members())
       text += fmt::format(", {}={}", input.key(), to_plain_text(input));
@@ -98,8 +99,13 @@ int print_kernels(const Value& kernels, const Flags& flags, const std::string& c
 
 int scan_action(Flags& flags) {
   settle(flags);
-  return print_kernels(scan_tree(flags.tree, flags.workers), flags,
-                       fmt::format("can run; inputs are shown for size {}", kTypicalSide));
+  // It may hold the user's edits.
+  if (std::filesystem::is_regular_file(flags.written_spec)) {
+    core::refuse("{} exists; delete it, or choose another name for --write-spec", flags.written_spec);
+  }
+  const Scan scan = scan_tree(flags.tree, flags.workers);
+  if (!flags.written_spec.empty()) write_file(flags.written_spec, to_json(scan.spec, 2) + '\n');
+  return print_kernels(scan.kernels, flags, fmt::format("can run; inputs are shown for size {}", kTypicalSide));
 }
 
 int run_action(Flags& flags) {
@@ -133,6 +139,25 @@ int tune_action(Flags& flags) {
   return summary["best"].is_null() ? cli::kFailed : cli::kDone;
 }
 
+int capture_action(Flags& flags) {
+  const int status = capture(flags.capture);
+  const std::vector<Value> launches = read_capture(flags.capture.folder);
+  int whole = 0;
+  for (const Value& launch : launches) {
+    const auto size = [&](const char* key) { return text_of(evaluate_dim(launch[key], {})); };
+    const bool is_whole = launch["problem"].is_null();
+    whole += is_whole ? 1 : 0;
+    print(fmt::format("{}: {}\n", launch["instance"].text(),
+                      is_whole ? fmt::format("block {}, grid {}", size("block"), size("grid"))
+                               : "not captured, since " + launch["problem"].text()));
+  }
+  if (status != 0) print(fmt::format("{} ended with status {}.\n", flags.capture.command[0], status));
+  print(whole == 0 ? "No launch was captured.\n"
+                   : fmt::format("\nCaptured {} of {} kernels. Give --capture {} to run or tune.\n", whole,
+                                 launches.size(), flags.capture.folder));
+  return whole > 0 && status == 0 ? cli::kDone : cli::kFailed;
+}
+
 int merge_action(Flags& flags) {
   if (flags.output.empty() && flags.csv.empty() && flags.t4.empty() && flags.dataset.empty()) {
     core::refuse("there is nothing to write; give --output, --csv, --t4 or --dataset");
@@ -154,7 +179,7 @@ int predict_action(Flags& flags) {
   flags.tree.keeps_duplicates = true;
   const std::string json = flags.model.empty() ? kBuiltInModel : read_file(flags.model);
   const Model model = within(flags.model, [&] { return Model(json); });
-  return print_kernels(predict_blocks(flags.tree, model, flags.side), flags,
+  return print_kernels(predict_blocks(flags.tree, flags.workers, model, flags.side), flags,
                        "have a block, by a model of " + model.gpu());
 }
 

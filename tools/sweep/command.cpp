@@ -11,8 +11,9 @@ namespace {
 const CLI::Range kSideRange(8, 16384);
 
 void add_source_flags(CLI::App& command, Flags& flags) {
-  command.add_option("SOURCE", flags.tree.root, "A folder or one file")->required();
+  command.add_option("SOURCE", flags.tree.root, "A folder, one file, or a compile_commands.json")->required();
   command.add_option("--spec", flags.spec, "A JSON file with arguments, template parameters and symbols");
+  command.add_option("--capture", flags.tree.capture, "Take the launches that `sweep capture` recorded in this folder");
   command.add_option("-I", flags.tree.include_folders, "A folder of headers")->allow_extra_args(false);
   command.add_option("-D", flags.tree.definitions, "A macro, as NAME or NAME=VALUE")->allow_extra_args(false);
 }
@@ -64,6 +65,8 @@ void add_tune_flags(CLI::App& tune, Flags& flags) {
   tune.add_option("JOB", options.job, "A T1 file");
   CLI::Option* replay = tune.add_option("--replay", options.replay,
                                         "Take the times from this T4 file or Kernel Tuner cache, with no GPU");
+  tune.add_option("--capture", options.capture, "Take the arguments that `sweep capture` recorded in this folder")
+      ->excludes(replay);
   tune.add_option("--strategy", options.strategy, "exhaustive, random or bayes (bayes if there is a budget)");
   tune.add_option("--budget", options.budget, "The most configurations to try")->check(CLI::Range(1, 1 << 30));
   tune.add_option("--seed", options.seed, "For the random choices");
@@ -85,14 +88,26 @@ void add_command(CLI::App& app, int& exit_status) {
   const auto add = [&](const char* name, const char* job, int (*action)(Flags&)) -> CLI::App& {
     CLI::App* command = sweep->add_subcommand(name, job);
     command->callback([flags, action, &exit_status] { exit_status = action(*flags); });
-    if (action != merge_action) command->add_flag("--json", flags->json, "Print JSON");
+    if (action != merge_action && action != capture_action) command->add_flag("--json", flags->json, "Print JSON");
     return *command;
   };
 
   CLI::App& scan = add("scan", "Find and compile each kernel, and work out its arguments. Needs no GPU", scan_action);
   add_source_flags(scan, *flags);
   scan.add_option("--arch", flags->arch, "The architecture to compile for")->capture_default_str();
+  scan.add_option("--write-spec", flags->written_spec, "Write the guesses as a spec file to edit")
+      ->excludes("--capture");
   add_jobs_flag(scan, *flags);
+
+  CLI::App& capture =
+      add("capture", "Run a program, and record a launch of each kernel with its buffers", capture_action);
+  capture.add_option("COMMAND", flags->capture.command, "The program and its arguments, after --")->required();
+  capture.add_option("-o,--output", flags->capture.folder, "A new folder")->capture_default_str();
+  capture.add_option("--kernel", flags->capture.only, "Only the kernels with these names")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  capture.add_option("--skip", flags->capture.skip, "Let this many launches of each kernel pass first")
+      ->check(CLI::Range(0, 1 << 30));
 
   add_run_flags(
       add("run", "Time each kernel over block and problem sizes. It executes the code that it is given", run_action),
@@ -115,6 +130,7 @@ void add_command(CLI::App& app, int& exit_status) {
   add_source_flags(predict, *flags);
   predict.add_option("--size", flags->side, "The side of the square problem")->check(kSideRange)->capture_default_str();
   predict.add_option("--model", flags->model, "A model that train.py wrote, in place of the built-in one");
+  add_jobs_flag(predict, *flags);
 
   // The empty group hides it.
   sweep->add_subcommand("worker")->group("")->callback([] { serve(compile_with_nvrtc, open_gpu); });

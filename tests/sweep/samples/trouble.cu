@@ -33,3 +33,8 @@ __global__ void writes_nothing(float* data, int n) {
 }
 
 __global__ void misspelt(float* out) { out[threadIdx.x] = no_such_name; }
+
+void launch_both(float* out, int n) {
+  faults_at_128<<<(n + 255) / 256, 256>>>(out, n);
+  hangs_at_128<<<(n + 255) / 256, 256>>>(out, n);
+}

@@ -1,5 +1,6 @@
 // A worker whose device is the host, and whose kernels are host twins of those in samples/ and job/.
 #include "sweep/run/worker.hpp"
+#include "sweep/capture/capture.hpp"
 
 #include <unistd.h>
 
@@ -72,8 +73,11 @@ class HostDevice final : public Device {
   }
 
   void load(const std::string& source, const std::string& entry) override {
-    entry_ = entry;
-    if (entry == "scale") std::sscanf(source.c_str() + source.find("first + "), "first + %d - %d", &tile_, &flaw_);
+    entry_ = source_name_of(entry);
+    const auto macro = [&](const std::string& start) {
+      return std::stoi(source.substr(source.find(start) + start.size()));
+    };
+    if (entry_ == "scale") tile_ = macro("#define tile "), flaw_ = macro("#define flaw ");
   }
 
   Region symbol(const std::string&) override { return {reinterpret_cast<char*>(&factor_), sizeof factor_}; }
@@ -127,7 +131,9 @@ Binary compile(const Compilation& compilation) {
   if (compilation.names[0] == "crashes_compiler") std::abort();
   if (compilation.names[0] == "stalls_compiler") pause();
   if (compilation.source.find("no_such_name") != std::string::npos) return {"no_such_name is undefined"};
-  return {"", compilation.source, compilation.names, compilation.names};
+  Binary binary = compile_with_nvrtc(compilation);
+  binary.cubin = compilation.source;
+  return binary;
 }
 
 }  // namespace

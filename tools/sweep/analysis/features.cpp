@@ -27,7 +27,7 @@ Strides strides_along(int axis, const Program& program, const Guess& guess, cons
   Thread thread = guess.layout.thread_at(position, guess.block, grid, 0);
   const Trace own = trace_thread(program, guess.supplies, thread);
   ++thread.thread_index[axis];
-  std::map<std::pair<const Node*, int>, double> neighbours, distances;
+  std::map<std::pair<const ptx::Instruction*, int>, double> neighbours, distances;
   for (const Access& access : trace_thread(program, guess.supplies, thread).accesses) {
     neighbours.try_emplace({access.site, access.input}, access.address);
   }
@@ -44,7 +44,7 @@ Strides strides_along(int axis, const Program& program, const Guess& guess, cons
      : is_far                   ? strides.far
                                 : strides.near) += access.count;
     if (is_far && access.is_store) strides.far_stores += access.count;
-    if (!is_far || access.follows_data || !reported.insert(access.input).second) continue;
+    if (!is_far || access.follows_data() || !reported.insert(access.input).second) continue;
     strides.findings.push_back(fmt::format(
         "uncoalesced: on line {}, neighbouring threads {} {} at addresses {:.0f} bytes apart", access.site->line,
         access.is_store ? "write" : "read", program.inputs[access.input].name, distance));
@@ -77,32 +77,32 @@ void describe(const Program& program, const Guess& guess, const std::vector<Trac
   const bool is_tiled = (layout.tiled_by[0] | layout.tiled_by[1] | layout.tiled_by[2]) != 0;
   const bool is_bounded = std::ranges::count(guess.is_bounded, false) == 0;
   const bool has_open_loop = mean([](const Trace& trace) { return trace.has_open_loop; }) > 0;
-  const double shared_bytes = mean([](const Trace& trace) { return trace.shared_bytes; });
+  const double shared_bytes = static_cast<double>(program.shared_bytes);
   const bool stores_per_block =
-      is_tiled && mean_over_accesses([](auto& a) { return a.is_store && a.is_per_block; }) > 0;
-  workload.needs_its_block = !program.mentions_prefix("blockDim") || program.words.contains("__shared__") ||
-                             stores_per_block || (layout.reads_thread_y && !program.mentions("blockDim", 1));
+      is_tiled && mean_over_accesses([](auto& a) { return a.is_store && a.is_per_block(); }) > 0;
+  workload.needs_its_block = !program.reads(ptx::kBlockSize) || program.has_shared_memory() || stores_per_block ||
+                             (layout.reads_thread_y && !program.reads(ptx::kBlockSize, 1));
 
   set("axes", layout.axes());
   set("reads_thread_y", layout.reads_thread_y);
   set("tiled_x", layout.tiled_by[0] != 0);
   set("tiled_y", layout.tiled_by[1] != 0);
   set("bounded", is_bounded);
-  set("reads_grid_size", program.mentions_prefix("gridDim"));
+  set("reads_grid_size", program.reads(ptx::kGridSize));
   set("needs_its_block", workload.needs_its_block);
   set("open_loop", has_open_loop);
-  set("prints", program.words.contains("printf"));
-  set("doubles", program.words.contains("double"));
+  set("prints", program.mentions_prefix("printf"));
+  set("doubles", program.mentions_prefix("double"));
   set_log("threads", volume(reference.grid) * volume(reference.block));
   set_log("extent_x", static_cast<double>(guess.extent[0]));
   set_log("extent_y", static_cast<double>(guess.extent[1]));
-  set_log("tokens", static_cast<double>(program.tokens));
+  set_log("tokens", static_cast<double>(program.kernel.tokens));
   set_log("buffers", static_cast<double>(workload.buffers.size()));
   double buffer_bytes = 0;
   for (const Buffer& buffer : workload.buffers) buffer_bytes += static_cast<double>(buffer.bytes);
   set_log("buffer_bytes", buffer_bytes);
   set_log("shared_bytes", shared_bytes + static_cast<double>(reference.shared_bytes));
-  set_log("local_bytes", mean([](const Trace& trace) { return trace.local_bytes; }));
+  set_log("local_bytes", static_cast<double>(program.local_bytes));
   for (const auto& [name, member] : {std::pair("operations", &Work::operations),
                                      {"real_operations", &Work::real_operations},
                                      {"divisions", &Work::divisions},
@@ -117,11 +117,12 @@ void describe(const Program& program, const Guess& guess, const std::vector<Trac
   set("active_share", mean([](const Trace& trace) { return !trace.accesses.empty(); }));
   set_log("loads", mean_over_accesses([](const Access& access) { return !access.is_store; }));
   set_log("stores", mean_over_accesses([](const Access& access) { return access.is_store; }));
-  set_log("gathers", mean_over_accesses([](const Access& access) { return access.follows_data; }));
+  set_log("gathers", mean_over_accesses([](const Access& access) { return access.follows_data(); }));
   set_log("bytes_moved", mean_over_accesses([](const Access& access) { return access.bytes; }));
   for (const int axis : {0, 1}) {
-    const Strides strides =
-        program.mentions("threadIdx", axis) ? strides_along(axis, program, guess, reference.grid) : Strides{};
+    const Strides strides = (axis == 0 ? layout.reads_thread_index : layout.reads_thread_y)
+                                ? strides_along(axis, program, guess, reference.grid)
+                                : Strides{};
     for (const auto& [name, count] : {std::pair("same", strides.same),
                                       {"adjacent", strides.adjacent},
                                       {"near", strides.near},
@@ -137,9 +138,6 @@ void describe(const Program& program, const Guess& guess, const std::vector<Trac
     workload.findings.emplace_back("no bounds check: the block size must divide the data");
   if (stores_per_block)
     workload.findings.emplace_back("writes a result for each block, so its output depends on the block size");
-  if (mean([](const Trace& trace) { return trace.is_incomplete; }) > 0) {
-    workload.findings.emplace_back("part of its code could not be traced, so its buffers may be too small");
-  }
   if (has_open_loop) workload.findings.emplace_back("has a loop whose end could not be worked out");
 }
 

@@ -12,11 +12,17 @@ namespace haloconv::sweep {
 struct Layout {
   std::array<bool, 3> is_used{};
   std::array<unsigned, 3> tiled_by{};
-  std::array<std::int64_t, 3> tile{};  // The block size that the source spells out for an axis, or 0.
+  // What the code says of the block along each axis, or 0.
+  Dim tile{};           // A block covers this constant number of threads' work.
+  Dim stride{};         // A thread steps over this constant number of threads' work.
+  Dim compared_size{};  // blockDim is compared with this.
+  int row_length = -1;  // The input that must equal the block's width, as in a[blockIdx.x * n + threadIdx.x].
+  std::uint64_t index_arrays = 0;
   bool reads_thread_index = false;
   bool reads_thread_y = false;
 
-  Layout(const Program& program, const Trace& first_trace);
+  // It tries the inputs that are sizes with large values.
+  Layout(const Program& program, const std::vector<Supply>& supplies, const std::vector<bool>& is_size);
 
   int axes() const { return is_used[0] + is_used[1] + is_used[2]; }
   // How many positions one block covers.

@@ -1,51 +1,42 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "sweep/ptx/module.hpp"
 #include "sweep/source/kernel.hpp"
-#include "sweep/source/syntax.hpp"
 
 namespace haloconv::sweep {
 
-// A parameter, or a __constant__ or __device__ variable.
-struct Holder {
-  std::string symbol;  // The variable's qualified name. Empty for a parameter.
-  Type type;
-  bool has_value = false;  // The source initialises it.
-};
+// A kernel's compiled code, tied to the inputs that its source declares.
+class Program {
+ public:
+  // `symbols` are the compiler's names for the kernel, then for each holder that is a variable. Refuses a kernel that
+  // takes something which no launch here could supply.
+  Program(const Kernel& kernel, std::string_view ptx, const std::vector<std::string>& symbols);
 
-// One number, pointer or array that a launch must supply. A struct gives one for each field.
-struct Input {
-  std::string name;
-  Type type;
-  std::size_t holder = 0;
-  std::int64_t offset = 0;
-
-  bool is_pointer() const { return type.pointers > 0; }
-  bool is_number() const { return type.pointers == 0 && type.extents.empty(); }
-};
-
-// A kernel's parsed form.
-struct Program {
-  Function kernel;
-  std::unordered_multimap<std::uint64_t, Function> functions;  // By the hash of the name.
-  std::vector<Node> globals;                                   // Those that are not inputs.
-  Scope scope;
-  std::vector<Holder> holders;  // The parameters come first.
-  std::vector<Input> inputs;
-  std::set<std::string, std::less<>> words;  // With "threadIdx.x" and its like.
-  std::int64_t most_threads = kMostThreadsInBlock;
-  std::size_t tokens = 0;
-
-  bool mentions(std::string_view builtin, int axis) const;
+  const ptx::Function& entry() const { return module.functions[entry_]; }
+  bool reads(ptx::Builtin builtin, int axis) const { return (builtins_ >> (builtin + axis) & 1) != 0; }
+  bool reads(ptx::Builtin builtin) const { return (builtins_ >> builtin & 7) != 0; }
+  bool has(ptx::Op op) const { return (ops_ >> static_cast<int>(op) & 1) != 0; }
+  bool has_shared_memory() const { return module.shared.size() > 1 || has_dynamic_shared_memory; }
   bool mentions_prefix(std::string_view prefix) const;
-};
 
-// Refuses a kernel that takes something which no launch here could supply.
-Program parse_program(const Kernel& kernel);
+  const Kernel& kernel;
+  ptx::Module module;
+  std::vector<Holder> holders;
+  std::vector<Input> inputs;
+  std::vector<int> holder_of_variable;  // Or -1.
+  std::int64_t most_threads = kMostThreadsInBlock;
+  std::int64_t shared_bytes = 0, local_bytes = 0;
+  bool has_dynamic_shared_memory = false;
+
+ private:
+  void survey(const ptx::Function& function);
+
+  std::size_t entry_ = 0;
+  std::uint64_t builtins_ = 0, ops_ = 0;
+};
 
 }  // namespace haloconv::sweep

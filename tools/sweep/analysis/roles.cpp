@@ -32,11 +32,13 @@ Role role_of(const Input& input, std::int64_t side, bool is_two_dimensional) {
                                        is_one_of(word.substr(0, word.size() - 1), list));
     });
   };
-  const Scalar scalar = input.type.scalar;
+  const Scalar scalar = input.scalar;
   const auto length = static_cast<double>(side);
   if (is_real(scalar)) return {has("eps epsilon tol tolerance tiny min") ? 0x1p-10 : has("max") ? 0.75 : 0.5};
-  if (input.type.is_enum) return {0};
+  if (input.is_enum) return {0};
   if (size_of(scalar) == 1) return {1};
+  if (has("num count total nthreads") && !has("batch batches channel group iter iteration iterations"))
+    return {length, true};
   if (has("off offset pad padding start begin first base shift lo low lower origin")) return {0};
   if (has("pitch")) return {8 * length};  // It is often in bytes.
   if (has("ld")) return {length};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sweep/analysis/program.hpp"
+#include "sweep/source/kernel.hpp"
 
 namespace haloconv::sweep {
 

@@ -1,105 +1,96 @@
 #pragma once
 
-#include <span>
+#include <map>
 
 #include "sweep/analysis/trace.hpp"
 
 namespace haloconv::sweep {
 
-// The interpreter behind trace_thread.
+// The interpreter behind trace_thread. It visits a function's blocks in their order, and runs those that a path has
+// reached, so the two sides of a branch on data cost no more than their code.
 class Tracer {
  public:
-  Tracer(const Program& program, const std::vector<Supply>& supplies, const Thread& thread)
-      : program_(program), supplies_(supplies), thread_(thread) {}
+  Tracer(const Program& program, const std::vector<Supply>& supplies, const Thread& thread,
+         const std::function<bool(const Access&)>& is_enough)
+      : program_(program), supplies_(supplies), thread_(thread), is_enough_(is_enough) {}
   Trace run();
 
  private:
-  // What a value was computed from. The first four have a bit for each axis.
-  static constexpr unsigned kThreadIndex = 7, kBlockIndex = 7 << 3, kBlockSize = 7 << 6, kGridSize = 7 << 9;
-  static constexpr unsigned kData = 1 << 12, kIrregular = 1 << 13, kArgument = 1 << 14;
+  static constexpr unsigned kLoaded = origin::kData | origin::kUnknown | origin::kIrregular;
 
   struct Datum {
-    double number = 0;  // For a pointer, its offset in bytes.
+    // A comparison leaves its truth in the lowest bit, and the difference of its operands above that.
+    std::int64_t bits = 0;
+    unsigned origins = kLoaded;
+    int join = 0;              // It was set under a condition on data, so from this block on it is only an example.
+    std::uint64_t arrays = 0;  // The inputs whose contents it was computed from.
+  };
+  struct Path {
+    double share = 0;      // Of the threads that get here.
+    bool is_real = false;  // The example values lead here.
+  };
+  struct Condition {
+    int join = 0;
     unsigned origins = 0;
-    bool is_real = false;
-    bool is_unsigned = false;
-    Storage storage = Storage::local;
-    int input = -1;
-    std::uint64_t arrays = 0;    // The inputs whose contents it was computed from.
-    const Type* type = nullptr;  // Only a pointer has one.
-    std::size_t dimension = 0;   // How many of the type's extents are already indexed.
-    double limit = 0;            // The size of the array that it points into, if that is declared.
-    double tile = 0;             // It is blockIdx times this constant.
   };
-  struct Variable {
-    std::uint64_t key;
+  struct Frame {
+    const ptx::Function& function;
+    std::vector<Datum> registers;
+    std::vector<Path> paths;  // To each block.
+    std::vector<Condition> conditions;
+    int block = 0;
+    int join = 0;                             // Of the innermost condition on data.
+    unsigned origins = 0, outer_origins = 0;  // Of the conditions, and of the caller's.
+    Path path;
+  };
+  struct Cell {
     Datum value;
+    int bytes = 0;
   };
-  // A variable, or memory, or neither if it is not understood.
-  struct Place {
-    int variable = -1;
-    Datum pointer;
-  };
-  enum class Flow { onward, next_round, out_of_loop, out_of_function };
-  struct GiveUp {};
+  using Snapshots = std::array<std::vector<std::int64_t>, 3>;
 
-  void take_step();
-  int find(std::uint64_t key) const;
-  Datum unknown() const;
-  static double pointee_bytes(const Datum& pointer);
-  static Datum converted(Datum value, const Type& type);
+  // Control flow.
+  void run_function(const ptx::Function& function, Path path, unsigned conditions);
+  void run_blocks(int begin, int end, int loop);
+  void run_block(int index);
+  void leave_block(const ptx::Block& block);
+  void run_loop(int index);
+  std::int64_t skip_rounds(const ptx::Loop& loop, const Snapshots& seen, bool heeds_guards);
+  void abandon(const ptx::Loop& loop, Path entry, std::size_t last_round, std::size_t round_before);
+  void call(const ptx::Instruction& instruction);
 
-  Datum evaluate(const Node& node);
-  Datum named(const Node& node);
-  Datum binary(const Node& node);
-  Datum combine(std::uint64_t operation, const Datum& a, const Datum& b);
-  void note_product(const Datum& index, const Datum& factor, Datum& product);
-  Datum assign(const Node& node);
-  Place place_of(const Node& node);
-  Datum load(const Node& site, const Place& place);
-  void touch(const Node& site, const Datum& pointer, bool is_store);
-  Datum call(const Node& node);
-  Datum call_builtin(const Node& node);
+  // Instructions.
+  Datum read(const ptx::Operand& operand) const;
+  void write(int reg, Datum value);
+  void execute(const ptx::Instruction& instruction);
+  void move(const ptx::Instruction& instruction);
+  void compute(const ptx::Instruction& instruction);
+  void note_product(const Datum& index, const Datum& factor);
+  void count(const ptx::Instruction& instruction, const Datum& second);
 
-  Flow execute(const Node& node);
-  Flow execute_all(std::span<const Node> statements);
-  void declare(const Node& declaration, const Node* value, std::vector<Variable>& into);
-  template <class Visit>
-  Flow branch(const Node& node, const Visit& visit);
-  Flow choose_case(const Node& node);
-  Flow loop(const Node& node);
-  double skip_to_last_round(const Node& condition, const std::vector<Variable>& first,
-                            const std::vector<Variable>& second);
+  // Memory.
+  void access(const ptx::Instruction& instruction);
+  ptx::Location touch(const ptx::Instruction& site, const Datum& pointer, std::int64_t bytes, bool is_store);
+  void touch_shared(ptx::Location place, const Datum& pointer, std::int64_t bytes, bool is_store);
+  int input_at(ptx::Location place) const;
+  Datum load(ptx::Location place, const Datum& pointer, ptx::Type type);
+  Datum load_supplied(int holder, std::int64_t offset, int bytes) const;
+  Datum load_element(int input, std::int64_t offset, const Datum& pointer, ptx::Type type) const;
+  Datum example(ptx::Type type) const;
+
+  double weight() const { return rounds_ * frame_->path.share; }
+  bool is_certain() const { return (frame_->origins & origin::kUnknown) == 0; }
 
   const Program& program_;
   const std::vector<Supply>& supplies_;
   const Thread& thread_;
+  const std::function<bool(const Access&)>& is_enough_;
   Trace trace_;
-  std::vector<Variable> variables_;
-  Datum returned_;
-  double weight_ = 1;        // How often the current statement runs. 0 while only trying a loop's condition.
-  unsigned conditions_ = 0;  // The origins of the conditions that lead here.
+  Frame* frame_ = nullptr;
+  std::map<std::int64_t, Cell> cells_;  // What the thread has stored, outside its inputs.
+  double rounds_ = 1;                   // How many rounds of the loops around it the current block stands for.
   int calls_open_ = 0;
+  bool is_over_ = false;
 };
-
-// Calls visit(child) for the branch that is taken, or for both if that depends on data.
-template <class Visit>
-Tracer::Flow Tracer::branch(const Node& node, const Visit& visit) {
-  const Datum condition = evaluate(node.children[0]);
-  const unsigned outer = conditions_;
-  conditions_ |= condition.origins;
-  Flow flow = Flow::onward;
-  if ((condition.origins & kData) == 0) {
-    flow = visit(node.children[condition.number != 0 || condition.type != nullptr ? 1 : 2]);
-  } else {
-    trace_.work.data_branches += weight_;
-    weight_ /= 2;
-    const Flow other = visit(node.children[2]);
-    if (visit(node.children[1]) == other) flow = other;
-    weight_ *= 2;
-  }
-  conditions_ = outer;
-  return flow;
-}
 
 }  // namespace haloconv::sweep

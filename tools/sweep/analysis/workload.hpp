@@ -17,6 +17,8 @@ struct Candidate {
 
 // All that it takes to run one kernel at one problem size.
 struct Workload {
+  std::int64_t side = 0;
+  std::string doubt;  // What speaks against its reference launch, which is then not made.
   std::vector<Buffer> buffers;
   std::vector<Bytes> arguments;
   Tolerance tolerance;
@@ -24,6 +26,7 @@ struct Workload {
   bool needs_its_block = false;       // Its result seems to depend on the block size.
 
   Value inputs;    // Their values and sizes, for people.
+  Value spec;      // That gives the same launch.
   Value features;  // Numbers by name, for the predictor.
   std::vector<std::string> findings;
 };
@@ -33,6 +36,6 @@ std::vector<Dim> default_blocks();
 std::vector<std::int64_t> default_sides();
 
 // Leaves out the blocks that would only repeat work, such as 16x16 for a kernel that never reads threadIdx.y.
-Workload plan_workload(const Kernel& kernel, const Program& program, std::int64_t side, const std::vector<Dim>& blocks);
+Workload plan_workload(const Program& program, std::int64_t side, const std::vector<Dim>& blocks);
 
 }  // namespace haloconv::sweep

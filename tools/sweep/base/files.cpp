@@ -32,6 +32,11 @@ std::string read_file(const std::string& path, std::size_t limit) {
   return contents;
 }
 
+std::int64_t time_of(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec : 0;
+}
+
 void write_file(const std::string& path, std::string_view contents) {
   if (path == "-") {
     std::fwrite(contents.data(), 1, contents.size(), stdout);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,9 @@ namespace haloconv::sweep {
 
 // Unpacks gzip on the way. Refuses anything but a regular file of at most `limit` bytes.
 std::string read_file(const std::string& path, std::size_t limit = std::size_t{1} << 30);
+
+// When it was last changed, in nanoseconds. 0 if there is no such file.
+std::int64_t time_of(const std::string& path);
 
 // Replaces the file in one step, so a kill leaves the old contents or the new. A name ending in .gz is packed.
 // "-" is standard output. A file that the command has read is refused.

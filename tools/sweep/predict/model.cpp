@@ -3,25 +3,17 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "sweep/analysis/workload.hpp"
-#include "sweep/base/expression.hpp"
 #include "sweep/base/parallel.hpp"
+#include "sweep/run/prepare.hpp"
 
 namespace haloconv::sweep {
 namespace {
 
-Value predict(const Kernel& kernel, const Model& model, std::int64_t side) {
+Value predict(const Kernel& kernel, Prepared prepared, const Model& model) {
   Value entry =
-      Value().set("name", kernel.name).set("file", kernel.file).set("line", kernel.line).set("status", kernel.status);
-  if (kernel.status != kOk) return entry;
-  Workload workload;
-  try {
-    workload = plan_workload(kernel, parse_program(kernel), side, model.blocks());
-  } catch (const BadExpression& error) {
-    core::refuse("the spec of {}: {}", kernel.name, error.what());
-  } catch (const core::Error& error) {
-    return entry.set("status", error.what());
-  }
+      Value().set("name", kernel.name).set("file", kernel.file).set("line", kernel.line).set("status", prepared.status);
+  if (prepared.status != kOk) return entry;
+  Workload& workload = prepared.workloads[0];
   Dim block = workload.candidates[0].block;
   if (workload.needs_its_block) {
     workload.findings.emplace_back(
@@ -70,11 +62,15 @@ double Model::speed(const Value& features, const Dim& block) const {
   return sum;
 }
 
-Value predict_blocks(const TreeOptions& tree, const Model& model, std::int64_t side) {
-  const std::vector<Kernel> kernels = find_kernels(tree);
+Value predict_blocks(const TreeOptions& tree, const WorkerOptions& workers, const Model& model, std::int64_t side) {
+  const std::vector<Kernel> kernels = find_kernels(tree, workers);
   std::vector<Value> entries(kernels.size());
-  for_each_in_parallel(kernels.size(), tree.jobs,
-                       [&](std::size_t index, int) { entries[index] = predict(kernels[index], model, side); });
+  std::vector<Compiler> compilers(workers.jobs);
+  for_each_in_parallel(kernels.size(), workers.jobs, [&](std::size_t index, int lane) {
+    const Kernel& kernel = kernels[index];
+    entries[index] =
+        predict(kernel, prepare(kernel, {side}, model.blocks(), {"", tree.arch}, workers, compilers[lane]), model);
+  });
   return Value::list(std::move(entries));
 }
 

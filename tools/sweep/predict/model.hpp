@@ -26,6 +26,6 @@ class Model {
 };
 
 // One object for each kernel. Needs neither a GPU nor a compiler.
-Value predict_blocks(const TreeOptions& tree, const Model& model, std::int64_t side);
+Value predict_blocks(const TreeOptions& tree, const WorkerOptions& workers, const Model& model, std::int64_t side);
 
 }  // namespace haloconv::sweep

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/error.hpp"
+#include "sweep/base/arrays.hpp"
 
 namespace haloconv::sweep {
 namespace {
@@ -16,14 +17,15 @@ constexpr double kMicrosecondsForEachRepeat = 500;
 
 std::string Bench::resolved(const Bytes& bytes) const {
   std::string data = bytes.data;
-  for (const auto& [offset, buffer] : bytes.pointers) {
-    const char* const address = live_ + offsets_[buffer] + buffers_[buffer].lead_bytes;
+  for (const auto& [offset, buffer, displacement] : bytes.pointers) {
+    const char* const address = live_ + offsets_[buffer] + buffers_[buffer].lead_bytes + displacement;
     std::memcpy(data.data() + offset, &address, sizeof address);
   }
   return data;
 }
 
-void Bench::repeat(Region region, const Bytes& pattern) {
+void Bench::repeat(Region region, Bytes pattern, Scalar scalar) {
+  if (!pattern.file.empty()) pattern.data = read_array(pattern.file, scalar);
   auto done = std::min(static_cast<std::int64_t>(pattern.data.size()), region.bytes);
   device_.upload(region.start, resolved(pattern).substr(0, done));
   for (; done > 0 && done < region.bytes; done *= 2) {
@@ -50,11 +52,11 @@ void Bench::prepare(std::vector<Buffer> buffers, Tolerance tolerance) {
     const auto offset =
         buffer.fill != Fill::index ? static_cast<std::int64_t>(at + 1) : -buffer.lead_bytes / size_of(buffer.scalar);
     if (buffer.fill == Fill::repeat) {
-      repeat(in(initial_, at), buffer.pattern);
+      repeat(in(initial_, at), buffer.pattern, buffer.scalar);
     } else if (buffer.fill != Fill::keep) {
       device_.fill(in(initial_, at), buffer.scalar, buffer.fill, buffer.largest, offset);
     }
-    if (!buffer.expected.data.empty()) repeat(in(expected_, at), buffer.expected);
+    if (!buffer.expected.is_empty()) repeat(in(expected_, at), buffer.expected, buffer.scalar);
   }
 }
 
@@ -105,7 +107,7 @@ Outcome Bench::check(bool is_first_reference) {
   }
   for (std::size_t at = 0; at < buffers_.size(); ++at) {
     const Buffer& buffer = buffers_[at];
-    const bool is_given = !buffer.expected.data.empty();
+    const bool is_given = !buffer.expected.is_empty();
     if (!is_given && (is_first_reference || !buffer.is_compared)) continue;
     comparisons.push_back({in(live_, at), in(expected_, at).start, buffer.scalar, tolerance_});
     complaints.push_back(
@@ -121,7 +123,7 @@ Outcome Bench::adopt_as_reference(const Launch& launch) {
   std::vector<Comparison> changes;
   for (std::size_t at = 0; at < buffers_.size(); ++at) {
     changes.push_back({in(live_, at), in(initial_, at).start});
-    if (buffers_[at].expected.data.empty()) device_.copy(in(expected_, at).start, in(live_, at));
+    if (buffers_[at].expected.is_empty()) device_.copy(in(expected_, at).start, in(live_, at));
   }
   is_output_ = device_.differ(changes);
   if (std::ranges::count(is_output_, 1) == 0) return {"no_output", "it changed none of its buffers"};

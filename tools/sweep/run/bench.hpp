@@ -9,10 +9,10 @@ namespace haloconv::sweep {
 
 struct Binary {
   std::string error;  // The compiler's first complaint. If there is one, the rest is empty.
-  std::string cubin;
+  std::string cubin, ptx;
   std::vector<std::string> names;    // The kernel's, then those of its variables.
   std::vector<std::string> symbols;  // For each name.
-  void fields(auto& visit) { visit(error, cubin, names, symbols); }
+  void fields(auto& visit) { visit(error, cubin, ptx, names, symbols); }
 };
 
 struct Outcome {
@@ -35,7 +35,7 @@ class Bench {
  private:
   Region in(char* zone, std::size_t buffer) const { return {zone + offsets_[buffer], buffers_[buffer].bytes}; }
   std::string resolved(const Bytes& bytes) const;
-  void repeat(Region region, const Bytes& pattern);
+  void repeat(Region region, Bytes pattern, Scalar scalar);
   void copy_symbols(bool to_module);
   void run_afresh(const Launch& launch);
   Outcome check(bool is_first_reference);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "sweep/base/dim.hpp"
-#include "sweep/source/types.hpp"
+#include "sweep/base/scalar.hpp"
 
 // A launch as plain data, which is what crosses to the worker. `fields` lists the members for run/wire.hpp.
 namespace haloconv::sweep {
@@ -15,11 +15,15 @@ struct Bytes {
   struct Pointer {
     std::int64_t offset = 0;
     std::size_t buffer = 0;
-    void fields(auto& visit) { visit(offset, buffer); }
+    std::int64_t displacement = 0;  // Within the buffer.
+    void fields(auto& visit) { visit(offset, buffer, displacement); }
   };
   std::string data;
   std::vector<Pointer> pointers;
-  void fields(auto& visit) { visit(data, pointers); }
+  std::string file;  // If given, the worker reads the data from it.
+
+  bool is_empty() const { return data.empty() && file.empty(); }
+  void fields(auto& visit) { visit(data, pointers, file); }
 };
 
 enum class Fill : std::uint8_t {

@@ -9,17 +9,37 @@ namespace {
 
 constexpr double kSecondsForSetup = 120;
 
+std::string reason_for(const WorkerLost& lost, const WorkerOptions& options) {
+  return lost.timed_out ? fmt::format("the compiler took more than {} s", options.compile_limit)
+                        : "the compiler crashed";
+}
+
 }  // namespace
+
+std::string Compiler::ask(const WorkerOptions& options, const std::string& request) {
+  try {
+    if (!worker_) worker_ = std::make_unique<WorkerProcess>(options.command);
+    worker_->send(request);
+    return worker_->receive(options.compile_limit);
+  } catch (const WorkerLost&) {
+    worker_.reset();
+    throw;
+  }
+}
 
 Binary Compiler::compile(const WorkerOptions& options, const Compilation& compilation) {
   try {
-    if (!worker_) worker_ = std::make_unique<WorkerProcess>(options.command);
-    worker_->send(pack(Request::compile, compilation));
-    return Unpacker(worker_->receive(options.compile_limit)).next<Binary>();
+    return Unpacker(ask(options, pack(Request::compile, compilation))).next<Binary>();
   } catch (const WorkerLost& lost) {
-    worker_.reset();
-    return {lost.timed_out ? fmt::format("the compiler took more than {} s", options.compile_limit)
-                           : "the compiler crashed"};
+    return {reason_for(lost, options)};
+  }
+}
+
+Contents Compiler::read(const WorkerOptions& options, const Reading& reading) {
+  try {
+    return Unpacker(ask(options, pack(Request::read, reading))).next<Contents>();
+  } catch (const WorkerLost& lost) {
+    core::refuse("does not parse: {}", reason_for(lost, options));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "sweep/run/process.hpp"
 #include "sweep/run/worker.hpp"
+#include "sweep/source/reader.hpp"
 
 namespace haloconv::sweep {
 
@@ -19,12 +20,16 @@ struct WorkerOptions {
   double compile_limit = 120;
 };
 
-// Compiles in a process of its own, since source can crash a compiler or keep it busy for ever.
+// Reads and compiles in a process of its own, since source can crash a compiler or keep it busy for ever.
 class Compiler {
  public:
   Binary compile(const WorkerOptions& options, const Compilation& compilation);
+  // Refuses a file that the compiler does not get through.
+  Contents read(const WorkerOptions& options, const Reading& reading);
 
  private:
+  std::string ask(const WorkerOptions& options, const std::string& request);
+
   std::unique_ptr<WorkerProcess> worker_;
 };
 

@@ -4,11 +4,11 @@
 #include <set>
 
 #include "core/error.hpp"
-#include "sweep/base/expression.hpp"
-#include "sweep/base/hash.hpp"
+#include "sweep/base/files.hpp"
 #include "sweep/base/journal.hpp"
 #include "sweep/base/progress.hpp"
 #include "sweep/run/ahead.hpp"
+#include "sweep/run/prepare.hpp"
 #include "sweep/run/results.hpp"
 
 namespace haloconv::sweep {
@@ -17,13 +17,6 @@ namespace {
 // Each loss costs a new process, and a kernel that fails this often is wrong for most blocks.
 constexpr int kMostLossesInCase = 3;
 
-// A kernel with its workloads and its binary, or the reason why it has none.
-struct Prepared {
-  std::string status;
-  std::vector<Workload> workloads;
-  std::shared_ptr<const Binary> binary;
-};
-
 // Such kernels give a dataset one row at best, and cause nearly all of the faults and hangs.
 const char* why_untunable(const Workload& workload) {
   if (workload.needs_its_block) return "not tunable: its result may depend on the block size";
@@ -31,49 +24,12 @@ const char* why_untunable(const Workload& workload) {
   return workload.features["prints"] == 1 ? "not tunable: it prints" : nullptr;
 }
 
-template <class IsWanted>
-Prepared prepare(const Kernel& kernel, const SweepOptions& options, const DeviceFacts& device,
-                 const WorkerOptions& workers, Compiler& compiler, const IsWanted& is_wanted) {
-  Prepared prepared{kernel.status};
-  if (kernel.status != kOk) return prepared;
-  Compilation compilation{kernel.source, {}, {kernel.expression}, device.arch, device.driver_version};
-  try {
-    const Program program = parse_program(kernel);
-    for (const std::int64_t side : options.sides)
-      prepared.workloads.push_back(plan_workload(kernel, program, side, options.blocks));
-    if (const char* reason = options.only_tunable ? why_untunable(prepared.workloads[0]) : nullptr) return {reason};
-    if (!is_wanted(prepared.workloads)) return prepared;
-    for (const Buffer& buffer : prepared.workloads[0].buffers) {
-      if (!buffer.symbol.empty()) compilation.names.push_back('&' + buffer.symbol);
-    }
-  } catch (const BadExpression& error) {
-    core::refuse("the spec of {}: {}", kernel.name, error.what());
-  } catch (const core::Error& error) {
-    prepared = {error.what()};
-  }
-  // Where both fail, the compiler's message is the more exact.
-  prepared.binary = std::make_shared<const Binary>(compiler.compile(workers, compilation));
-  return prepared.binary->error.empty() ? prepared : Prepared{"does not compile: " + prepared.binary->error};
-}
-
-std::uint64_t number_of(const Kernel& kernel) {
-  const std::string place = fmt::format("{}:{}:{}", kernel.file, kernel.line, kernel.name);
-  return scramble(kernel.status == kOk ? kernel.fingerprint : hash_of(place));
-}
-
-std::string id_of(const Kernel& kernel) { return fmt::format("{:016x}", number_of(kernel)); }
-
-Value describe(const Kernel& kernel, const Prepared& prepared) {
-  Value entry;
-  entry.set("name", kernel.name).set("file", kernel.file).set("line", kernel.line).set("status", prepared.status);
-  if (prepared.status != kOk) return entry;
-  const Workload& workload = prepared.workloads[0];
-  entry.set("id", id_of(kernel)).set("instance", kernel.expression).set("inputs", workload.inputs);
-  entry.set("block", text_of(workload.candidates[0].block)).set("grid", text_of(workload.candidates[0].grid));
-  entry.set("users_block", kernel.users_block ? Value(text_of(*kernel.users_block)) : Value());
-  Value findings = Value::list({workload.findings.begin(), workload.findings.end()});
-  for (const std::string& note : kernel.notes) findings.push(note);
-  return entry.set("findings", findings).set("features", workload.features);
+// The sizes of buffers are left out. Only a launch that is not ok can tell them apart.
+bool is_same_launch(const Case& measured, const Workload& workload) {
+  const auto agrees = [&](const Value& input) { return input.is_text() || measured.inputs[input.key()] == input; };
+  return std::ranges::all_of(workload.inputs.members(), agrees) &&
+         workload.doubt.empty() == (measured.rows.empty() || measured.rows[0].outcome.status != "doubtful") &&
+         (measured.rows.empty() || measured.rows[0].block == workload.candidates[0].block);
 }
 
 class Sweep {
@@ -82,49 +38,70 @@ class Sweep {
       : workers_(workers),
         options_(options),
         session_(workers),
+        last_written_(time_of(options.output)),
         journal_(options.output, heading_record(session_.facts().name)) {}
 
   void run(TreeOptions tree) {
     tree.arch = session_.facts().arch;
-    std::vector<Kernel> kernels = find_kernels(tree);
+    std::vector<Kernel> kernels = find_kernels(tree, workers_);
     forget_replaced(kernels);
     keep_own(kernels, tree.root);
     const DeviceFacts device = session_.facts();
     std::vector<Compiler> compilers(workers_.jobs);
     Ahead<Prepared> ahead(kernels.size(), workers_.jobs, [&](std::size_t index, int lane) {
-      const Kernel& kernel = kernels[index];
-      return prepare(kernel, options_, device, workers_, compilers[lane], [&](const std::vector<Workload>& workloads) {
-        for (std::size_t at = 0; at < workloads.size(); ++at) {
-          if (!missing_rows(kernel, options_.sides[at], workloads[at]).empty()) return true;
-        }
-        return false;
-      });
+      Prepared prepared = prepare(kernels[index], options_.sides, options_.blocks, device, workers_, compilers[lane]);
+      const char* const reason =
+          options_.only_tunable && prepared.status == kOk ? why_untunable(prepared.workloads[0]) : nullptr;
+      return reason != nullptr ? Prepared{reason} : prepared;
     });
     Progress progress("kernels", kernels.size());
     for (const Kernel& kernel : kernels) {
       const Prepared prepared = ahead.next();
       record_status(kernel, prepared.status);
-      for (std::size_t at = 0; at < prepared.workloads.size(); ++at) {
-        measure(kernel, options_.sides[at], prepared.workloads[at], prepared.binary);
+      for (const Workload& workload : prepared.workloads) {
+        const Case* const done = earlier(kernel, workload.side);
+        if (done != nullptr && !is_same_launch(*done, workload)) withdraw(*done);
+        if (prepared.status == kOk) measure(kernel, workload.side, workload, prepared.binary);
       }
       progress.advance();
     }
   }
 
  private:
+  void withdraw(const Case& measured) {
+    journal_.append(replacement_record(measured.id, measured.side));
+    earlier_.cases.erase(std::pair(measured.id, measured.side));
+  }
+
   // The rows of a kernel that has since been edited would stand beside its new ones.
   void forget_replaced(const std::vector<Kernel>& kernels) {
-    std::set<std::string> ids, places;
+    std::set<std::string> ids, files;
+    std::multimap<std::string, const Kernel*> by_place;
     for (const Kernel& kernel : kernels) {
       ids.insert(id_of(kernel));
-      places.insert({kernel.file + ':' + kernel.name, kernel.file + ':'});
+      files.insert(kernel.file + ':');
+      by_place.emplace(kernel.file + ':' + kernel.name, &kernel);
     }
-    earlier_ = read_results({options_.output});
-    for (const auto& [key, measured] : earlier_.cases) {
-      if (places.contains(measured.file + ':' + measured.name) && !ids.contains(measured.id)) {
-        journal_.append(replacement_record(measured.id, measured.side));
-      }
+    const Results stored = earlier_ = read_results({options_.output});
+    for (const auto& [key, measured] : stored.cases) {
+      const std::string place = measured.file + ':' + measured.name;
+      if (ids.contains(measured.id) || !(by_place.contains(place) || files.contains(place))) continue;
+      for (auto [at, end] = by_place.equal_range(place); at != end; ++at) carry_over(measured, *at->second);
+      withdraw(measured);
     }
+  }
+
+  // The first release made its ids from text that is no longer at hand, so the files' times tell what was edited.
+  void carry_over(Case measured, const Kernel& kernel) {
+    const auto is_older = [&](const std::string& path) { return time_of(path) <= last_written_; };
+    if (measured.id.starts_with('k') || measured.rows.empty() || measured.line != kernel.line || kernel.status != kOk ||
+        !std::ranges::all_of(kernel.paths, is_older)) {
+      return;
+    }
+    measured.id = id_of(kernel);
+    journal_.append(case_record(measured));
+    for (const Row& row : measured.rows) journal_.append(row_record(measured, row));
+    earlier_.cases.try_emplace({measured.id, measured.side}, measured);
   }
 
   void keep_own(std::vector<Kernel>& kernels, const std::string& root) const {
@@ -180,6 +157,7 @@ class Sweep {
         outcome.detail = "three other blocks faulted or hung";
       }
       if (endless_ == &kernel) outcome.detail = "its reference launch hung at a smaller size";
+      if (!workload.doubt.empty()) outcome = {"doubtful", workload.doubt};
       if (outcome.detail.empty()) {
         outcome =
             session_.attempt(binary, {candidate.grid, candidate.block, candidate.shared_bytes, workload.arguments});
@@ -193,27 +171,13 @@ class Sweep {
   const WorkerOptions& workers_;
   const SweepOptions& options_;
   Session session_;
+  std::int64_t last_written_;
   Journal journal_;
   Results earlier_;
   const Kernel* endless_ = nullptr;
 };
 
 }  // namespace
-
-Value scan_tree(const TreeOptions& tree, const WorkerOptions& workers) {
-  const std::vector<Kernel> kernels = find_kernels(tree);
-  const SweepOptions options{{kTypicalSide}};
-  std::vector<Value> entries(kernels.size());
-  std::vector<Compiler> compilers(workers.jobs);
-  Progress progress("kernels", kernels.size());
-  for_each_in_parallel(kernels.size(), workers.jobs, [&](std::size_t index, int lane) {
-    const Kernel& kernel = kernels[index];
-    entries[index] = describe(
-        kernel, prepare(kernel, options, {"", tree.arch}, workers, compilers[lane], [](auto&) { return true; }));
-    progress.advance();
-  });
-  return Value::list(std::move(entries));
-}
 
 void sweep_tree(TreeOptions tree, const WorkerOptions& workers, const SweepOptions& options) {
   Sweep(workers, options).run(std::move(tree));

@@ -5,16 +5,9 @@
 #include <vector>
 
 #include "sweep/analysis/workload.hpp"
-#include "sweep/run/session.hpp"
-#include "sweep/source/tree.hpp"
+#include "sweep/run/scan.hpp"
 
 namespace haloconv::sweep {
-
-// The size at which one answer is wanted for a kernel.
-inline constexpr std::int64_t kTypicalSide = 1016;
-
-// One object for each kernel, with what was worked out about it. Compiles, but needs no GPU.
-Value scan_tree(const TreeOptions& tree, const WorkerOptions& workers);
 
 struct SweepOptions {
   std::vector<std::int64_t> sides = default_sides();

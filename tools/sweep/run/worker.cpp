@@ -1,5 +1,7 @@
 #include "sweep/run/worker.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
@@ -8,6 +10,7 @@
 #include "cuda/nvrtc.hpp"
 #include "sweep/run/process.hpp"
 #include "sweep/run/wire.hpp"
+#include "sweep/source/reader.hpp"
 
 namespace haloconv::sweep {
 namespace {
@@ -38,6 +41,15 @@ std::string first_error_in(std::string_view log) {
   return std::string(log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 300)));
 }
 
+// A few macros can make a compiler ask for any amount. The sanitizers reserve far more than this for themselves.
+void limit_memory() {
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+  constexpr rlim_t kMostBytes = rlim_t{4} << 30;
+  const rlimit limit{kMostBytes, kMostBytes};
+  setrlimit(RLIMIT_DATA, &limit);
+#endif
+}
+
 }  // namespace
 
 Binary compile_with_nvrtc(const Compilation& compilation) {
@@ -48,8 +60,8 @@ Binary compile_with_nvrtc(const Compilation& compilation) {
   options.insert(options.end(), {"--device-as-default-execution-space", "--disable-warnings"});
   for (std::string& option : include_options(target)) options.push_back(std::move(option));
   try {
-    cuda::Binary binary = cuda::compile(compilation.source, {}, options, target, compilation.names);
-    return {"", std::move(binary.cubin), compilation.names, std::move(binary.symbols)};
+    cuda::Binary binary = cuda::compile(compilation.source, {}, options, target, compilation.names, true);
+    return {"", std::move(binary.cubin), std::move(binary.ptx), compilation.names, std::move(binary.symbols)};
   } catch (const core::Error& error) {
     if (error.failure() == core::Failure::unavailable) throw;
     const std::string message = first_error_in(error.what());
@@ -64,6 +76,7 @@ void serve(const std::function<Binary(const Compilation&)>& compile,
   answer_requests([&](std::string_view message) -> std::string {
     Unpacker request(message);
     switch (request.next<Request>()) {
+      case Request::read: limit_memory(); return pack(read_source(request.next<Reading>()));
       case Request::compile: return pack(compile(request.next<Compilation>()));
       case Request::open:
         device = open(request.next<int>());

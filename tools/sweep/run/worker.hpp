@@ -9,7 +9,7 @@
 
 namespace haloconv::sweep {
 
-enum class Request { compile, open, prepare, load, attempt };
+enum class Request { read, compile, open, prepare, load, attempt };
 
 struct Compilation {
   std::string source;

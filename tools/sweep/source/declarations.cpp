@@ -2,144 +2,186 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
 #include "sweep/base/hash.hpp"
-#include "sweep/source/parser.hpp"
 
 namespace haloconv::sweep {
 namespace {
 
-using Kind = Declaration::Kind;
+using clang::Cursor;
+using clang::Kind;
 
-bool mentions(TokenSpan tokens, std::string_view words) {
-  return std::ranges::any_of(tokens, [&](const Token& token) { return is_one_of(token.text, words); });
+bool is_class(const Cursor& cursor) {
+  return (cursor.kind >= Kind::struct_declaration && cursor.kind <= Kind::class_declaration) ||
+         cursor.kind == Kind::class_template || cursor.kind == Kind::partial_specialization;
 }
 
-// Finds where the first declaration ends, and whether it is a function.
-Declaration take_first(TokenSpan tokens) {
-  Declaration found;
-  std::size_t at = 0;
-  while (at + 1 < tokens.size() && tokens[at] == "template" && tokens[at + 1] == "<") {
-    const std::size_t close = closer_of(tokens.first(std::min(tokens.size(), at + 512)), at + 1);
-    at = found.after_template = close < tokens.size() && tokens[close].text[0] == '>' ? close + 1 : at + 2;
-  }
-  bool has_value = false, is_kernel = false;
-  for (; at < tokens.size() && tokens[at] != ";"; ++at) {
-    const Token& token = tokens[at];
-    // What stands before a kernel without a semicolon, such as a macro of a missing header, must not swallow it.
-    const bool is_stray = token == "}" || (token == "__global__" && found.parameters != 0);
-    if (is_stray && at > 0) {
-      --at;
-      break;
-    }
-    is_kernel |= token == "__global__";
-    const bool follows_operator = at > 0 && tokens[at - 1] == "operator";
-    has_value |= token == "=" && !follows_operator;
-    if (!is_one_of(token.text, "( [ {")) continue;
-    const bool opens_parameters = token == "(" && at > 0 && !is_attribute(tokens[at - 1].text) && !has_value;
-    if (opens_parameters && found.parameters == 0) found.parameters = at;
-    at = closer_of(tokens, at);
-    found.has_body = token == "{" && found.parameters != 0 && (is_kernel || !has_value);
-    if (found.has_body) break;
-  }
-  found.tokens.assign(tokens.begin(), tokens.begin() + static_cast<std::ptrdiff_t>(std::min(at + 1, tokens.size())));
-  found.after_template = std::min(found.after_template, found.tokens.size());
-  return found;
+// Older releases do not expose extern "C".
+bool is_linkage(const Cursor& cursor) {
+  return cursor.kind == Kind::linkage || (cursor.kind == Kind::unexposed_declaration && cursor.name().empty());
 }
 
-void name_function(Declaration& function) {
-  const TokenSpan tokens = function.tokens, heading = tokens.first(function.parameters);
-  const bool on_device = mentions(heading, "__device__ constexpr");
-  function.kind = on_device ? Kind::device_function : Kind::host_function;
-  if (mentions(heading, "__global__")) function.kind = Kind::kernel;
-  if (mentions(heading, "operator")) {
-    // No word names an operator, so the types that it takes stand for it.
-    for (std::size_t at = function.parameters, end = closer_of(tokens, at); at + 1 < end; ++at) {
-      const bool is_type = tokens[at].is_word() && !is_arithmetic_word(tokens[at].text) && tokens[at] != "const";
-      if (is_type && (tokens[at + 1].is_word() || tokens[at + 1] == "&")) function.names.push_back(tokens[at].text);
-    }
-    if (function.after_template > 0) function.names.emplace_back("__global__");
-    return;
-  }
-  std::size_t at = heading.size() - 1;
-  if (heading[at] == ">") {
-    while (at > 0 && heading[at + 1 < heading.size() ? at + 1 : at] != "<") --at;
-  }
-  function.names.push_back(heading[at].text);
-  if (at >= 2 && heading[at - 1] == "::") function.names.push_back(heading[at - 2].text);
-}
+class Outliner {
+ public:
+  explicit Outliner(const Text& text) : text_(text), tokens_(text.tokens) {}
 
-void name_data(Declaration& data) {
-  const TokenSpan tokens = TokenSpan(data.tokens).subspan(data.after_template);
-  Tokens outside;
-  bool in_value = false;
-  for (std::size_t at = 0; at + 1 < tokens.size(); ++at) {
-    const Token &token = tokens[at], &next = tokens[at + 1];
-    outside.push_back(token);
-    in_value = token == "=" || (in_value && token != ",");
-    if (token.is_word() && !in_value && !is_arithmetic_word(token.text) && is_one_of(next.text, "= , ; [ { : ( <") &&
-        !is_one_of(token.text, "struct class union enum")) {
-      data.names.push_back(token.text);
+  Outline run(const Cursor& root) {
+    add_members(root);
+    add_unread(tokens_.size());
+    return std::move(outline_);
+  }
+
+ private:
+  // From the first token of a declaration to its semicolon, or to the end of its body.
+  Range range_of(const Cursor& cursor, std::size_t limit) const {
+    Range range{text_.index_of(cursor.begin())};
+    const std::size_t last = std::max(range.begin + 1, text_.index_of(cursor.end()));
+    const bool has_body = is_function(cursor) && cursor.is_definition();
+    for (range.end = range.begin; range.end < tokens_.size() && tokens_[range.end] != "}";) {
+      if (range.end >= last && (tokens_[range.end - 1] == ";" || range.end >= limit)) break;
+      if (range.end >= last && has_body && !is_one_of(tokens_[range.end].text, "( ;")) break;
+      range.end = is_one_of(tokens_[range.end].text, "( [ {") ? text_.after_closer(range.end) : range.end + 1;
     }
-    if (!is_one_of(token.text, "( [ {")) continue;
-    if (token == "(" && next == "*" && at + 2 < tokens.size()) data.names.push_back(tokens[at + 2].text);
-    const std::size_t close = closer_of(tokens, at);
-    if (token == "{" && mentions(outside, "enum")) {
-      for (const TokenSpan item : split_at_commas(tokens.subspan(at + 1, close - at - 1))) {
-        if (!item.empty()) data.names.push_back(item[0].text);
+    return range;
+  }
+
+  bool says(Range range, std::string_view words) const {
+    for (std::size_t at = range.begin; at < range.end && tokens_[at] != "{"; ++at) {
+      if (is_one_of(tokens_[at].text, words)) return true;
+    }
+    return false;
+  }
+
+  bool is_for_host(const Cursor& cursor, Range range) const {
+    if (cursor.has(Kind::device_attribute) || says(range, "constexpr __device__")) return false;
+    if (is_function(cursor)) return !says(range, "default delete");
+    if (cursor.kind != Kind::variable) return false;
+    if (cursor.has(Kind::constant_attribute) || cursor.has(Kind::shared_attribute)) return false;
+    const clang::Type type = cursor.type();
+    const bool is_number = type.kind <= clang::TypeKind::double_precision;
+    return cursor.is_invalid() || !type.is_const() || (is_number && !cursor.value());
+  }
+
+  void find_holes(const Cursor& owner, std::vector<Range>& holes) const {
+    for (const Cursor& member : owner.children()) {
+      if (!member.is_declaration()) continue;
+      if (is_class(member)) find_holes(member, holes);
+      const Range range = range_of(member, tokens_.size());
+      const bool is_friend = range.begin < range.end && tokens_[range.begin] == "friend";
+      const std::vector<Cursor> meant = is_friend ? member.children() : std::vector{member};
+      // Inside a macro, a member has no tokens of its own.
+      if (meant.empty() || !is_function(meant[0]) || range.begin == text_.index_of(owner.begin())) continue;
+      if (is_for_host(meant[0], range) && !meant[0].is_virtual()) holes.push_back(range);
+    }
+  }
+
+  // A member is needed with its class, and an operator with the types that it takes.
+  static void add_names(const Cursor& cursor, std::vector<std::string>& names) {
+    const std::string name = cursor.name();
+    if (is_function(cursor) && is_class(cursor.parent())) return names.push_back(cursor.parent().name());
+    if (is_function(cursor) && name.starts_with("operator") && name.find_first_of("+-*/%^&|~!=<>,") == 8) {
+      if (cursor.kind == Kind::function_template) names.emplace_back("__global__");
+      for (const Cursor& parameter : cursor.arguments()) {
+        for (const Cursor& type : parameter.children()) {
+          if (type.kind == Kind::type_reference) names.push_back(type.referenced().name());
+          if (type.kind == Kind::template_reference) names.push_back(type.name());
+        }
+      }
+      return;
+    }
+    names.push_back(name);
+    for (const Cursor& child : cursor.kind == Kind::enum_declaration ? cursor.children() : std::vector<Cursor>()) {
+      if (child.kind == Kind::enum_constant) names.push_back(child.name());
+    }
+  }
+
+  void add(const Cursor& cursor, std::size_t limit) {
+    const Range range = range_of(cursor, limit);
+    if (range.begin >= range.end) return;
+    std::vector<Declaration>& all = outline_.declarations;
+    if (range.begin >= done_) {
+      add_unread(range.begin);
+      all.push_back({.range = range, .namespaces = namespaces_});
+    } else if (all.empty() || range.end <= all.back().range.begin) {
+      return;  // From a header that is included again.
+    }
+    Declaration& declaration = all.back();
+    declaration.range = {std::min(range.begin, declaration.range.begin), done_ = std::max(done_, range.end)};
+    declaration.cursors.push_back(cursor);
+    using enum Declaration::Kind;
+    declaration.kind = std::max(declaration.kind, is_kernel(cursor)                      ? kernel
+                                                  : cursor.kind == Kind::using_directive ? using_directive
+                                                  : is_for_host(cursor, range)           ? host
+                                                                                         : device);
+    add_names(cursor, declaration.names);
+    if (is_class(cursor)) find_holes(cursor, declaration.holes);
+  }
+
+  // The compiler drops an alias of a type whose header it lacks, but NVRTC may have that header.
+  void add_unread(std::size_t end) {
+    for (std::size_t begin = done_, at = done_; at < end; ++at) {
+      if (at == begin && !is_one_of(tokens_[at].text, "using template typedef")) ++begin;
+      if (at < begin || tokens_[at] != ";") continue;
+      std::size_t word = begin;
+      while (word < at && tokens_[word] != "using") ++word;
+      const std::size_t name = word + 2 < at && tokens_[word + 2] == "=" ? word + 1 : at - 1;
+      if (tokens_[begin + 1] != "namespace" && tokens_[name].is_word) {
+        outline_.declarations.push_back(
+            {Declaration::Kind::device, {begin, at + 1}, {}, {tokens_[name].text}, namespaces_});
+      }
+      begin = at + 1;
+    }
+    done_ = std::max(done_, end);
+  }
+
+  void add_members(const Cursor& scope) {
+    std::vector<std::pair<Cursor, std::size_t>> members;
+    for (const Cursor& child : scope.children()) {
+      const std::size_t begin = child.is_declaration() ? text_.index_of(child.begin()) : tokens_.size();
+      if (begin < tokens_.size()) members.emplace_back(child, begin);
+    }
+    for (auto member = members.begin(); member != members.end(); ++member) {
+      const auto [cursor, begin] = *member;
+      if (is_linkage(cursor)) {
+        add_members(cursor);
+      } else if (cursor.kind == Kind::namespace_declaration) {
+        add_unread(begin);
+        namespaces_.push_back((cursor.is_inline_namespace() ? "inline namespace " : "namespace ") + cursor.name());
+        if (std::ranges::count(outline_.namespaces, namespaces_) == 0) outline_.namespaces.push_back(namespaces_);
+        add_members(cursor);
+        add_unread(text_.index_of(cursor.end()));
+        namespaces_.pop_back();
+      } else {
+        const auto next =
+            std::find_if(member, members.end(), [&](auto& other) { return other.second > member->second; });
+        add(cursor, next == members.end() ? tokens_.size() : next->second);
       }
     }
-    at = close;
   }
-  std::erase_if(data.names, is_attribute);
-  const bool is_record =
-      mentions(outside, "struct class union enum") && (mentions(outside, "{") || outside.size() == 2);
-  if (mentions(outside, "const constexpr")) data.kind = Kind::constant;
-  if (is_record || mentions(outside, "typedef using namespace")) data.kind = Kind::type;
-  if (mentions(outside, "__device__ __constant__ __managed__ __shared__")) data.kind = Kind::device_variable;
-}
 
-void classify(Declaration& declaration) {
-  const TokenSpan tokens = declaration.tokens;
-  if (tokens.size() > 3 && tokens[0] == "using" && tokens[2] != "=") {
-    declaration.kind = Kind::directive;
-    declaration.names = {tokens[tokens[1] == "namespace" ? 2 : 1].text};
-  } else if (declaration.parameters != 0 && !mentions(tokens.first(declaration.parameters), "typedef {")) {
-    name_function(declaration);
-  } else {
-    name_data(declaration);
-  }
-}
+  const Text& text_;
+  const std::vector<Token>& tokens_;
+  Outline outline_;
+  std::vector<std::string> namespaces_;
+  std::size_t done_ = 0;
+};
 
 }  // namespace
 
-std::vector<Declaration> split_into_declarations(TokenSpan tokens) {
-  std::vector<Declaration> declarations;
-  std::vector<std::string> scopes;  // Empty for `extern "C"` and for a namespace with no name.
-  while (!tokens.empty()) {
-    const TokenSpan near = tokens.first(std::min<std::size_t>(tokens.size(), 12));
-    const std::size_t brace = std::ranges::find_if(near, [](auto& t) { return t == "{" || t == ";"; }) - near.begin();
-    std::size_t used = 1;
-    if (tokens[0] == "}") {
-      if (!scopes.empty()) scopes.pop_back();
-    } else if (tokens[0] == "extern" && tokens.size() > 2 && tokens[1].kind == Token::Kind::quoted) {
-      used = tokens[2] == "{" ? 3 : 2;
-      if (used == 3) scopes.emplace_back();
-    } else if (tokens[0] == "namespace" && brace < near.size() && near[brace] == "{") {
-      scopes.push_back(spell(near.subspan(1, brace - 1)));
-      used = brace + 1;
-    } else if (tokens[0] != ";" && tokens[0].kind != Token::Kind::pragma) {
-      Declaration& declaration = declarations.emplace_back(take_first(tokens));
-      for (const std::string& scope : scopes) {
-        if (!scope.empty()) declaration.namespaces.push_back(scope);
-      }
-      classify(declaration);
-      used = declaration.tokens.size();
-    }
-    if (scopes.size() > 64) core::refuse("its namespaces are nested more than 64 deep");
-    tokens = tokens.subspan(used);
+Outline outline_of(const clang::TranslationUnit& unit, const Text& text) { return Outliner(text).run(unit.root()); }
+
+bool is_function(const Cursor& cursor) {
+  return cursor.kind == Kind::function || cursor.kind == Kind::method || cursor.kind == Kind::function_template ||
+         (cursor.kind >= Kind::constructor && cursor.kind <= Kind::conversion);
+}
+
+bool is_kernel(const Cursor& cursor) { return is_function(cursor) && cursor.has(Kind::global_attribute); }
+
+std::string qualifier_of(const Cursor& cursor) {
+  std::string qualifier;
+  for (Cursor scope = cursor.parent(); scope.is_declaration(); scope = scope.parent()) {
+    if (!scope.name().empty()) qualifier.insert(0, scope.name() + "::");
   }
-  return declarations;
+  return qualifier;
 }
 
 }  // namespace haloconv::sweep

@@ -1,108 +1,305 @@
 #include "sweep/source/launch_sites.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
 
 #include "sweep/base/hash.hpp"
-#include "sweep/source/parser.hpp"
+#include "sweep/source/declarations.hpp"
 
 namespace haloconv::sweep {
 namespace {
 
-// Follows the variables of a launch back to their last assignment in the same function, or at namespace scope.
-class Resolver {
+using clang::Cursor;
+using clang::Kind;
+// A number is the x of a dim3. What is not known is NaN.
+using Triple = std::array<double, 3>;
+using Variables = std::map<const void*, Triple>;
+
+constexpr Triple kUnknown = {NAN, NAN, NAN};
+constexpr int kDeepestCall = 8, kDeepestExpression = 40, kMostVisits = 2'000'000;
+
+const void* key_of(const Cursor& declaration) { return declaration.data[0]; }
+bool is_real(const Cursor& cursor) {
+  const clang::TypeKind kind = cursor.type().kind;
+  return kind == clang::TypeKind::single_precision || kind == clang::TypeKind::double_precision;
+}
+
+// libclang 14 does not tell which operator an expression has.
+std::string operator_between(const Cursor& left, const Cursor& right) {
+  std::string text(left.text_up_to(right));
+  std::erase_if(text, [](char c) { return c <= ' '; });
+  return text;
+}
+
+// Without parentheses and implicit conversions. An expression with an error is longer than its one operand.
+Cursor bare(const Cursor& cursor) {
+  if (cursor.kind != Kind::parentheses && cursor.kind != Kind::unexposed_expression) return cursor;
+  const std::vector<Cursor> inner = cursor.children();
+  const bool wraps = inner.size() == 1 && (cursor.kind == Kind::parentheses || cursor.has_extent_of(inner[0]));
+  return wraps ? bare(inner[0]) : cursor;
+}
+
+double apply(std::string_view operation, double a, double b) {
+  if (std::isnan(a) || std::isnan(b)) return NAN;
+  switch (hash_of(operation)) {
+    case "+"_key: return a + b;
+    case "-"_key: return a - b;
+    case "*"_key: return a * b;
+    case "/"_key: return b != 0 ? a / b : NAN;
+    case "%"_key: return std::fmod(a, b);
+    case "<<"_key: return a * std::exp2(b);
+    case ">>"_key: return a / std::exp2(b);
+    case "=="_key: return a == b;
+    case "<"_key: return a < b;
+    case ">"_key: return a > b;
+    case "<="_key: return a <= b;
+    case ">="_key: return a >= b;
+    case "min"_key: return std::min(a, b);
+    case "max"_key: return std::max(a, b);
+    default: return NAN;
+  }
+}
+
+std::optional<Dim> block_from(const Triple& sizes) {
+  if (!std::ranges::all_of(sizes, [](double size) { return size >= 1 && size <= kMostThreadsInBlock; })) return {};
+  const Dim block = {std::llround(sizes[0]), std::llround(sizes[1]), std::llround(sizes[2])};
+  return is_legal_block(block) ? std::optional(block) : std::nullopt;
+}
+
+class Walker {
  public:
-  Resolver(TokenSpan before, const std::vector<Declaration>& declarations) : before_(before), all_(declarations) {}
-
-  std::optional<Dim> block(TokenSpan expression) {
-    if (expression.size() == 1 && expression[0].is_word() && fuel_-- > 0) return block(value_of(expression[0].text));
-    if (!expression.empty() && expression[0] == "dim3") expression = expression.subspan(1);
-    if (expression.size() > 2 && is_one_of(expression[0].text, "( {") &&
-        closer_of(expression, 0) + 1 == expression.size()) {
-      expression = expression.subspan(1, expression.size() - 2);
+  void walk_function(const Cursor& function, Variables parameters) {
+    std::string call = fmt::format("{}", key_of(function));
+    for (const auto& [key, value] : parameters) call += fmt::format(" {} {} {}", value[0], value[1], value[2]);
+    if (depth_ == kDeepestCall || !calls_.insert(call).second) return;
+    ++depth_;
+    variables_.swap(parameters);
+    for (const Cursor& child : function.children()) {
+      if (child.kind != Kind::parameter) walk(child);
     }
-    const std::vector<TokenSpan> parts = split_at_commas(expression);
-    if (parts.empty() || parts.size() > 3) return {};
-    Dim block = kOne;
-    for (std::size_t axis = 0; axis < parts.size(); ++axis) {
-      block[axis] = static_cast<std::int64_t>(number(parts[axis]).value_or(0));
-    }
-    return is_legal_block(block) ? std::optional(block) : std::nullopt;
+    variables_.swap(parameters);
+    --depth_;
   }
 
-  std::string template_argument(TokenSpan argument) {
-    Scope scope;
-    if (Parser(argument, scope).type_name()) return spell(argument);
-    if (const auto value = number(argument)) return std::to_string(static_cast<std::int64_t>(*value));
-    const bool is_declared = argument.size() == 1 && std::ranges::any_of(all_, [&](const Declaration& declaration) {
-                               return declaration.kind == Declaration::Kind::type &&
-                                      std::ranges::count(declaration.names, argument[0].text) > 0;
-                             });
-    return is_declared ? argument[0].text : "";
-  }
+  std::vector<Usage> usages;
 
  private:
-  std::optional<double> number(TokenSpan expression) {
-    Scope scope;
-    for (const Token& token : expression) {
-      if (!token.is_word() || fuel_-- <= 0) continue;
-      if (const auto value = number(value_of(token.text))) scope.constants[token.text] = *value;
+  Triple value_of(const Cursor& whole, int depth = 0) const {
+    if (const auto constant = whole.is_expression() ? whole.value() : std::nullopt) return {*constant, 1, 1};
+    if (depth == kDeepestExpression || ++visits_ > kMostVisits) return kUnknown;
+    const Cursor cursor = bare(whole);
+    const std::vector<Cursor> parts = cursor.kind == Kind::call ? cursor.arguments() : cursor.children();
+    const auto part = [&](std::size_t at) { return at < parts.size() ? value_of(parts[at], depth + 1) : kUnknown; };
+    const auto number = [&](double value) { return Triple{is_real(cursor) ? value : std::trunc(value), 1, 1}; };
+    switch (cursor.kind) {
+      case Kind::name: {
+        const Cursor variable = cursor.referenced();
+        if (const auto known = variables_.find(key_of(variable)); known != variables_.end()) return known->second;
+        return initial_value_of(variable, depth + 1);
+      }
+      case Kind::member: {
+        const std::size_t axis = axis_of(cursor);
+        return axis < 3 ? number(part(0)[axis]) : kUnknown;
+      }
+      case Kind::c_style_cast:
+      case Kind::static_cast_expression:
+      case Kind::functional_cast: return is_dim3(cursor) ? part(parts.size() - 1) : number(part(parts.size() - 1)[0]);
+      case Kind::binary_operator:
+        return parts.size() == 2 ? number(apply(operator_between(parts[0], parts[1]), part(0)[0], part(1)[0]))
+                                 : kUnknown;
+      case Kind::conditional: return std::isnan(part(0)[0]) ? kUnknown : part(part(0)[0] != 0 ? 1 : 2);
+      case Kind::call:
+        if (cursor.name() != "dim3") return number(apply(cursor.name(), part(0)[0], part(1)[0]));
+        return parts.size() == 3 ? Triple{part(0)[0], part(1)[0], part(2)[0]} : part(0);
+      default: return kUnknown;
     }
-    return Parser(expression, scope).constant();
   }
 
-  TokenSpan value_of(const std::string& name) const {
-    if (const auto local = last_value(before_, name)) return *local;
-    for (const Declaration& declaration : all_) {
-      if (declaration.has_body || std::ranges::count(declaration.names, name) == 0) continue;
-      return last_value(declaration.tokens, name).value_or(TokenSpan());
-    }
-    return {};
+  Triple initial_value_of(const Cursor& variable, int depth) const {
+    const bool is_number = variable.type().kind <= clang::TypeKind::double_precision;
+    if (variable.kind != Kind::variable || !(is_number || is_dim3(variable))) return kUnknown;
+    const std::vector<Cursor> parts = variable.children();
+    return parts.empty() ? kUnknown : value_of(parts.back(), depth);
   }
 
-  static std::optional<TokenSpan> last_value(TokenSpan tokens, const std::string& name) {
-    for (std::size_t next = tokens.size(); next-- > 1;) {
-      if (tokens[next - 1] != name) continue;
-      const TokenSpan rest = tokens.subspan(next);
-      const bool is_set_by_parts = rest.size() > 2 && rest[0] == "." && rest[2] == "=";
-      if (is_set_by_parts || is_one_of(rest[0].text, "*= /= += -= <<= >>=")) return TokenSpan();
-      if (is_one_of(rest[0].text, "( {")) return rest.first(std::min(closer_of(rest, 0) + 1, rest.size()));
-      if (rest[0] != "=") continue;
-      const auto end = std::ranges::find_if(rest, [](const Token& token) { return token == ";"; });
-      const std::vector<TokenSpan> parts = split_at_commas({rest.begin() + 1, end});
-      return parts.empty() ? TokenSpan() : parts[0];
-    }
-    return {};
+  static bool is_dim3(const Cursor& cursor) { return cursor.type().declaration().name() == "dim3"; }
+
+  static std::size_t axis_of(const Cursor& member) {
+    const std::vector<Cursor> owner = member.children();
+    return owner.size() == 1 && is_dim3(owner[0]) ? std::string_view("xyz").find(member.name()) : 3;
   }
 
-  TokenSpan before_;
-  const std::vector<Declaration>& all_;
-  int fuel_ = 40;
+  void assign(const Cursor& target, const Triple& value) {
+    if (target.kind == Kind::name) variables_[key_of(target.referenced())] = value;
+    if (const std::size_t axis = target.kind == Kind::member ? axis_of(target) : 3; axis < 3) {
+      const Cursor owner = target.children()[0];
+      Triple sizes = value_of(owner);
+      sizes[axis] = value[0];
+      assign(owner, sizes);
+    }
+  }
+
+  // A branch may not be taken, so what was known before it is also a value that the program can have after it. Of a
+  // variable that a loop changes, or that only the branch sets, nothing is known.
+  template <class Walk>
+  void walk_branch(bool is_loop, const Walk& walk_it) {
+    const Variables before = variables_;
+    walk_it();
+    for (auto variable = variables_.begin(); variable != variables_.end();) {
+      const auto old = before.find(variable->first);
+      if (old == before.end() && !is_loop) {
+        variable = variables_.erase(variable);
+        continue;
+      }
+      const bool is_changed = old == before.end() || old->second != variable->second;
+      const bool was_a_placeholder = old != before.end() && old->second[0] <= 1;
+      if (is_changed) variable->second = is_loop || was_a_placeholder ? kUnknown : old->second;
+      ++variable;
+    }
+  }
+
+  void walk_if(const std::vector<Cursor>& parts) {
+    const std::vector<Cursor> sides = bare(parts[0]).children();
+    const bool is_test = sides.size() == 2 && operator_between(sides[0], sides[1]) == "==";
+    const double condition = value_of(parts[0])[0];
+    walk(parts[0]);
+    for (std::size_t at = 1; at < parts.size(); ++at) {
+      if (!std::isnan(condition) && parts.size() <= 3 && (condition != 0) != (at == 1)) continue;
+      if (!std::isnan(condition)) return walk(parts[at]);
+      walk_branch(false, [&] {
+        if (is_test && at == 1 && sides[1].value()) assign(bare(sides[0]), value_of(sides[1]));
+        walk(parts[at]);
+      });
+    }
+  }
+
+  void walk_call(const Cursor& call, const std::vector<Cursor>& parts) {
+    const std::vector<Cursor> arguments = call.arguments();
+    const Cursor callee = call.referenced();
+    const std::string name = call.name();
+    if (name == kProbe && arguments.size() == 3) return probe(arguments);
+    if (name == "operator=" && arguments.size() == 2) return assign(arguments[0], value_of(arguments[1]));
+    if (callee.kind == Kind::function && is_kernel(callee) && parts.size() > 1) {
+      const std::vector<Cursor> configuration = bare(parts[1]).arguments();
+      Usage& usage = add_usage(callee);
+      if (configuration.size() > 1) usage.block = block_from(value_of(configuration[1]));
+      for (const Cursor& argument : arguments) usage.arguments.push_back(known(value_of(argument)));
+      return;
+    }
+    std::ranges::for_each(parts, [&](const Cursor& part) { walk(part); });
+    const Cursor function = callee.definition();
+    if (is_function(function) && name != "dim3") {
+      const std::vector<Cursor> parameters = function.arguments();
+      Variables given;
+      for (std::size_t at = 0; at < parameters.size() && parameters.size() == arguments.size(); ++at) {
+        if (const Triple value = value_of(arguments[at]); known(value)) given[key_of(parameters[at])] = value;
+      }
+      walk_function(function, std::move(given));
+    }
+    if (call.type().kind == clang::TypeKind::dependent) return;
+    // With no conversion around it, an argument is passed by reference.
+    for (const Cursor& argument : arguments) {
+      if (!argument.type().is_const()) assign(argument, kUnknown);
+    }
+  }
+
+  static std::optional<double> known(const Triple& value) {
+    return std::isfinite(value[0]) ? std::optional(value[0]) : std::nullopt;
+  }
+
+  void probe(const std::vector<Cursor>& arguments) {
+    const double number = arguments[0].value().value_or(-1), slot = arguments[1].value().value_or(-1);
+    if (usages.empty() || usages.back().probe != number || !is_probing_)
+      usages.push_back({.probe = static_cast<int>(number)});
+    is_probing_ = slot >= 0 && slot < 100;
+    Usage& usage = usages.back();
+    if (is_probing_) {
+      usage.arguments.resize(static_cast<std::size_t>(slot));
+      usage.arguments.push_back(known(value_of(arguments[2])));
+    } else {
+      usage.block = block_from(value_of(arguments[2]));
+    }
+  }
+
+  Usage& add_usage(const Cursor& kernel) {
+    const std::optional<Cursor> primary = kernel.primary_template();
+    const Cursor own = kernel.definition();
+    const clang::Position definition = (!own.is_declaration() && primary ? primary->definition() : own).position();
+    return usages.emplace_back(Usage{kernel.name(), definition, primary ? template_arguments_of(kernel) : ""});
+  }
+
+  void walk(const Cursor& cursor) {
+    if (++visits_ > kMostVisits) return;
+    const std::vector<Cursor> parts = cursor.children();
+    const auto walk_parts = [&] { std::ranges::for_each(parts, [&](const Cursor& part) { walk(part); }); };
+    if (cursor.kind == Kind::name && cursor.referenced().kind == Kind::function && is_kernel(cursor.referenced())) {
+      add_usage(cursor.referenced());
+    }
+    if (parts.empty()) return;
+    switch (cursor.kind) {
+      case Kind::call: return walk_call(cursor, parts);
+      case Kind::if_statement: return walk_if(parts);
+      case Kind::for_statement:
+      case Kind::while_statement:
+      case Kind::do_statement: return walk_branch(true, walk_parts);
+      case Kind::switch_statement:
+        subjects_.push_back(bare(parts[0]));
+        walk_branch(false, walk_parts);
+        return subjects_.pop_back();
+      case Kind::case_statement:
+      case Kind::default_statement:
+        if (!subjects_.empty()) assign(subjects_.back(), parts.size() > 1 ? value_of(parts[0]) : kUnknown);
+        return walk_parts();
+      default: walk_parts();
+    }
+    if (cursor.kind == Kind::variable) {
+      // One that is not known yet is worked out where it is used, since a case label may tell more.
+      const Triple value = initial_value_of(cursor, 0);
+      if (!std::isnan(value[0] + value[1] + value[2])) variables_[key_of(cursor)] = value;
+    } else if (cursor.kind == Kind::unary_operator) {
+      assign(parts[0], kUnknown);
+    } else if (parts.size() == 2 &&
+               (cursor.kind == Kind::binary_operator || cursor.kind == Kind::compound_assignment)) {
+      const std::string operation = operator_between(parts[0], parts[1]);
+      if (operation == "=") assign(parts[0], value_of(parts[1]));
+      if (cursor.kind == Kind::compound_assignment || operation.empty()) assign(parts[0], kUnknown);
+    }
+  }
+
+  Variables variables_;
+  std::vector<Cursor> subjects_;  // Of the switches around this place.
+  std::set<std::string> calls_;
+  int depth_ = 0;
+  mutable int visits_ = 0;
+  bool is_probing_ = false;
 };
 
 }  // namespace
 
-Usage usage_of(const std::string& kernel, const std::vector<Declaration>& declarations) {
-  Usage usage;
-  for (const Declaration& declaration : declarations) {
-    const TokenSpan tokens = declaration.tokens;
-    for (std::size_t at = 0; at + 2 < tokens.size() && !usage.block; ++at) {
-      if (tokens[at] != kernel) continue;
-      Resolver resolver(tokens.first(at), declarations);
-      TokenSpan rest = tokens.subspan(at + 1, std::min<std::size_t>(tokens.size() - at - 1, 256));
-      if (const std::size_t close = rest[0] == "<" ? closer_of(rest, 0) : rest.size(); close + 1 < rest.size()) {
-        usage.template_arguments.clear();
-        for (const TokenSpan argument : split_at_commas(rest.subspan(1, close - 1))) {
-          usage.template_arguments.push_back(resolver.template_argument(argument));
-        }
-        rest = rest.subspan(close + 1);
-      }
-      if (rest[0] != "<<<") continue;
-      const auto end = std::ranges::adjacent_find(rest, [](auto& a, auto& b) { return a == ">>" && b == ">"; });
-      const std::vector<TokenSpan> parts = split_at_commas({rest.begin() + 1, end});
-      if (parts.size() >= 2) usage.block = resolver.block(parts[1]);
-    }
+std::vector<Usage> find_usages(const std::vector<Cursor>& host_functions) {
+  Walker walker;
+  for (const Cursor& function : host_functions) walker.walk_function(function, {});
+  return std::move(walker.usages);
+}
+
+std::string template_arguments_of(const Cursor& function) {
+  const std::string printed = function.printed(), name = function.name() + '<';
+  const std::size_t start = printed.find(name);
+  if (start == std::string::npos || printed.find(" at ") != std::string::npos) return "";
+  std::string arguments;
+  std::vector<bool> is_pack;  // For each open bracket. A pack is printed in brackets of its own.
+  for (const char c : printed.substr(start + name.size() - 1)) {
+    if (c == '<') is_pack.push_back(arguments.ends_with('<') || arguments.ends_with(", "));
+    if (c == '>' && is_pack.back() && arguments.ends_with(", ")) arguments.resize(arguments.size() - 2);
+    if ((c != '<' && c != '>') || !is_pack.back()) arguments += c;
+    if (c == '>') is_pack.pop_back();
+    if (is_pack.empty()) break;
   }
-  return usage;
+  return arguments;
 }
 
 }  // namespace haloconv::sweep

@@ -3,24 +3,22 @@
 #include <string>
 #include <vector>
 
-#include "sweep/source/kernel.hpp"
+#include "sweep/run/session.hpp"
+#include "sweep/source/reader.hpp"
 
 namespace haloconv::sweep {
 
 struct TreeOptions {
-  std::string root;  // A folder or one file.
+  std::string root;  // A folder, one file, or a compile_commands.json.
   std::vector<std::string> include_folders;
   std::vector<std::string> definitions;
   Value spec;
+  std::string capture;  // A folder that `sweep capture` wrote.
   int arch = 90;
-  int jobs = 1;
   bool keeps_duplicates = false;
 };
 
-// Checks its version and its keys.
-Value read_spec(const std::string& path);
-
 // Every kernel under the root, by file and line, with paths relative to it. Compiles nothing.
-std::vector<Kernel> find_kernels(const TreeOptions& options);
+std::vector<Kernel> find_kernels(const TreeOptions& options, const WorkerOptions& workers);
 
 }  // namespace haloconv::sweep

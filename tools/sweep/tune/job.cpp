@@ -6,8 +6,8 @@
 #include "sweep/base/expression.hpp"
 #include "sweep/base/files.hpp"
 #include "sweep/base/hash.hpp"
-#include "sweep/source/parser.hpp"
-#include "sweep/source/tree.hpp"
+#include "sweep/capture/capture.hpp"
+#include "sweep/source/spec.hpp"
 
 namespace haloconv::sweep {
 namespace {
@@ -24,13 +24,13 @@ struct ElementType {
 ElementType type_of(const Value& argument) {
   const std::string& name = argument.at("Type").text();
   if (name == "custom") return {Scalar::u8, std::clamp<std::int64_t>(argument.at("TypeSize").integer(), 1, 4096)};
-  for (int index = 1; index <= static_cast<int>(Scalar::f64); ++index) {
-    const auto scalar = static_cast<Scalar>(index);
-    for (const int lanes : {1, 2, 4, 8, 16}) {
-      if (name == std::string(name_of(scalar)) + (lanes > 1 ? std::to_string(lanes) : "")) return {scalar, lanes};
-    }
+  if (name == "dim3") return {Scalar::u32, 3};
+  for (const int lanes : {1, 2, 3, 4, 8, 16}) {
+    const std::string suffix = lanes > 1 ? std::to_string(lanes) : "";
+    const Scalar scalar =
+        name.ends_with(suffix) ? scalar_named(name.substr(0, name.size() - suffix.size())) : Scalar::unknown;
+    if (scalar != Scalar::unknown) return {scalar, lanes};
   }
-  if (const auto type = builtin_type(name)) return {type->scalar, type->base_bytes / size_of(type->scalar)};
   core::refuse("Type is \"{}\"; it must be one of T1's, such as int32, float or double2", name);
 }
 
@@ -51,7 +51,7 @@ Dim dim_of(const Value& sizes, const Value& names, const Value& ranges) {
 }
 
 // Sorts nvcc-style options into those for the preprocessor and those that NVRTC takes.
-std::vector<std::string> take_options(const Value& given, TreeOptions& tree) {
+std::vector<std::string> take_options(const Value& given, Reading& tree) {
   std::vector<std::string> options;
   for (const Value& item : given.items()) {
     const std::string& option = item.text();
@@ -59,7 +59,7 @@ std::vector<std::string> take_options(const Value& given, TreeOptions& tree) {
     if (starts("-D")) {
       tree.definitions.push_back(option.substr(2));
     } else if (starts("-I")) {
-      tree.include_folders.push_back(option.substr(2));
+      tree.include_folders.push_back(std::filesystem::absolute(option.substr(2)));
     } else if (!starts("-O", "-Xcompiler", "-arch", "-gencode", "--gpu-architecture")) {
       options.push_back(option);
     }
@@ -154,6 +154,7 @@ Buffer Job::buffer_for(const Value& argument) const {
 }
 
 std::vector<Buffer> Job::buffers() const {
+  if (replay_) return replay_->buffers;
   return within(path_, [&] {
     if (kernel().at("Language") != "CUDA")
       core::refuse("Language is {}; it must be CUDA", to_json(kernel()["Language"]));
@@ -177,7 +178,7 @@ Tolerance Job::tolerance() const {
     return reference["ValidationMethod"] == "SideBySideRelativeComparison" ? Tolerance{threshold, 0}
                                                                            : Tolerance{0, threshold};
   }
-  return {1e-4, 1e-6};
+  return replay_ ? kToleranceOfReplays : Tolerance{1e-4, 1e-6};
 }
 
 Dim Job::block(const Value& configuration) const {
@@ -217,6 +218,7 @@ Launch Job::launch(const Value& configuration) const {
   Launch launch{.block = block(configuration)};
   launch.grid = grid(names, launch.block);
   double shared_bytes = kernel()["SharedMemory"].is_null() ? 0 : number(kernel()["SharedMemory"]);
+  if (replay_) launch.arguments = replay_->launch.arguments;
   std::size_t buffer = 0;
   for (const Value& argument : kernel().at("Arguments").items()) {
     const auto [scalar, lanes] = type_of(argument);
@@ -236,49 +238,71 @@ Launch Job::launch(const Value& configuration) const {
   return launch;
 }
 
-Compilation Job::compilation(const Value& configuration, const DeviceFacts& device) const {
-  TreeOptions tree{.root = kernel_file(), .arch = device.arch, .keeps_duplicates = true};
-  tree.definitions.emplace_back("kernel_tuner");
-  const Launch launch = this->launch(configuration);
+Kernel Job::read_kernel(const Value& configuration, const Launch& launch, const Reader& read) const {
+  const std::filesystem::path path = std::filesystem::absolute(kernel_file());
+  read_file(path);
+  Reading reading{path, path.parent_path(), {path.parent_path()}, {"kernel_tuner"}};
   Value macros;
   for (int axis = 0; axis < 3; ++axis) {
     macros.set(kGridSizeNames[axis], launch.grid[axis]).set(kBlockSizeNames[axis], launch.block[axis]);
   }
   for (const Value& value : configuration.members()) macros.set(value.key(), value);
-  for (const Value& value : macros.members()) tree.definitions.push_back(value.key() + '=' + to_plain_text(value));
-  const std::vector<std::string> options = take_options(kernel()["CompilerOptions"], tree);
+  for (const Value& value : macros.members()) reading.definitions.push_back(value.key() + '=' + to_plain_text(value));
+  reading.options = take_options(kernel()["CompilerOptions"], reading);
+  const InstanceName instance = split_instance(kernel().at("KernelName").text());
+  if (instance.name.empty()) core::refuse("KernelName is {}; it must name a kernel", to_json(kernel()["KernelName"]));
+  reading.only = instance.name;
+  if (!instance.arguments.empty()) reading.instances = {{instance.name, instance.arguments}};
 
-  const Tokens words = lex(kernel().at("KernelName").text());
-  const auto angle = std::ranges::find_if(words, [](const Token& token) { return token == "<"; });
-  if (angle == words.begin()) core::refuse("KernelName is {}; it must name a kernel", to_json(kernel()["KernelName"]));
-  const std::string& name = (angle - 1)->text;
-  if (words.end() - angle > 2) {
-    Value arguments = Value::list();
-    for (const TokenSpan part : split_at_commas({angle + 1, words.end() - 1})) {
-      arguments.push(configuration[spell(part)].is_null() ? Value(spell(part)) : configuration[spell(part)]);
+  std::vector<Kernel> kernels = read(reading).kernels;
+  const auto found = std::ranges::find(kernels, instance.name, &Kernel::name);
+  if (found == kernels.end()) core::refuse("{} has no kernel {}", kernel_file(), instance.name);
+  if (found->status != kOk) core::refuse("{}: {}", kernel_file(), found->status);
+  // Kernel Tuner's way to leave the choice to the compiler.
+  for (const Value& value : configuration.members()) {
+    const std::string pragma = "#pragma unroll " + value.key() + '\n';
+    for (std::size_t at = 0; value == 0 && (at = found->source.find(pragma)) != std::string::npos;) {
+      found->source.erase(at, pragma.size() - 1);
     }
-    tree.spec.set("kernels", Value().set(name, Value().set("template", arguments)));
   }
-  const std::vector<Kernel> kernels = find_kernels(tree);
-  const auto found =
-      std::ranges::find_if(kernels, [&](const Kernel& other) { return other.name == name || other.name.empty(); });
-  if (found == kernels.end()) core::refuse("{} has no kernel {}", tree.root, name);
-  if (found->status != kOk) core::refuse("{}: {}", tree.root, found->status);
+  return std::move(*found);
+}
 
-  const Declaration& own = found->declarations[found->own_declaration];
-  Scope scope;
-  const std::size_t wanted = Parser(TokenSpan(own.tokens).subspan(own.parameters), scope).function().parameters.size();
-  const std::size_t given = launch.arguments.size();
-  if (wanted > given) core::refuse("{} takes {} arguments, but the job gives {}", name, wanted, given);
+void Job::take_capture(const std::string& folder, const Reader& read) {
+  const std::string name = split_instance(kernel().at("KernelName").text()).name;
+  const std::vector<Value> launches = read_capture(folder);
+  const auto found = std::ranges::find_if(launches, [&](const Value& launch) { return launch["name"] == name; });
+  if (found == launches.end()) core::refuse("{} holds no launch of {}", folder, name);
+  within(name, [&] {
+    replay_ = replay_of(*found, read_kernel(first_configuration(), {}, read));
+    Value specification = kernel();
+    if (specification["ProblemSize"].is_null() && specification["GlobalSize"].is_null()) {
+      const Launch& launch = replay_->launch;
+      Value threads = Value::list();
+      for (int axis = 0; axis < 3; ++axis) threads.push(launch.grid[axis] * launch.block[axis]);
+      specification.set("ProblemSize", threads);
+    }
+    if (specification["SharedMemory"].is_null()) specification.set("SharedMemory", replay_->launch.shared_bytes);
+    // A journal belongs to one capture.
+    specification.set("Arguments", Value::list()).set("Capture", fmt::format("{:016x}", hash_of_spec(*found, 0)));
+    t1_.set("KernelSpecification", specification);
+  });
+}
 
-  Compilation compilation{found->source, options, {found->expression}, device.arch, device.driver_version};
-  for (const Value& argument : kernel()["Arguments"].items()) {
-    const auto declares_it = [&](const Declaration& declaration) {
-      return declaration.kind == Declaration::Kind::device_variable &&
-             std::ranges::count(declaration.names, label_of(argument)) > 0;
-    };
-    if (is_symbol(argument) && std::ranges::any_of(found->declarations, declares_it))
-      compilation.names.push_back('&' + label_of(argument));
+Value Job::first_configuration() const {
+  const std::vector<std::size_t> defaults = default_points();
+  return space_.configuration(defaults.empty() ? 0 : defaults[0]);
+}
+
+Compilation Job::compilation(const Value& configuration, const DeviceFacts& device, const Reader& read) const {
+  const Launch launch = this->launch(configuration);
+  const Kernel found = read_kernel(configuration, launch, read);
+  const std::size_t wanted = std::ranges::count(found.holders, "", &Holder::symbol), given = launch.arguments.size();
+  if (wanted > given) core::refuse("{} takes {} arguments, but the job gives {}", found.name, wanted, given);
+
+  Compilation compilation{found.source, found.options, {found.expression}, device.arch, device.driver_version};
+  for (const Holder& holder : found.holders) {
+    if (!holder.symbol.empty()) compilation.names.push_back('&' + holder.symbol);
   }
   return compilation;
 }

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "sweep/capture/replay.hpp"
 #include "sweep/run/worker.hpp"
+#include "sweep/source/reader.hpp"
 #include "sweep/tune/space.hpp"
 
 namespace haloconv::sweep {
@@ -12,6 +14,8 @@ namespace haloconv::sweep {
 // A tuning job, from a T1 file.
 class Job {
  public:
+  using Reader = std::function<Contents(const Reading&)>;
+
   explicit Job(const std::string& path);
 
   const Value& t1() const { return t1_; }
@@ -24,11 +28,18 @@ class Job {
   Tolerance tolerance() const;
   Dim block(const Value& configuration) const;
   Launch launch(const Value& configuration) const;
-  Compilation compilation(const Value& configuration, const DeviceFacts& device) const;
+  Compilation compilation(const Value& configuration, const DeviceFacts& device, const Reader& read) const;
+  // The default one if that is allowed.
+  Value first_configuration() const;
+  const std::string& path() const { return path_; }
+  std::string kernel_file() const;
+
+  // Its arguments, buffers and expected outputs then come from the launch that was captured there.
+  void take_capture(const std::string& folder, const Reader& read);
 
  private:
   std::string beside(const std::string& file) const;
-  std::string kernel_file() const;
+  Kernel read_kernel(const Value& configuration, const Launch& launch, const Reader& read) const;
   Value names_with(Value configuration) const;
   std::int64_t largest_size(const Value& size) const;
   Buffer buffer_for(const Value& argument) const;
@@ -37,6 +48,7 @@ class Job {
 
   std::string path_;
   Value t1_;
+  std::optional<Replay> replay_;
   Space space_;
 };
 

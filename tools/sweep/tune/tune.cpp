@@ -51,6 +51,13 @@ Plan plan_of(const TuneOptions& options, const Value& t1, std::size_t points) {
   return plan;
 }
 
+Job::Reader reader_of(Compiler& compiler, const WorkerOptions& workers, int arch) {
+  return [&compiler, &workers, arch](Reading reading) {
+    reading.arch = arch;
+    return compiler.read(workers, reading);
+  };
+}
+
 class LiveTuner {
  public:
   LiveTuner(const Job& job, const WorkerOptions& workers, const Plan& plan, std::vector<Buffer> buffers,
@@ -60,12 +67,16 @@ class LiveTuner {
         plan_(plan),
         session_(workers),
         device_(session_.facts()),
-        journal_(journal, heading()),
         compilers_(workers.jobs),
+        journal_(journal, heading(journal)),
         progress_("configurations", plan.tries) {
     session_.begin(std::move(buffers), job.tolerance());
     read_journal(journal, [&](const Value& record, bool is_heading) {
-      if (!is_heading) earlier_[job.space().find(record.at("configuration"))] = trial_from_t4(record);
+      if (is_heading) return;
+      const std::size_t point = job.space().find(record.at("configuration"));
+      if (point >= job.space().points.size())
+        core::refuse("it is another job's configuration; choose another --output");
+      earlier_[point] = trial_from_t4(record);
     });
   }
 
@@ -103,13 +114,22 @@ class LiveTuner {
     double seconds = 0;
   };
 
-  Value heading() const {
-    const Space& space = job_.space();
-    const std::vector<std::size_t> defaults = job_.default_points();
-    const std::string source =
-        job_.compilation(space.configuration(defaults.empty() ? 0 : defaults[0]), device_).source;
-    Value heading = Value().set("format", "haloconv-tune-journal").set("version", 1).set("gpu", device_.name);
-    return heading.set("job", fmt::format("{:016x}", hash_of(source, hash_of(to_json(job_.t1())))));
+  Value heading(const std::string& journal) {
+    const auto with = [&](int version, const Value& job) {
+      return Value()
+          .set("format", "haloconv-tune-journal")
+          .set("version", version)
+          .set("gpu", device_.name)
+          .set("job", job);
+    };
+    // Version 1 has a hash of text that is no longer at hand, so the files' times tell whether it is this job's.
+    if (time_of(journal) >= std::max(time_of(job_.path()), time_of(job_.kernel_file()))) {
+      const std::string text = read_file(journal), start = to_json(with(1, ""));
+      if (text.starts_with(start.substr(0, start.size() - 2))) return with(1, text.substr(start.size() - 2, 16));
+    }
+    const Job::Reader read = reader_of(compilers_[0], workers_, device_.arch);
+    const std::string source = job_.compilation(job_.first_configuration(), device_, read).source;
+    return with(2, fmt::format("{:016x}", hash_of(source, hash_of(to_json(job_.t1())))));
   }
 
   Built build(std::size_t point, Compiler& compiler) const {
@@ -123,8 +143,9 @@ class LiveTuner {
         return {{"skipped", fmt::format("no GPU takes a grid of {} blocks of {}", text_of(built.launch.grid),
                                         text_of(built.launch.block))}};
       }
-      compilation = job_.compilation(configuration, device_);
+      compilation = job_.compilation(configuration, device_, reader_of(compiler, workers_, device_.arch));
     } catch (const core::Error& error) {
+      if (error.failure() != core::Failure::invalid_argument) throw;
       return {{"compile", error.what()}};
     }
     built.binary = std::make_shared<const Binary>(compiler.compile(workers_, compilation));
@@ -145,8 +166,8 @@ class LiveTuner {
   const Plan& plan_;
   Session session_;
   DeviceFacts device_;
-  Journal journal_;
   std::vector<Compiler> compilers_;
+  Journal journal_;
   Progress progress_;
   std::map<std::size_t, Trial> earlier_;
   Clock::time_point start_ = Clock::now();
@@ -228,8 +249,10 @@ Value replay(const TuneOptions& options, const Job* job) {
 Value tune(const TuneOptions& options, const WorkerOptions& workers) {
   if (options.job.empty() && options.replay.empty()) core::refuse("give a T1 file, or --replay with a T4 file");
   if (options.job.empty()) return replay(options, nullptr);
-  const Job job(options.job);
+  Job job(options.job);
   if (!options.replay.empty()) return replay(options, &job);
+  if (Compiler compiler; !options.capture.empty())
+    job.take_capture(options.capture, reader_of(compiler, workers, Reading().arch));
   const Plan plan = within(options.job, [&] { return plan_of(options, job.t1(), job.space().points.size()); });
   const std::string journal = options.output + ".journal";
   LiveTuner tuner(job, workers, plan, job.buffers(), journal);
