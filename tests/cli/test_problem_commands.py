@@ -241,6 +241,7 @@ def test_bench_outputs_do_not_collide(haloconv):
 
 def test_ctrl_c_ends_a_long_run_at_once(haloconv):
     command = [haloconv.path, "bench", "c=64 k=64 input=400000 filter=4001 passes=f", "--device", "cpu"]
+    command = ["env", "--default-signal=INT", *command]  # A shell's background jobs inherit an ignored one.
     with subprocess.Popen(command, env={**os.environ, "HALOCONV_LOG": "1"}, stderr=subprocess.PIPE) as process:
         process.stderr.readline()  # The call is logged as it starts.
         process.send_signal(signal.SIGINT)

@@ -11,7 +11,7 @@ pytest.importorskip("torch")
 
 def test_a_prepared_first_step_runs_on_the_library():
     script = Path(__file__).resolve().parents[2] / "bench" / "first_step.py"
-    line = subprocess.check_output([sys.executable, script, "--device=cpu", "--start=2"], text=True)
+    line = subprocess.check_output([sys.executable, script, "--device=cpu", "--start=4"], text=True)
     assert line.startswith("haloconv, cold cache, prepare: ")
     assert ", 0 passes handled" not in line
     assert line.endswith(" passes handled, 0 passed on\n")
