@@ -24,7 +24,7 @@ bool copy_engine_reads(const View& image, DType dtype) {
   return image.strides[1] == 1;
 }
 
-// Each brick of a wide weight gradient would otherwise transpose the same pixels again.
+// Each tile of a wide weight gradient would otherwise transpose the same pixels again.
 bool may_copy_both(const Problem& problem) {
   if (problem.pass != Pass::weight_gradient || size_of(problem.dtype) != 2 || input_fusion(problem)) return false;
   const View x = view_of(problem, Tensor::x), y = view_of(problem, Tensor::y);

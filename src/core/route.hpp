@@ -35,7 +35,7 @@ struct Route {
   int passes() const;
 };
 
-// The routes that a problem has, the most fused first. A GPU's copy engine reads channels-last pixels of 16-byte pitch:
+// The routes that a problem has, the most fused first. A GPU's TMA reads channels-last pixels of 16-byte pitch:
 // `for_copy_engine` assembles those where tensor cores can use them. It adds a route that only copies, in fast math and
 // for the weight gradient of a wide layer with small images. core/slabs.hpp cuts a large copy down.
 std::vector<int> routes_of(const Problem& problem, bool for_copy_engine);

@@ -90,7 +90,7 @@ void SharedMemory::claim(u32 address, u32 bytes, Owner owner) {
   check_unowned(access, offset, bytes);
   check_unread(access, offset);
   Chunk& chunk = chunks_[offset / kChunk];
-  // An unfenced write could land after the copy engine's.
+  // An unfenced write could land after TMA's.
   if (owner == Owner::copy_engine && chunk.unfenced != 0) check_fenced(access, offset);
   std::fill_n(&chunk.owners[offset % kChunk / kWord], bytes / kWord, owner);
 }

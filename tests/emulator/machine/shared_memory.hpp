@@ -8,14 +8,14 @@
 
 namespace haloconv::emulator {
 
-// Where the copy engine and wgmma keep the 16 bytes that would be at `address` without a swizzle of `span` bytes.
+// Where TMA and wgmma keep the 16 bytes that would be at `address` without a swizzle of `span` bytes.
 constexpr u32 swizzled(u32 address, u32 span) { return span == 0 ? address : address ^ (address >> 3 & (span - 16)); }
 
 // A block's shared memory, with a record of which asynchronous operations have a claim on each part.
 class SharedMemory {
  public:
   static constexpr u32 kBase = 1024;  // As on a card, which keeps the first kilobyte.
-  static constexpr u32 kChunk = 16;   // What wgmma and the copy engine move at once.
+  static constexpr u32 kChunk = 16;   // What wgmma and TMA move at once.
 
   enum class Owner : std::uint8_t { none, copy_async, copy_engine, barrier };
   enum class Reader { wgmma, store_box };

@@ -9,7 +9,7 @@
 
 namespace haloconv::emulator {
 
-// Up to 16 bytes of a transfer by the copy engine.
+// Up to 16 bytes of a transfer by TMA.
 struct Piece {
   u32 shared = 0;
   u32 bytes = 0;  // How many lie inside the tensor. A load fills the rest of the 16 with zeros.
@@ -23,7 +23,7 @@ class TiledMap {
   // Faults on whatever cuTensorMapEncodeTiled refuses.
   TiledMap(const cuda::TensorMap& map, const void* base);
 
-  // The box at `coordinates`, in the order of shared memory. Faults on what the copy engine refuses.
+  // The box at `coordinates`, in the order of shared memory. Faults on what TMA refuses.
   std::vector<Piece> box(const int* coordinates, u32 shared) const;
 
  private:

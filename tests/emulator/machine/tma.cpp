@@ -46,7 +46,7 @@ void begin_load(std::vector<Piece> pieces, u32 barrier) {
   barrier_at(barrier).loads.push_back(std::move(pieces));
 }
 
-// Unlike round_to_tf32, the copy engine breaks ties to even, and every NaN stays one.
+// Unlike round_to_tf32, TMA breaks ties to even, and every NaN stays one.
 u32 as_loaded_tf32(u32 bits) {
   return ((bits & 0x7fffffff) > 0x7f800000 ? ~0U >> 1 : bits + 0xfff + (bits >> 13 & 1)) & 0xffffe000;
 }

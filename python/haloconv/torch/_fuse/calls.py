@@ -14,6 +14,7 @@ from ..._abi import UnavailableError
 from ..._plans import Device, plan_for
 from ..._problem import forward_problem
 from .._switch import warn_once
+from . import layer_readers, tensor_readers  # noqa: F401 - They fill READERS.
 from .deferral import VIEWS, Deferral
 from .specs import CACHE_ENTRIES, FLOATS, Spec, lies, spec, suggested_layout
 from .steps import READERS, Function, Operand, Step, functions_named
