@@ -1,4 +1,12 @@
-find_package(GTest REQUIRED)
+if(WIN32)
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL) # Of Debian's libgtest-dev.
+  foreach(part gtest gmock)
+    target_compile_options(${part} PRIVATE -O0)
+  endforeach()
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 # Makes the program test_<name> from every source in the current folder. Further arguments are libraries.
 function(haloconv_test_suite name)

@@ -5,5 +5,5 @@ add_dependencies(haloconv_wheel haloconv haloconv_cli)
 # A wheel cannot hold the links that versioned names need.
 set_property(TARGET haloconv PROPERTY VERSION)
 set_property(TARGET haloconv PROPERTY SOVERSION)
-install(TARGETS haloconv LIBRARY DESTINATION haloconv COMPONENT wheel)
+install(TARGETS haloconv LIBRARY DESTINATION haloconv COMPONENT wheel RUNTIME DESTINATION haloconv COMPONENT wheel)
 install(TARGETS haloconv_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)

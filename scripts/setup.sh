@@ -14,6 +14,7 @@ build_packages=(
   "libfmt-dev:<fmt/core.h>"
   "libcli11-dev:<CLI/CLI.hpp>"
   "nlohmann-json3-dev:<nlohmann/json.hpp>"
+  "libkissfft-dev:<kissfft/kissfft.hh>"
   "zlib1g-dev:<zlib.h>"
 )
 test_packages=(
@@ -30,6 +31,7 @@ optional_test_packages=(
 )
 
 has_libclang() { compgen -G "/usr/lib/llvm-*/lib/libclang.so.1" >/dev/null; }
+has_wine64() { [[ -x /usr/lib/wine/wine64 ]]; }
 has_libfuzzer() { compgen -G "$(clang++ -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer*.a" >/dev/null; }
 
 is_installed() {
@@ -63,6 +65,12 @@ require_packages() {
   local entry missing=()
   for entry; do is_installed "${entry#*:}" || missing+=("${entry%%:*}"); done
   [[ ${#missing[@]} == 0 ]] || apt_install "${missing[@]}"
+}
+
+require_micromamba() {
+  have micromamba && return
+  echo "$0 needs micromamba: see https://mamba.readthedocs.io" >&2
+  return 3
 }
 
 # Prints the requirements that python3 has in no version. A version that is there is never replaced.
@@ -107,6 +115,12 @@ require_test_python() {
   local requirements
   mapfile -t requirements <tests/requirements.txt
   require_python "${requirements[@]}"
+}
+
+# Prints the path of the NVRTC 12 among python3's packages, if there is one.
+nvrtc_12() {
+  python3 -c 'import glob, sys
+print(next((file for folder in sys.path for file in glob.glob(glob.escape(folder) + "/nvidia/*/lib/libnvrtc.so.12")), ""))'
 }
 
 build_folder=build

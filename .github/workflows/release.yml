@@ -11,6 +11,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: scripts/release
+      - run: scripts/windows
+      - run: scripts/kernel-package
       - uses: actions/upload-artifact@v4
         with:
           name: dist
@@ -30,5 +32,5 @@ jobs:
       - run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --generate-notes
         env:
           GH_TOKEN: ${{ github.token }}
-      - run: rm dist/*.tar.gz # PyPI would take the archive for an sdist.
+      - run: rm dist/*.tar.gz dist/*.zip # PyPI would take the archives for sdists.
       - uses: pypa/gh-action-pypi-publish@release/v1

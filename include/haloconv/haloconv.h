@@ -12,7 +12,13 @@
 extern "C" {
 #endif
 
+#ifndef _WIN32
 #define HALOCONV_API __attribute__((visibility("default")))
+#elif defined(HALOCONV_BUILDS_DLL)
+#define HALOCONV_API __declspec(dllexport)
+#else
+#define HALOCONV_API __declspec(dllimport)
+#endif
 
 typedef enum haloconv_status {
   HALOCONV_OK = 0,

@@ -28,8 +28,8 @@ struct Assemble {
     if (number >= Int<Spec>(p.pixels)) return {{-1, 0}};
     Int<Spec> at[3];
     locate(p, number, at);
-    i64 from = tile.sample * p.part_strides[0];
-    i64 to = tile.sample * p.assembled_strides[0] + p.first_channel * p.assembled_strides[1];
+    i64 from = (p.first_sample + tile.sample) * p.part_strides[0];
+    i64 to = p.assembled_offset + tile.sample * p.assembled_strides[0] + p.first_channel * p.assembled_strides[1];
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
       Int<Spec> source = p.axes[a].source_of(at[a]);
@@ -43,7 +43,7 @@ struct Assemble {
 
   HALOCONV_DEVICE static void change(const Operands& operands, const Params& p, const Tile<Spec>& tile,
                                      const Channels<Spec>& channels, Values (&values)[kPixelsOfAThread]) {
-    const i64 first = tile.sample * p.scale_stride + channels.first;
+    const i64 first = (p.first_sample + tile.sample) * p.scale_stride + channels.first;
 #pragma unroll
     for (int j = 0; j < kCount; ++j) {
       const auto term = [&](int operand) {

@@ -23,6 +23,7 @@ struct MoveParams {
   i64 part_strides[5], assembled_strides[5];
   i64 first_channel, channels;
   i64 origin[3], pixels;
+  i64 first_sample, assembled_offset;  // Of a slab: its place in the part, and where position 0 would be in it.
   Radix height, width;
   i64 tiles;
   Radix channel_tiles, pixel_tiles;

@@ -69,6 +69,8 @@ PAD_MODES = ("zeros", "replicate", "reflect", "circular")
 SCALINGS = (None, "channel", "sample")
 CPU = -1
 
+LIBRARY_FILE, DRIVER_FILE = ("libhaloconv.dll", "nvcuda.dll") if os.name == "nt" else ("libhaloconv.so", "libcuda.so.1")
+
 _ERRORS: dict[int, type[Error]] = {1: InvalidArgumentError, 2: UnavailableError, 3: OutOfMemoryError}
 
 _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
@@ -92,9 +94,9 @@ def library_path() -> Path:
     # An editable install spreads the package over two folders.
     folders = [*sys.modules["haloconv"].__path__, str(Path(__file__).resolve().parents[2] / "build")]
     for folder in folders:
-        if (path := Path(folder, "libhaloconv.so")).is_file():
+        if (path := Path(folder, LIBRARY_FILE)).is_file():
             return path
-    raise UnavailableError(f"libhaloconv.so is not in {' or '.join(folders)}: build it, or set HALOCONV_LIBRARY")
+    raise UnavailableError(f"{LIBRARY_FILE} is not in {' or '.join(folders)}: build it, or set HALOCONV_LIBRARY")
 
 
 @functools.cache

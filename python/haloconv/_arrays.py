@@ -161,7 +161,7 @@ def empty_like(array: Any, view: View, shape: Sizes, layout: str) -> Any:
 
 def wait_for_default_stream(ordinal: int) -> None:
     """In the context where the library ran: the current one if it is on that GPU, else the GPU's primary one."""
-    driver = ctypes.CDLL("libcuda.so.1")
+    driver = ctypes.CDLL(_abi.DRIVER_FILE)
     device, context = c_int32(), c_void_p()
 
     def call(function: str, *arguments: object) -> None:

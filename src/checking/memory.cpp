@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <fstream>
 
 #include "core/error.hpp"
 #include "core/parameters.hpp"
 #include "core/text.hpp"
 #include "plan/devices.hpp"
 #include "plan/plan.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::checking {
 namespace {
@@ -21,12 +21,8 @@ constexpr unsigned char kUnwritten = 0xff;
 
 // In a container, exceeding the group's limit kills the process instead of failing the allocation.
 double usable_bytes(int device) {
-  double bytes = plan::memory_bytes(plan::describe_device(device));
-  if (device != plan::kCpuDevice) return bytes;
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
+  const double bytes = plan::memory_bytes(plan::describe_device(device));
+  return device == plan::kCpuDevice ? std::min(bytes, platform::container_memory_bytes()) : bytes;
 }
 
 }  // namespace

@@ -27,15 +27,8 @@ class Pattern {
   void copy_to(Memory& memory) const;
 
  private:
-  struct Unmap {
-    std::size_t bytes;
-    void operator()(std::byte* start) const;
-  };
-
-  void map_block_repeatedly();
-
   core::Index bytes_, period_;
-  std::unique_ptr<std::byte, Unmap> mapping_;
+  std::shared_ptr<std::byte> mapping_;
 };
 
 }  // namespace haloconv::checking

@@ -23,6 +23,8 @@ struct Assembly {
   int align = 16;  // Of the parts.
   std::vector<Part> parts;
   View assembled;
+  // Where `assembled` starts in the whole tensor, of which a slab makes only a box.
+  std::array<Index, 5> origin{};
 
   // Of a tensor whose samples follow one another.
   Index bytes() const { return assembled.sizes[0] * assembled.strides[0] * size_of(dtype); }

@@ -1,12 +1,8 @@
 #include "core/device.hpp"
 
-#include <sched.h>
-
-#include <algorithm>
-
-#include "core/cgroup.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::core {
 namespace {
@@ -20,6 +16,7 @@ struct Card {
 
 // Shared memory is the most that a block can opt in to, which the architecture fixes.
 constexpr Card kCards[] = {
+    {50, "GeForce GTX 750 Ti", 5, 48, 2},
     {52, "Tesla M40", 24, 48, 24},
     {53, "Jetson TX1", 2, 48, 4},
     {60, "Tesla P100", 56, 48, 16},
@@ -51,12 +48,6 @@ VectorSet widest_vectors() {
   return VectorSet::portable;
 }
 
-int allowed_cores() {
-  std::array<cpu_set_t, 8> mask{};  // One cpu_set_t ends at 1024 cores.
-  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof mask, mask.data());
-}
-
 }  // namespace
 
 Gpu typical_gpu(std::string_view arch) {
@@ -71,10 +62,6 @@ Gpu typical_gpu(std::string_view arch) {
   refuse("arch is {}: it must be one of{}", quote(arch), known);
 }
 
-Cpu this_cpu() {
-  static const std::optional<int> limit = cgroup_core_limit();
-  const int cores = allowed_cores();
-  return {widest_vectors(), std::min(cores, limit.value_or(cores))};
-}
+Cpu this_cpu() { return {widest_vectors(), platform::usable_cores()}; }
 
 }  // namespace haloconv::core

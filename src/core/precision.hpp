@@ -1,18 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 
 #include "core/dtype.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::core {
 
 // NVIDIA's own switch, which cuDNN and cuBLAS obey whatever a program asks of them.
-inline bool tf32_is_forbidden() {
-  const char* const setting = std::getenv("NVIDIA_TF32_OVERRIDE");
-  return setting != nullptr && std::string_view(setting) == "0";
-}
+inline bool tf32_is_forbidden() { return platform::environment("NVIDIA_TF32_OVERRIDE") == "0"; }
 
 // The type in which a problem that asks for `type` runs.
 inline DType permitted(DType type) { return type == DType::tf32 && tf32_is_forbidden() ? DType::f32 : type; }

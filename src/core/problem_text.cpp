@@ -194,15 +194,7 @@ Layer parse_layer(const std::vector<Setting>& settings, std::string_view default
 }
 
 Layer parse_layer(std::string_view text, std::string_view default_passes) {
-  std::vector<Setting> settings;
-  for (text = trim(text); !text.empty();) {
-    const std::string_view word = text.substr(0, text.find_first_of(" \t\r\n"));
-    const auto equals = word.find('=');
-    if (equals == std::string_view::npos) refuse("the word {} has no value: a problem is key=value words", quote(word));
-    settings.push_back({std::string(word.substr(0, equals)), std::string(word.substr(equals + 1))});
-    text = trim(text.substr(word.size()));
-  }
-  return parse_layer(settings, default_passes);
+  return parse_layer(settings_of(text), default_passes);
 }
 
 Problem parse_problem(std::string_view text) {

@@ -84,7 +84,9 @@ double Route::bytes_moved() const {
   for (const auto* assembly : {&input, &y_copy, &gradient}) {
     if (!*assembly) continue;
     total += elements((*assembly)->assembled);
-    for (const Part& part : (*assembly)->parts) total += elements(part.view);
+    double read = 0;
+    for (const Part& part : (*assembly)->parts) read += elements(part.view);
+    total += std::min(read, elements((*assembly)->assembled));  // A slab reads only its share.
   }
   return total * static_cast<double>(size_of(convolution.dtype));
 }

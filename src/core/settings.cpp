@@ -8,6 +8,18 @@
 
 namespace haloconv::core {
 
+std::vector<Setting> settings_of(std::string_view line) {
+  std::vector<Setting> settings;
+  for (line = trim(line); !line.empty();) {
+    const std::string_view word = line.substr(0, line.find_first_of(" \t\r\n"));
+    const auto equals = word.find('=');
+    if (equals == std::string_view::npos) refuse("the word {} has no value: a problem is key=value words", quote(word));
+    settings.push_back({std::string(word.substr(0, equals)), std::string(word.substr(equals + 1))});
+    line = trim(line.substr(word.size()));
+  }
+  return settings;
+}
+
 Values::Values(const std::vector<Setting>& settings, std::string_view keys) {
   const auto known = split(keys, ' ');
   for (const Setting& setting : settings) {

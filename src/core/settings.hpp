@@ -14,6 +14,9 @@ struct Setting {
   std::string key, value;
 };
 
+// Of key=value words.
+std::vector<Setting> settings_of(std::string_view line);
+
 // Settings with known, distinct keys, read by type. The settings must outlive it.
 class Values {
  public:

@@ -20,14 +20,18 @@ class Routine {
   virtual void run(const core::Buffers& buffers) const = 0;
 };
 
-// One algorithm. Both functions are pure and cheap. Families never see an empty output.
+// One algorithm. Its functions are pure and cheap. Families never see an empty output.
 struct Family {
   std::string_view name;
   core::Candidates (*candidates)(const core::Convolution&, const core::Cpu&);
   std::unique_ptr<Routine> (*routine)(const core::Convolution&, const core::Cpu&, const core::Config&);
+  // Of the first candidate, on one core: infinite if there is none. The last resort has no estimate.
+  double (*cycles)(const core::Convolution&, const core::Cpu&) = nullptr;
 };
 
-// In order of preference. The last serves every problem with no workspace.
+// The last serves every problem with no workspace.
 std::span<const Family* const> families();
+// The same in order of preference, whatever the number of threads.
+std::span<const Family* const> families_for(const core::Convolution& convolution, const core::Cpu& cpu);
 
 }  // namespace haloconv::cpu

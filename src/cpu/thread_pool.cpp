@@ -1,18 +1,17 @@
 #include "cpu/thread_pool.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <utility>
+
+#include "platform/system.hpp"
 
 namespace haloconv::cpu {
 namespace {
@@ -69,16 +68,11 @@ class Pool {
   void reserve(int helpers) {
     if (helpers_ >= helpers) return;
     const std::lock_guard lock(mutex_);
-    // Threads inherit the signal mask, and the program's signals are not ours to take.
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
-      for (; helpers_ < helpers; ++helpers_) std::thread([this] { help(); }).detach();
+      for (; helpers_ < helpers; ++helpers_) platform::start_helper_thread([this] { help(); });
     } catch (const std::system_error&) {
       helpers_ = helpers;  // The system allows no more. Jobs finish with however many there are.
     }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
   void run(Job& job) {
@@ -112,7 +106,6 @@ class Pool {
   }
 
   [[noreturn]] void help() {
-    pthread_setname_np(pthread_self(), "haloconv");
     is_helper = true;
     const auto has_work = [this] { return open_jobs_ != nullptr; };
     while (true) {
@@ -143,7 +136,7 @@ class Pool {
 // A pool is never destroyed: its threads outlive main. A forked child has none of them, and may have inherited a
 // locked mutex, so it starts a new one.
 std::atomic<Pool*> current_pool{nullptr};
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+[[maybe_unused]] const bool kHandlesFork = (platform::call_in_forked_child([] { current_pool = nullptr; }), true);
 
 Pool& pool() {
   Pool* existing = current_pool;

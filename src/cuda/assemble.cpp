@@ -60,9 +60,15 @@ Launch moving(const Assembly& assembly, const Part& part, int assembled_align, c
   std::ranges::copy(part.view.strides, p.part_strides);
   std::ranges::copy(assembled.strides, p.assembled_strides);
   std::ranges::copy(walk.origin, p.origin);
+  p.first_sample = assembly.origin[0];
+  Index longest = std::max<Index>({p.tiles, pixels, std::ranges::max(assembled.sizes)});
+  for (int a = 0; a < 3; ++a) {
+    p.assembled_offset -= assembly.origin[2 + a] * assembled.strides[2 + a];
+    longest = std::max<Index>(longest, part.axes[a].pad + part.axes[a].length + part.axes[a].pad_end);
+  }
 
   const bool starts_whole = part.first_channel % count == 0;
-  kernel.with("kWide", std::max<Index>({p.tiles, pixels, std::ranges::max(assembled.sizes)}) >= kNarrowLimit)
+  kernel.with("kWide", longest >= kNarrowLimit)
       .with("kLanes", walk.lanes)
       .with("kRagged", !starts_whole || channels % count != 0)
       .with("kPartVectors", starts_whole && has_vectors(part.view, count, assembly.align))
@@ -79,16 +85,18 @@ Index power_of_two_for(Index count, Index most) { return std::bit_ceil<std::uint
 
 }  // namespace
 
-Launch assembling(const Assembly& assembly, const Part& part, int assembled_align) {
+std::optional<Launch> assembling(const Assembly& assembly, const Part& part, int assembled_align) {
   Walk walk;
   for (int a = 0; a < 3; ++a) {
     // The smallest box that holds every copy of the part, which is here taken as one position.
     kernels::fusion::Axis whole = part.axes[a];
     whole.repeat *= whole.size;
     const auto copies = whole.copies_of(Index{0});
-    walk.origin[a] = copies.first[copies.count[1] > 0 ? 1 : 0];
-    const int last = copies.count[2] > 0 ? 2 : 0;
-    walk.size[a] = copies.first[last] + copies.count[last] - walk.origin[a];
+    const int first = copies.count[1] > 0 ? 1 : 0, last = copies.count[2] > 0 ? 2 : 0;
+    const Index start = assembly.origin[2 + a], end = start + assembly.assembled.sizes[2 + a];
+    walk.origin[a] = std::max<Index>(copies.first[first], start);
+    walk.size[a] = std::min<Index>(copies.first[last] + copies.count[last], end) - walk.origin[a];
+    if (walk.size[a] <= 0) return std::nullopt;
   }
   // Eight lanes cover a line of the cache.
   const Index vectors = vectors_of(assembly, part);

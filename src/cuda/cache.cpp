@@ -1,16 +1,17 @@
 #include "cuda/cache.hpp"
 
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <filesystem>
 
 #include "core/files.hpp"
-#include "cuda/cache_access.hpp"
 #include "cuda/digest.hpp"
 #include "cuda/unavailable.hpp"
 #include "cuda/warning.hpp"
+#include "platform/cache_access.hpp"
+#include "platform/libraries.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -39,7 +40,7 @@ std::vector<Entry> entries_for(const std::string& folder, const Target& target) 
   std::vector<Entry> entries;
   std::error_code error;
   for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
-    const std::string name = file->path().filename();
+    const std::string name = file->path().filename().string();
     Entry entry;
     char hex[33]{};
     if (std::sscanf(name.c_str(), "sm%4d-%32[0-9a-f]-nvrtc%6d", &entry.key.arch, hex, &entry.nvrtc_version) != 3)
@@ -52,36 +53,30 @@ std::vector<Entry> entries_for(const std::string& folder, const Target& target) 
   return entries;
 }
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
+std::string named_folder() { return platform::environment("HALOCONV_CACHE_DIR").value_or(""); }
 
-CacheAccess access_to(const std::string& root) { return {root, !environment("HALOCONV_CACHE_DIR").empty()}; }
+platform::CacheAccess access_to(const std::string& root) { return {root, !named_folder().empty()}; }
 
 void warn_of_skipping(const std::string& what, const std::string& cause) {
-  warn_once(
-      fmt::format("skipping {}, since {} and kernels are code. Make it yours and run chmod -R go-w on it, or set "
-                  "HALOCONV_CACHE_DIR to another folder",
-                  what, cause));
+  warn_once(fmt::format("skipping {}, since {} and kernels are code. {}, or set HALOCONV_CACHE_DIR to another folder",
+                        what, cause, platform::CacheAccess::remedy()));
 }
 
 }  // namespace
 
 std::string cache_folder() {
-  if (std::string chosen = environment("HALOCONV_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const std::string xdg = environment("XDG_CACHE_HOME"); xdg.starts_with('/')) return xdg + "/haloconv";
-  if (const std::string home = environment("HOME"); home.starts_with('/')) return home + "/.cache/haloconv";
-  return {};
+  if (std::string named = named_folder(); !named.empty()) return named;
+  const std::string home = platform::cache_home();
+  return home.empty() ? home : home + "/haloconv";
 }
 
 KernelCache::KernelCache() : root_(cache_folder()) {
   if (root_.empty()) return;
   folder_ = fmt::format("{}/kernels-v{}", root_, kFormat);
-  const CacheAccess access = access_to(root_);
+  const platform::CacheAccess access = access_to(root_);
   for (const std::string& path : {root_, folder_}) {
-    struct stat status {};
-    const std::string objection = stat(path.c_str(), &status) == 0 ? access.objection(status) : "";
+    const std::optional<platform::FileStatus> status = platform::status_of(path);
+    const std::string objection = status ? access.objection(*status) : "";
     if (why_skipped_.empty() && !objection.empty()) why_skipped_ = fmt::format("{} {}", path, objection);
   }
 }
@@ -94,11 +89,11 @@ bool KernelCache::is_open() const {
 // The file that was opened is judged too, so it gains nobody anything to swap a folder above it.
 std::optional<std::string> KernelCache::read(const std::string& name) const {
   if (!is_open()) return std::nullopt;
-  struct stat status {};
+  platform::FileStatus status;
   const std::string bytes = core::read_whole(folder_ + "/" + name, kLargestEntry, &status).value_or("");
   const std::size_t title_end = bytes.find('\n');
   if (title_end == std::string::npos) return std::nullopt;
-  if (!access_to(root_).objection(status).empty()) {
+  if (!root_.empty() && !access_to(root_).objection(status).empty()) {
     warn_of_skipping("files of " + folder_, "other users can write them");
     return std::nullopt;
   }
@@ -128,6 +123,14 @@ std::optional<std::string> KernelCache::load_any(const Key& key, int driver_vers
   return newest;
 }
 
+std::optional<std::string> KernelCache::load_packaged(const Key& key, int driver_version) {
+  for (const std::string& packages : platform::python_packages()) {
+    const KernelCache package(fmt::format("{}/haloconv_kernels/sm_{}/kernels-v{}", packages, key.arch, kFormat));
+    if (auto cubin = package.load_any(key, driver_version)) return cubin;
+  }
+  return std::nullopt;
+}
+
 bool KernelCache::store(const Key& key, int nvrtc_version, std::string_view cubin) const {
   return write(file_name(key, nvrtc_version), cubin);
 }
@@ -137,10 +140,12 @@ int KernelCache::count(const Target& target) const {
 }
 
 std::string KernelCache::why_unwritable() const {
-  if (folder_.empty()) return "none of HALOCONV_CACHE_DIR, XDG_CACHE_HOME and HOME is set";
+  if (folder_.empty())
+    return fmt::format("none of HALOCONV_CACHE_DIR, {} is set", fmt::join(platform::cache_home_variables(), " and "));
   if (!why_skipped_.empty()) return why_skipped_;
   if (const std::error_code error = core::write_whole(folder_, ".probe", "probe\n")) return error.message();
-  unlink((folder_ + "/.probe").c_str());
+  std::error_code ignored;
+  fs::remove(folder_ + "/.probe", ignored);
   return {};
 }
 

@@ -84,6 +84,8 @@ std::optional<std::string> from_cache(const Kernel& kernel, const Target& target
 CompileProgress& progress() { return per_process<CompileProgress>(); }
 
 Binary load_or_compile(const Kernel& kernel, const Target& target) {
+  if (auto cubin = KernelCache::load_packaged(key_of(kernel, target), target.driver_version))
+    return {std::move(*cubin)};
   if (auto cubin = from_cache(kernel, target)) return {std::move(*cubin)};
   struct Shown {
     explicit Shown(const std::string& name) { progress().begin(name); }

@@ -8,8 +8,9 @@
 #include <optional>
 
 #include "cuda/per_process.hpp"
-#include "cuda/shared_library.hpp"
 #include "cuda/unavailable.hpp"
+#include "platform/libraries.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -47,9 +48,9 @@ Unavailable stub_driver() {
 }
 
 Unavailable why_not_started(const Driver& cu, api::Result result) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (visible != nullptr && (result == api::kNoDevice || result == api::kInvalidDevice)) {
-    return {fmt::format("CUDA_VISIBLE_DEVICES is '{}', which leaves no GPU visible", visible),
+  const std::optional<std::string> visible = platform::environment("CUDA_VISIBLE_DEVICES");
+  if (visible && (result == api::kNoDevice || result == api::kInvalidDevice)) {
+    return {fmt::format("CUDA_VISIBLE_DEVICES is '{}', which leaves no GPU visible", *visible),
             "unset it, or list GPUs that nvidia-smi shows, each once"};
   }
   switch (result) {
@@ -59,7 +60,7 @@ Unavailable why_not_started(const Driver& cu, api::Result result) {
     case api::kNotInitialized: return forked();  // Another library started CUDA in the parent.
     case api::kStubLibrary: return stub_driver();
     case api::kDriverMismatch:
-      return {"libcuda.so.1 and the NVIDIA kernel module come from different driver releases",
+      return {platform::driver_file() + " and the NVIDIA kernel module come from different driver releases",
               "reboot to finish the driver's update"};
     case api::kCompatibilityUnsupported:
       return {"libcuda.so.1 comes from CUDA's forward-compatibility package, which does not serve this GPU",
@@ -73,7 +74,7 @@ Unavailable why_not_started(const Driver& cu, api::Result result) {
 }
 
 void open_library(Driver& cu) {
-  SharedLibrary library("libcuda.so.1");
+  platform::SharedLibrary library(platform::driver_file());
   if (!library.is_open()) {
     throw Unavailable(
         fmt::format("there is no NVIDIA driver ({})", library.error()),
@@ -92,7 +93,7 @@ void open_library(Driver& cu) {
     }
   }
   if (!library.error().empty()) {
-    throw Unavailable("libcuda.so.1 is not a complete driver: " + library.error(), kInstallDriver);
+    throw Unavailable(platform::driver_file() + " is not a complete driver: " + library.error(), kInstallDriver);
   }
 }
 
@@ -126,7 +127,7 @@ std::vector<core::Gpu> list_gpus(const Driver& cu) {
 }
 
 // The card keeps its own multiprocessors and memory. Its name changes, so what `find` stores stays apart.
-void act_as(const char* arch, core::Gpu& gpu, Target& target) {
+void act_as(std::string_view arch, core::Gpu& gpu, Target& target) {
   core::Gpu acted;
   try {
     acted = core::typical_gpu(arch);
@@ -150,10 +151,10 @@ void start(State& state) {
   if (const api::Result result = cu.cuInit(0); result != api::kSuccess) throw why_not_started(cu, result);
   cuda_was_started = true;
   cu.gpus = list_gpus(cu);
-  const char* const acted = std::getenv("HALOCONV_ACT_AS");
+  const std::string acted = platform::environment("HALOCONV_ACT_AS").value_or("");
   for (core::Gpu& gpu : cu.gpus) {
     Target& target = cu.targets.emplace_back(Target{gpu.arch, cu.version});
-    if (acted != nullptr && *acted != '\0') act_as(acted, gpu, target);
+    if (!acted.empty()) act_as(acted, gpu, target);
   }
   state.contexts = std::vector<std::atomic<api::Handle>>(cu.gpus.size());
   state.running = true;

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdlib>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 
-#include "cuda/library_search.hpp"
 #include "cuda/per_process.hpp"
-#include "cuda/shared_library.hpp"
 #include "cuda/unavailable.hpp"
+#include "platform/libraries.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -57,9 +56,13 @@ struct Libraries {
 // Counts like Libraries::compiling, but a forked child inherits it.
 std::atomic<int> compiles_begun_and_not_ended{0};
 
+std::string builtins_file(const Nvrtc& library) {
+  return platform::nvrtc_builtins_file(major_of(library.version), library.version % 1000 / 10);
+}
+
 Library open_library(const std::string& name) {
   Library found;
-  SharedLibrary library(name);
+  platform::SharedLibrary library(name);
 #define HALOCONV_BIND(name, Returned, parameters) library.bind(found.name, #name);
   HALOCONV_NVRTC_FUNCTIONS(HALOCONV_BIND)
 #undef HALOCONV_BIND
@@ -68,7 +71,7 @@ Library open_library(const std::string& name) {
   int major = 0, minor = 0, count = 0;
   found.nvrtcVersion(&major, &minor);
   found.version = 1000 * major + 10 * minor;
-  found.path = file_of(found.nvrtcVersion);
+  found.path = platform::file_of(found.nvrtcVersion);
   found.nvrtcGetNumSupportedArchs(&count);
   found.archs.resize(count);
   found.nvrtcGetSupportedArchs(found.archs.data());
@@ -76,7 +79,7 @@ Library open_library(const std::string& name) {
   if (found.archs.empty()) found.error = "it lists no architectures";
   // NVRTC asks the loader for its builtins by name, and the loader does not look beside NVRTC.
   const std::string folder = found.path.substr(0, found.path.rfind('/') + 1);
-  const SharedLibrary builtins(folder + "libnvrtc-builtins.so." + version_text(found.version));
+  const platform::SharedLibrary builtins(folder + builtins_file(found));
   return found;
 }
 
@@ -119,17 +122,19 @@ const Library& find_library(const Target& target) {
   const Library*& chosen = libraries.by_target[{target.arch, target.driver_version}];
   if (chosen != nullptr) return *chosen;
 
-  const char* forced = std::getenv("HALOCONV_NVRTC");
-  const bool is_forced = forced != nullptr && *forced != '\0';
+  const std::string forced = platform::environment("HALOCONV_NVRTC").value_or("");
+  const bool is_forced = !forced.empty();
   std::optional<Unavailable> first_objection;
-  for (const std::string& name : is_forced ? std::vector<std::string>{forced} : library_candidates("nvrtc", {13, 12})) {
+  for (const std::string& name :
+       is_forced ? std::vector<std::string>{forced} : platform::library_candidates("nvrtc", {13, 12})) {
     const auto [entry, is_new] = libraries.by_name.try_emplace(name);
     Library& library = entry->second;
     if (is_new) library = open_library(name);
     if (!library.error.empty()) {
       if (!is_forced) continue;
       throw Unavailable(fmt::format("HALOCONV_NVRTC is '{}', which is not an NVRTC library ({})", name, library.error),
-                        "set it to the full path of libnvrtc.so.12 or libnvrtc.so.13, or unset it");
+                        fmt::format("set it to the full path of {} or {}, or unset it",
+                                    platform::library_file("nvrtc", 12), platform::library_file("nvrtc", 13)));
     }
     const std::optional<Unavailable> found = objection(library, target);
     if (!found) return *(chosen = &library);
@@ -222,9 +227,8 @@ Binary compile(const std::string& source, std::span<const Header> headers, const
   binary.log = fetch(library.nvrtcGetProgramLogSize, library.nvrtcGetProgramLog);
   std::erase(binary.log, '\0');
   if (result == kBuiltinsFailed) {
-    throw Unavailable(
-        fmt::format("NVRTC ({}) cannot open libnvrtc-builtins.so.{}", library.path, version_text(library.version)),
-        "keep that file in the same folder as NVRTC, or install NVRTC again");
+    throw Unavailable(fmt::format("NVRTC ({}) cannot open {}", library.path, builtins_file(library)),
+                      "keep that file in the same folder as NVRTC, or install NVRTC again");
   }
   if (result == kCompilationFailed || result == kInvalidOption) core::refuse("NVRTC rejects a kernel:\n{}", binary.log);
   require(result);

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <memory>
+
+#include "platform/system.hpp"
 
 namespace haloconv::cuda {
 
@@ -14,7 +14,7 @@ T& per_process() {
   static constinit std::atomic<T*> instance{nullptr};
   T* found = instance.load(std::memory_order_acquire);
   if (found != nullptr) return *found;
-  pthread_atfork(nullptr, nullptr, [] { instance.store(nullptr); });
+  platform::call_in_forked_child([] { instance.store(nullptr); });
   auto fresh = std::make_unique<T>();
   return instance.compare_exchange_strong(found, fresh.get()) ? *fresh.release() : *found;
 }

@@ -1,7 +1,8 @@
 #include "cuda/progress.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
+
+#include "platform/system.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -13,7 +14,7 @@ constexpr int kGrowthBetweenLogLines = 4;
 
 }  // namespace
 
-CompileProgress::CompileProgress(std::FILE* out) : out_(out), is_terminal_(isatty(fileno(out)) != 0) {}
+CompileProgress::CompileProgress(std::FILE* out) : out_(out), is_terminal_(platform::is_terminal(out)) {}
 
 void CompileProgress::add_pending(int change) {
   const std::lock_guard lock(mutex_);

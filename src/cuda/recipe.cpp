@@ -73,6 +73,7 @@ kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebind
   if (rebinding.image) operands.image = address_of(*rebinding.image, call);
   if (rebinding.other) operands.other = address_of(*rebinding.other, call);
   if (rebinding.output) operands.output = const_cast<void*>(address_of(*rebinding.output, call));
+  if (rebinding.residual) operands.extra[kernels::kResidual] = const_cast<void*>(address_of(*rebinding.residual, call));
   if (rebinding.beta) {
     operands.beta = *rebinding.beta;
     operands.beta_f32 = static_cast<float>(*rebinding.beta);

@@ -40,7 +40,7 @@ struct Place {
 
 // What one launch receives in place of the call's own operands. Its tensor maps follow.
 struct Rebinding {
-  std::optional<Place> image, other, output;
+  std::optional<Place> image, other, output, residual;
   std::optional<double> beta;
 };
 
@@ -69,8 +69,11 @@ struct Launch {
   Rebinding rebinding;
 
   template <class Params>
-  void set_params(const Params& value) {
+  void set_params(Params value) {
     static_assert(std::is_trivially_copyable_v<Params>);
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&value);  // Launches are compared by their bytes.
+#endif
     params.resize(sizeof value);
     std::memcpy(params.data(), &value, sizeof value);
   }

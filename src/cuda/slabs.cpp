@@ -18,7 +18,10 @@ bool packs_alike(const Recipe& a, const Recipe& b) {
 
 }  // namespace
 
-Index slab_bytes(const core::Gpu& gpu) { return std::min(Index{64} << 20, Index{gpu.multiprocessors} << 19); }
+Index slab_bytes(const core::Gpu& gpu, bool only_copies) {
+  if (only_copies) return std::min(Index{64} << 20, Index{gpu.multiprocessors} << 19);
+  return std::min(Index{160} << 20, gpu.memory_bytes / 64);
+}
 
 Recipe in_slabs(const core::Slabs& slabs, const core::Gpu& gpu,
                 const std::function<Recipe(const core::Convolution&)>& recipe_of) {
@@ -29,18 +32,19 @@ Recipe in_slabs(const core::Slabs& slabs, const core::Gpu& gpu,
     if (number == 0) {
       all = {part.packing, {}, part.packed_filter_bytes, 0, part.tensor_cores};
     } else if (!packs_alike(all, part)) {
-      core::fail(core::Failure::internal, "slab {} needs the filter packed in another way than the first", number);
+      core::fail(core::Failure::internal, "slab {} needs the filter packed for {} in another way than the first",
+                 number, part.launches.back().kernel.name);
     }
     all.scratch_bytes = std::max(all.scratch_bytes, part.scratch_bytes);
-    Launch& copy = part.launches.front();
-    copy.rebinding.image = {Buffer::image, slab.image_offset};
-    copy.starts_early = false;  // The slab before it still reads the scratch.
+    part.launches.front().starts_early = false;  // The slab before it still reads the scratch.
     for (Launch& launch : part.launches) {
-      if (&launch != &copy) launch.rebinding.output = {Buffer::output, slab.output_offset};
+      // Those that assemble write to the scratch.
+      if (!launch.rebinding.output) launch.rebinding.output = {Buffer::output, slab.output_offset};
+      if (slab.route.convolution.on_output.residual) launch.rebinding.residual = {Buffer::residual, slab.output_offset};
       all.launches.push_back(std::move(launch));
     }
   }
-  return all;
+  return with_passes(slabs.around(), gpu, std::move(all));
 }
 
 }  // namespace haloconv::cuda

@@ -8,10 +8,11 @@
 
 namespace haloconv::cuda {
 
-// The most that a copy of the image may take. Smaller slabs would lose Winograd's gain to their last, partial waves.
-core::Index slab_bytes(const core::Gpu& gpu);
+// The most that an assembled image may take. A mere copy gets less, but smaller slabs would lose Winograd's gain to
+// their last, partial waves.
+core::Index slab_bytes(const core::Gpu& gpu, bool only_copies);
 
-// Copies and convolves one slab after another, through the same scratch and with one packed filter.
+// Assembles and convolves one slab after another, through the same scratch and with one packed filter.
 Recipe in_slabs(const core::Slabs& slabs, const core::Gpu& gpu,
                 const std::function<Recipe(const core::Convolution&)>& recipe_of);
 

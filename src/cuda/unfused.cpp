@@ -20,12 +20,22 @@ Place reserve(Recipe& recipe, const core::Assembly& assembly) {
 }
 
 // The convolution's launches must not overtake this, since they may read their operands before they wait.
-void prepend(Recipe& recipe, Launch launch) {
+void prepend(Recipe& recipe, std::optional<Launch> launch, const Rebinding& rebinding) {
+  if (!launch) return;
+  launch->rebinding = rebinding;
   for (Launch& next : recipe.launches) {
     next.starts_early = false;
     if (core::product(next.grid) > 0) break;
   }
-  recipe.launches.insert(recipe.launches.begin(), std::move(launch));
+  recipe.launches.insert(recipe.launches.begin(), std::move(*launch));
+}
+
+// A launch of a slab has its own places already.
+Rebinding merged(const Rebinding& own, Rebinding outer) {
+  if (own.image) outer.image = own.image;
+  if (own.output) outer.output = own.output;
+  outer.residual = own.residual;
+  return outer;
 }
 
 // A dense tensor of any layout moves fastest as one row of channels-last pixels.
@@ -53,25 +63,20 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   if (route.y_copy) y_copy = reserve(recipe, *route.y_copy);
   if (route.gradient) inner.output = reserve(recipe, *route.gradient);
   if (route.gradient || route.residual) inner.beta = route.residual ? 1 : 0;
-  for (Launch& launch : recipe.launches) launch.rebinding = inner;
+  for (Launch& launch : recipe.launches) launch.rebinding = merged(launch.rebinding, inner);
 
   if (route.residual) {
     const core::Assembly copy = flattened(*route.residual);
-    Launch launch = assembling(copy, copy.parts[0], copy.align);
-    launch.rebinding.image = {Buffer::residual};
-    prepend(recipe, std::move(launch));
+    prepend(recipe, assembling(copy, copy.parts[0], copy.align), {.image = Place{Buffer::residual}});
   }
   if (route.y_copy) {
-    Launch launch = assembling(*route.y_copy, route.y_copy->parts[0], kScratchAlignment);
-    launch.rebinding = {.image = Place{route.replaces_other ? Buffer::image : Buffer::other}, .output = y_copy};
-    prepend(recipe, std::move(launch));
+    prepend(recipe, assembling(*route.y_copy, route.y_copy->parts[0], kScratchAlignment),
+            {.image = Place{route.replaces_other ? Buffer::image : Buffer::other}, .output = y_copy});
   }
   if (route.input) {
     for (const core::Part& part : route.input->parts) {
-      Launch launch = assembling(*route.input, part, kScratchAlignment);
       const Buffer source = part.is_x2 ? Buffer::x2 : route.replaces_other ? Buffer::other : Buffer::image;
-      launch.rebinding = {.image = Place{source}, .output = input};
-      prepend(recipe, std::move(launch));
+      prepend(recipe, assembling(*route.input, part, kScratchAlignment), {.image = Place{source}, .output = input});
     }
   }
   if (route.gradient) {

@@ -23,7 +23,7 @@ constexpr double kTinyMicroseconds = 0.2;
 struct OnCpu {
   OnCpu(const core::Problem& problem, const core::Cpu& given) : cpu(given), routes(problem, given) {}
 
-  static auto families() { return cpu::families(); }
+  auto families() const { return cpu::families_for(routes.routes[0].convolution, cpu); }
   static bool may_beat(const cpu::Family& /*family*/, double /*microseconds*/) { return false; }
 
   Verdict verdict_of(const cpu::Family& family, const core::Config& forced) const {

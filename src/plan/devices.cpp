@@ -1,24 +1,19 @@
 #include "plan/devices.hpp"
 
-#include <sys/sysinfo.h>
-#include <unistd.h>
-
 #include <cstdio>
-#include <cstdlib>
 
 #include "core/error.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/gpu.hpp"
 #include "plan/plan.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::plan {
 namespace {
 
-// Judged without the driver, which may be the part that is broken.
 bool expects_gpu() {
-  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  const bool hidden = visible != nullptr && (*visible == '\0' || *visible == '-');
-  return !hidden && access("/dev/nvidiactl", F_OK) == 0;
+  const std::string visible = platform::environment("CUDA_VISIBLE_DEVICES").value_or("all");
+  return !visible.empty() && !visible.starts_with('-') && platform::has_nvidia_card();
 }
 
 // Having no GPU is ordinary. Having one that goes unused deserves a word.
@@ -61,9 +56,7 @@ Device describe_device(int device, int threads) {
 
 double memory_bytes(const Device& device) {
   if (const auto* gpu = std::get_if<core::Gpu>(&device)) return static_cast<double>(gpu->memory_bytes);
-  struct sysinfo system {};
-  if (sysinfo(&system) != 0) return std::numeric_limits<double>::infinity();
-  return static_cast<double>(system.totalram + system.totalswap) * system.mem_unit;
+  return platform::memory_bytes();
 }
 
 std::string device_text(int device) { return device == kCpuDevice ? "cpu" : fmt::format("cuda:{}", device); }

@@ -4,17 +4,17 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 
+#include "core/operation_line.hpp"
 #include "core/problem_text.hpp"
 #include "core/text.hpp"
 #include "plan/devices.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::plan {
 
 int level_in_environment(const char* variable) {
-  const char* const given = std::getenv(variable);
-  const std::string value = core::lower_case(core::trim(given == nullptr ? "" : given));
+  const std::string value = core::lower_case(core::trim(platform::environment(variable).value_or("")));
   if (value.empty() || value == "no" || value == "off" || value == "false") return 0;
   return value[0] >= '0' && value[0] <= '9' ? value[0] - '0' : 1;
 }
@@ -22,7 +22,7 @@ int level_in_environment(const char* variable) {
 // Neither a problem's text nor a config's can hold a quote.
 std::string replay_command(const core::Operation& operation, int device, const Choice& choice) {
   if (!std::holds_alternative<core::Problem>(operation)) {
-    return fmt::format("# {} on {}", operation_text(operation), device_text(device));
+    return fmt::format("# {} on {}", operation_line(operation), device_text(device));
   }
   auto problem = std::get<core::Problem>(operation);
   if (choice.align != 0) problem.align = choice.align;
@@ -30,6 +30,21 @@ std::string replay_command(const core::Operation& operation, int device, const C
   return fmt::format("haloconv check '{}' --device {}{}  # kernel={} tensor_cores={}", to_text(problem),
                      device_text(device), config == kEmptyFamily ? "" : fmt::format(" --config '{}'", config),
                      choice.config.family, choice.tensor_cores ? "yes" : "no");
+}
+
+std::string_view operation_in(std::string_view log_line) {
+  struct Frame {
+    std::string_view before, start, after;
+  };
+  for (const auto& [before, start, after] :
+       {Frame{"haloconv check '", "", "'"}, Frame{"# ", "norm kind=", " on c"}, Frame{"# ", "copy x_type=", " on c"}}) {
+    // The program's own output may stand before it.
+    const std::size_t at = log_line.find(std::string(before).append(start));
+    if (at == std::string_view::npos) continue;
+    log_line.remove_prefix(at + before.size());
+    return log_line.substr(0, log_line.find(after));
+  }
+  return {};
 }
 
 // One write a line keeps the lines of several threads whole.

@@ -14,6 +14,9 @@ int level_in_environment(const char* variable);
 // The program runs only convolutions, so any other operation is a comment alone.
 std::string replay_command(const core::Operation& operation, int device, const Choice& choice);
 
+// What core::parse_operation_line reads, from such a command or comment. Empty for any other line.
+std::string_view operation_in(std::string_view log_line);
+
 // These write to stderr. Each line is a shell command or a comment, so a log is a script.
 void log_call(const std::string& command, const core::Call& call);
 void log_reasons(const core::Problem& problem, int device, const Choice& choice);

@@ -70,8 +70,11 @@ std::unique_ptr<cpu::Routine> routine_for(const core::Problem& problem, const co
 }  // namespace
 
 Choice choice_for(const core::Operation& operation, const Options& options) {
-  const Device device = describe_device(resolve_device(options.device), options.threads);
-  return choice_on(validated(operation), device, options.constraints, Verdicts::needed);
+  return choice_for(operation, describe_device(resolve_device(options.device), options.threads), options.constraints);
+}
+
+Choice choice_for(const core::Operation& operation, const Device& device, const Constraints& constraints) {
+  return choice_on(validated(operation), device, constraints, Verdicts::needed);
 }
 
 struct Plan::State {

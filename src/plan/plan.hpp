@@ -23,6 +23,7 @@ int resolve_device(int device);
 
 // What a plan of the operation would run, found without compiling anything. Refuses an invalid operation.
 Choice choice_for(const core::Operation& operation, const Options& options);
+Choice choice_for(const core::Operation& operation, const Device& device, const Constraints& constraints);
 
 // A choice, loaded. Immutable and thread-safe; running it never allocates, compiles, tunes or synchronises.
 class Plan {

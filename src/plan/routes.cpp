@@ -87,10 +87,13 @@ core::Candidates with_passes(core::Candidates candidates, const Routes& routes, 
   if (routes.is_copy(route) && route.input->bytes() > kLargestCopyBesideScratch) {
     candidates = without_split_reductions(std::move(candidates));
   }
-  const double cycles =
-      route.bytes_moved() / cuda::rates_of(gpu).bytes_per_cycle + cuda::kNextLaunchCycles * route.passes();
-  const double times = routes.slabs && routes.is_copy(route) ? routes.slabs->work_over_first() : 1;
-  for (core::Estimate& estimate : candidates.estimates) estimate.cycles = (estimate.cycles + cycles) * times;
+  const auto cycles_of = [&](const core::Route& passes) {
+    return passes.bytes_moved() / cuda::rates_of(gpu).bytes_per_cycle + cuda::kNextLaunchCycles * passes.passes();
+  };
+  const std::optional<core::Slabs>& slabs = routes.slabs_of(route);
+  const double own = cycles_of(route), times = slabs ? slabs->work_over_first() : 1,
+               around = slabs ? cycles_of(slabs->around()) : 0;
+  for (core::Estimate& estimate : candidates.estimates) estimate.cycles = (estimate.cycles + own) * times + around;
   return candidates;
 }
 
@@ -100,19 +103,24 @@ Routes::Routes(const core::Problem& problem, const core::Cpu& /*cpu*/) : names(r
   for (const int name : names) routes.push_back(route_of(problem, name, false));
 }
 
-Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) : names(routes_of(problem, true)) {
-  for (const int name : names) routes.push_back(route_of(problem, name, true));
-  core::Route& last = routes.back();
-  last_only_copies = last.input && !is_fused(problem);
-  if (!last_only_copies || last.y_copy || last.input->bytes() <= cuda::slab_bytes(gpu)) return;
-  slabs = core::Slabs::cut(last, cuda::slab_bytes(gpu));
-  if (slabs) {
-    last = (*slabs)[0].route;
-    return;
+Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) {
+  for (const int name : routes_of(problem, true)) {
+    core::Route route = route_of(problem, name, true);
+    const bool only_copies = route.input && !is_fused(problem);
+    const core::Index most_bytes = cuda::slab_bytes(gpu, only_copies);
+    std::optional<core::Slabs> cut;
+    // The slabs of a weight gradient would each round it.
+    if (route.input && route.input->bytes() > most_bytes && problem.pass != core::Pass::weight_gradient) {
+      // A kernel measures whole channels. The next route leaves that to a pass of its own.
+      if (route.convolution.on_output.moments) continue;
+      cut = core::Slabs::cut(route, most_bytes);
+      if (!cut && only_copies) continue;
+    }
+    last_only_copies = only_copies;
+    names.push_back(name);
+    routes.push_back(cut ? (*cut)[0].route : std::move(route));
+    slabs.push_back(std::move(cut));
   }
-  last_only_copies = false;
-  routes.pop_back();
-  names.pop_back();
 }
 
 core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu) {
@@ -147,7 +155,7 @@ std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes
 cuda::Recipe recipe_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, core::Config config) {
   const core::Route& route = take_route(routes, config);
   const auto recipe = [&](const core::Convolution& convolution) { return family.recipe(convolution, gpu, config); };
-  if (routes.slabs && routes.is_copy(route)) return cuda::in_slabs(*routes.slabs, gpu, recipe);
+  if (const std::optional<core::Slabs>& slabs = routes.slabs_of(route)) return cuda::in_slabs(*slabs, gpu, recipe);
   return cuda::with_passes(route, gpu, recipe(route.convolution));
 }
 

@@ -23,10 +23,13 @@ struct Routes {
 
   bool is_copy(const core::Route& route) const { return last_only_copies && &route == &routes.back(); }
 
+  const std::optional<core::Slabs>& slabs_of(const core::Route& route) const { return slabs[&route - routes.data()]; }
+
   std::vector<int> names;
   std::vector<core::Route> routes;
-  bool last_only_copies = false;     // The problem has no fusion to undo.
-  std::optional<core::Slabs> slabs;  // Of that route, if its copy is large. `routes` then holds the first slab's.
+  bool last_only_copies = false;  // The problem has no fusion to undo.
+  // On a GPU, of each route whose assembled image is large. `routes` then holds the first slab's.
+  std::vector<std::optional<core::Slabs>> slabs;
 };
 
 core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, const core::Cpu& cpu);

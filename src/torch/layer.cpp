@@ -2,6 +2,7 @@
 
 #include "core/problem_text.hpp"
 #include "core/rank.hpp"
+#include "plan/advice.hpp"
 #include "plan/devices.hpp"
 #include "plan/peer_model.hpp"
 #include "torch/race.hpp"
@@ -50,6 +51,9 @@ Route decide(const Layer& layer, const Placements& placements, Passes passes, co
       (layer.device >= 0 || chosen.everything) && view_of(layer.problem, core::Tensor::y).elements() > 0;
   const bool times =
       competes && chosen.most_candidates > 0 && !flags.deterministic && (flags.benchmark || survey == Survey::on);
+  const auto advice_on = [&](const Problem& problem) {
+    return plan::fast_math_advice(problem, plan::describe_device(layer.device));
+  };
   Route route(options);
   std::vector<Pass> taken;
   for (const Pass pass : listed(passes)) {
@@ -58,6 +62,7 @@ Route decide(const Layer& layer, const Placements& placements, Passes passes, co
     const bool is_banned = (chosen.passes_to_leave >> static_cast<int>(pass) & 1) != 0 && may_be_left(layer, pass);
     const std::string reason = is_banned ? "asked for" : contested ? reason_to_leave(problem, options) : "";
     reason.empty() ? taken.push_back(pass) : route.leave(layer.text(), pass_name(pass), reason, position_of(pass));
+    if (!reason.empty()) route.left.back().row.advice = advice_on(problem);
     if (!times || (contested && race_times(problem, layer.device))) continue;
     if (is_banned || (!reason.empty() && !could_win(problem, options))) continue;
     route.to_search.push_back(problem);
@@ -70,6 +75,7 @@ Route decide(const Layer& layer, const Placements& placements, Passes passes, co
   }
   for (const Problem& problem : arrangement.problems) {
     route.add_step(problem, layer.text(), pass_name(problem.pass), layer.results(problem.pass));
+    route.steps.back().row.advice = advice_on(problem);
   }
   return route;
 }

@@ -58,7 +58,8 @@ std::string tallies_text() {
   std::string text;
   for (const auto& tally : tallies.in_order) {
     const auto& [row, calls] = *tally;
-    text += fmt::format("{}\t{}\t{}\t{}\t{}\n", row.layer, row.pass, row.kernel, row.reason, calls.load());
+    text +=
+        fmt::format("{}\t{}\t{}\t{}\t{}\t{}\n", row.layer, row.pass, row.kernel, row.reason, row.advice, calls.load());
   }
   return text;
 }

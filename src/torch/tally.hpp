@@ -11,7 +11,7 @@ namespace haloconv::torch {
 
 // One pass of one layer. It is handled if there is a kernel, and else passed on for the reason.
 struct Row {
-  std::string layer, pass, kernel, reason;
+  std::string layer, pass, kernel, reason, advice;
 
   auto operator<=>(const Row&) const = default;  // NOLINT(modernize-use-nullptr)
 };

@@ -259,9 +259,11 @@ TEST(Api, AFieldThatDoesNotMatterMayStayUnset) {
 
 TEST(Api, ObeysNvidiasBanOnTf32) {
   const Problem problem("c=1 k=1 input=3 filter=2 dtype=tf32");
-  setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
+  std::string banned = "NVIDIA_TF32_OVERRIDE=0";
+  putenv(banned.data());
   EXPECT_THAT(Plan(problem, cpu_options()).describe(), HasSubstr("dtype=f32"));
-  unsetenv("NVIDIA_TF32_OVERRIDE");
+  static std::string lifted = "NVIDIA_TF32_OVERRIDE=";
+  putenv(lifted.data());
   EXPECT_THAT(Plan(problem, cpu_options()).describe(), HasSubstr("dtype=tf32"));
 }
 

@@ -66,6 +66,61 @@ void expect_right(const std::vector<Job>& jobs) {
   }
 }
 
+// A card with little memory assembles an image a slab at a time.
+TEST(FusedSlabs, EveryFamilyJoinsThemUp) {
+  for (const char* layer :
+       {"n=2 c=32 k=16 input=3x20x9 filter=3 pad=1 bias=1 dtype=f16 layout=last scaling=sample input_activation=relu "
+        "upsample=2x2x1 join_channels=16 pad_mode=replicate/reflect/circular residual=1 activation=relu",
+        "n=1 c=16 k=16 input=9x70x8 filter=3 stride=2 pad=0x1x1 dtype=bf16 join_depth=2 residual=1 moments=1",
+        "n=5 c=8 k=8 groups=8 input=30x16 filter=3 stride=2 transposed=1 dtype=f32 scaling=sample"}) {
+    const core::Problem problem = core::parse_problem(layer);
+    for (const int arch : {80, 90}) {
+      Target target = on_emulator("", arch);
+      target.emulated.memory_bytes = 64 * 40'000;
+      std::vector<Job> jobs;
+      for (const plan::Verdict& verdict : plan::choose(problem, target.emulated).verdicts) {
+        const auto assembles = [](const core::Config& config) {
+          return config.knobs.find("unfused").value_or(0) % 2 == 1;
+        };
+        const auto config = std::ranges::find_if(verdict.candidates.configs, assembles);
+        if (config == verdict.candidates.configs.end() || (arch == 80 && verdict.family != "mma")) continue;
+        target.config = to_text(*config);
+        const auto is_assembling = [](const cuda::Launch& launch) { return launch.kernel.name == "fusion::Assemble"; };
+        EXPECT_GT(std::ranges::count_if(choice_for(problem, target).recipe.launches, is_assembling), 1) << layer;
+        jobs.push_back({problem, target});
+      }
+      compile_ahead(jobs);
+      for (const Job& job : jobs) EXPECT_TRUE(is_exact(problem, job.target, {.alpha = 2, .prepack = true}));
+    }
+  }
+}
+
+TEST(FusedSlabs, KeepAForwardPassWithinTheWorkspace) {
+  std::mt19937_64 random(5);
+  const auto any = [&](std::initializer_list<const char*> choices) {
+    return choices.begin()[random() % choices.size()];
+  };
+  for (int trial = 0; trial < 200; ++trial) {
+    std::string layer = "pad=1 filter=3";
+    for (const char* words :
+         {any({"c=192 k=96", "c=96 k=3", "c=128 k=128 groups=128", "c=256 k=256 groups=8", "c=3 k=96", "c=130 k=70"}),
+          any({"input=5x480x832", "n=4 input=1024x1001", "n=2 input=161x160x128", "input=2048x2048 stride=2"}),
+          any({"dtype=bf16", "dtype=f16 math=fast", "dtype=tf32", "dtype=f32"}), any({"layout=first", "layout=last"}),
+          any({"pad_mode=replicate", "upsample=2", "join_depth=2 scaling=sample"}),
+          any({"", "residual=1", "moments=1"})}) {
+      layer.append(" ").append(words);
+    }
+    const core::Problem problem = core::parse_problem(layer);
+    const core::Gpu gpu = core::typical_gpu(any({"sm_75", "sm_80", "sm_90"}));
+    for (const plan::Verdict& verdict : plan::choose(problem, gpu).verdicts) {
+      for (const core::Config& config : verdict.candidates.configs) {
+        SCOPED_TRACE(layer + " on " + gpu.name + " with " + to_text(config));
+        ASSERT_LE(plan::choice_of(problem, gpu, config).workspace_bytes, 256 << 20);
+      }
+    }
+  }
+}
+
 class Fusions : public ::testing::TestWithParam<Kind> {
  protected:
   void SetUp() override {

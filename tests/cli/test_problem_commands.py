@@ -257,3 +257,21 @@ def test_sweep_overwrites_nothing_that_it_reads(haloconv, tmp_path):
     printed = haloconv("sweep", "merge", "results.jsonl", "--output", "-").stdout
     haloconv("sweep", "merge", "results.jsonl", "--output", "merged.jsonl")
     assert printed == (tmp_path / "merged.jsonl").read_text()
+
+
+def test_explain_says_when_fast_math_is_far_faster(haloconv):
+    long = "n=8 c=1 k=1 input=262144 filter=16384 passes=f"
+    assert "advice: fast math would be about" in haloconv("explain", long, "--arch", "sm_86").stdout
+    assert haloconv.json("explain", long, "--math", "fast")[0]["advice"] == ""
+
+
+def test_precompile_names_what_is_wrong_with_a_log(haloconv, tmp_path):
+    assert "PROBLEMS is missing" in haloconv.refusal("precompile", "--arch", "sm_90")
+    for text, cause in (
+        ("epoch 1\n", "log: it has no call"),
+        ("epoch 1\n# norm kind=batch dtype=f16 rank=9 on cpu\n", "log:2: "),
+        ("# norm kind=batch dtype=f16 colour=1 on cpu\n", "'colour' is unknown"),
+        ("# copy x_type=f16 y_type=f16 gradient=2 on cpu\n", "gradient is 2"),
+    ):
+        (tmp_path / "log").write_text(text)
+        assert cause in haloconv.refusal("precompile", "--log", "log", "--arch", "sm_90")

@@ -1,8 +1,10 @@
 #include "cpu/thread_pool.hpp"
 
 #include <gtest/gtest.h>
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -87,6 +89,7 @@ TEST(ThreadPool, HelpersRoundAsTheCallerDoes) {
   EXPECT_EQ(meet(4, [] { return std::fegetround() == FE_TONEAREST; }), 4);
 }
 
+#ifndef _WIN32
 TEST(ThreadPool, HasThreadsInAChildForkedDuringAJob) {
   std::atomic<bool> stop = false;
   std::thread busy([&] {
@@ -102,6 +105,7 @@ TEST(ThreadPool, HasThreadsInAChildForkedDuringAJob) {
   stop = true;
   busy.join();
 }
+#endif
 
 }  // namespace
 }  // namespace haloconv::cpu

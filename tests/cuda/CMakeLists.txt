@@ -9,6 +9,7 @@ function(haloconv_standin name library version source)
 endfunction()
 haloconv_standin(standin_driver cuda 1 standin/driver.cpp)
 haloconv_standin(standin_nvrtc nvrtc-standin 1 standin/nvrtc.cpp)
+target_link_libraries(standin_nvrtc PRIVATE haloconv_internal)
 
 add_library(haloconv_standins STATIC standin/machine.cpp)
 target_include_directories(haloconv_standins PUBLIC ${PROJECT_SOURCE_DIR}/tests)

@@ -78,6 +78,24 @@ TEST_F(Compiler, AFilledCacheNeedsNoNvrtc) {
   });
 }
 
+TEST_F(Compiler, FindsPackagedKernelsOfAnyNvrtcThatTheDriverLoads) {
+  const auto package = folder() / "lib/python3.12/site-packages/haloconv_kernels/sm_90";
+  set("HALOCONV_CACHE_DIR", package.c_str());
+  in_child([] { cubin(probe(1)); });
+  set("HALOCONV_CACHE_DIR", cache().c_str());
+  set("VIRTUAL_ENV", folder().c_str());
+  use_nvrtc(12);
+  in_child([] {
+    EXPECT_THAT(cubin(probe(1)), HasSubstr("kFactor = 1"));
+    EXPECT_EQ(compile_count(), 0);
+    EXPECT_FALSE(is_cached(probe(1), {90}));  // A cache that is filled for another machine must not count on them.
+    cubin(probe(2));
+    cubin(probe(1), 80);
+    binaries_for({probe(1)}, {.arch = 90, .driver_version = 12040});
+    EXPECT_EQ(compile_count(), 3);
+  });
+}
+
 TEST_F(Compiler, AnUnwritableFolderMeansMemoryOnly) {
   std::ofstream(cache()) << "a file where the folder should be";
   in_child([] {

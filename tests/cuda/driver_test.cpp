@@ -5,8 +5,8 @@
 #include "cuda/graph.hpp"
 #include "cuda/probe.hpp"
 #include "cuda/program.hpp"
-#include "cuda/shared_library.hpp"
 #include "cuda/standin/machine.hpp"
+#include "platform/libraries.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -82,7 +82,7 @@ TEST_F(Driving, RefusesAChildWhoseParentStartedCudaThroughAnotherLibrary) {
   in_child([] {
     load_driver();
     int (*init)(unsigned) = nullptr;
-    SharedLibrary("libcuda.so.1").bind(init, "cuInit");
+    platform::SharedLibrary("libcuda.so.1").bind(init, "cuInit");
     ASSERT_EQ(init(0), 0);
     in_child([] { EXPECT_THAT(why_unusable(0), HasSubstr("forked")); });
   });

@@ -5,8 +5,8 @@
 #include "cuda/graph.hpp"
 #include "cuda/probe.hpp"
 #include "cuda/program.hpp"
-#include "cuda/shared_library.hpp"
 #include "cuda/standin/machine.hpp"
+#include "platform/libraries.hpp"
 
 namespace haloconv::cuda {
 namespace {
@@ -101,7 +101,7 @@ TEST_F(RealGpu, NewProgramsWorkAfterAReset) {
   with_gpu([] {
     const Program old(0, chain());
     int (*reset)(int) = nullptr;
-    SharedLibrary("libcuda.so.1").bind(reset, "cuDevicePrimaryCtxReset_v2");
+    platform::SharedLibrary("libcuda.so.1").bind(reset, "cuDevicePrimaryCtxReset_v2");
     ASSERT_EQ(reset(0), 0);
     const Counters counters;
     EXPECT_THAT(([&] { old.run(counters.buffers(), nullptr); }), fails(Failure::invalid_argument, "was reset"));

@@ -252,6 +252,13 @@ TEST_F(Shim, WhatWeLackOrIsInvalidGoesToCudnn) {
   });
 }
 
+TEST_F(Shim, ALongPassWithNoLeadGoesToCudnn) {
+  with_driver([&] {
+    const Trial wide({.x{8, 1024, 32, 32}, .w{1024, 1024, 1, 1}});
+    EXPECT_THAT(reason_to_pass_on(wide), HasSubstr("cuDNN is expected to be about as fast"));
+  });
+}
+
 TEST_F(Shim, EachGraphGivesWhatTheLegacyCallMust) {
   with_driver([&] {
     driver->on_launch = [](const standin::Launch& launch, const std::string& binary, const void* params) {

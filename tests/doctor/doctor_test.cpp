@@ -4,8 +4,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "cuda/shared_library.hpp"
 #include "cuda/standin/machine.hpp"
+#include "platform/libraries.hpp"
 
 namespace haloconv::doctor {
 namespace {
@@ -73,7 +73,7 @@ TEST_F(Doctor, AReportHasChecksAndTimesButNoNames) {
 }
 
 TEST_F(Doctor, WithNoDriverTheCpuIsTestedAndServes) {
-  if (cuda::SharedLibrary("libcuda.so.1").is_open()) GTEST_SKIP() << "this machine has a driver";
+  if (platform::SharedLibrary("libcuda.so.1").is_open()) GTEST_SKIP() << "this machine has a driver";
   set("LD_LIBRARY_PATH", nullptr);
   expect_trouble("/driver", "there is no NVIDIA driver", "install NVIDIA's driver");
   const Result result = run("doctor");

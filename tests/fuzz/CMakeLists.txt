@@ -57,6 +57,8 @@ function(haloconv_fuzzer name)
 endfunction()
 
 file(GLOB formats CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tools/formats/*.cpp)
+list(APPEND formats src/core/files.cpp src/platform/linux/cgroup.cpp src/platform/linux/files.cpp
+     src/platform/linux/system.cpp)
 
 haloconv_fuzzer(problem_line)
 haloconv_fuzzer(problems ${formats})

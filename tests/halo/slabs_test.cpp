@@ -21,7 +21,9 @@ Index copies_in(const plan::Choice& choice) {
 // The reference at every element of the output, added to what is there. It reads the image where it lies.
 void add_reference(const core::Route& route, const float* image, const float* filter, float* output) {
   core::Convolution convolution = route.convolution;
-  (convolution.pass == core::Pass::forward ? convolution.x : convolution.y) = route.input->parts[0].view;
+  const core::View box{route.input->assembled.sizes, route.input->parts[0].view.strides};
+  (convolution.pass == core::Pass::forward ? convolution.x : convolution.y) = box;
+  image += offset_of(box, route.input->origin);
   const core::View& view = route.output();
   for (Index i = 0; i < view.elements(); ++i) {
     core::Position at{};
@@ -63,7 +65,7 @@ TEST(Slabs, MakeEachOutputOnceAndAsTheWholeDoes) {
       const core::Slab slab = (*slabs)[number];
       ASSERT_LE(slab.route.input->bytes(), most_bytes) << to_text(problem);
       ASSERT_EQ(slab.output_offset % 16, 0) << to_text(problem);
-      add_reference(slab.route, &values[slab.image_offset / 4], values.data(), &got[slab.output_offset / 4]);
+      add_reference(slab.route, values.data(), values.data(), &got[slab.output_offset / 4]);
     }
     ASSERT_TRUE(got == expected) << to_text(problem) << " in " << most_bytes << " bytes";
   }

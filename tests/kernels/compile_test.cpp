@@ -136,7 +136,7 @@ TEST_P(Compile, WithNoSpillsOrLostSpeed) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(For, Compile, ::testing::Values(52, 61, 75, 80, 86, 89, 90, 100, 120),
+INSTANTIATE_TEST_SUITE_P(For, Compile, ::testing::Values(50, 61, 75, 80, 86, 89, 90, 100, 120),
                          [](const auto& test) { return fmt::format("sm_{}", test.param); });
 
 std::string complaints_about(const std::string& body) {

@@ -178,6 +178,7 @@ assert len(haloconv.torch._report.tallies()) == 4097
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch cannot trace")
 def test_a_traced_model_is_recorded_as_pytorchs_and_run_by_the_library(device):
     model, x = small_network(device)
     expected = true_results(model, x)

@@ -112,6 +112,18 @@ def test_report_has_a_row_for_each_pass_of_each_layer():
     assert lines[-1].startswith("14 handled, 0 passed on")
 
 
+def test_report_says_when_fast_math_is_far_faster():
+    x, w = torch.randn(1, 1, 40000), torch.randn(1, 1, 8000)
+    with haloconv.torch.enable(cpu=True):
+        strict = torch.conv1d(x, w)
+    assert "forward: fast math would be about" in report()
+    haloconv.torch.reset_stats()
+    with haloconv.torch.enable(cpu=True, math="fast"):
+        torch.testing.assert_close(torch.conv1d(x, w), strict, rtol=0, atol=1e-3)
+    assert " fft " in report()
+    assert "would be" not in report()
+
+
 LACKING = """
 import pytest, torch
 {damage}

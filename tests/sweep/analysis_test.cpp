@@ -47,6 +47,20 @@ class Analysis : public InScratchFolder {
   Compiler compiler_;
 };
 
+TEST_F(Analysis, PrefersSizesThatLeaveNoDoubt) {
+  const char* const loop =
+      "for (size_t at = i; at < n - rows * cols; at += blockDim.x * gridDim.x) a[at] = a[at + rows * cols];";
+  EXPECT_EQ(plan_text("float* a, size_t n, size_t rows, size_t cols", loop).doubt, "");
+  EXPECT_LE(plan_text("int* a", "a[i + threadIdx.y] = table[threadIdx.y];", "__constant__ int table[4];")
+                .candidates[0]
+                .block[1],
+            4);
+}
+
+TEST_F(Analysis, KnowsPyTorchsHalf) {
+  EXPECT_EQ(plan_text("at::Half* a, int n", "if (i < n) a[i] += 2 * a[i];").buffers.at(0).scalar, Scalar::f16);
+}
+
 std::int64_t elements(const Buffer& buffer) { return (buffer.bytes - buffer.lead_bytes) / size_of(buffer.scalar); }
 
 const Candidate& candidate(const Workload& workload, const char* block) {

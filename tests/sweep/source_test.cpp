@@ -49,6 +49,23 @@ TEST_F(Extraction, TakesWhatTheKernelNeedsAndNoMore) {
   }
 }
 
+TEST_F(Extraction, FollowsALaunchThroughHostTemplatesThatDoNotCompile) {
+  const Kernel kernel = only_kernel(R"(
+      template <class T, class I, int kThreads, int kItems> __global__ void k(T* a, I n) { a[n] = kThreads * kItems; }
+      template <class Real, int kWarps, class Count = long>
+      void launch(Real* a) {
+        auto start = std::chrono::steady_clock::now();
+        { const int threads = 7; }
+        constexpr int lanes = 32, threads = kWarps * lanes;
+        using Element = Real;
+        k<Element, Count, threads, 512 / threads><<<1, threads>>>(a, missing(start));
+      }
+      template <class Real> void twice(Real* a) { launch<Real, 1 + 3>(a); }
+      int main() { twice<double>(nullptr); })");
+  EXPECT_EQ(kernel.expression, "k<double, long, 128, 4>");
+  EXPECT_EQ(kernel.users_block, (Dim{128, 1, 1}));
+}
+
 TEST_F(Extraction, FindsKernelsThatMacrosMakeOrConditionsHide) {
   const auto kernels = kernels_in(
       "#define MAKE(n) __global__ void k_##n(int* a) { *a = n; }\nMAKE(1) MAKE(2)\n"

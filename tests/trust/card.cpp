@@ -7,10 +7,10 @@
 #include <list>
 
 #include "cuda/driver_api.hpp"
-#include "cuda/shared_library.hpp"
 #include "cuda/standin/state.hpp"
 #include "emulator/emulator.hpp"
 #include "emulator/machine/host_compiler.hpp"
+#include "platform/libraries.hpp"
 #include "trust/disk.hpp"
 #include "trust/items.hpp"
 
@@ -105,7 +105,7 @@ void simulate(Card card, bool real_nvrtc, Plant plant) {
     setenv("HALOCONV_NVRTC", nvrtc.c_str(), 1);
   }
   unsetenv("CUDA_VISIBLE_DEVICES");
-  cuda::SharedLibrary library(STANDIN_DRIVER);
+  platform::SharedLibrary library(STANDIN_DRIVER);
   standin::DriverState* (*state)() = nullptr;
   library.bind(state, "standin_driver_state");
   require(state != nullptr, "cannot load the stand-in driver: {}", library.error());

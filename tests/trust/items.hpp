@@ -18,7 +18,7 @@ struct Settings {
   std::int64_t count_or(std::int64_t usual) const { return count > 0 ? count : usual; }
 };
 
-// Each returns a line that says what held, or throws what did not. docs/internals/trust.md describes them.
+// Each returns a line that says what held, or throws what did not. docs/internals/testing.md describes them.
 std::string compile(const Settings& settings);
 std::string random_passes(const Settings& settings);
 std::string each_kernel_once(const Settings& settings);

@@ -1,4 +1,4 @@
-// The long checks of docs/internals/trust.md, one to a process. scripts/trust runs them in turn.
+// The long checks of docs/internals/testing.md, one to a process. scripts/trust runs them in turn.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>

@@ -10,4 +10,7 @@ install(TARGETS haloconv_cli)
 
 # Subcommands that have a folder of their own.
 target_link_libraries(haloconv_cli PRIVATE haloconv_doctor haloconv_cudnn_peer)
-target_link_libraries(haloconv_cli PRIVATE haloconv_sweep)
+if(NOT WIN32)
+  target_link_libraries(haloconv_cli PRIVATE haloconv_sweep)
+  set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS HALOCONV_HAS_SWEEP)
+endif()

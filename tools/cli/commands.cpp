@@ -165,7 +165,11 @@ void add_precompile(CLI::App& app, int& exit_status) {
       ->delimiter(',')
       ->allow_extra_args(false);
   add_top(command, options.top, "Also compile the N candidates that `find --top N` tries");
+  command.add_option("--log", options.logs, "What a program wrote under HALOCONV_LOG=1: also compile all that it ran")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   add_problems(command, options);
+  command.get_option("PROBLEMS")->required(false);
 }
 
 }  // namespace

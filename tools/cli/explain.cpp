@@ -3,6 +3,7 @@
 #include "cli/cases.hpp"
 #include "core/route.hpp"
 #include "core/text.hpp"
+#include "plan/advice.hpp"
 #include "plan/devices.hpp"
 #include "plan/peer_model.hpp"
 #include "plan/recall.hpp"
@@ -44,7 +45,8 @@ std::vector<std::string> unfused_steps(const core::Problem& problem, const plan:
   return steps;
 }
 
-void print(const Case& each, const plan::Choice& choice, const std::vector<std::string>& unfused) {
+void print(const Case& each, const plan::Choice& choice, const std::vector<std::string>& unfused,
+           const std::string& advice) {
   fmt::print("\n{}{}\n", each.name.empty() ? "" : each.label() + ": ", to_text(each.problem));
   fmt::print("  kernel: {}{}\n  tensor cores: {}\n  workspace: {}\n", to_text(choice.config),
              choice.measured ? " (the fastest that `find` measured)" : "", choice.tensor_cores ? "yes" : "no",
@@ -52,6 +54,7 @@ void print(const Case& each, const plan::Choice& choice, const std::vector<std::
   if (choice.microseconds > 0) {
     fmt::print("  {} time: {:.1f} us\n", choice.measured ? "measured" : "estimated", choice.microseconds);
   }
+  if (!advice.empty()) fmt::print("  advice: {}\n", advice);
   if (is_fused(each.problem) || !unfused.empty()) {
     fmt::print("  in passes of their own: {}\n",
                unfused.empty() ? "nothing" : fmt::format("{}", fmt::join(unfused, ", ")));
@@ -85,15 +88,19 @@ int run(const ExplainOptions& options) {
   return for_each_case(cases, json, [&](const Case& each) {
     const plan::Choice choice = plan::recall_or_choose(each.problem, device, each.constraints);
     const std::vector<std::string> unfused = unfused_steps(each.problem, device, choice);
-    if (!options.json) return print(each, choice, unfused);
+    const std::string advice = plan::fast_math_advice(each.problem, device);
+    if (!options.json) return print(each, choice, unfused, advice);
     std::vector<Record> families;
     families.reserve(choice.verdicts.size());
     for (const plan::Verdict& verdict : choice.verdicts) families.push_back(record_of(verdict, choice));
     Record record = each.record();
     append(record, cli::record_of(choice));
     if (const auto* gpu = std::get_if<core::Gpu>(&device)) append(record, times_of(each.problem, choice, *gpu));
-    append(record,
-           {{"measured", choice.measured}, {"unfused", unfused}, {"device", describe(device)}, {"families", families}});
+    append(record, {{"measured", choice.measured},
+                    {"unfused", unfused},
+                    {"advice", advice},
+                    {"device", describe(device)},
+                    {"families", families}});
     json.add(record);
   });
 }

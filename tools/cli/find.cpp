@@ -1,4 +1,3 @@
-#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -6,6 +5,7 @@
 #include "cli/cases.hpp"
 #include "core/text.hpp"
 #include "plan/devices.hpp"
+#include "platform/system.hpp"
 #include "tuning/finder.hpp"
 
 namespace haloconv::cli {
@@ -32,7 +32,7 @@ class ProgressBar {
   }
 
  private:
-  bool enabled_ = isatty(STDERR_FILENO) != 0;
+  bool enabled_ = platform::is_terminal(stderr);
   std::size_t pass_, passes_;
 };
 

@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "doctor/command.hpp"
 #include "formats/inputs.hpp"
+#include "platform/system.hpp"
 #include "sweep/command.hpp"
 
 namespace haloconv::cli {
@@ -19,7 +20,9 @@ void add_commands(CLI::App& app, int& exit_status) {
   add_problem_commands(app, exit_status);
   // Subcommands that have a folder of their own.
   doctor::add_command(app, exit_status);
+#ifdef HALOCONV_HAS_SWEEP
   sweep::add_command(app, exit_status);
+#endif
 }
 
 int complain(const char* message, ExitStatus status) {
@@ -28,7 +31,7 @@ int complain(const char* message, ExitStatus status) {
   return status;
 }
 
-int run(int argc, char** argv) {
+int run(const std::vector<std::string>& arguments) {
   CLI::App app("Convolution on tensor cores, and on the CPU, for any shape.", "haloconv");
   app.set_version_flag("--version", "haloconv " HALOCONV_VERSION);
   app.require_subcommand(0, 1);
@@ -40,7 +43,7 @@ int run(int argc, char** argv) {
       "`haloconv COMMAND --help` has the options of a command, and examples.\n"
       "Exit status: 0 done, 1 a check failed, 2 bad input, 3 the machine lacks something.");
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));  // It takes them from the back.
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadInput;
   }
@@ -60,7 +63,7 @@ int run(int argc, char** argv) {
 int main(int argc, char** argv) {
   namespace cli = haloconv::cli;
   try {
-    return cli::run(argc, argv);
+    return cli::run(haloconv::platform::start_program(argc, argv));
   } catch (const haloconv::core::Error& error) {
     return cli::complain(error.what(), cli::status_of(error.failure()));
   } catch (const std::bad_alloc&) {

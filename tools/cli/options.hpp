@@ -57,7 +57,7 @@ struct FindOptions : ProblemOptions {
 
 struct PrecompileOptions : ProblemOptions {
   int top = 0;
-  std::vector<std::string> archs;
+  std::vector<std::string> archs, logs;
 };
 
 int run(const ConvOptions& options);

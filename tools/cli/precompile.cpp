@@ -1,9 +1,15 @@
 #include <algorithm>
+#include <set>
 
 #include "cli/cases.hpp"
+#include "core/operation_line.hpp"
 #include "cuda/cache.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
+#include "formats/problems.hpp"
+#include "formats/text.hpp"
+#include "plan/log.hpp"
+#include "plan/miniature.hpp"
 
 namespace haloconv::cli {
 namespace {
@@ -25,6 +31,29 @@ std::vector<Card> cards_of(const PrecompileOptions& options) {
   return {{cuda::gpu_at(device), cuda::target_of(device)}};
 }
 
+// The convolutions join `cases`, and the other operations are returned. Each comes once.
+std::vector<core::Operation> read_logs(const PrecompileOptions& options, std::vector<Case>& cases) {
+  std::vector<core::Operation> others;
+  std::set<std::string, std::less<>> seen;
+  for (const std::string& path : options.logs) {
+    const std::string text = formats::read_text(path);
+    bool has_any = false;
+    for (formats::Lines lines(text); formats::locate_errors([&] { return lines.next(); }, [&] { return path; });) {
+      const std::string_view line = plan::operation_in(lines.text());
+      has_any |= !line.empty();
+      if (line.empty() || !seen.emplace(line).second) continue;
+      const core::Operation operation = formats::locate_errors(
+          [&] { return core::parse_operation_line(line); }, [&] { return fmt::format("{}:{}", path, lines.number()); });
+      const auto* problem = std::get_if<core::Problem>(&operation);
+      problem != nullptr ? cases.push_back({.problem = *problem, .constraints = constraints_of(options)})
+                         : others.push_back(operation);
+    }
+    if (!has_any)
+      core::refuse("{}: it has no call: run the program with HALOCONV_LOG=1, and save its standard error", path);
+  }
+  return others;
+}
+
 // Returns how many the cache lacked. The library goes on from memory when it cannot store a kernel, but here storing is
 // the point.
 Index fill_cache(std::vector<cuda::Kernel> kernels, const cuda::Target& target) {
@@ -42,7 +71,9 @@ Index fill_cache(std::vector<cuda::Kernel> kernels, const cuda::Target& target) 
 }  // namespace
 
 int run(const PrecompileOptions& options) {
-  const std::vector<Case> cases = read_cases(options);
+  if (options.problems.empty() && options.logs.empty()) core::refuse("PROBLEMS is missing: give some, or --log");
+  std::vector<Case> cases = options.problems.empty() ? std::vector<Case>() : read_cases(options);
+  const std::vector<core::Operation> others = read_logs(options, cases);
   const std::vector<Card> cards = cards_of(options);
   JsonList json(options.json);
   ExitStatus status = kDone;
@@ -52,7 +83,12 @@ int run(const PrecompileOptions& options) {
       plan::choose(each.problem, gpu, each.constraints, plan::Verdicts::needed);
     };
     status = worse(status, for_each_case(cases, json, plan));
-    const std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu, options.top);
+    std::vector<cuda::Kernel> kernels = kernels_of(cases, gpu, options.top);
+    for (const core::Operation& operation : others) {
+      for (const cuda::Kernel& kernel : plan::distinct_kernels(plan::choice_for(operation, gpu, {}).recipe)) {
+        if (std::ranges::count(kernels, kernel) == 0) kernels.push_back(kernel);
+      }
+    }
     const Index compiled = fill_cache(kernels, card.second);
     json.add({{"arch", fmt::format("sm_{}", gpu.arch)},
               {"kernels", std::ssize(kernels)},

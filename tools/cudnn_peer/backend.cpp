@@ -4,15 +4,14 @@
 #include <optional>
 #include <string>
 
-#include "cuda/library_search.hpp"
-#include "cuda/shared_library.hpp"
+#include "platform/libraries.hpp"
 
 namespace haloconv::cudnn::backend {
 namespace {
 
 std::optional<Library> find() {
-  for (const std::string& name : cuda::library_candidates("cudnn", {9})) {
-    cuda::SharedLibrary file(name);
+  for (const std::string& name : platform::library_candidates("cudnn", {9})) {
+    platform::SharedLibrary file(name);
     Library found;
 #define HALOCONV_BIND(name, Result, parameters) file.bind(found.name, #name);
     HALOCONV_CUDNN_BACKEND_FUNCTIONS(HALOCONV_BIND)

@@ -1,10 +1,11 @@
 #include "cudnn_shim/cudnn.hpp"
 
+#include <dlfcn.h>
+
 #include <cstdio>
 #include <optional>
 
-#include "cuda/library_search.hpp"
-#include "cuda/shared_library.hpp"
+#include "platform/libraries.hpp"
 
 namespace haloconv::cudnn {
 namespace {
@@ -22,7 +23,7 @@ std::optional<Library> bind_all(void* scope) {
 std::optional<Library> find() {
   if (auto next = bind_all(RTLD_NEXT)) return next;
   // A plug-in or a Python extension brings its cuDNN privately, where RTLD_NEXT does not look.
-  for (const std::string& name : cuda::library_candidates("cudnn", {9, 8})) {
+  for (const std::string& name : platform::library_candidates("cudnn", {9, 8})) {
     void* loaded = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (loaded == nullptr) continue;
     if (auto library = bind_all(loaded)) return library;

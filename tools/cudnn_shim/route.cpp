@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "api/structs.hpp"
 #include "core/error.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/per_process.hpp"
@@ -12,15 +13,33 @@
 #include "cudnn_shim/copy.hpp"
 #include "cudnn_shim/cudnn.hpp"
 #include "cudnn_shim/scratch.hpp"
+#include "plan/peer_model.hpp"
 
 namespace haloconv::cudnn {
 namespace {
+
+// By PyTorch's rule. A short pass is taken in any case: its estimates are mostly those of a launch.
+void require_lead(const haloconv_problem& given, int device) {
+  constexpr double kShortMicroseconds = 20;
+  std::string reason;
+  try {
+    const core::Problem problem = api::read(&given);
+    const plan::Choice choice = plan::choice_for(problem, {.device = device});
+    if (choice.microseconds > kShortMicroseconds)
+      reason = plan::reason_to_pass_on(problem, choice, cuda::gpu_at(device), 0);
+  } catch (const core::Error& error) {
+    if (error.failure() != core::Failure::invalid_argument) throw;
+    reason = error.what();
+  }
+  if (!reason.empty()) throw PassOn(reason);
+}
 
 // A plan, and the copies around it that give cuDNN's meanings. The convolution still rounds once.
 class Route {
  public:
   Route(const Layer& layer, int device) : layer_(layer), device_(device) {
     const haloconv_problem problem = problem_of(layer);
+    require_lead(problem, device);
     haloconv_options options = HALOCONV_OPTIONS_INIT;
     options.device = device;
     haloconv_plan* plan = nullptr;

@@ -7,6 +7,7 @@
 #include "cuda/unavailable.hpp"
 #include "doctor/report.hpp"
 #include "plan/plan.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::doctor {
 namespace {
@@ -54,7 +55,7 @@ void examine_cache(Report& report) {
 Report examine(int device) {
   const auto is_asked_for = [&](int candidate) { return device == plan::kAutoDevice || device == candidate; };
   Report report{.cpu = core::this_cpu(), .default_device = plan::kCpuDevice};
-  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) report.visible_devices = visible;
+  report.visible_devices = platform::environment("CUDA_VISIBLE_DEVICES");
   report.driver_trouble = trouble_with([&] { report.driver_version = cuda::driver().version; });
   report.nvrtc_trouble = trouble_with([&] { report.nvrtc = cuda::nvrtc({.driver_version = report.driver_version}); });
   for (int ordinal = 0; !report.driver_trouble && ordinal < std::ssize(cuda::gpus()); ++ordinal) {

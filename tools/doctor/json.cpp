@@ -5,6 +5,7 @@
 #include "cuda/unavailable.hpp"
 #include "doctor/report.hpp"
 #include "plan/devices.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::doctor {
 namespace {
@@ -78,12 +79,11 @@ std::string text_of(const Json& whole) { return whole.dump(2, ' ', false, Json::
 std::string anonymous(const std::string& text) {
   std::size_t end = text.find_first_of("/\\");
   if (end != std::string::npos) end = text.find_last_of(' ', end) + 1;
-  for (const char* variable :
-       {"HALOCONV_NVRTC", "HALOCONV_CACHE_DIR", "XDG_CACHE_HOME", "HOME", "CUDA_VISIBLE_DEVICES"}) {
-    const char* const value = std::getenv(variable);
-    const bool is_name =
-        value != nullptr && std::string_view(value).find_first_not_of("0123456789,-") != std::string::npos;
-    if (is_name) end = std::min(end, text.find(value));
+  std::vector<const char*> variables = platform::cache_home_variables();
+  variables.insert(variables.end(), {"HALOCONV_NVRTC", "HALOCONV_CACHE_DIR", "CUDA_VISIBLE_DEVICES"});
+  for (const char* variable : variables) {
+    const std::string value = platform::environment(variable).value_or("");
+    if (value.find_first_not_of("0123456789,-") != std::string::npos) end = std::min(end, text.find(value));
   }
   return end == std::string::npos ? text : text.substr(0, end) + "[...]";
 }

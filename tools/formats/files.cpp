@@ -1,7 +1,5 @@
 #include "formats/files.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +10,7 @@
 #include <filesystem>
 
 #include "core/error.hpp"
+#include "core/files.hpp"
 #include "formats/inputs.hpp"
 
 namespace haloconv::formats {
@@ -19,21 +18,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+using platform::FileStatus;
+
 [[noreturn]] void cannot_write(const std::string& path, int cause) {
-  const bool no_room = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
+  const bool no_room = cause == ENOSPC || cause == platform::kOverQuota || cause == EFBIG;
   core::fail(no_room ? core::Failure::unavailable : core::Failure::invalid_argument, "{}: cannot be written: {}", path,
              std::strerror(cause));
 }
 
 bool write_parts(int file, std::initializer_list<std::string_view> parts) {
-  for (std::string_view part : parts) {
-    while (!part.empty()) {
-      const ssize_t written = write(file, part.data(), part.size());
-      if (written < 0 && errno != EINTR) return false;
-      part.remove_prefix(std::max<ssize_t>(written, 0));
-    }
-  }
-  return true;
+  return std::ranges::all_of(parts, [&](std::string_view part) { return core::write_all(file, part); });
 }
 
 // Closes the file. Returns 0 or the first errno.
@@ -50,8 +44,8 @@ fs::path destination(const std::string& path) {
 }
 
 // /dev/stdout may lead to a regular file, but one that the shell holds open.
-bool is_stream(const std::string& path, const struct stat& status) {
-  return !S_ISREG(status.st_mode) || path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
+bool is_stream(const std::string& path, const FileStatus& status) {
+  return !status.is_regular() || path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
          path.starts_with("/proc/");
 }
 
@@ -67,7 +61,7 @@ class HeldSignals {
     for (std::size_t i = 0; i < kSignals.size(); ++i) std::signal(kSignals[i], before_[i]);
     const int pending = pending_;
     pending_ = 0;
-    if (pending != 0 && pending != SIGXFSZ) std::raise(pending);
+    if (pending != 0) std::raise(pending);
   }
   HeldSignals(const HeldSignals&) = delete;
   HeldSignals& operator=(const HeldSignals&) = delete;
@@ -75,35 +69,27 @@ class HeldSignals {
  private:
   static void note(int signal) { pending_ = signal; }
 
-  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGXFSZ};
+  static constexpr auto kSignals = platform::kEndingSignals;
   static inline volatile std::sig_atomic_t pending_ = 0;
   std::array<void (*)(int), kSignals.size()> before_{};
 };
 
-mode_t mode_of_new_files() {
-  const mode_t mask = umask(0);
-  umask(mask);
-  return 0666 & ~mask;
-}
-
-bool stat_of_output(const std::string& path, struct stat& status) {
-  return (path == kStandardStream ? fstat(STDOUT_FILENO, &status) : stat(path.c_str(), &status)) == 0;
+std::optional<FileStatus> status_of_output(const std::string& path) {
+  return path == kStandardStream ? platform::status_of(STDOUT_FILENO) : platform::status_of(path);
 }
 
 }  // namespace
 
 void note_standard_input() {
-  struct stat status {};
-  if (fstat(STDIN_FILENO, &status) == 0) Inputs::note(status, "standard input");
+  if (const auto status = platform::status_of(STDIN_FILENO)) Inputs::note(*status, "standard input");
 }
 
 std::ifstream open_for_reading(const std::string& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) core::refuse("{}: cannot be read: {}", path, std::strerror(EISDIR));
-  std::ifstream stream(path, std::ios::binary);
+  std::ifstream stream(fs::path(path), std::ios::binary);
   if (!stream) core::refuse("{}: cannot be read: {}", path, std::strerror(errno));
-  struct stat status {};
-  if (stat(path.c_str(), &status) == 0) Inputs::note(status, path);
+  if (const auto status = platform::status_of(path)) Inputs::note(*status, path);
   return stream;
 }
 
@@ -123,23 +109,20 @@ bool read_bytes(std::istream& stream, core::Index count, std::string& bytes) {
 
 void require_writable(const std::string& path) {
   if (path.empty()) core::refuse("the output path is empty: it must name a file");
-  struct stat old {};
-  const bool exists = stat_of_output(path, old);
-  if (!exists && errno != ENOENT) cannot_write(path, errno);
-  if (exists) Inputs::refuse_to_write(old, path);
+  const std::optional<FileStatus> old = status_of_output(path);
+  if (!old && errno != ENOENT) cannot_write(path, errno);
+  if (old) Inputs::refuse_to_write(*old, path);
   if (path == kStandardStream) return;
-  if (exists && S_ISDIR(old.st_mode)) cannot_write(path, EISDIR);
-  if (exists && access(path.c_str(), W_OK) != 0) cannot_write(path, errno);
-  if (exists && is_stream(path, old)) return;
-  if (access(folder_of(destination(path)).c_str(), W_OK) != 0) cannot_write(path, errno);
+  if (old && old->type == fs::file_type::directory) cannot_write(path, EISDIR);
+  if (old && !platform::may_write(path)) cannot_write(path, errno);
+  if (old && is_stream(path, *old)) return;
+  if (!platform::may_write(folder_of(destination(path)))) cannot_write(path, errno);
 }
 
 bool is_same_output(const std::string& first, const std::string& second) {
-  struct stat one {
-  }, other{};
-  if (stat_of_output(first, one) && stat_of_output(second, other)) {
-    return first == second || (one.st_dev == other.st_dev && one.st_ino == other.st_ino && !S_ISCHR(one.st_mode));
-  }
+  const std::optional<FileStatus> one = status_of_output(first), other = status_of_output(second);
+  if (one && other)
+    return first == second || (one->identity == other->identity && one->type != fs::file_type::character);
   std::error_code ignored;
   return fs::weakly_canonical(fs::absolute(first), ignored) == fs::weakly_canonical(fs::absolute(second), ignored);
 }
@@ -151,26 +134,28 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
     if (!write_parts(STDOUT_FILENO, parts)) cannot_write("standard output", errno);
     return;
   }
-  struct stat old {};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && is_stream(path, old)) {
+  const std::optional<FileStatus> old = platform::status_of(path);
+  if (old && is_stream(path, *old)) {
     std::fflush(stdout);
-    const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+    const int file = platform::open_to_append(path);
     if (file < 0) cannot_write(path, errno);
     if (const int cause = finish(file, write_parts(file, parts))) cannot_write(path, cause);
     return;
   }
 
-  const fs::path target = destination(path);
-  std::string temporary = folder_of(target) / ".haloconv-XXXXXX";
+  std::uint64_t bytes = 0;
+  for (const std::string_view part : parts) bytes += part.size();
+  if (platform::exceeds_size_limit(bytes)) cannot_write(path, EFBIG);
+  const fs::path target = destination(path), temporary = core::temporary_in(folder_of(target));
   const HeldSignals held;
-  const int file = mkostemp(temporary.data(), O_CLOEXEC);
+  const int file = platform::create_file(temporary, old ? old->permissions : fs::perms{0666});
   if (file < 0) cannot_write(path, errno);
-  fchmod(file, exists ? old.st_mode & 0777 : mode_of_new_files());  // Some file systems have no modes.
-  int cause = finish(file, write_parts(file, parts) && fsync(file) == 0);
-  if (cause == 0 && rename(temporary.c_str(), target.c_str()) != 0) cause = errno;
+  if (old) platform::set_permissions(file, old->permissions);
+  int cause = finish(file, write_parts(file, parts) && platform::flush_to_disk(file));
+  if (cause == 0) cause = platform::rename_over(temporary, target).value();
   if (cause == 0) return;
-  unlink(temporary.c_str());
+  std::error_code ignored;
+  fs::remove(temporary, ignored);
   cannot_write(path, cause);
 }
 

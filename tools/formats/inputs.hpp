@@ -1,12 +1,11 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <map>
 #include <mutex>
 #include <string>
 
 #include "core/error.hpp"
+#include "platform/files.hpp"
 
 namespace haloconv::formats {
 
@@ -16,14 +15,14 @@ class Inputs {
   // Until then nothing is noted, so that tests may read a file and write it again.
   static void start_command() { all().is_started_ = true; }
 
-  static void note(const struct stat& file, const std::string& name) {
+  static void note(const platform::FileStatus& file, const std::string& name) {
     const std::lock_guard lock(all().mutex_);
-    if (all().is_started_ && S_ISREG(file.st_mode)) all().names_.try_emplace({file.st_dev, file.st_ino}, name);
+    if (all().is_started_ && file.is_regular()) all().names_.try_emplace(file.identity, name);
   }
 
-  static void refuse_to_write(const struct stat& file, const std::string& name) {
+  static void refuse_to_write(const platform::FileStatus& file, const std::string& name) {
     const std::lock_guard lock(all().mutex_);
-    const auto input = all().names_.find({file.st_dev, file.st_ino});
+    const auto input = all().names_.find(file.identity);
     if (input == all().names_.end()) return;
     core::refuse("{}: cannot be written: it is also an input, as {}", name, input->second);
   }
@@ -36,7 +35,7 @@ class Inputs {
 
   bool is_started_ = false;
   std::mutex mutex_;
-  std::map<std::pair<dev_t, ino_t>, std::string> names_;
+  std::map<decltype(platform::FileStatus::identity), std::string> names_;
 };
 
 }  // namespace haloconv::formats

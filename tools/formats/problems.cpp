@@ -65,14 +65,14 @@ class Gatherer {
       constexpr core::Index kStart = 4096;
       std::string bytes;
       read_bytes(stream, kStart, bytes);
-      if (contains(bytes, std::string(4, '\0'))) return decode_text(std::move(bytes));
+      if (contains(bytes, std::string(4, '\0'))) return decode_text(bytes);
       std::error_code no_size;
       const auto size = static_cast<core::Index>(fs::file_size(name, no_size));
       if (size > bytes_left_ || read_bytes(stream, std::max<core::Index>(bytes_left_ - kStart, 0) + 1, bytes)) {
         core::refuse("it is too large: the limit is {}", core::readable_bytes(kMostTextBytes));
       }
       bytes_left_ -= std::ssize(bytes);
-      return decode_text(std::move(bytes));
+      return decode_text(bytes);
     };
     return locate_errors(read, [&] { return name; });
   }
@@ -200,8 +200,15 @@ std::vector<core::Layer> read_problems(const std::vector<std::string>& arguments
   return layers;
 }
 
-std::vector<core::Layer> parse_problems(std::string bytes, const std::string& name, const Overrides& overrides) {
-  const std::string text = locate_errors([&] { return decode_text(std::move(bytes)); }, [&] { return name; });
+std::string read_text(const std::string& path) {
+  const Overrides none;
+  std::vector<core::Layer> unused;
+  std::ifstream stream = open_for_reading(path);
+  return Gatherer(none, unused).load(stream, path);
+}
+
+std::vector<core::Layer> parse_problems(std::string_view bytes, const std::string& name, const Overrides& overrides) {
+  const std::string text = locate_errors([&] { return decode_text(bytes); }, [&] { return name; });
   std::vector<core::Layer> layers;
   Gatherer(overrides, layers).read_file(text, name, std::nullopt);
   return layers;

@@ -1,38 +1,15 @@
 #include "formats/text.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <optional>
 
 #include "formats/limits.hpp"
+#include "platform/system.hpp"
 
 namespace haloconv::formats {
 namespace {
 
 using namespace std::string_view_literals;
-
-// Nothing if the bytes are not valid in that encoding.
-std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (converter == reinterpret_cast<iconv_t>(-1)) {
-    core::fail(core::Failure::unavailable, "this system cannot decode {}: save the file as UTF-8", encoding);
-  }
-  std::string result;
-  std::array<char, 4096> buffer{};
-  char* in = bytes.data();
-  std::size_t in_left = bytes.size();
-  for (bool progress = true; in_left > 0 && progress;) {
-    char* out = buffer.data();
-    std::size_t out_left = buffer.size();
-    const std::size_t before = in_left;
-    iconv(converter, &in, &in_left, &out, &out_left);
-    result.append(buffer.data(), out);
-    progress = in_left < before;
-  }
-  iconv_close(converter);
-  return in_left == 0 ? std::optional(std::move(result)) : std::nullopt;
-}
 
 [[noreturn]] void refuse_binary(std::string_view bytes) {
   constexpr std::size_t kShown = 12;
@@ -76,11 +53,11 @@ void simplify(std::string& text) {
 
 }  // namespace
 
-std::string decode_text(std::string bytes) {
-  // The first in which iconv finds it valid. Any bytes pass as UTF-16, but every problem has a digit.
+std::string decode_text(std::string_view bytes) {
+  // The first in which it is valid. Any bytes pass as UTF-16, but every problem has a digit.
   const bool is_wide = contains(bytes, "\0"sv);
   for (const char* encoding : is_wide ? std::array{"UTF-16", "UTF-16BE"} : std::array{"UTF-8", "CP1252"}) {
-    std::optional<std::string> text = to_utf8(bytes, encoding);
+    std::optional<std::string> text = platform::to_utf8(bytes, encoding);
     if (!text || (is_wide && (contains(*text, "\0"sv) || text->find_first_of("0123456789") == std::string::npos)))
       continue;
     simplify(*text);

@@ -11,7 +11,7 @@ namespace haloconv::formats {
 
 // From UTF-8, UTF-16 or Windows-1252 to UTF-8, with plain spaces, \n ending each line, and no byte-order mark or colour
 // codes. Refuses a binary file.
-std::string decode_text(std::string bytes);
+std::string decode_text(std::string_view bytes);
 
 // A cursor over the lines of a text, whose position goes into error messages.
 class Lines {

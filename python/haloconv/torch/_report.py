@@ -18,6 +18,7 @@ class Tally(NamedTuple):
     pass_: str
     kernel: str
     reason: str
+    advice: str
     calls: int
 
 
@@ -25,7 +26,7 @@ def tallies() -> list[Tally]:
     """In the order in which they first came."""
     text = b"" if _native.reason_unavailable else _native.library().haloconv_torch_tallies()
     lines = (line.split("\t") for line in text.decode(errors="replace").split("\n")[:-1])
-    return [Tally(layer, pass_, kernel, reason, int(calls)) for layer, pass_, kernel, reason, calls in lines]
+    return [Tally._make((*row, int(calls))) for *row, calls in lines]
 
 
 def stats() -> dict[str, int]:
@@ -73,6 +74,9 @@ def report(file: TextIO | None = None) -> None:
                 ("" if index else layer, tally.pass_, tally.kernel or "PyTorch", str(tally.calls), tally.reason)
             )
     print(table(rows), file=file)
+    for layer, passes in layers.items():
+        if advised := next((tally for tally in passes if tally.advice), None):
+            print(f"{layer}, {advised.pass_}: {advised.advice}", file=file)
     print("{handled} handled, {passed_on} passed on, {compiled} kernels compiled".format(**stats()), file=file)
 
 

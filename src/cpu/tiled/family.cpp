@@ -17,12 +17,21 @@ constexpr Index cache_kb(VectorSet set) { return set == VectorSet::avx512 ? 512 
 // For callers who limit the workspace.
 constexpr Index kSmallBlockKb = 4;
 
+Estimate estimate_with(Lanes lanes, const core::Convolution& convolution, const core::Cpu& cpu) {
+  const Scheme scheme(convolution, cpu.vectors, lanes);
+  return estimate(scheme, choose_tiling(scheme, cache_kb(cpu.vectors) * 1024));
+}
+
+double cycles(const core::Convolution& convolution, const core::Cpu& cpu) {
+  const auto with = [&](Lanes lanes) { return estimate_with(lanes, convolution, cpu).cycles; };
+  return std::min({with(Lanes::channels), with(Lanes::groups), with(Lanes::positions)});
+}
+
 core::Candidates candidates(const core::Convolution& convolution, const core::Cpu& cpu) {
   std::array<std::pair<double, Index>, 3> ranking;
   for (const Lanes lanes : {Lanes::channels, Lanes::groups, Lanes::positions}) {
-    const Scheme scheme(convolution, cpu.vectors, lanes);
     const auto knob = static_cast<Index>(lanes);
-    ranking[knob] = {estimate(scheme, choose_tiling(scheme, cache_kb(cpu.vectors) * 1024)).score(), knob};
+    ranking[knob] = {estimate_with(lanes, convolution, cpu).score(), knob};
   }
   std::ranges::sort(ranking);
 
@@ -51,6 +60,6 @@ std::unique_ptr<Routine> routine(const core::Convolution& convolution, const cor
 
 }  // namespace
 
-extern const Family kTiledFamily{"tiled", candidates, routine};
+extern const Family kTiledFamily{"tiled", candidates, routine, cycles};
 
 }  // namespace haloconv::cpu

@@ -1,4 +1,4 @@
-// Layers with few channels a group on either side, on the ordinary cores. See docs/internals/direct.md.
+// Layers with few channels a group on either side, on the ordinary cores. See docs/internals/families.md.
 
 #include <algorithm>
 #include <utility>

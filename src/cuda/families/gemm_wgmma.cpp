@@ -120,6 +120,16 @@ Kernel kernel_of(const Design& design, const char* header, const char* name) {
       "T", core::name(design.form->convolution.dtype));
 }
 
+// All that packing reads of them. The rest varies with the image, and slabs share one packed filter.
+kernels::implicit::Numbers offsets_of(const kernels::implicit::Numbers& numbers, int side) {
+  kernels::implicit::Numbers bare = numbers;
+  for (kernels::implicit::Digit& digit : bare.digits) {
+    digit.strides[1 - side] = 0;
+    for (kernels::implicit::Fields& fields : digit.fields) fields = {.unit = divisor_of(1)};
+  }
+  return bare;
+}
+
 Launch pack(const Design& design, const Params& round) {
   using kernels::gemm_wgmma::PackParams;
   const auto& shape = design.shape;
@@ -130,8 +140,8 @@ Launch pack(const Design& design, const Params& round) {
   Launch launch{.kernel = kernel_of(design, "pack", "Pack"),
                 .grid = {piece_blocks * column_blocks * product.groups.value, 1, 1},
                 .threads = PackParams::kThreads};
-  launch.set_params(PackParams{.columns = product.columns,
-                               .terms = product.terms,
+  launch.set_params(PackParams{.columns = offsets_of(product.columns, 0),
+                               .terms = offsets_of(product.terms, 1),
                                .matrix = product.other,
                                .panels = round.panels,
                                .swapped = round.swapped,

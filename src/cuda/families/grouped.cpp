@@ -1,4 +1,4 @@
-// Depthwise layers and groups of up to 32 channels. See docs/internals/grouped.md.
+// Depthwise layers and groups of up to 32 channels. See docs/internals/families.md.
 
 #include <algorithm>
 #include <utility>

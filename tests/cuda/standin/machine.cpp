@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "cuda/shared_library.hpp"
+#include "platform/libraries.hpp"
 
 namespace haloconv::standin {
 namespace {
@@ -17,7 +17,7 @@ constexpr unsigned kSecondsBeforeCallingItAHang = 120;
 
 template <class State>
 State& state_in(const char* path, const char* symbol) {
-  cuda::SharedLibrary library(path);
+  platform::SharedLibrary library(path);
   State* (*get)() = nullptr;
   library.bind(get, symbol);
   if (get == nullptr) throw std::runtime_error(library.error());
@@ -91,7 +91,7 @@ DriverState& Machine::load_driver() { return state_in<DriverState>(STANDIN_DRIVE
 
 void Machine::push_new_context(int device) {
   int (*create)(void**, unsigned, int) = nullptr;
-  cuda::SharedLibrary(STANDIN_DRIVER).bind(create, "cuCtxCreate_v2");
+  platform::SharedLibrary(STANDIN_DRIVER).bind(create, "cuCtxCreate_v2");
   void* context = nullptr;
   create(&context, 0, device);
 }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cuda/shared_library.hpp"
 #include "cuda/standin/state.hpp"
+#include "platform/libraries.hpp"
 
 namespace {
 
@@ -19,7 +19,7 @@ struct Program {
 Program& program_of(void* handle) { return *static_cast<Program*>(handle); }
 
 int major_version() {
-  const std::string file = haloconv::cuda::file_of(major_version);
+  const std::string file = haloconv::platform::file_of(major_version);
   return std::stoi(file.substr(file.rfind('.') + 1));
 }
 
@@ -88,6 +88,8 @@ int nvrtcGetLoweredName(void*, const char* expression, const char** name) {
 }
 int nvrtcGetProgramLogSize(void* handle, std::size_t* size) { return give(size, program_of(handle).log.size()); }
 int nvrtcGetProgramLog(void* handle, char* log) { return put(log, program_of(handle).log); }
+int nvrtcGetPTXSize(void* /*handle*/, std::size_t* size) { return give(size, 0); }
+int nvrtcGetPTX(void* /*handle*/, char* ptx) { return put(ptx, ""); }
 int nvrtcGetCUBINSize(void* handle, std::size_t* size) { return give(size, program_of(handle).binary.size()); }
 int nvrtcGetCUBIN(void* handle, char* cubin) { return put(cubin, program_of(handle).binary); }
 

@@ -2,11 +2,11 @@
 
 #include <cstdio>
 
-#include "cuda/shared_library.hpp"
+#include "platform/libraries.hpp"
 
 int main(int argc, char** argv) {
   if (argc != 2) return 2;
   bool (*reaches_cudnn)() = nullptr;
-  haloconv::cuda::SharedLibrary(argv[1]).bind(reaches_cudnn, "reaches_cudnn");
+  haloconv::platform::SharedLibrary(argv[1]).bind(reaches_cudnn, "reaches_cudnn");
   if (reaches_cudnn != nullptr && reaches_cudnn()) std::puts("cuDNN answered");
 }

@@ -98,6 +98,12 @@ class Examiner {
           {block, {4, 4, 4}, {}, {rank % block[0], rank / block[0] % block[1], rank / block[0] / block[1]}});
       steps_ += trace.steps;
       if (std::string objection = objection_in(trace); !objection.empty()) return {50, std::move(objection)};
+      const auto leaves_table = [&](const Access& access) {
+        const Input& input = program_.inputs[access.input];
+        const bool follows_thread_alone = access.origins != 0 && (access.origins & ~origin::kThreadIndex) == 0;
+        return !input.is_pointer() && follows_thread_alone && access.address >= static_cast<double>(input.bytes);
+      };
+      if (std::ranges::any_of(trace.accesses, leaves_table)) return {50};
       for (std::size_t at = 0; at < uses.size(); ++at) {
         uses[at] = {std::max(uses[at].read, trace.shared[at].read),
                     std::max(uses[at].written, trace.shared[at].written)};

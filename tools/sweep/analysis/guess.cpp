@@ -23,8 +23,9 @@ struct Attempt {
   Dim open_extent = kOne;  // For the axes along which the kernel checks no bound.
   double score = 0;
   bool stores = false;
-  bool races = false;  // Two blocks write to one place.
-  bool fails = false;  // An assertion.
+  bool races = false;       // Two blocks write to one place.
+  bool fails = false;       // An assertion.
+  bool is_endless = false;  // A loop, as when a difference of sizes is negative.
   bool is_starved = false;
   bool is_good = false;
 };
@@ -275,13 +276,14 @@ class Guesser {
       guess.extent[axis] = bound > 0 ? bound : attempt.open_extent[axis];
     }
     double reach = 1, operations = 1, accesses = 0;
-    attempt.stores = attempt.races = attempt.fails = false;
+    attempt.stores = attempt.races = attempt.fails = attempt.is_endless = false;
     guess.racing_input = -1;
     std::map<std::pair<int, double>, const Thread*> writers;
     const std::vector<Thread> sample = guess.layout.sample(guess.extent, guess.block, false);
     for (const Thread& thread : sample) {
       const Trace traced = trace(guess.supplies, thread);
       attempt.fails |= traced.trap != nullptr;
+      attempt.is_endless |= traced.is_incomplete || traced.unbounded_arrays != 0;
       attempt.stores |= traced.stores_to_variable;
       operations = std::max(operations, traced.work.operations);
       reach = std::max(reach, traced.largest_product / 4);
@@ -312,9 +314,11 @@ class Guesser {
                           over(threads * operations, 48 * area_ * side) +
                           (is_legal_grid(guess.layout.grid_for(guess.extent, kOne)) ? 0 : 1);
     const double shortfall = over(area_ / 2, threads) + over(area_ / 2, 1 + threads * accesses) / 2;
-    attempt.score =
-        -8 * excess - shortfall - (attempt.races ? 12 : 0) - (attempt.stores ? 0 : 1000) - (attempt.fails ? 500 : 0);
     attempt.is_starved = threads < side;
+    // Either would make the launch doubtful, which is worse than some excess.
+    const bool is_doubtful = attempt.is_endless || (4 * threads < side && program_.reads(ptx::kBlockIndex));
+    attempt.score = -8 * excess - shortfall - (attempt.races ? 12 : 0) - (is_doubtful ? 40 : 0) -
+                    (attempt.stores ? 0 : 1000) - (attempt.fails ? 500 : 0);
     attempt.is_good = attempt.score == 0;
   }
 
@@ -328,6 +332,11 @@ class Guesser {
       for (std::size_t at = 0; at < supplies.size(); ++at) {
         if (is_size_[at]) supplies[at].number = std::min(supplies[at].number, ceiling);
       }
+    }
+    // One size may be a total, of which the others are factors.
+    for (std::size_t at = 0; at < is_size_.size() && (base.is_endless || base.is_starved); ++at) {
+      const bool fits = size_of(program_.inputs[at].scalar) >= 4;
+      if (is_size_[at] && fits) attempts.emplace_back(Attempt(attempts[0])).guess.supplies[at].number = side * side;
     }
     for (std::size_t at = 0; at < program_.inputs.size(); ++at) {
       const Input& input = program_.inputs[at];

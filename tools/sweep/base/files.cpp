@@ -14,10 +14,10 @@
 namespace haloconv::sweep {
 
 std::string read_file(const std::string& path, std::size_t limit) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) core::refuse("cannot read {}: {}", path, std::strerror(errno));
-  if (!S_ISREG(status.st_mode)) core::refuse("cannot read {}: it is not a regular file", path);
-  formats::Inputs::note(status, path);
+  const std::optional<platform::FileStatus> status = platform::status_of(path);
+  if (!status) core::refuse("cannot read {}: {}", path, std::strerror(errno));
+  if (!status->is_regular()) core::refuse("cannot read {}: it is not a regular file", path);
+  formats::Inputs::note(*status, path);
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
   if (!file) core::refuse("cannot read {}: {}", path, std::strerror(errno));
   std::string contents;
@@ -42,8 +42,8 @@ void write_file(const std::string& path, std::string_view contents) {
     std::fwrite(contents.data(), 1, contents.size(), stdout);
     return;
   }
+  if (const auto old = platform::status_of(path)) formats::Inputs::refuse_to_write(*old, path);
   struct stat status {};
-  if (stat(path.c_str(), &status) == 0) formats::Inputs::refuse_to_write(status, path);
   // A device or a link, such as /dev/stdout, must be written through and not replaced.
   const bool in_place = lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
   const std::string draft = in_place ? path : fmt::format("{}.{}.part", path, getpid());

@@ -12,9 +12,8 @@
 #include <memory>
 #include <set>
 
-#include "cuda/library_search.hpp"
-#include "cuda/shared_library.hpp"
 #include "cuda/unavailable.hpp"
+#include "platform/libraries.hpp"
 #include "sweep/base/dim.hpp"
 #include "sweep/base/files.hpp"
 #include "sweep/recorder/settings.hpp"
@@ -30,13 +29,13 @@ namespace fs = std::filesystem;
 
 std::string cupti_libraries() {
   const char* const forced = std::getenv("HALOCONV_CUPTI");
-  std::vector<std::string> names = cuda::library_candidates("cupti", {13, 12});
+  std::vector<std::string> names = platform::library_candidates("cupti", {13, 12});
   for (const char* root : {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), const_cast<char*>("/usr/local/cuda")}) {
     if (root != nullptr) names.push_back(std::string(root) + "/extras/CUPTI/lib64/libcupti.so");
   }
   if (forced != nullptr && *forced != '\0') names = {forced};
   std::string lines;
-  for (const std::string& name : names) lines += cuda::SharedLibrary(name).is_open() ? name + '\n' : "";
+  for (const std::string& name : names) lines += platform::SharedLibrary(name).is_open() ? name + '\n' : "";
   if (!lines.empty()) return lines;
   throw cuda::Unavailable(
       "CUPTI, which shows a program's launches, was not found",

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <span>
 
-#include "cuda/shared_library.hpp"
 #include "cuda/unavailable.hpp"
+#include "platform/libraries.hpp"
 
 namespace haloconv::sweep::clang {
 namespace {
@@ -142,7 +142,7 @@ Library open_library() {
   const bool is_forced = forced != nullptr && *forced != '\0';
   for (const std::string& name : is_forced ? std::vector<std::string>{forced} : candidates()) {
     Library found;
-    cuda::SharedLibrary library(name);
+    platform::SharedLibrary library(name);
 #define HALOCONV_BIND(name, Returned, parameters) library.bind(found.name, "clang_" #name);
     HALOCONV_CLANG_FUNCTIONS(HALOCONV_BIND)
 #undef HALOCONV_BIND

@@ -5,8 +5,10 @@
 #include <memory>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "sweep/base/hash.hpp"
 #include "sweep/source/launch_sites.hpp"
+#include "sweep/source/resolver.hpp"
 #include "sweep/source/signature.hpp"
 #include "sweep/source/slice.hpp"
 #include "sweep/source/stand_ins.hpp"
@@ -66,7 +68,8 @@ class Unit {
         unit_(parse(reading, reading.path, {standard_}, {})),
         text_(unit_, {kStandardPath, reading.path}),
         outline_(outline_of(unit_, text_)),
-        slicer_(text_, outline_, file_names()) {}
+        slicer_(text_, outline_, file_names()),
+        resolver_(text_, outline_, [this](const std::string& word) { return is_global(word); }) {}
 
   // Capitalised names that nothing defines, except a branch that a build's own flags would have taken.
   std::map<std::string, std::string> macros_to_assume() const {
@@ -108,6 +111,12 @@ class Unit {
   }
 
  private:
+  bool is_global(const std::string& word) const {
+    return slicer_.knows(word) || scalar_named(word) != Scalar::unknown ||
+           is_one_of(word,
+                     "true false unsigned signed const sizeof static_cast std dim3 float2 float4 int2 int4 half2");
+  }
+
   std::string shown(clang::File file) const {
     return std::filesystem::path(clang::path_of(file)).lexically_normal().lexically_relative(reading_.base);
   }
@@ -201,7 +210,8 @@ class Unit {
       if (!site->block) continue;
       std::string& probe = probes[text_.files[tokens[site->statement].file]][tokens[site->statement].offset];
       const auto ask = [&](int slot, Range range) {
-        probe += fmt::format(" {}({}, {}, {});", kProbe, sites_.size() - 1, slot, text_.spell(range));
+        probe += fmt::format(" {}({}, {}, {});", kProbe, sites_.size() - 1, slot,
+                             resolver_.spell(range).value_or(text_.spell(range)));
       };
       for (int slot = 0; const Range argument : site->template_arguments) ask(slot++, argument);
       ask(-1, *site->block);
@@ -223,17 +233,14 @@ class Unit {
     std::vector<std::string> arguments;
     for (const Range range : site.template_arguments) {
       const std::size_t slot = arguments.size();
-      const bool is_known = std::all_of(&text_.tokens[range.begin], &text_.tokens[range.end], [&](const Token& token) {
-        return !token.is_word || slicer_.knows(token.text) || scalar_named(token.text) != Scalar::unknown ||
-               is_one_of(token.text, "true false unsigned signed const sizeof float2 float4 int2 int4 half2");
-      });
       const std::optional<double> value = slot < probed.arguments.size() ? probed.arguments[slot] : std::nullopt;
-      arguments.push_back(is_known ? text_.spell(range) : value ? fmt::format("{:.0f}", *value) : "");
+      arguments.push_back(resolver_.spell(range).value_or(value ? fmt::format("{:.0f}", *value) : ""));
     }
     return arguments;
   }
 
-  // What is not given is the parameter's default, or else float for a type and true for a bool.
+  // What is not given is the parameter's default, or else true for a bool, int for a type of indices and float for any
+  // other.
   static std::string complete(const Cursor& function, std::vector<std::string> given) {
     std::size_t count = 0;
     for (const Cursor& parameter : function.children()) {
@@ -248,7 +255,10 @@ class Unit {
       if (parameter.kind != Kind::type_parameter && parameter.type().kind != clang::TypeKind::boolean) {
         core::refuse("needs a value for the template parameter {}; give \"template\" in a spec file", parameter.name());
       }
-      given[count - 1] = parameter.kind == Kind::type_parameter ? "float" : "true";
+      const std::string name = core::lower_case(parameter.name());
+      const bool is_index = name.find("index") != std::string::npos || name.find("idx") != std::string::npos ||
+                            name.starts_with("size") || name.starts_with("offset");
+      given[count - 1] = parameter.kind != Kind::type_parameter ? "true" : is_index ? "int" : "float";
     }
     std::string text;
     for (const std::string& argument : given) text += (text.empty() ? "" : ", ") + argument;
@@ -336,6 +346,7 @@ class Unit {
   Text text_;
   Outline outline_;
   Slicer slicer_;
+  Resolver resolver_;
   std::vector<Usage> usages_;
   std::vector<Site> sites_;
 };

@@ -25,7 +25,9 @@ Scalar number_in(Type type) {
   if (type.kind == TypeKind::double_precision) return Scalar::f64;
   if (type.kind == TypeKind::record) {
     const std::string name = type.declaration().name();
-    return name == "__half" ? Scalar::f16 : name == "__nv_bfloat16" ? Scalar::bf16 : Scalar::unknown;
+    return name == "__half" || (name == "Half" && type.bytes() == 2) ? Scalar::f16
+           : name == "__nv_bfloat16"                                 ? Scalar::bf16
+                                                                     : Scalar::unknown;
   }
   if (type.kind < TypeKind::first_unsigned || type.kind > TypeKind::last_signed || type.bytes() > 8) return {};
   const int width = std::countr_zero(static_cast<unsigned>(type.bytes()));

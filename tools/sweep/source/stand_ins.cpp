@@ -94,6 +94,11 @@ template <bool C, class T = void> using enable_if_t = typename enable_if<C, T>::
 template <bool, class A, class B> struct conditional { using type = A; };
 template <class A, class B> struct conditional<false, A, B> { using type = B; };
 template <bool C, class A, class B> using conditional_t = typename conditional<C, A, B>::type;
+template <class T> struct is_integral : integral_constant<bool, __is_integral(T)> {};
+template <class T> struct is_floating_point : integral_constant<bool, __is_floating_point(T)> {};
+template <class T> struct is_arithmetic : integral_constant<bool, __is_arithmetic(T)> {};
+template <class T> constexpr bool is_integral_v = __is_integral(T);
+template <class T> constexpr bool is_floating_point_v = __is_floating_point(T);
 template <class T> constexpr T min(T a, T b) { return b < a ? b : a; }
 template <class T> constexpr T max(T a, T b) { return a < b ? b : a; }
 }
@@ -254,6 +259,28 @@ typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef unsigned long ulong;
 typedef unsigned int u_int;
+typedef unsigned long long CUtexObject;
+typedef unsigned long long CUsurfObject;
+#define C10_WARP_SIZE 32
+#define C10_HOST_DEVICE __host__ __device__
+#define C10_DEVICE __device__
+#define C10_LAUNCH_BOUNDS_1 __launch_bounds__
+#define C10_LAUNCH_BOUNDS_2 __launch_bounds__
+#define CUDA_KERNEL_ASSERT assert
+namespace c10 {
+struct Half {
+  unsigned short x;
+  Half() = default;
+  __device__ Half(float real) : x(__half_as_ushort(__float2half(real))) {}
+  __device__ operator float() const { return __half2float(__ushort_as_half(x)); }
+  __device__ Half& operator+=(float other) { return *this = float(*this) + other; }
+  __device__ Half& operator-=(float other) { return *this = float(*this) - other; }
+  __device__ Half& operator*=(float other) { return *this = float(*this) * other; }
+  __device__ Half& operator/=(float other) { return *this = float(*this) / other; }
+};
+}
+namespace at { typedef c10::Half Half; }
+template <class T, class U> __device__ T gpuAtomicAdd(T* sum, U term) { return atomicAdd(sum, T(term)); }
 typedef float2 cufftComplex;
 typedef double2 cufftDoubleComplex;
 typedef float cufftReal;
@@ -289,8 +316,13 @@ std::string headers_for(const std::vector<std::string>& words, const std::vector
   if (includes("cub/") || has_any(words, "cub")) text += headers_of_cub(words);
   if (has_any(words, "cub")) text += "#include <cub/thread/thread_operators.cuh>\n#include <cub/util_ptx.cuh>\n";
   for (const Header& header : kStandardHeaders) {
-    if (!has_any(words, header.words) || !(has_any(words, "std") || includes(header.text))) continue;
+    if (!has_any(words, header.words) || !(has_any(words, "std thrust") || includes(header.text))) continue;
     text += fmt::format("#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n", header.text);
+    if (is_one_of(header.text, "utility tuple") && has_any(words, "thrust")) {
+      text += header.text == std::string_view("tuple")
+                  ? "namespace thrust { using std::tuple, std::make_tuple, std::get; }\n"
+                  : "namespace thrust { using std::pair, std::make_pair, std::swap; }\n";
+    }
   }
   if (has_any(words, "std")) text += kStandardNamespace;
   return text +

@@ -1,5 +1,6 @@
-#include "cuda/library_search.hpp"
+#include "platform/libraries.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <glob.h>
 #include <link.h>
@@ -7,7 +8,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-namespace haloconv::cuda {
+namespace haloconv::platform {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -51,24 +52,6 @@ void add_matches(Names& names, const std::string& pattern) {
   globfree(&found);
 }
 
-// A running Python's packages show in the paths of its extension modules, this library among them.
-Names python_folders(const Names& loaded) {
-  Names folders;
-  for (const std::string& file : loaded) {
-    for (const std::string_view mark : {"/site-packages/", "/dist-packages/"}) {
-      if (const auto at = file.find(mark); at != std::string::npos) {
-        add(folders, literal(file.substr(0, at + mark.size())) + "nvidia/*/lib");
-      }
-    }
-  }
-  add_under(folders, "VIRTUAL_ENV", "/lib/python3*/site-packages/nvidia/*/lib");
-  add_under(folders, "CONDA_PREFIX", "/lib/python3*/site-packages/nvidia/*/lib");
-  add_under(folders, "CONDA_PREFIX", "/lib");
-  add_under(folders, "HOME", "/.local/lib/python3*/site-packages/nvidia/*/lib");
-  add(folders, "/usr/local/lib/python3*/*-packages/nvidia/*/lib");
-  return folders;
-}
-
 // Also matches a copy that a wheel has renamed, such as libnvrtc-672ee683.so.12.
 bool is_copy_of(std::string_view path, std::string_view name, int major) {
   std::string_view file = path.substr(path.rfind('/') + 1);
@@ -81,26 +64,63 @@ bool is_copy_of(std::string_view path, std::string_view name, int major) {
 
 }  // namespace
 
+SharedLibrary::SharedLibrary(const std::string& name) : handle_(dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+  if (handle_ == nullptr) error_ = dlerror();
+}
+
+void* SharedLibrary::address_of(const char* symbol) const { return dlsym(handle_, symbol); }
+
+std::string file_at(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 ? info.dli_fname : "";
+}
+
+std::string driver_file() { return "libcuda.so.1"; }
+
+std::string library_file(std::string_view name, int major) { return fmt::format("lib{}.so.{}", name, major); }
+
+std::string nvrtc_builtins_file(int major, int minor) {
+  return fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+}
+
+// A running Python's packages show in the paths of its extension modules, this library among them.
+std::vector<std::string> python_packages() {
+  Names patterns, folders;
+  for (const std::string& file : loaded_files()) {
+    for (const std::string_view mark : {"/site-packages/", "/dist-packages/"}) {
+      if (const auto at = file.find(mark); at != std::string::npos)
+        add(patterns, literal(file.substr(0, at + mark.size() - 1)));
+    }
+  }
+  add_under(patterns, "VIRTUAL_ENV", "/lib/python3*/site-packages");
+  add_under(patterns, "CONDA_PREFIX", "/lib/python3*/site-packages");
+  add_under(patterns, "HOME", "/.local/lib/python3*/site-packages");
+  add(patterns, "/usr/local/lib/python3*/*-packages");
+  for (const std::string& pattern : patterns) add_matches(folders, pattern);
+  return folders;
+}
+
 std::vector<std::string> library_candidates(std::string_view name, const std::vector<int>& majors) {
-  const Names loaded = loaded_files();
   Names names;
-  for (const std::string& file : loaded) {
+  for (const std::string& file : loaded_files()) {
     for (const int major : majors) {
       if (is_copy_of(file, name, major)) add(names, file);
     }
   }
   const auto search = [&](const Names& folders) {
     for (const std::string& folder : folders) {
-      for (const int major : majors) add_matches(names, fmt::format("{}/lib{}.so.{}", folder, name, major));
+      for (const int major : majors) add_matches(names, folder + "/" + library_file(name, major));
     }
   };
-  Names folders = python_folders(loaded);
+  Names folders;
+  for (const std::string& packages : python_packages()) add(folders, literal(packages) + "/nvidia/*/lib");
+  add_under(folders, "CONDA_PREFIX", "/lib");
   add_under(folders, "CUDA_HOME", "/lib*");
   add_under(folders, "CUDA_PATH", "/lib*");
   search(folders);
-  for (const int major : majors) add(names, fmt::format("lib{}.so.{}", name, major));
+  for (const int major : majors) add(names, library_file(name, major));
   search({"/usr/local/cuda/lib*", "/usr/local/cuda-*/lib*", "/opt/cuda/lib*"});
   return names;
 }
 
-}  // namespace haloconv::cuda
+}  // namespace haloconv::platform

@@ -1,4 +1,4 @@
-#include "core/cgroup.hpp"
+#include "platform/linux/cgroup.hpp"
 
 #include <algorithm>
 #include <fstream>
@@ -6,8 +6,10 @@
 #include "core/integers.hpp"
 #include "core/text.hpp"
 
-namespace haloconv::core {
+namespace haloconv::platform {
 namespace {
+
+using core::Index;
 
 constexpr Index kUnlimited = 1 << 30;
 
@@ -17,7 +19,7 @@ Index limit_in(const std::string& folder) {
     std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
     std::ifstream(folder + "/cpu.cfs_period_us") >> period;
   }
-  return quota > 0 && period > 0 ? ceil_div(quota, period) : kUnlimited;
+  return quota > 0 && period > 0 ? core::ceil_div(quota, period) : kUnlimited;
 }
 
 // Every ancestor's limit applies. In a container the path may not exist, and the root is the container's group.
@@ -37,10 +39,10 @@ std::optional<int> cgroup_core_limit(const std::string& membership_file, const s
   while (std::getline(membership, id, ':') && std::getline(membership, controllers, ':') &&
          std::getline(membership, path)) {
     if (controllers.empty()) limit = std::min(limit, limit_along(mount, path));
-    if (std::ranges::count(split(controllers, ','), "cpu") > 0)
+    if (std::ranges::count(core::split(controllers, ','), "cpu") > 0)
       limit = std::min(limit, limit_along(mount + "/cpu", path));
   }
   return limit < kUnlimited ? std::optional(static_cast<int>(limit)) : std::nullopt;
 }
 
-}  // namespace haloconv::core
+}  // namespace haloconv::platform

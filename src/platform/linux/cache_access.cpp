@@ -1,4 +1,4 @@
-#include "cuda/cache_access.hpp"
+#include "platform/cache_access.hpp"
 
 #include <fmt/core.h>
 #include <grp.h>
@@ -8,8 +8,10 @@
 #include <string_view>
 #include <vector>
 
-namespace haloconv::cuda {
+namespace haloconv::platform {
 namespace {
+
+using std::filesystem::perms;
 
 // Many systems give each user a group of the same name, and let that group write to every new file.
 bool is_private_group(gid_t id) {
@@ -29,18 +31,20 @@ bool is_private_group(gid_t id) {
 }  // namespace
 
 CacheAccess::CacheAccess(const std::string& root, bool is_named) : is_named_(is_named) {
-  struct stat status {};
-  if (!is_named || stat(root.c_str(), &status) != 0) return;
-  is_teams_ = (status.st_mode & S_IWGRP) != 0 && (status.st_gid == getegid() || group_member(status.st_gid) != 0);
+  const std::optional<FileStatus> status = is_named ? status_of(root) : std::nullopt;
+  is_teams_ =
+      status && status->permits(perms::group_write) && (status->group == getegid() || group_member(status->group) != 0);
 }
 
-std::string CacheAccess::objection(const struct stat& status) const {
-  if ((status.st_mode & S_IWOTH) != 0) return "is writable by every user";
+std::string CacheAccess::objection(const FileStatus& status) const {
+  if (status.permits(perms::others_write)) return "is writable by every user";
   if (is_teams_) return {};
-  if (status.st_uid != geteuid() && status.st_uid != 0) return fmt::format("is owned by user {}", status.st_uid);
-  if ((status.st_mode & S_IWGRP) == 0 || is_private_group(status.st_gid)) return {};
+  if (status.owner != geteuid() && status.owner != 0) return fmt::format("is owned by user {}", status.owner);
+  if (!status.permits(perms::group_write) || is_private_group(status.group)) return {};
   // Whoever names a folder that an administrator has opened to a group means to rely on that group.
-  return is_named_ && status.st_uid == 0 && geteuid() != 0 ? "" : fmt::format("is writable by group {}", status.st_gid);
+  return is_named_ && status.owner == 0 && geteuid() != 0 ? "" : fmt::format("is writable by group {}", status.group);
 }
 
-}  // namespace haloconv::cuda
+const char* CacheAccess::remedy() { return "Make it yours and run chmod -R go-w on it"; }
+
+}  // namespace haloconv::platform
