@@ -18,7 +18,8 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 
 }  // namespace
 
-std::optional<std::string> read_whole(const fs::path& path, std::uintmax_t most_bytes, platform::FileStatus* opened) {
+std::optional<std::string> read_whole(const std::string& path, std::uintmax_t most_bytes,
+                                      platform::FileStatus* opened) {
   const int file = platform::open_to_read(path);
   if (file < 0) return std::nullopt;
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(fdopen(file, "rb"), std::fclose);
@@ -35,17 +36,17 @@ std::optional<std::string> read_whole(const fs::path& path, std::uintmax_t most_
   return bytes;
 }
 
-std::error_code write_whole(const fs::path& folder, const std::string& name, std::string_view bytes) {
+std::error_code write_whole(const std::string& folder, const std::string& name, std::string_view bytes) {
   if (platform::exceeds_size_limit(bytes.size())) return std::make_error_code(std::errc::file_too_large);
   std::error_code error = platform::make_folders(folder), ignored;
   if (error) return error;
-  const fs::path temporary = temporary_in(folder);
+  const std::string temporary = temporary_in(folder);
   const int file = platform::create_file(temporary, fs::perms{0644});
   if (file < 0) return last_error();
   if (!write_all(file, bytes)) error = last_error();
   if (close(file) != 0 && !error) error = last_error();
-  if (!error) error = platform::rename_over(temporary, folder / name);
-  if (error) fs::remove(temporary, ignored);
+  if (!error) error = platform::rename_over(temporary, folder + "/" + name);
+  if (error) fs::remove(platform::to_path(temporary), ignored);
   return error;
 }
 
@@ -60,9 +61,9 @@ bool write_all(int descriptor, std::string_view bytes) {
 }
 
 // Thread numbers repeat across machines and containers, so the time is in the name too.
-fs::path temporary_in(const fs::path& folder) {
-  return folder / fmt::format(".haloconv-{}-{}.tmp", platform::thread_number(),
-                              std::chrono::system_clock::now().time_since_epoch().count());
+std::string temporary_in(const std::string& folder) {
+  return fmt::format("{}/.haloconv-{}-{}.tmp", folder, platform::thread_number(),
+                     std::chrono::system_clock::now().time_since_epoch().count());
 }
 
 }  // namespace haloconv::core

@@ -39,8 +39,9 @@ struct Entry {
 std::vector<Entry> entries_for(const std::string& folder, const Target& target) {
   std::vector<Entry> entries;
   std::error_code error;
-  for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
-    const std::string name = file->path().filename().string();
+  for (fs::directory_iterator file(platform::to_path(folder), error), end; !error && file != end;
+       file.increment(error)) {
+    const std::string name = platform::to_text(file->path().filename());
     Entry entry;
     char hex[33]{};
     if (std::sscanf(name.c_str(), "sm%4d-%32[0-9a-f]-nvrtc%6d", &entry.key.arch, hex, &entry.nvrtc_version) != 3)
@@ -145,7 +146,7 @@ std::string KernelCache::why_unwritable() const {
   if (!why_skipped_.empty()) return why_skipped_;
   if (const std::error_code error = core::write_whole(folder_, ".probe", "probe\n")) return error.message();
   std::error_code ignored;
-  fs::remove(folder_ + "/.probe", ignored);
+  fs::remove(platform::to_path(folder_ + "/.probe"), ignored);
   return {};
 }
 

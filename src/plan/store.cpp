@@ -90,8 +90,9 @@ std::optional<std::string> heading_with_threads(const std::string& folder, const
   const auto [listing, is_new] = folders.by_path.try_emplace(folder);
   std::error_code error;
   using Files = std::filesystem::directory_iterator;
-  for (Files file = is_new ? Files(folder, error) : Files(); file != Files(); file.increment(error)) {
-    const std::string text = core::read_whole(file->path(), kLargestFile).value_or("");
+  for (Files file = is_new ? Files(platform::to_path(folder), error) : Files(); file != Files();
+       file.increment(error)) {
+    const std::string text = core::read_whole(platform::to_text(file->path()), kLargestFile).value_or("");
     const std::vector<std::string_view> lines = core::split(text, '\n');
     if (lines.size() < 3 || !lines[1].starts_with("device cpu, ") || !lines[1].ends_with(" threads")) continue;
     const std::size_t comma = lines[1].rfind(", ");

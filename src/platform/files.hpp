@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -21,6 +23,10 @@ inline constexpr int kOverQuota = EDQUOT;
 inline constexpr std::array kEndingSignals{SIGINT, SIGTERM, SIGHUP};
 #endif
 
+// On Windows, std::filesystem does not read a plain string as UTF-8, so every conversion must go through these.
+std::filesystem::path to_path(std::string_view text);
+std::string to_text(const std::filesystem::path& path);  // With forward slashes.
+
 struct FileStatus {
   std::filesystem::file_type type{};
   std::pair<std::uint64_t, std::uint64_t> identity;  // The same under each of a file's names.
@@ -33,29 +39,29 @@ struct FileStatus {
   bool permits(std::filesystem::perms action) const { return (permissions & action) == action; }
 };
 
-std::optional<FileStatus> status_of(const std::filesystem::path& path);
+std::optional<FileStatus> status_of(const std::string& path);
 std::optional<FileStatus> status_of(int descriptor);
 
 // Each returns a descriptor that passes bytes unchanged and that no child inherits, or -1.
 // A pipe in the file's place does not block.
-int open_to_read(const std::filesystem::path& path);
-int open_to_append(const std::filesystem::path& path);
+int open_to_read(const std::string& path);
+int open_to_append(const std::string& path);
 // Fails if it exists.
-int create_file(const std::filesystem::path& path, std::filesystem::perms before_umask);
+int create_file(const std::string& path, std::filesystem::perms before_umask);
 
 // Where the file system has them.
 void set_permissions(int descriptor, std::filesystem::perms permissions);
 bool flush_to_disk(int descriptor);
-bool may_write(const std::filesystem::path& path);
+bool may_write(const std::string& path);
 
 // Whether writing so much would raise a signal that ends the program.
 bool exceeds_size_limit(std::uint64_t bytes);
 
 // Whatever the umask, other users cannot write what it makes, except that a folder within a team's is the team's too.
-std::error_code make_folders(const std::filesystem::path& folder);
+std::error_code make_folders(const std::string& folder);
 
 // In one step: readers see the old file or the new one.
-std::error_code rename_over(const std::filesystem::path& from, const std::filesystem::path& to);
+std::error_code rename_over(const std::string& from, const std::string& to);
 
 // Distinct among the threads of this machine.
 std::uint64_t thread_number();

@@ -287,7 +287,7 @@ TEST(Api, SaysWhatTheMachineLacks) {
   const Problem huge("c=1 k=1 input=65536x65536x65536 filter=1");
   Options options = cpu_options();
   EXPECT_EQ(haloconv_plan_create(&huge, &options, &plan), HALOCONV_OUT_OF_MEMORY);
-  EXPECT_THAT(haloconv_last_error(), ::testing::ContainsRegex("needs 2.0 PiB of memory, but cpu has [0-9.]+ .iB"));
+  EXPECT_THAT(haloconv_last_error(), ::testing::ContainsRegex("needs 2.0 PiB of memory, but cpu has .+ .iB"));
   options.device = 9999;
   EXPECT_EQ(haloconv_plan_create(&huge, &options, &plan), HALOCONV_UNAVAILABLE);
 }

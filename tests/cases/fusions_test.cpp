@@ -67,7 +67,7 @@ void expect_right(const std::vector<Job>& jobs) {
 }
 
 // A card with little memory assembles an image a slab at a time.
-TEST(FusedSlabs, EveryFamilyJoinsThemUp) {
+TEST(FusedSlabs, EveryFamilyJoinsThemUpOnTheEmulator) {
   for (const char* layer :
        {"n=2 c=32 k=16 input=3x20x9 filter=3 pad=1 bias=1 dtype=f16 layout=last scaling=sample input_activation=relu "
         "upsample=2x2x1 join_channels=16 pad_mode=replicate/reflect/circular residual=1 activation=relu",

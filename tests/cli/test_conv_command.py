@@ -1,5 +1,4 @@
 import io
-import resource
 import struct
 
 import numpy as np
@@ -220,6 +219,7 @@ def test_bad_flags_are_refused(haloconv, tmp_path, files, flags, cause):
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(haloconv, tmp_path, files):
+    resource = pytest.importorskip("resource")
     (tmp_path / "y.npy").write_text("precious")
 
     def limit_file_size():
@@ -232,6 +232,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(haloconv, tmp_p
     assert "absent/y.npy: cannot be written" in haloconv.refusal("conv", *FILES[:-1], "absent/y.npy")
 
 
+@pytest.mark.linux
 def test_output_through_a_link_or_a_pipe(haloconv, tmp_path, files):
     (tmp_path / "old.npy").touch()
     (tmp_path / "y.npy").symlink_to("old.npy")
@@ -244,7 +245,7 @@ def test_output_through_a_link_or_a_pipe(haloconv, tmp_path, files):
     assert "--json needs standard output" in haloconv.refusal("conv", *FILES[:-1], "-", "--json")
 
 
-@pytest.mark.parametrize("output", ["x.npy", "./w.npy", "soft.npy", "hard.npy"])
+@pytest.mark.parametrize("output", ["x.npy", "./w.npy", pytest.param("soft.npy", marks=pytest.mark.linux), "hard.npy"])
 def test_no_input_is_overwritten(haloconv, tmp_path, files, output):
     (tmp_path / "soft.npy").symlink_to("x.npy")
     (tmp_path / "hard.npy").hardlink_to(tmp_path / "w.npy")

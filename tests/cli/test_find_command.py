@@ -1,6 +1,5 @@
 import contextlib
 import os
-import pty
 
 import pytest
 
@@ -40,6 +39,7 @@ def test_says_why_the_rest_have_no_time(haloconv):
     assert "of tiled: the time budget was spent" in haloconv("find", LAYER, "--device=cpu", "--seconds=1e-9").stdout
 
 
+@pytest.mark.linux
 def test_a_damaged_store_is_a_warning(haloconv, tmp_path):
     haloconv("find", LAYER, "--device", "cpu", "--top", 2)
     (entry,) = (tmp_path / "cache" / "tuning-v1").iterdir()
@@ -49,7 +49,7 @@ def test_a_damaged_store_is_a_warning(haloconv, tmp_path):
 
 def test_progress_is_shown_on_a_terminal_alone(haloconv):
     arguments = ["find", LAYER, "--device", "cpu", "--top", 2]
-    terminal, screen = pty.openpty()
+    terminal, screen = pytest.importorskip("pty", exc_type=ImportError).openpty()
     haloconv(*arguments, capture_output=False, stderr=screen)
     os.close(screen)
     shown = b""

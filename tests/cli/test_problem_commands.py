@@ -188,6 +188,7 @@ def test_names_stay_text(haloconv, tmp_path):
     assert page.texts.count(names[5]) == 2
 
 
+@pytest.mark.linux
 def test_redirected_output_is_appended_to_and_not_replaced(haloconv, tmp_path):
     with open(tmp_path / "log", "w") as log:
         haloconv("bench", LAYER, "--csv", "/dev/stdout", capture_output=False, stdout=log)
@@ -222,6 +223,7 @@ def test_precompile_needs_a_writable_cache(haloconv, tmp_path):
 
 
 @pytest.mark.parametrize("flag", ["--csv", "--html"])
+@pytest.mark.linux
 def test_bench_overwrites_nothing_that_it_reads(haloconv, tmp_path, flag):
     layers, text = tmp_path / "layers", "mb1ic2ih4oc2kh1\n"
     layers.write_text(text)
@@ -239,6 +241,7 @@ def test_bench_outputs_do_not_collide(haloconv):
     assert [row["pass"] for row in csv.DictReader(haloconv(*bench, "--csv", "-").stdout.splitlines())] == ["f"]
 
 
+@pytest.mark.linux
 def test_ctrl_c_ends_a_long_run_at_once(haloconv):
     command = [haloconv.path, "bench", "c=64 k=64 input=400000 filter=4001 passes=f", "--device", "cpu"]
     command = ["env", "--default-signal=INT", *command]  # A shell's background jobs inherit an ignored one.
@@ -248,6 +251,7 @@ def test_ctrl_c_ends_a_long_run_at_once(haloconv):
         assert process.wait(10) == -signal.SIGINT
 
 
+@pytest.mark.linux
 def test_sweep_overwrites_nothing_that_it_reads(haloconv, tmp_path):
     results = (Path(__file__).parents[1] / "sweep/stored/results.jsonl").read_text()
     (tmp_path / "results.jsonl").write_text(results)

@@ -47,7 +47,7 @@ TEST(CpuFft, RandomLayersAreRightOnEveryTile) {
   }
 }
 
-TEST(CpuFft, SlabsJoinUp) {
+TEST(CpuFft, SlabsOfHugeSizesJoinUp) {
   for (const char* layer :
        {"n=1 c=3000 k=3000 groups=3000 input=900 filter=400", "n=5 c=1 k=1 input=1000000 filter=70"}) {
     for (const core::Problem& problem : passes_of(fmt::format("{} bias=1 dtype=f32 passes=fw", layer))) {

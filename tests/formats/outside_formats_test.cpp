@@ -134,7 +134,7 @@ TEST(OtherToolsFiles, AllRead) {
   for (const char* folder : {"benchdnn", "miopen"}) {
     for (const auto& entry : std::filesystem::directory_iterator(data / folder)) {
       if (entry.path().filename() == "LICENSE") continue;
-      EXPECT_EQ(read_problems({entry.path()}).size(), entries_in(entry.path())) << entry.path();
+      EXPECT_EQ(read_problems({entry.path().string()}).size(), entries_in(entry.path())) << entry.path();
     }
   }
   const std::string graph = "n=2 c=32 k=64 input=8x16x16 filter=3 groups=2 dtype=bf16 layout=last ";
@@ -142,7 +142,7 @@ TEST(OtherToolsFiles, AllRead) {
   for (const auto& [name, rest] : {std::pair{"forward.log", "pad=1 passes=f"},
                                    {"backward_data.log", "pad=2x1x1 pad_end=0x1x1 passes=d"},
                                    {"backward_filter.log", "pad=2x1x1 pad_end=0x1x1 passes=w"}}) {
-    EXPECT_EQ(texts_of(read_problems({data / "cudnn_logs" / name})), meaning({graph + rest, legacy}));
+    EXPECT_EQ(texts_of(read_problems({(data / "cudnn_logs" / name).string()})), meaning({graph + rest, legacy}));
   }
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/files.hpp"
 #include "formats/problems.hpp"
 
 namespace haloconv::formats {
@@ -55,7 +56,9 @@ inline std::string replaced(std::string text, std::string_view from, std::string
 
 class ScratchFolder {
  public:
-  ScratchFolder() : path_(::testing::TempDir() + "haloconv-XXXXXX") { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
+  ScratchFolder() : path_(core::temporary_in(::testing::TempDir())) {
+    EXPECT_TRUE(std::filesystem::create_directory(path_));
+  }
   ~ScratchFolder() { std::filesystem::remove_all(path_); }
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;

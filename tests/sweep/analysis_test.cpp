@@ -57,7 +57,21 @@ TEST_F(Analysis, PrefersSizesThatLeaveNoDoubt) {
             4);
 }
 
-TEST_F(Analysis, KnowsPyTorchsHalf) {
+TEST_F(Analysis, KeepsTheSidesOfABlockThatAreConstants) {
+  const Workload workload = plan(kernels_in(R"(
+      __global__ void k(float* a) { a[(blockIdx.x * blockDim.y + threadIdx.y) * 64 + threadIdx.x] = 1; }
+      void launch(float* a, int rows) { k<<<9, dim3(64, rows)>>>(a); })")
+                                     .at(0));
+  EXPECT_EQ(workload.candidates[0].block[0], 64);
+}
+
+TEST_F(Analysis, DoubtsTheGridOfAWorkQueue) {
+  const char* const queue = "for (int at; (at = atomicAdd(next, 1)) < n;) a[at] = 1;";
+  EXPECT_THAT(plan_text("float* a, int* next, int n", queue).doubt, HasSubstr("counter"));
+}
+
+TEST_F(Analysis, KnowsPyTorchsHalfAndThrustsComplex) {
+  EXPECT_EQ(plan_text("thrust::complex<double>* a", "a[i] *= thrust::conj(a[i]);").buffers.at(0).scalar, Scalar::f64);
   EXPECT_EQ(plan_text("at::Half* a, int n", "if (i < n) a[i] += 2 * a[i];").buffers.at(0).scalar, Scalar::f16);
 }
 

@@ -74,6 +74,12 @@ def test_text_as_windows_saves_it(encoding):
     assert json.loads(run("explain", "-", "--json", stdin=text))[0]["name"] == "größe"
 
 
+def test_problem_files_outside_ascii_include_each_other(folder):
+    (folder / FOREIGN).write_text("mb1ic2ih4oc2kh1\n")
+    (folder / "batch").write_text(f'--dir=FWD_D "--batch={FOREIGN}"\n', encoding="utf-8")
+    assert len(json.loads(run("explain", folder / "batch", "--json"))) == 1
+
+
 def test_kernels_compile_into_the_users_cache(folder):
     variables = {"HALOCONV_CACHE_DIR": None, "LOCALAPPDATA": str(folder)}
     precompile = ["precompile", LAYER, "--arch", "sm_86,sm_90", "--json"]

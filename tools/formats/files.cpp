@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 using platform::FileStatus;
+using platform::to_path;
 
 [[noreturn]] void cannot_write(const std::string& path, int cause) {
   const bool no_room = cause == ENOSPC || cause == platform::kOverQuota || cause == EFBIG;
@@ -37,10 +38,10 @@ int finish(int file, bool succeeded) {
 }
 
 // Renaming over a symbolic link would replace the link, and not the file that it names.
-fs::path destination(const std::string& path) {
+std::string destination(const std::string& path) {
   std::error_code error;
-  const fs::path resolved = fs::canonical(path, error);
-  return error ? fs::path(path) : resolved;
+  const fs::path resolved = fs::canonical(to_path(path), error);
+  return error ? path : platform::to_text(resolved);
 }
 
 // /dev/stdout may lead to a regular file, but one that the shell holds open.
@@ -49,7 +50,10 @@ bool is_stream(const std::string& path, const FileStatus& status) {
          path.starts_with("/proc/");
 }
 
-fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
+std::string folder_of(const std::string& file) {
+  const fs::path path = to_path(file);
+  return path.has_parent_path() ? platform::to_text(path.parent_path()) : ".";
+}
 
 // Puts off signals that would end the process and leave the temporary file behind.
 class HeldSignals {
@@ -86,8 +90,8 @@ void note_standard_input() {
 
 std::ifstream open_for_reading(const std::string& path) {
   std::error_code ignored;
-  if (fs::is_directory(path, ignored)) core::refuse("{}: cannot be read: {}", path, std::strerror(EISDIR));
-  std::ifstream stream(fs::path(path), std::ios::binary);
+  if (fs::is_directory(to_path(path), ignored)) core::refuse("{}: cannot be read: {}", path, std::strerror(EISDIR));
+  std::ifstream stream(to_path(path), std::ios::binary);
   if (!stream) core::refuse("{}: cannot be read: {}", path, std::strerror(errno));
   if (const auto status = platform::status_of(path)) Inputs::note(*status, path);
   return stream;
@@ -124,7 +128,8 @@ bool is_same_output(const std::string& first, const std::string& second) {
   if (one && other)
     return first == second || (one->identity == other->identity && one->type != fs::file_type::character);
   std::error_code ignored;
-  return fs::weakly_canonical(fs::absolute(first), ignored) == fs::weakly_canonical(fs::absolute(second), ignored);
+  return fs::weakly_canonical(fs::absolute(to_path(first)), ignored) ==
+         fs::weakly_canonical(fs::absolute(to_path(second)), ignored);
 }
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
@@ -146,7 +151,7 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
   std::uint64_t bytes = 0;
   for (const std::string_view part : parts) bytes += part.size();
   if (platform::exceeds_size_limit(bytes)) cannot_write(path, EFBIG);
-  const fs::path target = destination(path), temporary = core::temporary_in(folder_of(target));
+  const std::string target = destination(path), temporary = core::temporary_in(folder_of(target));
   const HeldSignals held;
   const int file = platform::create_file(temporary, old ? old->permissions : fs::perms{0666});
   if (file < 0) cannot_write(path, errno);
@@ -155,7 +160,7 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
   if (cause == 0) cause = platform::rename_over(temporary, target).value();
   if (cause == 0) return;
   std::error_code ignored;
-  fs::remove(temporary, ignored);
+  fs::remove(to_path(temporary), ignored);
   cannot_write(path, cause);
 }
 

@@ -8,6 +8,7 @@
 #include "formats/files.hpp"
 #include "formats/limits.hpp"
 #include "formats/readers.hpp"
+#include "platform/files.hpp"
 
 namespace haloconv::formats {
 namespace {
@@ -67,7 +68,7 @@ class Gatherer {
       read_bytes(stream, kStart, bytes);
       if (contains(bytes, std::string(4, '\0'))) return decode_text(bytes);
       std::error_code no_size;
-      const auto size = static_cast<core::Index>(fs::file_size(name, no_size));
+      const auto size = static_cast<core::Index>(fs::file_size(platform::to_path(name), no_size));
       if (size > bytes_left_ || read_bytes(stream, std::max<core::Index>(bytes_left_ - kStart, 0) + 1, bytes)) {
         core::refuse("it is too large: the limit is {}", core::readable_bytes(kMostTextBytes));
       }
@@ -127,16 +128,16 @@ class Gatherer {
         core::refuse("--batch is {}: the limits are {} files, nested {} deep", core::quote(name), kMostBatchFiles,
                      kMostBatchDepth);
       }
-      const fs::path included = path->parent_path() / name;
+      const fs::path included = path->parent_path() / platform::to_path(name);
       std::error_code ignored;
       if (!fs::is_regular_file(included, ignored)) {
         core::refuse("--batch is {}: there is no such file beside this one", core::quote(name));
       }
-      std::ifstream stream = open_for_reading(included);
-      const std::string text = load(stream, included);
+      std::ifstream stream = open_for_reading(platform::to_text(included));
+      const std::string text = load(stream, platform::to_text(included));
       Lines inner(text);
       locate_errors([&] { read_benchdnn_lines(inner, included, depth + 1); },
-                    [&] { return fmt::format("{}:{}", included.string(), inner.number()); });
+                    [&] { return fmt::format("{}:{}", platform::to_text(included), inner.number()); });
     });
   }
 
@@ -150,7 +151,7 @@ class Gatherer {
 
 bool exists(const std::string& path) {
   std::error_code ignored;
-  return fs::exists(path, ignored);
+  return fs::exists(platform::to_path(path), ignored);
 }
 
 bool is_line(const std::string& argument) {
@@ -194,7 +195,7 @@ std::vector<core::Layer> read_problems(const std::vector<std::string>& arguments
       locate_errors(read, [&] { return core::quote(argument); });
     } else {
       std::ifstream stream = open_for_reading(argument);
-      gatherer.read_file(gatherer.load(stream, argument), argument, fs::path(argument));
+      gatherer.read_file(gatherer.load(stream, argument), argument, platform::to_path(argument));
     }
   }
   return layers;

@@ -58,14 +58,15 @@ def norm(
     # A trace may not see tangents. The error ends it, and the call comes here again with real tensors.
     if _private.is_in_dual_level() and (torch.compiler.is_compiling() or any(map(_has_tangent, tensors))):
         raise NotImplementedError("haloconv.torch.norm has no forward-mode derivative")
-    y: Tensor
+    results: tuple[Tensor, Tensor]
     if not (torch.compiler.is_compiling() or needs_dispatch(tensors)):
-        y, _ = _run_updating(*tensors, *settings, momentum) if updates else _run(*tensors, *settings)
+        results = _run_updating(*tensors, *settings, momentum) if updates else _run(*tensors, *settings)
     elif updates and running_mean is not None and running_var is not None:
-        y, statistics = _norm.default(*tensors[:5], None, None, *settings)
-        _update_running(x, statistics, running_mean, running_var, momentum)
+        results = _norm.default(*tensors[:5], None, None, *settings)
+        _update_running(x, results[1], running_mean, running_var, momentum)
     else:
-        y, _ = _norm.default(*tensors, *settings)
+        results = _norm.default(*tensors, *settings)
+    y: Tensor = results[0]
     return y
 
 

@@ -35,7 +35,11 @@ FileStatus translate(const struct stat& status) {
 
 }  // namespace
 
-std::optional<FileStatus> status_of(const fs::path& path) {
+fs::path to_path(std::string_view text) { return text; }
+
+std::string to_text(const fs::path& path) { return path; }
+
+std::optional<FileStatus> status_of(const std::string& path) {
   struct stat status {};
   return stat(path.c_str(), &status) == 0 ? std::optional(translate(status)) : std::nullopt;
 }
@@ -45,11 +49,11 @@ std::optional<FileStatus> status_of(int descriptor) {
   return fstat(descriptor, &status) == 0 ? std::optional(translate(status)) : std::nullopt;
 }
 
-int open_to_read(const fs::path& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }
+int open_to_read(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }
 
-int open_to_append(const fs::path& path) { return open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC); }
+int open_to_append(const std::string& path) { return open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC); }
 
-int create_file(const fs::path& path, fs::perms before_umask) {
+int create_file(const std::string& path, fs::perms before_umask) {
   return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, static_cast<mode_t>(before_umask));
 }
 
@@ -57,24 +61,24 @@ void set_permissions(int descriptor, fs::perms permissions) { fchmod(descriptor,
 
 bool flush_to_disk(int descriptor) { return fsync(descriptor) == 0; }
 
-bool may_write(const fs::path& path) { return access(path.c_str(), W_OK) == 0; }
+bool may_write(const std::string& path) { return access(path.c_str(), W_OK) == 0; }
 
 bool exceeds_size_limit(std::uint64_t bytes) {
   rlimit limit{};
   return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur;
 }
 
-std::error_code make_folders(const fs::path& folder) {
+std::error_code make_folders(const std::string& folder) {
   struct stat status {};
   if (stat(folder.c_str(), &status) == 0) return {};
-  const fs::path parent = folder.has_parent_path() ? folder.parent_path() : ".";
+  const std::string parent = fs::path(folder).has_parent_path() ? fs::path(folder).parent_path() : ".";
   if (errno != ENOENT || parent == folder) return last_error();
   if (const std::error_code error = make_folders(parent)) return error;
   const bool is_teams = stat(parent.c_str(), &status) == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == S_IWGRP;
   return mkdir(folder.c_str(), is_teams ? 0775 : 0755) == 0 || errno == EEXIST ? std::error_code() : last_error();
 }
 
-std::error_code rename_over(const fs::path& from, const fs::path& to) {
+std::error_code rename_over(const std::string& from, const std::string& to) {
   std::error_code error;
   fs::rename(from, to, error);
   return error;

@@ -92,8 +92,16 @@ std::optional<FileStatus> status_of_handle(HANDLE file) {
 
 }  // namespace
 
-std::optional<FileStatus> status_of(const fs::path& path) {
-  HANDLE file = CreateFileW(path.c_str(), READ_CONTROL | FILE_READ_ATTRIBUTES,
+fs::path to_path(std::string_view text) { return widen(text); }
+
+std::string to_text(const fs::path& path) {
+  std::string text = narrow(path.native());
+  std::ranges::replace(text, '\\', '/');
+  return text;
+}
+
+std::optional<FileStatus> status_of(const std::string& path) {
+  HANDLE file = CreateFileW(widen(path).c_str(), READ_CONTROL | FILE_READ_ATTRIBUTES,
                             FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING,
                             FILE_FLAG_BACKUP_SEMANTICS, nullptr);
   if (file == INVALID_HANDLE_VALUE) {
@@ -108,36 +116,39 @@ std::optional<FileStatus> status_of(int descriptor) {
   return status_of_handle(std::bit_cast<HANDLE>(_get_osfhandle(descriptor)));
 }
 
-int open_to_read(const fs::path& path) { return _wopen(path.c_str(), _O_RDONLY | kBinaryAndOwn); }
+int open_to_read(const std::string& path) { return _wopen(widen(path).c_str(), _O_RDONLY | kBinaryAndOwn); }
 
-int open_to_append(const fs::path& path) { return _wopen(path.c_str(), _O_WRONLY | _O_APPEND | kBinaryAndOwn); }
+int open_to_append(const std::string& path) {
+  return _wopen(widen(path).c_str(), _O_WRONLY | _O_APPEND | kBinaryAndOwn);
+}
 
 // A new file has the access list of its folder.
-int create_file(const fs::path& path, fs::perms) {
-  return _wopen(path.c_str(), _O_WRONLY | _O_CREAT | _O_EXCL | kBinaryAndOwn, _S_IREAD | _S_IWRITE);
+int create_file(const std::string& path, fs::perms) {
+  return _wopen(widen(path).c_str(), _O_WRONLY | _O_CREAT | _O_EXCL | kBinaryAndOwn, _S_IREAD | _S_IWRITE);
 }
 
 void set_permissions(int, fs::perms) {}
 
 bool flush_to_disk(int descriptor) { return _commit(descriptor) == 0; }
 
-bool may_write(const fs::path& path) {
+bool may_write(const std::string& path) {
   const std::optional<FileStatus> status = status_of(path);
   // The read-only attribute means nothing on a folder or a device.
-  return status && (!status->is_regular() || _waccess(path.c_str(), W_OK) == 0);
+  return status && (!status->is_regular() || _waccess(widen(path).c_str(), W_OK) == 0);
 }
 
 bool exceeds_size_limit(std::uint64_t) { return false; }
 
-std::error_code make_folders(const fs::path& folder) {
+std::error_code make_folders(const std::string& folder) {
   std::error_code error;
-  fs::create_directories(folder, error);
+  fs::create_directories(to_path(folder), error);
   return error;
 }
 
 // Windows refuses while a reader or a virus scanner has either file open, which does not last.
-std::error_code rename_over(const fs::path& from, const fs::path& to) {
-  for (DWORD pause_ms = 1; MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING) == 0; pause_ms *= 2) {
+std::error_code rename_over(const std::string& from, const std::string& to) {
+  for (DWORD pause_ms = 1; MoveFileExW(widen(from).c_str(), widen(to).c_str(), MOVEFILE_REPLACE_EXISTING) == 0;
+       pause_ms *= 2) {
     if (const std::error_code error = last_error(); error != std::errc::permission_denied || pause_ms > 512)
       return error;
     Sleep(pause_ms);

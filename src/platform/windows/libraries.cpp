@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "core/text.hpp"
+#include "platform/files.hpp"
 #include "platform/system.hpp"
 #include "platform/windows/win32.hpp"
 
@@ -22,7 +23,7 @@ using Names = std::vector<std::string>;
 std::string file_of_module(HMODULE module) {
   std::wstring path(UNICODE_STRING_MAX_CHARS, L'\0');
   path.resize(GetModuleFileNameW(module, path.data(), static_cast<DWORD>(path.size())));
-  return fs::path(path).generic_string();
+  return to_text(path);
 }
 
 Names loaded_files() {
@@ -38,12 +39,12 @@ Names loaded_files() {
 // A relative path would let the current folder supply code.
 void add_if_present(Names& names, const fs::path& path) {
   std::error_code ignored;
-  const std::string name = path.generic_string();
+  const std::string name = to_text(path);
   if (path.is_absolute() && fs::exists(path, ignored) && std::ranges::count(names, name) == 0) names.push_back(name);
 }
 
 fs::path under(const char* variable, const char* folder) {
-  return fs::path(environment(variable).value_or("")) / folder;
+  return to_path(environment(variable).value_or("")) / folder;
 }
 
 // Backwards, so that v12.8 comes before v12.1.
@@ -60,7 +61,7 @@ std::vector<fs::path> folders_in(const fs::path& parent) {
 
 // Neither search looks in the current folder.
 SharedLibrary::SharedLibrary(const std::string& name) {
-  fs::path path = name;
+  fs::path path = to_path(name);
   if (path.has_parent_path()) path = fs::absolute(path).make_preferred();
   handle_ =
       LoadLibraryExW(path.c_str(), nullptr,
@@ -95,7 +96,7 @@ std::vector<std::string> python_packages() {
   Names folders;
   for (const std::string& file : loaded_files()) {
     if (const auto at = file.find(kMark); at != std::string::npos)
-      add_if_present(folders, file.substr(0, at + kMark.size()));
+      add_if_present(folders, to_path(file.substr(0, at + kMark.size())));
   }
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"})
     add_if_present(folders, under(variable, "Lib/site-packages"));
@@ -113,14 +114,15 @@ std::vector<std::string> library_candidates(std::string_view name, const std::ve
       for (const int major : majors) add_if_present(names, root / folder / library_file(name, major));
     }
   };
-  for (const fs::path packages : python_packages()) {
+  for (const std::string& folder : python_packages()) {
+    const fs::path packages = to_path(folder);
     std::ranges::for_each(folders_in(packages / "nvidia"), search);
     search(packages / "torch/lib");
   }
   for (const fs::path& root : {under("CONDA_PREFIX", "Library"), under("CUDA_HOME", ""), under("CUDA_PATH", "")})
     search(root);
   const std::string path = environment("PATH").value_or("");
-  for (const std::string_view folder : core::split(path, ';')) search(folder);
+  for (const std::string_view folder : core::split(path, ';')) search(to_path(folder));
   std::ranges::for_each(folders_in(under("ProgramFiles", "NVIDIA GPU Computing Toolkit/CUDA")), search);
   return names;
 }

@@ -145,7 +145,10 @@ BlockChoice choose_block(const Program& program, const Layout& layout, const std
   BlockChoice choice;
   std::vector<Dim> tried;
   int fewest = 1000;
-  for (const Dim& block : likely_blocks(program, layout)) {
+  for (Dim block : likely_blocks(program, layout)) {
+    for (int axis = 0; axis < 3; ++axis) {
+      if (const std::int64_t side = program.kernel.users_sides[axis]; side > 0) block[axis] = side;
+    }
     if (!is_legal_block(block) || std::ranges::count(tried, block) > 0) continue;
     tried.push_back(block);
     const Examiner::Verdict verdict = examiner.examine(block);

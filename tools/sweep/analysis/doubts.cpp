@@ -70,6 +70,9 @@ std::string doubt_about(const Program& program, const Guess& guess, const std::v
   if (!stores) return remedy("no traced thread writes a result");
   if (guess.racing_input >= 0)
     return remedy("two blocks write to one place of " + program.inputs[guess.racing_input].name);
+  const auto draws_work = [](const Trace& trace) { return trace.work.atomics > 0 && trace.has_open_loop; };
+  if (!program.reads(ptx::kBlockIndex) && std::ranges::any_of(traces, draws_work))
+    return R"(its blocks may draw their work from a counter; give "grid" in a spec)";
   const bool is_starved = volume(launch.grid) == 1 && 4 * volume(guess.extent) < static_cast<double>(workload.side);
   return is_starved && program.reads(ptx::kBlockIndex) ? remedy("the guessed sizes fill only one block") : "";
 }

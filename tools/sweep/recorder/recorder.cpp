@@ -134,7 +134,8 @@ class Recording {
       if (!driver("cuModuleGetGlobal_v2", &variable.start, &variable.bytes, module, name.c_str())) continue;
       const std::size_t index = add(variable);
       const std::string pointers = pointers_in(variable.bytes <= kLargestHolderOfPointers ? download(variable) : "");
-      memories_[index].fields = R"(, "symbol": ")" + name + R"(", "pointers": )" + pointers;
+      memories_[index].fields =
+          std::string(R"(, "symbol": ")").append(name).append(R"(", "pointers": )").append(pointers);
     }
   }
 

@@ -62,12 +62,13 @@ struct Kernel {
   std::vector<Input> inputs;
   std::string unsupplied;  // Why no launch here could supply its inputs, if so.
   std::optional<Dim> users_block;
+  Dim users_sides{};  // Where only some sides of that block are constants, the others are 0.
 
   Value spec;
 
   void fields(auto& visit) {
     visit(name, file, line, status, notes, source, expression, options, paths, words, tokens, fingerprint, holders,
-          inputs, unsupplied, users_block);
+          inputs, unsupplied, users_block, users_sides);
   }
 };
 

@@ -64,10 +64,10 @@ double apply(std::string_view operation, double a, double b) {
   }
 }
 
-std::optional<Dim> block_from(const Triple& sizes) {
-  if (!std::ranges::all_of(sizes, [](double size) { return size >= 1 && size <= kMostThreadsInBlock; })) return {};
-  const Dim block = {std::llround(sizes[0]), std::llround(sizes[1]), std::llround(sizes[2])};
-  return is_legal_block(block) ? std::optional(block) : std::nullopt;
+void set_block(Usage& usage, const Triple& sizes) {
+  std::ranges::transform(sizes, usage.known_sides.begin(),
+                         [](double size) { return size >= 1 && size <= kMostThreadsInBlock ? std::llround(size) : 0; });
+  if (is_legal_block(usage.known_sides)) usage.block = usage.known_sides;
 }
 
 class Walker {
@@ -186,7 +186,7 @@ class Walker {
     if (callee.kind == Kind::function && is_kernel(callee) && parts.size() > 1) {
       const std::vector<Cursor> configuration = bare(parts[1]).arguments();
       Usage& usage = add_usage(callee);
-      if (configuration.size() > 1) usage.block = block_from(value_of(configuration[1]));
+      if (configuration.size() > 1) set_block(usage, value_of(configuration[1]));
       for (const Cursor& argument : arguments) usage.arguments.push_back(known(value_of(argument)));
       return;
     }
@@ -221,7 +221,7 @@ class Walker {
       usage.arguments.resize(static_cast<std::size_t>(slot));
       usage.arguments.push_back(known(value_of(arguments[2])));
     } else {
-      usage.block = block_from(value_of(arguments[2]));
+      set_block(usage, value_of(arguments[2]));
     }
   }
 

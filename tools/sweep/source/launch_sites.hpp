@@ -17,6 +17,7 @@ struct Usage {
   std::optional<Dim> block;
   std::vector<std::optional<double>> arguments;
   int probe = -1;
+  Dim known_sides{};  // Of the block. The others are 0.
 };
 
 // A call of this with a probe's number, a slot and an expression asks what is known of the expression at that place.

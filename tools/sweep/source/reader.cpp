@@ -112,9 +112,10 @@ class Unit {
 
  private:
   bool is_global(const std::string& word) const {
+    const std::string_view element = std::string_view(word).substr(0, word.find_last_not_of("1234") + 1);
     return slicer_.knows(word) || scalar_named(word) != Scalar::unknown ||
-           is_one_of(word,
-                     "true false unsigned signed const sizeof static_cast std dim3 float2 float4 int2 int4 half2");
+           is_one_of(word, "true false unsigned signed const sizeof static_cast std cub thrust dim3") ||
+           is_one_of(element, "char uchar short ushort int uint long ulong longlong ulonglong half float double");
   }
 
   std::string shown(clang::File file) const {
@@ -273,8 +274,13 @@ class Unit {
     const auto add_site = [&](const Site& site, const Usage& probed) {
       if (site.name != function.name()) return;
       try {
-        found.push_back(
-            {site.name, own, is_template ? complete(function, template_arguments_at(site, probed)) : "", probed.block});
+        found.push_back({site.name,
+                         own,
+                         is_template ? complete(function, template_arguments_at(site, probed)) : "",
+                         probed.block,
+                         {},
+                         -1,
+                         probed.known_sides});
       } catch (const core::Error&) {
         // Another site may give all of them.
       }
@@ -310,6 +316,7 @@ class Unit {
     });
     if (usages.empty()) return;
     kernel.users_block = usages[0].block;
+    kernel.users_sides = usages[0].known_sides;
     for (Input& input : kernel.inputs) {
       const bool is_whole = input.is_number() && input.bytes == kernel.holders[input.holder].bytes;
       if (is_whole && input.holder < usages[0].arguments.size()) input.users_value = usages[0].arguments[input.holder];

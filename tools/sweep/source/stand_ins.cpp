@@ -78,7 +78,7 @@ namespace cooperative_groups { class thread_group; class thread_block; class gri
 namespace nvcuda { namespace wmma {} }
 namespace cub {}
 namespace cuda {}
-namespace thrust {}
+namespace thrust { template <class T> struct alignas(2 * sizeof(T)) complex { T re, im; }; }
 namespace std {
 using ::size_t;
 using ::ptrdiff_t;
@@ -110,6 +110,7 @@ constexpr const char* kComplex = "typedef float2 cuFloatComplex, cuComplex; type
 struct Header {
   const char* text;
   std::string_view words;  // One that ends in * is a prefix.
+  const char* in_thrust = "";
 };
 
 constexpr Header kHeaders[] = {
@@ -140,10 +141,11 @@ constexpr Header kStandardHeaders[] = {
      "remove_const* remove_reference* remove_pointer* make_unsigned* make_signed* common_type* integral_constant "
      "bool_constant true_type false_type void_t"},
     {"limits", "numeric_limits"},
-    {"utility", "pair make_pair swap declval index_sequence* integer_sequence make_index_sequence"},
+    {"utility", "pair make_pair swap declval index_sequence* integer_sequence make_index_sequence",
+     "std::pair, std::make_pair, std::swap"},
     {"array", "array"},
-    {"tuple", "tuple make_tuple"},
-    {"complex", "complex"},
+    {"tuple", "tuple make_tuple", "std::tuple, std::make_tuple, std::get"},
+    {"complex", "complex", "std::complex, std::conj, std::abs, std::norm, std::exp, std::polar"},
 };
 
 constexpr const char* kStandardNamespace = R"(namespace std {
@@ -191,6 +193,7 @@ const char* const kStandardNames = R"(
 #define CUDA_VERSION 12000
 #define CUDART_VERSION 12000
 #define register
+#define __const__ const
 #define CHAR_BIT 8
 #define CHAR_MAX 127
 #define UCHAR_MAX 255
@@ -309,8 +312,7 @@ std::string headers_for(const std::vector<std::string>& words, const std::vector
   for (const std::string& name : included) {
     const bool is_for_groups = has_groups && name.starts_with("cooperative_groups/") &&
                                has_any(words, "reduce* inclusive_scan* exclusive_scan* memcpy_async wait*");
-    const bool is_used = (name.starts_with("cuda/") && has_any(words, "cuda")) ||
-                         (name == "thrust/complex.h" && has_any(words, "complex"));
+    const bool is_used = name.starts_with("cuda/") && has_any(words, "cuda");
     if (is_for_groups || is_used) text += fmt::format("#include <{}>\n", name);
   }
   if (includes("cub/") || has_any(words, "cub")) text += headers_of_cub(words);
@@ -318,11 +320,9 @@ std::string headers_for(const std::vector<std::string>& words, const std::vector
   for (const Header& header : kStandardHeaders) {
     if (!has_any(words, header.words) || !(has_any(words, "std thrust") || includes(header.text))) continue;
     text += fmt::format("#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n", header.text);
-    if (is_one_of(header.text, "utility tuple") && has_any(words, "thrust")) {
-      text += header.text == std::string_view("tuple")
-                  ? "namespace thrust { using std::tuple, std::make_tuple, std::get; }\n"
-                  : "namespace thrust { using std::pair, std::make_pair, std::swap; }\n";
-    }
+    // Thrust's own headers need the host's.
+    if (*header.in_thrust != '\0' && has_any(words, "thrust"))
+      text += fmt::format("namespace thrust {{ using {}; }}\n", header.in_thrust);
   }
   if (has_any(words, "std")) text += kStandardNamespace;
   return text +
