@@ -66,6 +66,21 @@ TEST_F(Extraction, FollowsALaunchThroughHostTemplatesThatDoNotCompile) {
   EXPECT_EQ(kernel.users_block, (Dim{128, 1, 1}));
 }
 
+TEST_F(Extraction, ReadsEveryFileThatMakesAKernelByAMacro) {
+  write("tree/make.cuh", "#define MAKE(n) __extension__ __global__ void k_##n(int* a) { *a = n; }\n");
+  for (int n = 0; n < 4; ++n) write(fmt::format("tree/{}.cu", n), fmt::format("#include \"make.cuh\"\nMAKE({})\n", n));
+  EXPECT_EQ(find_kernels({.root = path("tree")}, kWorkers).size(), 4U);
+}
+
+TEST_F(Extraction, AFunctionEndsBeforeTheHeaderThatFollowsIt) {
+  write("later.cuh",
+        "template <class T> constexpr bool is_any = true;\n__device__ int one() { return is_any<int>; }\n");
+  const Kernel kernel =
+      only_kernel("void on_host() {}\n#include \"later.cuh\"\n__global__ void k(int* a) { *a = one(); }");
+  EXPECT_THAT(kernel.source, Not(HasSubstr("on_host")));
+  EXPECT_EQ(kernel.unsupplied, "");
+}
+
 TEST_F(Extraction, FindsKernelsThatMacrosMakeOrConditionsHide) {
   const auto kernels = kernels_in(
       "#define MAKE(n) __global__ void k_##n(int* a) { *a = n; }\nMAKE(1) MAKE(2)\n"

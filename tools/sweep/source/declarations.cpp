@@ -34,7 +34,7 @@ class Outliner {
   // From the first token of a declaration to its semicolon, or to the end of its body.
   Range range_of(const Cursor& cursor, std::size_t limit) const {
     Range range{text_.index_of(cursor.begin())};
-    const std::size_t last = std::max(range.begin + 1, text_.index_of(cursor.end()));
+    const std::size_t last = std::max(range.begin + 1, text_.index_after(cursor.end()));
     const bool has_body = is_function(cursor) && cursor.is_definition();
     for (range.end = range.begin; range.end < tokens_.size() && tokens_[range.end] != "}";) {
       if (range.end >= last && (tokens_[range.end - 1] == ";" || range.end >= limit)) break;
@@ -52,7 +52,8 @@ class Outliner {
   }
 
   bool is_for_host(const Cursor& cursor, Range range) const {
-    if (cursor.has(Kind::device_attribute) || says(range, "constexpr __device__")) return false;
+    if (cursor.has(Kind::device_attribute) || says(range, "__device__")) return false;
+    if (says(range, "constexpr") && !says(range, "__host__")) return false;
     if (is_function(cursor)) return !says(range, "default delete");
     if (cursor.kind != Kind::variable) return false;
     if (cursor.has(Kind::constant_attribute) || cursor.has(Kind::shared_attribute)) return false;

@@ -331,16 +331,17 @@ class Unit {
     const clang::TranslationUnit alone =
         parse({.options = reading_.options, .arch = reading_.arch}, path, {}, {{path, source}});
     std::optional<Cursor> instance;
-    alone.root().children().back().for_each_descendant([&](const Cursor& cursor) {
-      if (cursor.kind == Kind::name && !instance && is_kernel(cursor.referenced())) instance = cursor.referenced();
-    });
+    for (const Cursor& variable : alone.root().children()) {
+      if (variable.name() != "__haloconv_instance") continue;
+      variable.for_each_descendant([&](const Cursor& cursor) {
+        if (cursor.kind == Kind::name && !instance && is_kernel(cursor.referenced())) instance = cursor.referenced();
+      });
+    }
     if (!instance || instance->kind != Kind::function) {
       kernel.unsupplied = "the types of its parameters are not known";
-      for (const auto& [position, message] : alone.errors()) {
-        if (message.ends_with("file not found")) continue;
-        kernel.unsupplied += ": " + message.substr(0, 200);
-        break;
-      }
+      // The instance comes last, and so does its error. Earlier ones are mostly for lack of headers.
+      if (const auto errors = alone.errors(); !errors.empty())
+        kernel.unsupplied += ": " + errors.back().message.substr(0, 200);
       return "";
     }
     read_signature(*instance, alone.root(), kernel);

@@ -68,6 +68,7 @@ Slicer::Slicer(const Text& text, const Outline& outline, std::vector<std::string
   for (const Declaration& declaration : outline.declarations) {
     if (declaration.kind != Kind::device) continue;
     for (const std::string& name : declaration.names) {
+      if (name.empty()) continue;  // Of a static_assert or a stray semicolon, which nothing needs.
       std::vector<const Declaration*>& found = by_name_[name];
       // The user's own definition wins.
       if (!is_standard(&declaration) && declaration.namespaces.empty()) std::erase_if(found, is_standard);

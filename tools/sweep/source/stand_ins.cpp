@@ -77,7 +77,7 @@ typedef curandStateXORWOW curandState, curandState_t;
 namespace cooperative_groups { class thread_group; class thread_block; class grid_group; }
 namespace nvcuda { namespace wmma {} }
 namespace cub {}
-namespace cuda {}
+namespace cuda { namespace std {} }
 namespace thrust { template <class T> struct alignas(2 * sizeof(T)) complex { T re, im; }; }
 namespace std {
 using ::size_t;
@@ -154,6 +154,8 @@ using ::exp; using ::exp2; using ::expm1; using ::log; using ::log2; using ::log
 using ::sin; using ::cos; using ::tan; using ::asin; using ::acos; using ::atan; using ::atan2; using ::sinh;
 using ::cosh; using ::tanh; using ::erf; using ::erfc; using ::floor; using ::ceil; using ::round; using ::trunc;
 using ::fmin; using ::fmax; using ::fmod; using ::fma; using ::hypot; using ::copysign; using ::isnan; using ::isinf;
+using ::nearbyint; using ::rint; using ::lround; using ::llround; using ::ldexp; using ::frexp; using ::modf;
+using ::asinh; using ::acosh; using ::atanh; using ::lgamma; using ::tgamma; using ::signbit; using ::remainder;
 using ::isfinite; using ::memcpy; using ::memset; using ::printf;
 typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long long int64_t;
 typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t;
@@ -193,6 +195,7 @@ const char* const kStandardNames = R"(
 #define CUDA_VERSION 12000
 #define CUDART_VERSION 12000
 #define register
+#define __extension__
 #define __const__ const
 #define CHAR_BIT 8
 #define CHAR_MAX 127

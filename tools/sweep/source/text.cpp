@@ -115,6 +115,14 @@ std::size_t Text::index_of(const clang::Position& position) const {
   return found == file->second.end() ? file->second.back() + 1 : *found;
 }
 
+std::size_t Text::index_after(const clang::Position& position) const {
+  const std::size_t next = index_of(position);
+  const auto file = indices_.find(position.file);
+  if (file == indices_.end()) return next;
+  const auto found = std::ranges::lower_bound(file->second, next);
+  return found == file->second.begin() ? next : *std::prev(found) + 1;
+}
+
 std::size_t Text::after_closer(std::size_t open) const {
   const bool counts_angles = tokens[open].text.starts_with('<');
   int depth = 0, angles = 0;

@@ -41,6 +41,8 @@ class Text {
 
   // The first token from there on, or the number of tokens if the file is not part of the text.
   std::size_t index_of(const clang::Position& position) const;
+  // One past the last token of that file before there. It differs from the above where a header lies between.
+  std::size_t index_after(const clang::Position& position) const;
   // One past the bracket that closes the one at `open`, which may be an angle bracket.
   std::size_t after_closer(std::size_t open) const;
   std::vector<Range> split_at_commas(Range range) const;

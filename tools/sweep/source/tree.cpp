@@ -39,6 +39,20 @@ std::vector<std::string> headers_named_in(std::string_view text) {
   return names;
 }
 
+// Libraries spread a template's instances over hundreds of files with no code of their own, and a kernel takes only
+// one. Such files are of a kind if they have the same headers and flags.
+using FileKind = std::pair<std::set<fs::path>, std::vector<std::string>>;
+
+struct Source {
+  Reading reading;
+  std::optional<FileKind> kind;
+};
+
+bool have_same_kernels(const Contents& first, const Contents& second) {
+  const auto place = [](const Kernel& kernel) { return std::tie(kernel.file, kernel.line, kernel.name); };
+  return std::ranges::equal(first.kernels, second.kernels, {}, place, place);
+}
+
 // NVRTC brings its own copy of what such a folder holds.
 bool is_the_systems(const std::string& folder) {
   std::error_code ignored;
@@ -99,9 +113,37 @@ class Tree {
 
   void read_all(const std::vector<fs::path>& paths) {
     std::vector<Contents> all(paths.size());
-    for_each_in_parallel(paths.size(), workers_.jobs, [&](std::size_t index, int lane) {
-      all[index] = contents_of(paths[index], compilers_[lane]);
-    });
+    const auto guarded = [&](std::size_t index, const auto& work) {
+      try {
+        work();
+      } catch (const core::Error& error) {
+        if (error.failure() != core::Failure::invalid_argument) throw;
+        all[index] = {{{"", shown(paths[index]), 0, error.what()}}};
+      }
+    };
+    std::vector<std::optional<Source>> sources(paths.size());
+    std::map<FileKind, std::vector<std::size_t>> kinds;
+    std::vector<std::size_t> wanted;
+    for (std::size_t at = 0; at < paths.size(); ++at) {
+      guarded(at, [&] { sources[at] = source_at(paths[at]); });
+      if (!sources[at]) continue;
+      if (sources[at]->kind) kinds[*sources[at]->kind].push_back(at);
+      if (!sources[at]->kind || kinds[*sources[at]->kind].size() <= 2) wanted.push_back(at);
+    }
+    const auto read_wanted = [&] {
+      for_each_in_parallel(wanted.size(), workers_.jobs, [&](std::size_t turn, int lane) {
+        const std::size_t at = wanted[turn];
+        guarded(at, [&] { all[at] = compilers_[lane].read(workers_, sources[at]->reading); });
+      });
+      wanted.clear();
+    };
+    read_wanted();
+    // Two of a kind show whether its files make kernels of their own.
+    for (const auto& [kind, files] : kinds) {
+      if (files.size() > 2 && !have_same_kernels(all[files[0]], all[files[1]]))
+        wanted.insert(wanted.end(), files.begin() + 2, files.end());
+    }
+    read_wanted();
     for (std::size_t at = 0; at < paths.size(); ++at) {
       for (const std::string& path : all[at].paths) read_.insert(fs::path(path).lexically_normal());
       for (const auto& [name, block] : all[at].foreign_launches)
@@ -182,26 +224,24 @@ class Tree {
     return has_kernel;
   }
 
-  Contents contents_of(const fs::path& path, Compiler& compiler) const {
-    try {
-      const std::string text = read_text(path);
-      if (path.extension() != ".cu" && text.find("__global__") == std::string::npos) return {};
-      const auto command = commands_.find(path);
-      CompileFlags flags = command != commands_.end() ? command->second : CompileFlags();
-      flags.definitions.insert(flags.definitions.end(), options_.definitions.begin(), options_.definitions.end());
-      auto place = flags.include_folders.begin();
-      for (const std::string& folder : options_.include_folders) {
-        place = flags.include_folders.insert(place, fs::absolute(folder)) + 1;
-      }
-      std::erase_if(flags.include_folders, is_the_systems);
-      Reading reading{path, base_, flags.include_folders, flags.definitions, flags.options, options_.arch, instances_};
-      std::set<fs::path> seen = {path};
-      const bool has_kernel = follow_includes(path, text, seen, reading) || !flags.definitions.empty();
-      return has_kernel ? compiler.read(workers_, reading) : Contents();
-    } catch (const core::Error& error) {
-      if (error.failure() != core::Failure::invalid_argument) throw;
-      return {{{"", shown(path), 0, error.what()}}};
+  // Nothing if the file has no kernel to add.
+  std::optional<Source> source_at(const fs::path& path) const {
+    const std::string text = read_text(path);
+    if (path.extension() != ".cu" && text.find("__global__") == std::string::npos) return std::nullopt;
+    const auto command = commands_.find(path);
+    CompileFlags flags = command != commands_.end() ? command->second : CompileFlags();
+    flags.definitions.insert(flags.definitions.end(), options_.definitions.begin(), options_.definitions.end());
+    auto place = flags.include_folders.begin();
+    for (const std::string& folder : options_.include_folders) {
+      place = flags.include_folders.insert(place, fs::absolute(folder)) + 1;
     }
+    std::erase_if(flags.include_folders, is_the_systems);
+    Reading reading{path, base_, flags.include_folders, flags.definitions, flags.options, options_.arch, instances_};
+    std::set<fs::path> seen = {path};
+    if (!follow_includes(path, text, seen, reading) && flags.definitions.empty()) return std::nullopt;
+    seen.erase(path);
+    const bool has_code = text.find('{') != std::string::npos || text.find("define") != std::string::npos;
+    return Source{std::move(reading), has_code ? std::nullopt : std::optional(FileKind{seen, flags.definitions})};
   }
 
   const TreeOptions& options_;
