@@ -69,11 +69,8 @@ struct Launch {
   Rebinding rebinding;
 
   template <class Params>
-  void set_params(Params value) {
+  void set_params(const Params& value) {
     static_assert(std::is_trivially_copyable_v<Params>);
-#if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&value);  // Launches are compared by their bytes.
-#endif
     params.resize(sizeof value);
     std::memcpy(params.data(), &value, sizeof value);
   }

@@ -109,8 +109,9 @@ Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) {
     const bool only_copies = route.input && !is_fused(problem);
     const core::Index most_bytes = cuda::slab_bytes(gpu, only_copies);
     std::optional<core::Slabs> cut;
-    // The slabs of a weight gradient would each round it.
-    if (route.input && route.input->bytes() > most_bytes && problem.pass != core::Pass::weight_gradient) {
+    // The slabs of a weight gradient would each round it, and an assembled gradient is needed whole.
+    const bool may_cut = problem.pass != core::Pass::weight_gradient && !route.gradient;
+    if (may_cut && route.input && route.input->bytes() > most_bytes) {
       // A kernel measures whole channels. The next route leaves that to a pass of its own.
       if (route.convolution.on_output.moments) continue;
       cut = core::Slabs::cut(route, most_bytes);

@@ -95,6 +95,51 @@ TEST(FusedSlabs, EveryFamilyJoinsThemUpOnTheEmulator) {
   }
 }
 
+std::string random_layer_to_cut(std::mt19937_64& random) {
+  using Choices = std::initializer_list<const char*>;
+  std::string layer = "c=16";
+  for (const Choices& choices :
+       {Choices{"k=16", "k=3", "k=16 groups=16"}, Choices{"n=3 input=5x37x8", "input=11x50x5", "n=2 input=70x9"},
+        Choices{"filter=3", "filter=2", "filter=3 dilation=2"}, Choices{"pad=1", "pad=2 pad_end=0", "pad=0"},
+        Choices{"", "", "stride=2"}, Choices{"dtype=f16", "dtype=f16 math=fast", "dtype=tf32"},
+        Choices{"layout=first", "layout=last"},
+        Choices{"transposed=1 scaling=sample", "pad_mode=reflect upsample=2", "pad_mode=circular join_depth=2",
+                "pad_mode=replicate join_channels=8 scaling=sample"},
+        Choices{"", "residual=1 bias=1", "residual=1 moments=1", "passes=d"}}) {
+    layer.append(" ").append(choices.begin()[random() % choices.size()]);
+  }
+  return layer;
+}
+
+TEST(FusedSlabs, RandomProblemsAreExactOnTheEmulator) {
+  std::mt19937_64 random(GTEST_FLAG_GET(random_seed));
+  std::vector<Job> jobs;
+  for (int trial = 0; trial < 8; ++trial) {
+    const core::Problem problem = core::parse_problem(random_layer_to_cut(random));
+    Target target = on_emulator();
+    target.emulated.memory_bytes = 64 * core::size_of(problem.dtype) * problem.n * problem.c *
+                                   core::product(core::assembled_size(problem)) * 2 / 3;
+    std::vector<core::Config> configs;
+    for (const plan::Verdict& verdict : plan::choose(problem, target.emulated).verdicts) {
+      const auto assembles = [](const core::Config& config) {
+        return config.knobs.find("unfused").value_or(0) % 2 == 1;
+      };
+      const auto config = std::ranges::find_if(verdict.candidates.configs, assembles);
+      if (config != verdict.candidates.configs.end()) configs.push_back(*config);
+    }
+    if (configs.empty()) continue;
+    target.config = to_text(configs[random() % configs.size()]);
+    jobs.push_back({problem, target});
+  }
+  // It copies y, and assembles the gradient.
+  jobs.push_back(
+      {core::parse_problem("n=4 c=16 k=16 input=2x40x8 filter=3 pad=1 pad_mode=replicate dtype=f16 math=fast passes=d"),
+       on_emulator("halo:unfused=3")});
+  jobs.back().target.emulated.memory_bytes = 64 * 30'000;
+  compile_ahead(jobs);
+  for (const Job& job : jobs) EXPECT_TRUE(is_exact(job.problem, job.target, {.alpha = 2}));
+}
+
 TEST(FusedSlabs, KeepAForwardPassWithinTheWorkspace) {
   std::mt19937_64 random(5);
   const auto any = [&](std::initializer_list<const char*> choices) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <bit>
+#include <cstring>
 
 #include "cuda/families/gemm_wgmma/design.hpp"
 #include "cuda/families/implicit/products.hpp"
@@ -120,14 +121,13 @@ Kernel kernel_of(const Design& design, const char* header, const char* name) {
       "T", core::name(design.form->convolution.dtype));
 }
 
-// All that packing reads of them. The rest varies with the image, and slabs share one packed filter.
-kernels::implicit::Numbers offsets_of(const kernels::implicit::Numbers& numbers, int side) {
-  kernels::implicit::Numbers bare = numbers;
-  for (kernels::implicit::Digit& digit : bare.digits) {
-    digit.strides[1 - side] = 0;
-    for (kernels::implicit::Fields& fields : digit.fields) fields = {.unit = divisor_of(1)};
+// All that packing reads of them.
+void copy_offsets(const kernels::implicit::Numbers& from, int side, kernels::implicit::Numbers& to) {
+  to.count = from.count;
+  for (std::size_t d = 0; d < std::size(from.digits); ++d) {
+    to.digits[d].radix = from.digits[d].radix;
+    to.digits[d].strides[side] = from.digits[d].strides[side];
   }
-  return bare;
 }
 
 Launch pack(const Design& design, const Params& round) {
@@ -140,19 +140,26 @@ Launch pack(const Design& design, const Params& round) {
   Launch launch{.kernel = kernel_of(design, "pack", "Pack"),
                 .grid = {piece_blocks * column_blocks * product.groups.value, 1, 1},
                 .threads = PackParams::kThreads};
-  launch.set_params(PackParams{.columns = offsets_of(product.columns, 0),
-                               .terms = offsets_of(product.terms, 1),
-                               .matrix = product.other,
-                               .panels = round.panels,
-                               .swapped = round.swapped,
-                               .first_piece = round.first_stage * 2 * shape.steps,
-                               .pieces = pieces,
-                               .column_tiles = product.column_tiles.value,
-                               .term_run_bits = std::countr_zero(static_cast<unsigned>(shape.term_run())),
-                               .column_run_bits = std::countr_zero(static_cast<unsigned>(shape.column_run())),
-                               .tile_columns = divisor_of(shape.columns),
-                               .piece_blocks = divisor_of(piece_blocks),
-                               .column_blocks = divisor_of(column_blocks)});
+  // Slabs share one packed filter if these bytes agree, so they hold nothing of the image, and their padding is zero.
+  PackParams p;
+  std::memset(&p, 0, sizeof p);
+  copy_offsets(product.columns, 0, p.columns);
+  copy_offsets(product.terms, 1, p.terms);
+  p.matrix.origin = product.other.origin;
+  p.matrix.group_stride = product.other.group_stride;
+  p.panels.in_scratch = round.panels.in_scratch;
+  p.panels.offset = round.panels.offset;
+  p.panels.tile_bytes = round.panels.tile_bytes;
+  p.swapped = round.swapped;
+  p.first_piece = round.first_stage * 2 * shape.steps;
+  p.pieces = pieces;
+  p.column_tiles = product.column_tiles.value;
+  p.term_run_bits = std::countr_zero(static_cast<unsigned>(shape.term_run()));
+  p.column_run_bits = std::countr_zero(static_cast<unsigned>(shape.column_run()));
+  p.tile_columns = divisor_of(shape.columns);
+  p.piece_blocks = divisor_of(piece_blocks);
+  p.column_blocks = divisor_of(column_blocks);
+  launch.set_params(p);
   return launch;
 }
 
