@@ -12,6 +12,7 @@ struct PackFilterParams {
   // Threads are numbered in the filter's memory order, so that their reads fall together.
   int count;
   Divisor weights[kDigits], radices[kDigits];
+  int whole;  // Whether every piece is 16 aligned bytes of the filter.
 
   i64 from_first, from_strides[kDigits];  // In elements; flipped taps run backwards. Not for pieces and columns.
   i64 input_stride, output_stride;
@@ -25,7 +26,6 @@ struct PackFilterParams {
   i64 stem_tap_stride;
   // Along a paired axis, one thread reads all three taps and writes all terms.
   i64 paired_stride, term_stride;
-  int whole;  // Whether every piece is 16 aligned bytes of the filter.
 };
 
 }  // namespace haloconv::kernels::packing

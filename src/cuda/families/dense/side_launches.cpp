@@ -12,6 +12,7 @@ namespace {
 using core::Index;
 using kernels::divisor_of;
 using Pack = kernels::packing::PackFilterParams;
+static_assert(std::has_unique_object_representations_v<Pack>, "slabs compare its bytes, so it may have no padding");
 
 // Numbers the packing threads in the filter's memory order.
 void order_by_memory(Pack& p, const std::array<Index, Pack::kDigits>& sizes, int piece_channels) {
