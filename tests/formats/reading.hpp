@@ -56,7 +56,8 @@ inline std::string replaced(std::string text, std::string_view from, std::string
 
 class ScratchFolder {
  public:
-  ScratchFolder() : path_(core::temporary_in(::testing::TempDir())) {
+  ScratchFolder()
+      : path_(platform::to_text(platform::to_path(core::temporary_in(::testing::TempDir())).lexically_normal())) {
     EXPECT_TRUE(std::filesystem::create_directory(path_));
   }
   ~ScratchFolder() { std::filesystem::remove_all(path_); }
