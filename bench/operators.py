@@ -1,7 +1,7 @@
 """Check and time the norms and copies that `enable` takes, beside PyTorch's and a plain copy, in both layouts.
 
-"Rate" is the bytes that an operator must move, over its time, as a share of what a plain copy reaches. A norm reads its
-input twice, and in the backward pass its gradient too. The exit status is 1 if a result is wrong.
+"Rate" is the bytes that an operator must move, over its time, as a share of what a plain copy reaches. A norm over
+pixels reads its input twice, and in the backward pass its gradient too. The exit status is 1 if a result is wrong.
 """
 
 import argparse
@@ -40,6 +40,14 @@ def group_norm(groups: int) -> Callable[[Tensor, Tensor], Tensor]:
     return lambda x, w: F.group_norm(x, groups, w.to(x.dtype), w.to(x.dtype))
 
 
+def layer_norm(x: Tensor, w: Tensor) -> Tensor:
+    return F.layer_norm(x.movedim(1, -1), w.shape, w.to(x.dtype), w.to(x.dtype))
+
+
+def rms_norm(x: Tensor, w: Tensor) -> Tensor:
+    return F.rms_norm(x.movedim(1, -1), w.shape, w.to(x.dtype))
+
+
 def pad(mode: str) -> Callable[[Tensor, Tensor], Tensor]:
     return lambda x, _: F.pad(x, (1, 1, 1, 1, 2, 0), mode)
 
@@ -57,6 +65,14 @@ def other_layout(x: Tensor, _: Tensor) -> Tensor:
 
 
 VIDEO = (1, 128, 8, 256, 256)
+ROWS = [
+    (2, 48, 48, 48, 48),
+    (128, 96, 56, 56),
+    (128, 384, 14, 14),
+    (64, 1024, 14, 14),
+    (4, 2048, 32, 32),
+    (8, 4096, 32, 32),
+]
 CASES = [
     Case("instance norm", lambda x, w: F.instance_norm(x, weight=w, bias=w), (2, 32, 128, 128, 128)),
     Case("instance norm", lambda x, w: F.instance_norm(x, weight=w, bias=w), (2, 256, 16, 16, 16)),
@@ -73,6 +89,8 @@ CASES = [
     Case("batch norm", batch_norm, (128, 256, 14, 14), torch.bfloat16),
     Case("group norm", group_norm(32), (16, 1280, 8, 8)),
     Case("group norm", group_norm(32), (128, 512, 7, 7), torch.float),
+    *(Case("layer norm", layer_norm, shape, dtype) for shape in ROWS for dtype in (torch.half, torch.float)),
+    *(Case("rms norm", rms_norm, shape, torch.bfloat16) for shape in ROWS[1::2]),
     Case("join", lambda x, _: torch.cat([x, x], 1), VIDEO),
     Case("fused instance norm", fused("instance"), (2, 32, 128, 128, 128)),
     Case("fused l2 norm", fused("l2"), (1, 96, 4, 480, 832), torch.bfloat16),
@@ -101,7 +119,8 @@ def bytes_moved(case: Case, call: Call) -> int:
     written = next(each for each in ([results] if isinstance(results, Tensor) else results) if each is not None)
     read = next((each for each in call.arguments if isinstance(each, Tensor)), written)
     is_backward = "backward" in call.operator.name()
-    reads = (1 + is_backward) * (1 if "l2" in case.name else 2) if "norm" in call.operator.name() else 1
+    is_one_pass = any(kind in case.name for kind in ("l2", "layer", "rms"))
+    reads = (1 + is_backward) * (1 if is_one_pass else 2) if "norm" in call.operator.name() else 1
     return int(reads * read.nbytes + written.nbytes)
 
 
@@ -142,7 +161,7 @@ def main() -> int:
     for case in (case for case in CASES if fnmatch.fnmatchcase(case.name, options.name)):
         if options.device == "cpu":
             case = case._replace(shape=(2, 32, *[4] * (len(case.shape) - 2)), dtype=torch.float)
-        for layout in ("first", "last"):
+        for layout in ("last",) if case.shape in ROWS else ("first", "last"):
             rows += measure(case, layout, options.device, timer)
     print(table(rows))
     return int(any("WRONG" in row[3] for row in rows))

@@ -20,7 +20,8 @@ typedef enum haloconv_norm_kind {
   HALOCONV_NORM_RUNNING = 3,  /* (c, 2): batch norm in inference, from running_mean and running_variance */
   HALOCONV_NORM_RMS = 4,      /* x / sqrt(mean(x^2) + eps), over the channels of each pixel */
   HALOCONV_NORM_L2 = 5,       /* x / max(sqrt(sum(x^2)), eps), likewise */
-  HALOCONV_NORM_SCALE = 6     /* x itself */
+  HALOCONV_NORM_SCALE = 6,    /* x itself */
+  HALOCONV_NORM_LAYER = 7     /* As RMS, of x less its mean over the channels of each pixel */
 } haloconv_norm_kind;
 
 /* Bits of haloconv_norm_problem.gradients. */

@@ -7,7 +7,7 @@
 // With g the gradient of the activation's argument, the gradient of x is
 //   scale * g - offset - slant * (x - mean)
 // where the two corrections are what flows back through the mean and the variance.
-// Spec: as for Place, kActivation, kResidual; and for GradientSums, kPixelScales.
+// Spec: as for Place, kActivation, kResidual; and for GradientSums, kPixelScales and kPixelMeans.
 namespace haloconv::kernels::norm {
 
 // What the backward pass reads for one batch.
@@ -31,7 +31,7 @@ struct Inputs {
 };
 
 // For each channel in a block's chunk, the sums of g, of g * (x - mean) and of x - mean. After PixelBackward, x is
-// first multiplied by the scale that it left for each pixel.
+// first normalised by the mean and the scale that it left for each pixel.
 template <class Spec>
 struct GradientSums {
   using At = Place<Spec>;
@@ -52,15 +52,17 @@ struct GradientSums {
 #pragma unroll
       for (int i = 0; i < batch.kCount; ++i) {
         constexpr int kTogether = lesser<int>(At::kPixels, 16 / sizeof(Real));
-        Vector<Real, kTogether> scale;
+        Vector<Real, kTogether> scale, mean{};
 #pragma unroll
         for (int j = 0; j < Spec::kVector; ++j) {
           Real centred = inputs.x[i][j];
           if constexpr (Spec::kPixelScales) {
             if (j < At::kPixels && j % kTogether == 0) {
-              scale = ptx::load_global<Vector<Real, kTogether>>(scales + batch.position(i) * At::kPixels + j);
+              const Real* at = scales + batch.position(i) * At::kPixels + j;
+              scale = ptx::load_global<Vector<Real, kTogether>>(at);
+              if constexpr (Spec::kPixelMeans) mean = ptx::load_global<Vector<Real, kTogether>>(at + p.means_offset);
             }
-            centred *= scale.at[j % kTogether];
+            centred = (centred - mean.at[j % kTogether]) * scale.at[j % kTogether];
           } else {
             centred -= channels.mean[j % kChannels];
           }
@@ -72,14 +74,7 @@ struct GradientSums {
       if constexpr (kChannels == 1) sums[0].merge(run);
     }
 
-    merge_team(sums, place.row, p.walk.rows, place.row_step());
-    if (place.row != 0 || place.idle()) return;
-#pragma unroll
-    for (int j = 0; j < kChannels; ++j) {
-      Real* to = scratch_at<Real>(operands, 3 * (place.partial() + j * p.walk.splits.value));
-#pragma unroll
-      for (int k = 0; k < 3; ++k) ptx::store_global(to + k, sums[j].at[k]);
-    }
+    leave_sums(operands, place, place.channel, sums);
   }
 };
 

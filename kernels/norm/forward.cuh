@@ -74,7 +74,7 @@ struct Moments {
 #pragma unroll
     for (int j = 0; j < kChannels; ++j) {
       const Pair<Real> pair{spreads[j].mean, spreads[j].variance()};
-      pair.store(pairs_in(operands, p.destination), place.partial() + j * p.walk.splits.value);
+      pair.store(pairs_in(operands, p.destination), place.partial(place.channel + j));
     }
   }
 };

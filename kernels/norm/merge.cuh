@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/entry.cuh"
-#include "norm/params.h"
+#include "norm/terms.cuh"
 
 namespace haloconv::kernels::norm {
 
@@ -59,6 +59,19 @@ HALOCONV_DEVICE void merge_team(Part<Real> (&parts)[Count], int rank, int size, 
       }
     }
     size = kept;
+  }
+}
+
+// Merges the sums of a block's rows, for adjacent channels from `channel` on, and leaves them for PoolGradients.
+template <class At, class Real, int Count>
+HALOCONV_DEVICE void leave_sums(const Operands& operands, const At& place, int channel, Sums<Real> (&sums)[Count]) {
+  merge_team(sums, place.row, place.walk.rows, place.row_step());
+  if (place.row != 0 || channel >= place.walk.channels) return;
+#pragma unroll
+  for (int j = 0; j < Count; ++j) {
+    Real* to = scratch_at<Real>(operands, 3 * place.partial(channel + j));
+#pragma unroll
+    for (int k = 0; k < 3; ++k) ptx::store_global(to + k, sums[j].at[k]);
   }
 }
 

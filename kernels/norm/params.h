@@ -67,6 +67,7 @@ struct SweepParams {
   // In the backward pass: which outputs are wanted, and where the scratch holds corrections or pixels' scales.
   bool x_gradient, residual_gradient, corrected;
   i64 scratch_offset;
+  i64 means_offset;  // From the pixels' scales to their means.
 };
 
 // A pixel is scaled by rsqrt(squares * weight + eps), or by `limit` if that is less.

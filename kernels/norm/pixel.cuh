@@ -1,13 +1,18 @@
 #pragma once
 
+#include "norm/merge.cuh"
 #include "norm/terms.cuh"
 #include "norm/walk.cuh"
 
 // The norms over the channels of each pixel. The threads of one row of a Walk are a team, which holds all of a
 // position's channels in registers, so that memory is read once.
-// Spec: as for Place, kActivation, kResidual; kTeam, a power of two; kSlots, the vectors that a thread holds; and
-// kRounds, whether there are more channels than that, which are then read again.
+// Spec: as for Place, kActivation, kResidual; kTeam, a power of two; kSlots, the vectors that a thread holds;
+// kRounds, whether there are more channels than that, which are then read again; kCentres, for a layer norm; and kSums,
+// whether the backward pass also sums the parameters' gradients.
 namespace haloconv::kernels::norm {
+
+// What a walk over a position's channels needs: x for the first time, x again, or every operand.
+enum class Reading { first, again, all };
 
 template <class Spec>
 struct PixelTeam {
@@ -24,6 +29,7 @@ struct PixelTeam {
   At place;
   Affine<T, kChannels> affine[kSlots];
   Values x[kSlots], residual[kSlots], gradient[kSlots];
+  Real means[kPixels] = {}, scales[kPixels];  // The scales are before their limit.
   i64 position;  // Threads past the chunk's end repeat its last, since all take part in the sums.
   bool inside;
   int round = 0;  // The first channel of what the team holds.
@@ -44,16 +50,16 @@ struct PixelTeam {
 
   // Calls visit(slot) for each vector of this thread at the position. Unless there are rounds, only the first call
   // after go_to reads memory.
-  template <bool First, bool Backward, class Visit>
+  template <Reading kReading, bool Backward, class Visit>
   HALOCONV_DEVICE void for_each_slot(const Visit& visit) {
     const int end = Spec::kRounds ? place.walk.channels : 1;
     for (round = 0; round < end; round += kRoundChannels) {
-      if constexpr (First || Spec::kRounds) load(x, operands.image, place.walk.x);
-      if constexpr (First != bool(Spec::kRounds)) {
+      if constexpr (kReading == Reading::first || Spec::kRounds) load(x, operands.image, place.walk.x);
+      if constexpr (kReading == (Spec::kRounds ? Reading::all : Reading::first)) {
         if constexpr (Spec::kResidual) load(residual, operands.extra[kResidual], place.walk.residual);
         if constexpr (Backward) load(gradient, operands.other, place.walk.y);
+        if constexpr (Spec::kRounds) load_affine();
       }
-      if constexpr (!First && Spec::kRounds) load_affine();
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         if (has(slot)) visit(slot);
@@ -62,7 +68,8 @@ struct PixelTeam {
   }
 
   // Every thread of the team gets the same totals.
-  HALOCONV_DEVICE static void add_up(Real (&sums)[kPixels]) {
+  template <int Count>
+  HALOCONV_DEVICE static void add_up(Real (&sums)[Count]) {
     constexpr int kStep = Spec::kChannelsInner ? 1 : kRows, kSpan = kStep * Spec::kTeam;
 #pragma unroll
     for (int mask = kStep; mask < lesser(kSpan, 32); mask *= 2) {
@@ -74,10 +81,10 @@ struct PixelTeam {
       const int thread = ptx::thread_index(), first = thread / kSpan * kSpan + thread % kApart;
       const u32 shared = ptx::shared_base();
 #pragma unroll
-      for (int j = 0; j < kPixels; ++j) ptx::store_shared(shared + j * kPlane + thread * sizeof(Real), sums[j]);
+      for (int j = 0; j < Count; ++j) ptx::store_shared(shared + j * kPlane + thread * sizeof(Real), sums[j]);
       ptx::sync_block();
 #pragma unroll
-      for (int j = 0; j < kPixels; ++j) {
+      for (int j = 0; j < Count; ++j) {
         sums[j] = 0;
 #pragma unroll
         for (int other = 0; other < kSpan; other += kApart) {
@@ -88,25 +95,54 @@ struct PixelTeam {
     }
   }
 
-  // Reads the position, and gives each pixel's scale before the limit.
+  // Reads the position, and finds each pixel's mean and scale.
   template <bool Backward>
-  HALOCONV_DEVICE void measure(Real (&scales)[kPixels]) {
+  HALOCONV_DEVICE void measure() {
+    if (Backward && p.sweep.terms.saves) {
+      if constexpr (!Spec::kRounds) for_each_slot<Reading::first, Backward>([](int) {});
+      return restore();
+    }
+    if constexpr (Spec::kCentres) find_means<Backward>();
+    // The sums of the squares, and then of the distances from the means, which are what their rounding left.
+    Real sums[(1 + Spec::kCentres) * kPixels] = {};
+    for_each_slot<Spec::kCentres ? Reading::again : Reading::first, Backward>([&](int slot) {
 #pragma unroll
-    for (Real& scale : scales) scale = 0;
-    for_each_slot<true, Backward>([&](int slot) {
-#pragma unroll
-      for (int j = 0; j < Spec::kVector; ++j)
-        scales[j % kPixels] = ptx::fma(x[slot][j], x[slot][j], scales[j % kPixels]);
+      for (int j = 0; j < Spec::kVector; ++j) {
+        sums[j % kPixels] = ptx::fma(centred(slot, j), centred(slot, j), sums[j % kPixels]);
+        if constexpr (Spec::kCentres) sums[kPixels + j % kPixels] += centred(slot, j);
+      }
     });
-    add_up(scales);
+    add_up(sums);
 #pragma unroll
-    for (Real& scale : scales) scale = ptx::rsqrt(ptx::fma(scale, Real(p.weight), Real(p.eps)));
+    for (int j = 0; j < kPixels; ++j) {
+      if constexpr (Spec::kCentres) {
+        const Real step = sums[kPixels + j] * Real(p.weight), squares = ptx::fma(-step, sums[kPixels + j], sums[j]);
+        means[j] += step;
+        sums[j] = squares < 0 ? 0 : squares;
+      }
+      scales[j] = ptx::rsqrt(ptx::fma(sums[j], Real(p.weight), Real(p.eps)));
+    }
   }
 
-  HALOCONV_DEVICE Real limited(Real scale) const { return lesser(scale, Real(p.limit)); }
+  HALOCONV_DEVICE Real scale(int j) const {
+    const Real unlimited = scales[j % kPixels];
+    return unlimited > Real(p.limit) ? Real(p.limit) : unlimited;
+  }
+  HALOCONV_DEVICE Real normalised(int slot, int j) const { return centred(slot, j) * scale(j); }
 
-  HALOCONV_DEVICE Real argument(int slot, int j, Real normalised) const {
-    const Real value = ptx::fma(normalised, affine[slot].weight[j % kChannels], affine[slot].bias[j % kChannels]);
+  // Writes the position's means and scales, from one thread of the team.
+  HALOCONV_DEVICE void save(void* of_means, void* of_scales, bool narrow) const {
+    if (!inside || place.column != 0) return;
+#pragma unroll
+    for (int j = 0; j < kPixels; ++j) {
+      if constexpr (Spec::kCentres) store_parameter<T>(of_means, pixel() + j, narrow, means[j]);
+      store_parameter<T>(of_scales, pixel() + j, narrow, scale(j));
+    }
+  }
+
+  HALOCONV_DEVICE Real argument(int slot, int j) const {
+    const Real value =
+        ptx::fma(normalised(slot, j), affine[slot].weight[j % kChannels], affine[slot].bias[j % kChannels]);
     if constexpr (Spec::kResidual) return value + residual[slot][j];
     return value;
   }
@@ -117,6 +153,30 @@ struct PixelTeam {
   }
 
  private:
+  HALOCONV_DEVICE i64 pixel() const { return (place.sample * place.walk.positions + position) * kPixels; }
+  HALOCONV_DEVICE Real centred(int slot, int j) const {
+    return Spec::kCentres ? x[slot][j] - means[j % kPixels] : x[slot][j];
+  }
+
+  template <bool Backward>
+  HALOCONV_DEVICE void find_means() {
+#pragma unroll
+    for (Real& mean : means) mean = 0;
+    for_each_slot<Reading::first, Backward>([&](int slot) {
+#pragma unroll
+      for (int j = 0; j < Spec::kVector; ++j) means[j % kPixels] += x[slot][j];
+    });
+    add_up(means);
+#pragma unroll
+    for (Real& mean : means) mean *= Real(p.weight);
+  }
+
+  HALOCONV_DEVICE void restore() {
+    const bool narrow = p.sweep.terms.narrow_saved;
+    if constexpr (Spec::kCentres) load_parameters<T>(means, operands.extra[kSavedMean], pixel(), narrow);
+    load_parameters<T>(scales, operands.extra[kSavedSpread], pixel(), narrow);
+  }
+
   HALOCONV_DEVICE int some_channel(int slot) const { return has(slot) ? channel(slot) : 0; }
 
   HALOCONV_DEVICE void load(Values (&values)[kSlots], const void* tensor, const Strides& strides) const {
@@ -136,79 +196,91 @@ struct PixelForward {
   using Team = PixelTeam<Spec>;
   using Real = typename Team::Real;
   using Params = PixelParams;
-  static constexpr int kThreads = kBlockThreads, kMinBlocks = 2, kPixels = Team::kPixels;
+  static constexpr int kThreads = kBlockThreads, kMinBlocks = 2;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    const Terms& terms = p.sweep.terms;
     Team team(operands, p);
     for (i64 first = team.place.begin; first < team.place.end; first += Team::kRows) {
       team.go_to(first);
-      Real scales[kPixels];
-      team.template measure<false>(scales);
-      team.template for_each_slot<false, false>([&](int slot) {
+      team.template measure<false>();
+      team.template for_each_slot<Reading::all, false>([&](int slot) {
         Real y[Spec::kVector];
 #pragma unroll
-        for (int j = 0; j < Spec::kVector; ++j) {
-          const Real argument = team.argument(slot, j, team.x[slot][j] * team.limited(scales[j % kPixels]));
-          y[j] = activate<Spec::kActivation>(argument, Real(p.sweep.terms.slope));
-        }
+        for (int j = 0; j < Spec::kVector; ++j)
+          y[j] = activate<Spec::kActivation>(team.argument(slot, j), Real(terms.slope));
         team.store(slot, operands.output, p.sweep.walk.y, y);
       });
+      if (terms.saves) team.save(operands.extra[kSavedMean], operands.extra[kSavedSpread], terms.narrow_saved);
     }
   }
 };
 
 // With u the normalised x and v its gradient, the gradient of x is scale * (v - u * sum(u * v) * weight). A scale at
-// its limit is a constant, which leaves scale * v.
+// its limit is a constant, which leaves scale * v. In a layer norm, v first loses its mean.
 template <class Spec>
 struct PixelBackward {
   using Team = PixelTeam<Spec>;
   using Real = typename Team::Real;
   using Params = PixelParams;
-  static constexpr int kThreads = kBlockThreads, kMinBlocks = 2, kPixels = Team::kPixels;
+  static constexpr int kThreads = kBlockThreads, kMinBlocks = 2, kPixels = Team::kPixels, kChannels = Team::kChannels;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    const Walk& walk = p.sweep.walk;
     Team team(operands, p);
+    Sums<Real> sums[Spec::kSlots][kChannels] = {};
     for (i64 first = team.place.begin; first < team.place.end; first += Team::kRows) {
       team.go_to(first);
-      Real scales[kPixels], dots[kPixels] = {};
-      team.template measure<true>(scales);
-      const auto normalised = [&](int slot, int j) { return team.x[slot][j] * team.limited(scales[j % kPixels]); };
-      const auto weight = [&](int slot, int j) { return team.affine[slot].weight[j % Team::kChannels]; };
-      const auto through_activation = [&](int slot, int j) {
-        const Real argument = team.argument(slot, j, normalised(slot, j));
-        return activation_gradient<Spec::kActivation>(argument, Real(p.sweep.terms.slope), team.gradient[slot][j]);
-      };
-
-      team.template for_each_slot<false, true>([&](int slot) {
+      team.template measure<true>();
+      pass_back(team, sums);
+      Real* const kept = scratch_at<Real>(operands, p.sweep.scratch_offset);
+      if (Spec::kRounds && p.keeps_scales) team.save(kept + p.sweep.means_offset, kept, false);
+    }
+    if constexpr (Spec::kSums) {
 #pragma unroll
-        for (int j = 0; j < Spec::kVector; ++j) {
-          dots[j % kPixels] += through_activation(slot, j) * weight(slot, j) * normalised(slot, j);
-        }
-      });
-      Team::add_up(dots);
-#pragma unroll
-      for (int j = 0; j < kPixels; ++j) dots[j] = scales[j] > Real(p.limit) ? 0 : dots[j] * Real(p.weight);
-
-      team.template for_each_slot<false, true>([&](int slot) {
-        Real g[Spec::kVector], dx[Spec::kVector];
-#pragma unroll
-        for (int j = 0; j < Spec::kVector; ++j) {
-          g[j] = through_activation(slot, j);
-          dx[j] =
-              team.limited(scales[j % kPixels]) * (g[j] * weight(slot, j) - normalised(slot, j) * dots[j % kPixels]);
-        }
-        if (p.sweep.x_gradient) team.store(slot, operands.output, walk.x_gradient, dx);
-        if (p.sweep.residual_gradient) team.store(slot, operands.extra[kResidualGradient], walk.residual_gradient, g);
-      });
-
-      if (!p.keeps_scales || !team.inside || team.place.column != 0) continue;
-      const i64 pixel = (team.place.sample * walk.positions + team.position) * kPixels;
-#pragma unroll
-      for (int j = 0; j < kPixels; ++j) {
-        ptx::store_global(scratch_at<Real>(operands, p.sweep.scratch_offset + pixel + j), team.limited(scales[j]));
+      for (int slot = 0; slot < Spec::kSlots; ++slot) {
+        leave_sums(operands, team.place, team.place.channel + slot * Team::kSlotChannels, sums[slot]);
+        ptx::sync_block();
       }
     }
+  }
+
+ private:
+  HALOCONV_DEVICE static void pass_back(Team& team, Sums<Real> (&sums)[Spec::kSlots][kChannels]) {
+    const SweepParams& p = team.p.sweep;
+    const auto weight = [&](int slot, int j) { return team.affine[slot].weight[j % kChannels]; };
+    const auto through_activation = [&](int slot, int j) {
+      return activation_gradient<Spec::kActivation>(team.argument(slot, j), Real(p.terms.slope),
+                                                    team.gradient[slot][j]);
+    };
+
+    Real means[(1 + Spec::kCentres) * kPixels] = {};  // Of u * v, and then of v.
+    team.template for_each_slot<Reading::all, true>([&](int slot) {
+#pragma unroll
+      for (int j = 0; j < Spec::kVector; ++j) {
+        const Real g = through_activation(slot, j), u = team.normalised(slot, j), v = g * weight(slot, j);
+        means[j % kPixels] += v * u;
+        if constexpr (Spec::kCentres) means[kPixels + j % kPixels] += v;
+        Sums<Real>& into = sums[slot][j % kChannels];
+        if (Spec::kSums && team.inside) into = {into.at[0] + g, ptx::fma(g, u, into.at[1]), 0};
+      }
+    });
+    Team::add_up(means);
+#pragma unroll
+    for (int j = 0; j < (1 + Spec::kCentres) * kPixels; ++j)
+      means[j] = team.scales[j % kPixels] > Real(team.p.limit) ? 0 : means[j] * Real(team.p.weight);
+
+    team.template for_each_slot<Reading::all, true>([&](int slot) {
+      Real g[Spec::kVector], dx[Spec::kVector];
+#pragma unroll
+      for (int j = 0; j < Spec::kVector; ++j) {
+        g[j] = through_activation(slot, j);
+        Real v = g[j] * weight(slot, j);
+        if constexpr (Spec::kCentres) v -= means[kPixels + j % kPixels];
+        dx[j] = team.scale(j) * (v - team.normalised(slot, j) * means[j % kPixels]);
+      }
+      if (p.x_gradient) team.store(slot, team.operands.output, p.walk.x_gradient, dx);
+      if (p.residual_gradient) team.store(slot, team.operands.extra[kResidualGradient], p.walk.residual_gradient, g);
+    });
   }
 };
 

@@ -76,8 +76,10 @@ struct Place {
 
   HALOCONV_DEVICE bool idle() const { return row >= walk.rows || channel >= walk.channels; }
   HALOCONV_DEVICE int row_step() const { return Spec::kChannelsInner ? walk.columns : 1; }
-  // Of the block's sums for this thread's first channel.
-  HALOCONV_DEVICE i64 partial() const { return (i64(sample) * walk.channels + channel) * walk.splits.value + split; }
+  // Of the block's sums.
+  HALOCONV_DEVICE i64 partial(int of_channel) const {
+    return (i64(sample) * walk.channels + of_channel) * walk.splits.value + split;
+  }
 
   HALOCONV_DEVICE i64 offset(const Strides& strides, i64 position, int of_channel) const {
     const i64 origin = sample * strides.sample + of_channel * strides.channel;

@@ -14,7 +14,7 @@ struct haloconv_norm_plan {
 
 namespace {
 
-static_assert(HALOCONV_NORM_SCALE == static_cast<int>(core::NormKind::scale));
+static_assert(HALOCONV_NORM_LAYER == static_cast<int>(core::kLastNormKind));
 
 core::NormGradients read_gradients(std::int32_t bits) {
   api::enumerator("gradients", bits, 2 * HALOCONV_NORM_X_GRADIENT_SUM - 1);
@@ -27,7 +27,7 @@ core::Norm read(const haloconv_norm_problem* given) {
   using api::enumerator;
   const haloconv_norm_problem plain = api::in_this_release("norm_problem", given);
   const auto activation = enumerator("activation", plain.activation, core::ActivationKind::gelu_tanh);
-  core::Norm norm{.kind = enumerator("kind", plain.kind, core::NormKind::scale),
+  core::Norm norm{.kind = enumerator("kind", plain.kind, core::kLastNormKind),
                   .dtype = enumerator("dtype", plain.dtype, core::DType::f64),
                   .rank = enumerator("rank", plain.rank, 3),
                   .align = plain.align,

@@ -100,17 +100,25 @@ void validate(const Copy& copy) {
   if (self_overlap(copy.view(Tensor::y)) != Overlap::no) refuse("y overlaps itself: {}", to_text(copy));
 }
 
+std::string_view name(Mapping mapping) {
+  return std::array{"none", "constant", "replicate", "reflect", "nearest", "linear"}.at(
+      static_cast<std::size_t>(mapping));
+}
+
+std::string_view name(Combine combine) {
+  return std::array{"none", "multiply", "divide"}.at(static_cast<std::size_t>(combine));
+}
+
 std::string to_text(const Copy& copy) {
-  constexpr std::array kMappings{"copy", "constant", "replicate", "reflect", "nearest", "linear"};
-  constexpr std::array kCombinations{"", "multiply", "divide"};
   const auto each_axis = [&](Index CopyAxis::*member) {
     std::vector<Index> values;
     for (auto axis = copy.axes.rbegin(); axis != copy.axes.rend(); ++axis) values.push_back((*axis).*member);
     return join_sizes(values);
   };
   return fmt::format("{}{} x={} x_strides={} {} y={} y_strides={} {}",
-                     copy.combine == Combine::none ? kMappings.at(static_cast<std::size_t>(copy.mapping))
-                                                   : kCombinations.at(static_cast<std::size_t>(copy.combine)),
+                     copy.combine != Combine::none   ? name(copy.combine)
+                     : copy.mapping != Mapping::none ? name(copy.mapping)
+                                                     : "copy",
                      copy.gradient ? " gradient" : "", each_axis(&CopyAxis::x_size), each_axis(&CopyAxis::x_stride),
                      name(copy.x_type), each_axis(&CopyAxis::y_size), each_axis(&CopyAxis::y_stride),
                      name(copy.y_type));

@@ -55,6 +55,8 @@ Copy simplified(Copy copy);
 // Refuses an invalid copy, and one that has not been simplified to kMostCopyAxes. After it, positions fit an int.
 void validate(const Copy& copy);
 
+std::string_view name(Mapping mapping);
+std::string_view name(Combine combine);
 std::string to_text(const Copy& copy);
 
 }  // namespace haloconv::core

@@ -80,11 +80,12 @@ void check_parts(const Norm& norm) {
   // PyTorch does not hand its backward passes the bias, which only an activation would need.
   require(norm.gradients.bias, norm.bias || (norm.saved && !norm.activation), "bias");
   require(norm.gradients.residual, norm.residual, "residual");
-  if (norm.saved && (!norm.has_statistics() || norm.moments || norm.residual || norm.gradients.x_sum)) {
+  const bool has_rows = norm.over_channels() && norm.kind != NormKind::l2 && norm.pixels() == 1;
+  if (norm.saved && (!(norm.has_statistics() || has_rows) || norm.moments || norm.residual || norm.gradients.x_sum)) {
     refuse("saved statistics go only with a norm that has some, and with no moments, residual or sum of gradients");
   }
   if (norm.gradients.x_sum && norm.over_channels()) {
-    refuse("gradients has the sum of x's gradient: rms and l2 norms do not give it");
+    refuse("gradients has the sum of x's gradient: norms over channels do not give it");
   }
 }
 
@@ -124,7 +125,8 @@ void validate(const Norm& norm) {
 }
 
 std::string_view name(NormKind kind) {
-  return std::array{"instance", "group", "batch", "running", "rms", "l2", "scale"}.at(static_cast<std::size_t>(kind));
+  return std::array{"instance", "group", "batch", "running", "rms", "l2", "scale", "layer"}.at(
+      static_cast<std::size_t>(kind));
 }
 
 std::string to_text(const Norm& norm) {
@@ -138,7 +140,7 @@ std::string to_text(const Norm& norm) {
 
 PixelScale pixel_scale(const Norm& norm) {
   constexpr double kNoLimit = std::numeric_limits<double>::infinity();
-  if (norm.kind == NormKind::rms) return {1 / static_cast<double>(norm.channels()), norm.eps, kNoLimit};
+  if (norm.kind != NormKind::l2) return {1 / static_cast<double>(norm.channels()), norm.eps, kNoLimit};
   return {1, 0, norm.eps > 0 ? 1 / norm.eps : kNoLimit};
 }
 

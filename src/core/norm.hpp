@@ -9,7 +9,8 @@
 namespace haloconv::core {
 
 // `running` is batch norm in inference.
-enum class NormKind { instance, group, batch, running, rms, l2, scale };
+enum class NormKind { instance, group, batch, running, rms, l2, scale, layer };
+inline constexpr NormKind kLastNormKind = NormKind::layer;
 
 // In the backward pass, y stands for its gradient.
 enum NormTensor { kNormX, kNormY, kNormResidual, kNormXGradient, kNormResidualGradient, kNormTensors };
@@ -40,7 +41,8 @@ struct Norm {
   bool updates_running = false;
   NormGradients gradients;
   // The passes exchange the statistics as PyTorch's do, in an array of means and one of inverse deviations. The
-  // backward pass of a running norm reads the running statistics instead.
+  // backward pass of a running norm reads the running statistics instead. A norm over channels then has one pixel a
+  // sample, and an rms norm has no means.
   bool saved = false;
   bool narrow_saved = false;  // Those two arrays are in the tensors' type.
 
@@ -50,13 +52,14 @@ struct Norm {
   View view(NormTensor tensor) const { return {sizes, strides[tensor]}; }
 
   bool backward() const { return gradients.of_tensors() || gradients.of_parameters(); }
-  bool over_channels() const { return kind == NormKind::rms || kind == NormKind::l2; }
+  bool over_channels() const { return kind == NormKind::rms || kind == NormKind::l2 || kind == NormKind::layer; }
   // Whether each mean and variance comes from x, so that gradients flow through them.
   bool measures() const { return kind <= NormKind::batch; }
   bool has_statistics() const { return kind <= NormKind::running; }
   bool shares_statistics() const { return kind == NormKind::batch || kind == NormKind::running; }
   Index group_channels() const { return kind == NormKind::group ? channels() / groups : 1; }
   Index statistics() const;
+  Index saved_statistics() const { return over_channels() ? samples() : statistics(); }
   // How many values each statistic is taken over.
   Index population() const { return pixels() * group_channels() * (shares_statistics() ? samples() : 1); }
   Index parameters() const { return channels() * (per_sample ? samples() : 1); }
@@ -98,6 +101,7 @@ std::string_view name(NormKind kind);
 std::string to_text(const Norm& norm);
 
 // A norm over channels scales each pixel by 1 / sqrt(weight * sum of squares + eps), or by `limit` if that is less.
+// A layer norm first takes the pixel's mean away.
 struct PixelScale {
   double weight, eps, limit;
 };
@@ -121,6 +125,7 @@ struct NormLayout {
 
   Index pixels() const { return product(pixel_sizes); }
 };
-NormLayout layout_of(const Norm& norm);
+// Samples that do not continue the pixels become an axis of them if they have fewer than `least_pixels`.
+NormLayout layout_of(const Norm& norm, Index least_pixels = 0);
 
 }  // namespace haloconv::core

@@ -37,12 +37,12 @@ std::vector<Axis> merged(std::vector<Axis> axes) {
   return result;
 }
 
-// Takes the axes in among the pixels, unless that makes those harder to number.
-bool fold(std::vector<Axis>& pixels, std::initializer_list<Axis*> axes) {
+// Takes the axes in among the pixels, unless those would then have over `most_axes`.
+bool fold(std::vector<Axis>& pixels, std::initializer_list<Axis*> axes, std::size_t most_axes) {
   std::vector<Axis> all = pixels;
   for (const Axis* axis : axes) all.push_back(*axis);
   all = merged(all);
-  if (all.size() > std::max<std::size_t>(pixels.size(), 1)) return false;
+  if (all.size() > most_axes) return false;
   pixels = all;
   for (Axis* axis : axes) *axis = {1, {}};
   return true;
@@ -50,12 +50,15 @@ bool fold(std::vector<Axis>& pixels, std::initializer_list<Axis*> axes) {
 
 }  // namespace
 
-NormLayout layout_of(const Norm& norm) {
+NormLayout layout_of(const Norm& norm, Index least_pixels) {
   Axis sample = axis_of(norm, 0), channel = axis_of(norm, 1);
   std::vector<Axis> pixels = merged({axis_of(norm, 4), axis_of(norm, 3), axis_of(norm, 2)});
   const bool alike_samples = sample.size > 0 && !norm.per_sample && (!norm.measures() || norm.shares_statistics());
   const bool alike_channels = norm.kind == NormKind::scale && !norm.weight && !norm.bias && !norm.gradients.x_sum;
-  if (alike_samples && !(alike_channels && fold(pixels, {&channel, &sample}))) fold(pixels, {&sample});
+  const std::size_t as_many = std::max<std::size_t>(pixels.size(), 1);
+  if (alike_samples && !(alike_channels && fold(pixels, {&channel, &sample}, as_many))) {
+    fold(pixels, {&sample}, norm.pixels() < least_pixels ? 3 : as_many);
+  }
 
   NormLayout layout{.samples = sample.size, .channels = channel.size};
   layout.channels_inner = channel.size > 1 && (pixels.empty() || channel.strides < pixels[0].strides);

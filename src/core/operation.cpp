@@ -37,9 +37,9 @@ Signature buffers_of(const Norm& norm) {
   parameter(Role::bias_gradient, norm.gradients.bias, true);
   parameter(Role::x_gradient_sum, norm.gradients.x_sum, true);
   list(Role::statistics, !norm.saved, forward, norm.real(), 2 * norm.statistics());
-  for (const Role role : {Role::mean, Role::inverse_deviation}) {
-    list(role, norm.saved && !norm.reads_running(), forward, norm.saved_type(), norm.statistics());
-  }
+  const bool saves = norm.saved && !norm.reads_running();
+  list(Role::mean, saves && norm.kind != NormKind::rms, forward, norm.saved_type(), norm.saved_statistics());
+  list(Role::inverse_deviation, saves, forward, norm.saved_type(), norm.saved_statistics());
   list(Role::moments, forward && norm.moments, false, norm.real(), 2 * norm.samples() * norm.channels());
   const bool running = forward ? norm.updates_running || norm.kind == NormKind::running : norm.reads_running();
   for (const Role role : {Role::running_mean, Role::running_variance}) {

@@ -23,10 +23,10 @@ Names names_up_to(Enum last) {
 }
 
 Names names_of(DType) { return names_up_to(DType::f64); }
-Names names_of(NormKind) { return names_up_to(NormKind::scale); }
+Names names_of(NormKind) { return names_up_to(kLastNormKind); }
 Names names_of(ActivationKind) { return names_up_to(ActivationKind::gelu_tanh); }
-Names names_of(Mapping) { return {"none", "constant", "replicate", "reflect", "nearest", "linear"}; }
-Names names_of(Combine) { return {"none", "multiply", "divide"}; }
+Names names_of(Mapping) { return names_up_to(Mapping::linear); }
+Names names_of(Combine) { return names_up_to(Combine::divide); }
 
 // Both directions go through these, so that no field is written and not read. A `field` sees a key and its member.
 template <class Field>

@@ -7,6 +7,7 @@
 
 #include "core/files.hpp"
 #include "cuda/digest.hpp"
+#include "cuda/per_process.hpp"
 #include "cuda/unavailable.hpp"
 #include "cuda/warning.hpp"
 #include "platform/cache_access.hpp"
@@ -125,7 +126,10 @@ std::optional<std::string> KernelCache::load_any(const Key& key, int driver_vers
 }
 
 std::optional<std::string> KernelCache::load_packaged(const Key& key, int driver_version) {
-  for (const std::string& packages : platform::python_packages()) {
+  struct Folders {
+    std::vector<std::string> of_python = platform::python_packages();
+  };
+  for (const std::string& packages : per_process<Folders>().of_python) {
     const KernelCache package(fmt::format("{}/haloconv_kernels/sm_{}/kernels-v{}", packages, key.arch, kFormat));
     if (auto cubin = package.load_any(key, driver_version)) return cubin;
   }

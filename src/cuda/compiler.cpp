@@ -70,8 +70,7 @@ KernelCache::Key key_of(const Kernel& kernel, const Target& target) {
 }
 
 // Nothing if it has to be compiled. Throws if it has to be and cannot.
-std::optional<std::string> from_cache(const Kernel& kernel, const Target& target) {
-  const KernelCache::Key key = key_of(kernel, target);
+std::optional<std::string> from_cache(const Kernel& kernel, const KernelCache::Key& key, const Target& target) {
   try {
     return KernelCache().load(key, nvrtc(target).version);
   } catch (const Unavailable& lack) {
@@ -84,15 +83,15 @@ std::optional<std::string> from_cache(const Kernel& kernel, const Target& target
 CompileProgress& progress() { return per_process<CompileProgress>(); }
 
 Binary load_or_compile(const Kernel& kernel, const Target& target) {
-  if (auto cubin = KernelCache::load_packaged(key_of(kernel, target), target.driver_version))
-    return {std::move(*cubin)};
-  if (auto cubin = from_cache(kernel, target)) return {std::move(*cubin)};
+  const KernelCache::Key key = key_of(kernel, target);
+  if (auto cubin = KernelCache::load_packaged(key, target.driver_version)) return {std::move(*cubin)};
+  if (auto cubin = from_cache(kernel, key, target)) return {std::move(*cubin)};
   struct Shown {
     explicit Shown(const std::string& name) { progress().begin(name); }
     ~Shown() { progress().end(); }
   } const shown(kernel.name);
   Binary binary = compile_kernel(kernel, target);
-  KernelCache().store(key_of(kernel, target), nvrtc(target).version, binary.cubin);
+  KernelCache().store(key, nvrtc(target).version, binary.cubin);
   return binary;
 }
 
@@ -150,7 +149,7 @@ std::vector<std::shared_ptr<const Binary>> binaries_for(const std::vector<Kernel
 
 bool is_cached(const Kernel& kernel, const Target& target) {
   try {
-    return from_cache(kernel, target).has_value();
+    return from_cache(kernel, key_of(kernel, target), target).has_value();
   } catch (const Unavailable&) {
     return false;
   }

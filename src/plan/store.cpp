@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdio>
 #include <filesystem>
 #include <mutex>
-#include <set>
 
 #include "core/error.hpp"
 #include "core/files.hpp"
@@ -14,6 +12,7 @@
 #include "core/text.hpp"
 #include "cuda/digest.hpp"
 #include "cuda/per_process.hpp"
+#include "cuda/warning.hpp"
 #include "plan/routes.hpp"
 
 namespace haloconv::plan {
@@ -70,7 +69,7 @@ Timings read_file(const std::string& path, const std::string& heading) {
   try {
     return parse(*text, heading);
   } catch (const core::Error& error) {
-    warn_once(fmt::format("skipping {}: {}. Delete it, or run `haloconv find` again", path, error.what()));
+    cuda::warn_once(fmt::format("skipping {}: {}. Delete it, or run `haloconv find` again", path, error.what()));
     return {};
   }
 }
@@ -138,16 +137,6 @@ std::error_code StoreEntry::add(const Timings& timings) const {
     text += fmt::format("{} {}\n", time ? fmt::format("{:.3f}", *time) : std::string(kWrong), config);
   }
   return core::write_whole(folder_, name_, text + checksum_line(text));
-}
-
-void warn_once(const std::string& message) {
-  struct Said {
-    std::mutex mutex;
-    std::set<std::string> messages;
-  };
-  Said& said = cuda::per_process<Said>();
-  const std::lock_guard lock(said.mutex);
-  if (said.messages.insert(message).second) std::fprintf(stderr, "haloconv: %s\n", message.c_str());
 }
 
 }  // namespace haloconv::plan

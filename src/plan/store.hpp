@@ -34,7 +34,4 @@ class StoreEntry {
   bool is_cpu_;
 };
 
-// On stderr, unless this process has already said so.
-void warn_once(const std::string& message);
-
 }  // namespace haloconv::plan

@@ -78,7 +78,7 @@ void check_inputs(const Inputs& in, const Norm& norm) {
 }
 
 Norm described(const Inputs& in, const Options& options, const Blank& image) {
-  Norm norm = norm_of(named("kind", options.kind, NormKind::scale), in.x, image.strides);
+  Norm norm = norm_of(named("kind", options.kind, core::kLastNormKind), in.x, image.strides);
   const auto activation = named("activation", options.activation.value_or("none"), core::ActivationKind::gelu_tanh);
   norm.groups = options.groups, norm.eps = options.eps, norm.factor = options.factor;
   norm.activation = {activation, activation == core::ActivationKind::leaky_relu ? options.slope : 0};

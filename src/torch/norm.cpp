@@ -68,35 +68,13 @@ RoutePointer norm_route(const Key& key, const char* kind, const char* pass, cons
   });
 }
 
-void add_norm(Route& route, const Norm& norm, std::vector<Slot> results) {
-  route.add_step(norm, to_text(norm), norm.backward() ? "backward" : "forward", std::move(results));
-}
-
-void add_forward(Route& route, const Norm& norm, std::vector<Slot> results, bool trains) {
-  add_norm(route, norm, std::move(results));
-  if (!trains) return;
-  route.backward = [options = route.options, backward = norm]() mutable {
-    backward.gradients = {true, backward.weight, backward.bias};
-    backward.updates_running = false;
-    Route foreseen(options);
-    add_norm(foreseen, backward, {});
-    return foreseen;
-  };
-}
-
 void add_backward(Route& route, Norm norm, const Tensor& y, const Blank& image, const Blank& parameter, Mask<3> mask) {
   require(mask != Mask<3>{}, "no gradient is wanted");
   require(norm.weight || !(mask[1] || mask[2]), "a parameter's gradient is wanted, but there is no weight");
   norm.gradients = {mask[0], mask[1], mask[2]};
   place_image(route, norm, core::kNormY, Role::y_gradient, y, image);
-  std::vector<Slot> results;
-  if (mask[0]) results.push_back({Role::x_gradient, image, 0});
-  if (mask[1]) results.push_back({Role::weight_gradient, parameter, 1});
-  if (mask[2]) results.push_back({Role::bias_gradient, parameter, 2});
-  add_norm(route, norm, std::move(results));
+  add_norm(route, norm, gradient_slots(image, parameter, mask));
 }
-
-bool trains(const Tensor& x) { return libtorch().is_grad_enabled() && x.requires_grad(); }
 
 struct GroupShape {
   Index samples, channels, pixels, groups;
@@ -305,6 +283,32 @@ Results instance_norm(const InstanceNorm& original, const Tensor& x, const Maybe
 }
 
 }  // namespace
+
+bool trains(const Tensor& x) { return libtorch().is_grad_enabled() && x.requires_grad(); }
+
+void add_norm(Route& route, const Norm& norm, std::vector<Slot> results) {
+  route.add_step(norm, to_text(norm), norm.backward() ? "backward" : "forward", std::move(results));
+}
+
+void add_forward(Route& route, const Norm& norm, std::vector<Slot> results, bool trains) {
+  add_norm(route, norm, std::move(results));
+  if (!trains) return;
+  route.backward = [options = route.options, backward = norm]() mutable {
+    backward.gradients = {true, backward.weight, backward.bias};
+    backward.updates_running = false;
+    Route foreseen(options);
+    add_norm(foreseen, backward, {});
+    return foreseen;
+  };
+}
+
+std::vector<Slot> gradient_slots(const Blank& image, const Blank& parameter, Mask<3> mask) {
+  std::vector<Slot> results;
+  if (mask[0]) results.push_back({Role::x_gradient, image, 0});
+  if (mask[1]) results.push_back({Role::weight_gradient, parameter, 1});
+  if (mask[2]) results.push_back({Role::bias_gradient, parameter, 2});
+  return results;
+}
 
 Kernels norm_overrides_above_autograd() { return {overriding<"instance_norm", 1, instance_norm>()}; }
 

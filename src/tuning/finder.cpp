@@ -8,6 +8,7 @@
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/program.hpp"
+#include "cuda/warning.hpp"
 #include "plan/devices.hpp"
 #include "plan/store.hpp"
 #include "tuning/trial.hpp"
@@ -103,7 +104,7 @@ class Finder {
       rank(place, *time, false);
     }
     if (const std::error_code error = entry_.add(measured_)) {
-      plan::warn_once("timings cannot be stored: " + error.message() + ". Set HALOCONV_CACHE_DIR to a writable folder");
+      cuda::warn_once("timings cannot be stored: " + error.message() + ". Set HALOCONV_CACHE_DIR to a writable folder");
     }
   }
 

@@ -50,7 +50,7 @@ std::vector<std::vector<Index>> sets_of(const core::Norm& norm) {
     Index set = channel;
     if (norm.kind == NormKind::instance) set = sample * c + channel;
     if (norm.kind == NormKind::group) set = sample * norm.groups + channel / (c / norm.groups);
-    if (norm.kind == NormKind::rms || norm.kind == NormKind::l2) set = sample * pixels + i % pixels;
+    if (norm.over_channels()) set = sample * pixels + i % pixels;
     if (set >= std::ssize(sets)) sets.resize(set + 1);
     sets[set].push_back(i);
   }
@@ -88,10 +88,9 @@ Rule rule_for(const core::Norm& norm, const NormInputs& in, const std::vector<In
 
 NormResults reference_norm(const core::Norm& norm, const NormInputs& in) {
   const Index elements = std::ssize(in.x), c = norm.channels(), parameters = norm.parameters();
-  NormResults out{Values(elements),  zeros(elements),   zeros(2 * norm.statistics()),
-                  zeros(c),          zeros(c),          zeros(elements),
-                  zeros(parameters), zeros(parameters), zeros(elements),
-                  zeros(parameters)};
+  const Index statistics = norm.saved ? norm.saved_statistics() : norm.statistics();
+  NormResults out{Values(elements), zeros(elements),   zeros(2 * statistics), zeros(c),        zeros(c),
+                  zeros(elements),  zeros(parameters), zeros(parameters),     zeros(elements), zeros(parameters)};
   const auto parameter = [&](Index i) { return i / norm.pixels() % parameters; };
   const auto weight = [&](Index i) { return norm.factor * (norm.weight ? in.weight[parameter(i)] : 1); };
   Values u(elements), u_size(elements), v(elements), v_size(elements);
@@ -101,7 +100,7 @@ NormResults reference_norm(const core::Norm& norm, const NormInputs& in) {
     const std::vector<Index>& set = sets[number];
     const Rule rule = rule_for(norm, in, set, number);
     const double deviation = std::sqrt(rule.variance), mean_size = std::abs(rule.mean) + deviation;
-    if (norm.has_statistics()) {
+    if (statistics > 0) {
       add(out.statistics, 2 * number, rule.mean, mean_size);
       add(out.statistics, 2 * number + 1, rule.variance, deviation * mean_size);
     }

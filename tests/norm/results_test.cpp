@@ -57,7 +57,7 @@ class RandomNorms {
   }
 
   Norm any() {
-    Norm norm{.kind = NormKind(between(0, 6)),
+    Norm norm{.kind = NormKind(between(0, static_cast<int>(core::kLastNormKind))),
               .dtype = std::array{DType::f16, DType::bf16, DType::f32, DType::f64}[between(0, 3)]};
     norm.align = one_in(3) ? 1 << between(1, 3) : 16;
     const Index unit = Index{1} << between(0, 3);
@@ -120,6 +120,23 @@ void check_saved_statistics(const Target& target, int count) {
   }
 }
 
+// Teams within a warp, teams of several warps, and more channels than a team holds.
+void check_rows(const Target& target, int count) {
+  for (int seed = 0; seed < count; ++seed) {
+    RandomNorms random(seed);
+    Norm norm{.kind = seed % 4 == 3 ? NormKind::rms : NormKind::layer,
+              .dtype = std::array{DType::f32, DType::bf16, DType::f16, DType::f64, DType::f32}[seed % 5]};
+    norm.sizes = {random.between(30, 70), std::array{96, 1000, 4200, 37}[(seed + seed / 4) % 4], 1, 1, 1};
+    norm.strides.fill(dense_strides(norm, Layout::first));
+    norm.eps = 1e-5;
+    norm.saved = norm.weight = norm.bias = true;
+    norm.gradients = {true, true, true};
+    EXPECT_TRUE(is_accurate(norm, target, {.mean = seed % 2 * 30.0})) << "number " << seed;
+  }
+}
+
+TEST(SavedStatistics, OfRowsOnTheCpu) { check_rows(on_cpu(), 20); }
+TEST(SavedStatistics, OfRowsOnTheEmulator) { check_rows(on_emulator(), count_from_environment(3)); }
 TEST(SavedStatistics, OnTheCpu) { check_saved_statistics(on_cpu(), 60); }
 TEST(SavedStatistics, OnTheEmulator) { check_saved_statistics(on_emulator(), 3); }
 
@@ -130,6 +147,7 @@ TEST(RandomNorms, OnTheGpu) {
   if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
   check_random_norms(on_gpu(), 60);
   check_saved_statistics(on_gpu(), 30);
+  check_rows(on_gpu(), 20);
 }
 
 }  // namespace

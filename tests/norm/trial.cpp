@@ -138,7 +138,7 @@ class NormTrial {
       means.values.push_back(values[i]), means.sizes.push_back(sizes[i]);
       inverses.values.push_back(inverse), inverses.sizes.push_back(inverse * (1 + sizes[i + 1] / square / 2));
     }
-    mean_.expect(means);
+    if (norm_.kind != core::NormKind::rms) mean_.expect(means);
     inverse_deviation_.expect(inverses);
   }
 
@@ -216,8 +216,8 @@ class NormTrial {
   Tensor running_mean_{"running_mean", norm_.parameter_type(), norm_.channels()};
   Tensor running_variance_{"running_variance", norm_.parameter_type(), norm_.channels()};
   Tensor statistics_{"statistics", norm_.real(), 2 * norm_.statistics()};
-  Tensor mean_{"mean", norm_.real(), norm_.statistics()},
-      inverse_deviation_{"inverse_deviation", norm_.real(), norm_.statistics()};
+  Tensor mean_{"mean", norm_.real(), norm_.saved_statistics()};
+  Tensor inverse_deviation_{"inverse_deviation", norm_.real(), norm_.saved_statistics()};
   Tensor moments_{"moments", norm_.real(), 2 * norm_.samples() * norm_.channels()};
 };
 

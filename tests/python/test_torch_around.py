@@ -96,6 +96,17 @@ def draw_norm(draw, device):
     return with_gradients(draw, norm, image(draw, shape, dtype, device), weight, bias)
 
 
+def draw_layer_norm(draw, device):
+    dtype, rms = draw.choice(TYPES), draw.random() < 0.3 and device == "cuda"
+    shape = [draw.randint(2, 5) for _ in range(draw.randint(1, 3))] + [draw.choice([3, 8, 48, 96, 770])]
+    inner = shape[-draw.randint(1, 2) :]
+    weight, bias = (None if draw.random() < 0.2 else torch.rand(inner).add(0.5).to(device, dtype) for _ in range(2))
+    x, eps = image(draw, shape, dtype, device), draw.choice([None, 0.1])
+    if rms:
+        return with_gradients(draw, lambda x, weight: F.rms_norm(x / 1024, inner, weight, eps), x, weight)
+    return with_gradients(draw, lambda x, weight, bias: F.layer_norm(x, inner, weight, bias), x, weight, bias)
+
+
 def draw_padding(draw, device):
     rank, mode = draw.randint(1, 3), draw.choice(["constant", "replicate", "reflect", "circular"])
     shape = [draw.randint(1, 3), draw.choice([1, 3, 8]), *(draw.randint(2, 9) for _ in range(rank))][
@@ -144,12 +155,13 @@ def draw_copy(draw, device):
     ("make", "exact"),
     [
         (draw_norm, False),
+        (draw_layer_norm, False),
         (draw_padding, True),
         (lambda *both: draw_upsampling(*both, linear=False), True),
         (lambda *both: draw_upsampling(*both, linear=True), False),
         (draw_copy, True),
     ],
-    ids=["norms", "padding", "nearest", "linear", "copies"],
+    ids=["norms", "layer norms", "padding", "nearest", "linear", "copies"],
 )
 def test_random_calls_equal_pytorchs(make, exact, device):
     calls = [(seed, make(random.Random(seed), device)) for seed in range(300 if device == "cpu" else 100)]
@@ -165,9 +177,11 @@ def test_what_a_norm_saves_is_what_pytorch_saves(device, dtype, training):
     calls = [lambda: aten.native_batch_norm(x, w, w, w.clone(), w.clone(), training, 0.1, 1e-3)]
     narrow = w.to(dtype)
     calls.append(lambda: aten.native_group_norm(x, narrow, None, 3, 8, 16, 2, 1e-3))
+    calls.append(lambda: aten.native_layer_norm(x.mT, [4], narrow[:4], None, 1e-3))
     if device == "cuda":
+        calls.append(lambda: aten._fused_rms_norm(x, [4], narrow[:4], None))
         calls.append(lambda: aten.cudnn_batch_norm(x, w, w, w.clone(), w.clone(), training, 0.1, 1e-3)[:3])
-    assert [assert_as_pytorch(call) for call in calls] == [1] * len(calls)
+    assert all(assert_as_pytorch(call) for call in calls)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -244,7 +258,7 @@ def test_second_derivatives(device):
 
     def layers(x, w):
         x = F.interpolate(F.pad(F.group_norm(x, 2, w, w), (1, 1, 1, 0), "reflect"), scale_factor=2, mode="bilinear")
-        return F.batch_norm(x, None, None, w, w, True)
+        return F.layer_norm(F.batch_norm(x, None, None, w, w, True).movedim(1, -1), [4], w, w)
 
     with enabled(everything=True):
         assert torch.autograd.gradgradcheck(layers, (x, w), fast_mode=True)
@@ -253,7 +267,7 @@ def test_second_derivatives(device):
 
 OP_INFOS = ("batch_norm", "group_norm", "instance_norm", "pad", "interpolate", "upsample_bilinear", "upsample_nearest")
 OP_INFOS += ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-OP_INFOS += ("native_batch_norm", "constant_pad_nd", "mul", "div", "clone")
+OP_INFOS += ("native_batch_norm", "layer_norm", "native_layer_norm", "constant_pad_nd", "mul", "div", "clone")
 
 
 @pytest.mark.parametrize("name", OP_INFOS)

@@ -12,7 +12,7 @@ from haloconv.torch import norm
 from haloconv.torch._reference import poisoned_allocations
 from torch_support import needs_gpu
 
-KINDS = ["instance", "group", "batch", "rms", "l2", "scale"]
+KINDS = ["instance", "group", "batch", "layer", "rms", "l2", "scale"]
 ACTIVATIONS = {
     None: lambda z: z,
     "relu": F.relu,
@@ -32,6 +32,7 @@ def by_pytorch(x, kind, weight=None, bias=None, *, activation=None, residual=Non
         "instance": lambda: F.instance_norm(x),
         "group": lambda: F.group_norm(x, groups),
         "batch": lambda: F.batch_norm(x, *running, training=batch.get("training", True)),
+        "layer": lambda: F.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1),
         "rms": lambda: F.rms_norm(x.movedim(1, -1), x.shape[1:2], eps=1e-5).movedim(-1, 1),
         "l2": lambda: F.normalize(x, eps=1e-5),
         "scale": lambda: x,
@@ -223,7 +224,7 @@ def test_forward_mode_is_refused(compiled):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"kind": "layer"}, "kind is 'layer'"),
+        ({"kind": "weight"}, "kind is 'weight'"),
         ({"activation": "tanh"}, "activation is 'tanh'"),
         ({"x": torch.ones(4)}, r"x has shape \(4,\)"),
         ({"x": torch.ones(2, 4, 3, dtype=torch.int)}, "x is torch.int32"),

@@ -1,6 +1,8 @@
 haloconv_test_suite(tuning haloconv_standins haloconv_test_support haloconv)
 target_compile_options(test_tuning PRIVATE -O0)
 
-add_executable(plan_time ${PROJECT_SOURCE_DIR}/bench/plan_time.cpp)
-target_include_directories(plan_time PRIVATE ..)
-target_link_libraries(plan_time PRIVATE haloconv_internal)
+foreach(benchmark plan_time sharing_cost)
+  add_executable(${benchmark} ${PROJECT_SOURCE_DIR}/bench/${benchmark}.cpp)
+  target_include_directories(${benchmark} PRIVATE ..)
+  target_link_libraries(${benchmark} PRIVATE haloconv_internal)
+endforeach()

@@ -31,27 +31,24 @@ std::vector<Card> cards_of(const PrecompileOptions& options) {
   return {{cuda::gpu_at(device), cuda::target_of(device)}};
 }
 
-// The convolutions join `cases`, and the other operations are returned. Each comes once.
-std::vector<core::Operation> read_logs(const PrecompileOptions& options, std::vector<Case>& cases) {
-  std::vector<core::Operation> others;
+// Each comes once.
+std::vector<core::Operation> read_logs(const std::vector<std::string>& paths) {
+  std::vector<core::Operation> operations;
   std::set<std::string, std::less<>> seen;
-  for (const std::string& path : options.logs) {
+  for (const std::string& path : paths) {
     const std::string text = formats::read_text(path);
     bool has_any = false;
     for (formats::Lines lines(text); formats::locate_errors([&] { return lines.next(); }, [&] { return path; });) {
       const std::string_view line = plan::operation_in(lines.text());
       has_any |= !line.empty();
       if (line.empty() || !seen.emplace(line).second) continue;
-      const core::Operation operation = formats::locate_errors(
-          [&] { return core::parse_operation_line(line); }, [&] { return fmt::format("{}:{}", path, lines.number()); });
-      const auto* problem = std::get_if<core::Problem>(&operation);
-      problem != nullptr ? cases.push_back({.problem = *problem, .constraints = constraints_of(options)})
-                         : others.push_back(operation);
+      operations.push_back(formats::locate_errors([&] { return core::parse_operation_line(line); },
+                                                  [&] { return fmt::format("{}:{}", path, lines.number()); }));
     }
     if (!has_any)
       core::refuse("{}: it has no call: run the program with HALOCONV_LOG=1, and save its standard error", path);
   }
-  return others;
+  return operations;
 }
 
 // Returns how many the cache lacked. The library goes on from memory when it cannot store a kernel, but here storing is
@@ -73,7 +70,12 @@ Index fill_cache(std::vector<cuda::Kernel> kernels, const cuda::Target& target) 
 int run(const PrecompileOptions& options) {
   if (options.problems.empty() && options.logs.empty()) core::refuse("PROBLEMS is missing: give some, or --log");
   std::vector<Case> cases = options.problems.empty() ? std::vector<Case>() : read_cases(options);
-  const std::vector<core::Operation> others = read_logs(options, cases);
+  std::vector<core::Operation> others;
+  for (const core::Operation& operation : read_logs(options.logs)) {
+    const auto* problem = std::get_if<core::Problem>(&operation);
+    problem != nullptr ? cases.push_back({.problem = *problem, .constraints = constraints_of(options)})
+                       : others.push_back(operation);
+  }
   const std::vector<Card> cards = cards_of(options);
   JsonList json(options.json);
   ExitStatus status = kDone;

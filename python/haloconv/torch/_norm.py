@@ -14,7 +14,7 @@ from ._dispatch import Operator, check_devices, define, needs_dispatch, without_
 from ._norm_composed import Inputs, Settings, differentiable_gradients
 from ._operator.composed import needs_pytorch_backward, sum_type
 
-_KINDS = ("instance", "group", "batch", "rms", "l2", "scale")
+_KINDS = ("instance", "group", "batch", "layer", "rms", "l2", "scale")
 
 
 def norm(
@@ -37,10 +37,10 @@ def norm(
 ) -> Tensor:
     """Return activation(normalise(x) * factor * weight + bias + residual), with the type and memory format of x.
 
-    `kind` is "instance", "group" or "batch", as in torch.nn.functional; "rms" or "l2" (F.normalize) over the channels
-    of each pixel; or "scale", which does not normalise. `activation` is None, "relu", "leaky_relu", "silu", "gelu" or
-    "gelu_tanh". `weight` and `bias` are (c) or (n, c). `moments` is a hint that saves a pass: the (n, c, 2) means and
-    biased variances of x. Only a batch norm has running statistics, and only it heeds `training`.
+    `kind` is "instance", "group" or "batch", as in torch.nn.functional; "layer", "rms" or "l2" (F.normalize) over the
+    channels of each pixel; or "scale", which does not normalise. `activation` is None, "relu", "leaky_relu", "silu",
+    "gelu" or "gelu_tanh". `weight` and `bias` are (c) or (n, c). `moments` is a hint that saves a pass: the (n, c, 2)
+    means and biased variances of x. Only a batch norm has running statistics, and only it heeds `training`.
     """
     if kind not in _KINDS:
         raise _abi.InvalidArgumentError(f"kind is {kind!r}: it must be one of {_KINDS}")

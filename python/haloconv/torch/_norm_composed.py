@@ -76,7 +76,8 @@ def _normalised(x: Tensor, settings: Settings) -> Tensor:
             return x
         case "l2":
             return F.normalize(x, eps=settings.eps)
-        case "rms":
+        case "rms" | "layer":
+            x = x - x.mean(1, keepdim=True) if settings.kind == "layer" else x
             return x * torch.rsqrt(x.square().mean(1, keepdim=True) + settings.eps)
     n, c = x.shape[:2]
     sets = x.reshape(n, settings.groups if settings.kind == "group" else c, -1)

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/overlap_save.hpp"
 #include "cpu/family.hpp"
 #include "cpu/fft/transform.hpp"
 #include "cpu/thread_pool.hpp"
@@ -194,22 +195,8 @@ class FftRoutine final : public Routine {
   int threads_;
 };
 
-std::string rejection(const core::Convolution& c) {
-  if (c.pass == core::Pass::bias_gradient) return "it does not serve the bias gradient";
-  if (c.math != core::Math::fast) return "it needs math=fast";
-  if (c.dtype == core::DType::f64) return "it would lose digits of f64";
-  if (core::product(c.filter()) < kernels::fft::kLeastTerms) return "the filter has under 64 taps";
-  if (c.stride != Axes{1, 1, 1} || c.dilation != Axes{1, 1, 1}) return "the layer has a stride or a dilation";
-  return c.x.elements() == 0 || c.y.elements() == 0 || c.w.elements() == 0 ? "its sums have no terms" : "";
-}
-
-// From the least that holds the filter to the least that holds the whole axis.
 std::vector<Index> sides_of(const Layer& layer, int axis) {
-  const auto up = [](Index count) { return static_cast<Index>(std::bit_ceil<std::uint64_t>(count)); };
-  const Index taps = layer.filter.sizes[axis];
-  std::vector<Index> sides{up(std::max<Index>(taps, axis == 2 ? 2 : 1))};
-  while (taps > 1 && sides.back() < layer.cells.sizes[axis] + taps - 1) sides.push_back(2 * sides.back());
-  return sides;
+  return core::tile_sides(layer.filter.sizes[axis], layer.cells.sizes[axis], axis == 2 ? 2 : 1);
 }
 
 // The fastest first.
@@ -228,7 +215,7 @@ std::vector<Design> designs_of(const Layer& layer) {
 }
 
 core::Candidates candidates(const core::Convolution& convolution, const core::Cpu& /*cpu*/) {
-  if (std::string reason = rejection(convolution); !reason.empty()) return core::reject(std::move(reason));
+  if (std::string reason = reason_against_fft(convolution); !reason.empty()) return core::reject(std::move(reason));
   core::Candidates result;
   for (const Design& d : designs_of(Layer(convolution))) {
     result.configs.push_back({"fft", {{"columns", d.tile[2]}, {"planes", d.tile[0]}, {"rows", d.tile[1]}}});
@@ -238,7 +225,7 @@ core::Candidates candidates(const core::Convolution& convolution, const core::Cp
 
 double cycles(const core::Convolution& convolution, const core::Cpu& /*cpu*/) {
   const std::vector<Design> designs =
-      rejection(convolution).empty() ? designs_of(Layer(convolution)) : std::vector<Design>();
+      reason_against_fft(convolution).empty() ? designs_of(Layer(convolution)) : std::vector<Design>();
   return designs.empty() ? INFINITY : designs.front().cycles;
 }
 

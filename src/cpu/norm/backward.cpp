@@ -45,7 +45,8 @@ class Backward {
   struct Work {
     explicit Work(const Call<Real>& call) : staged(call) {}
     Staged<Real> staged;
-    Rows g, scales;
+    Rows g;
+    typename Call<Real>::Pixels pixels;
   };
 
   Correction* corrections() const { return reinterpret_cast<Correction*>(partials_ + tiling_.partials()); }
@@ -53,7 +54,7 @@ class Backward {
   // Calls visit(row, x - mean, g) for each row.
   template <class Visit>
   void for_each_row(Work& work, const Tile& tile, const Visit& visit) const {
-    work.staged.load(tile, work.scales);
+    work.staged.load(tile, work.pixels);
     tiling_.load(core::kNormY, call_.buffers.y_gradient, tile, work.g.data());
     for (Index row = 0; row < tile.channels; ++row) {
       const Index first = row * tiling_.pitch();
@@ -100,28 +101,32 @@ class Backward {
   }
 
   // With u the normalised x and v its gradient, the gradient of x is scale * (v - u * sum(u * v) * weight). A scale at
-  // its limit is a constant, which leaves scale * v.
+  // its limit is a constant, which leaves scale * v. In a layer norm, v first loses its mean.
   void over_channels(const Share& share) const {
     Work work(call_);
-    std::array<double, kTileElements> dots;
+    std::array<double, kTileElements> dots, means;
+    const double mean_weight = norm_.kind == core::NormKind::layer ? pixel_scale(norm_).weight : 0;
     const core::PixelScale rule = pixel_scale(norm_);
     const auto limit = static_cast<Real>(rule.limit);
     tiling_.for_each_run(share, [&](const Tile& run) {
-      call_.measure_pixels(run, work.scales);
+      call_.measure_pixels(run, work.pixels);
       std::fill_n(dots.begin(), run.pixels, 0);
+      std::fill_n(means.begin(), run.pixels, 0);
       tiling_.for_each_tile(run, [&](const Tile& tile) {
         for_each_row(work, tile, [&](Index row, const Real* u, const Real* g) {
           const Real weight = work.staged.terms[row].scale;
           for (Index i = 0; i < tile.pixels; ++i) dots[i] += g[i] * weight * u[i];
+          for (Index i = 0; i < tile.pixels && mean_weight != 0; ++i) means[i] += g[i] * weight * mean_weight;
           if (needs_sums(norm_)) add_sums(tile, row, share.split, u, g);
         });
       });
-      for (Index i = 0; i < run.pixels; ++i) dots[i] = work.scales[i] > limit ? 0 : dots[i] * rule.weight;
+      for (Index i = 0; i < run.pixels; ++i) dots[i] = work.pixels.scales[i] > limit ? 0 : dots[i] * rule.weight;
       tiling_.for_each_tile(run, [&](const Tile& tile) {
         for_each_row(work, tile, [&](Index row, Real* u, const Real* g) {
           const Real weight = work.staged.terms[row].scale;
           for (Index i = 0; i < tile.pixels; ++i) {
-            u[i] = std::min(work.scales[i], limit) * (g[i] * weight - u[i] * static_cast<Real>(dots[i]));
+            const Real v = g[i] * weight - static_cast<Real>(means[i]);
+            u[i] = std::min(work.pixels.scales[i], limit) * (v - u[i] * static_cast<Real>(dots[i]));
           }
         });
         store(work, tile);

@@ -16,6 +16,11 @@ template <class Real>
 struct Call {
   using Rows = std::array<Real, kTileElements>;
 
+  // Of a run, in a norm over channels. The scales are before their limit.
+  struct Pixels {
+    Rows means, scales;
+  };
+
   const core::Norm& norm;
   const Tiling& tiling;
   const core::NormBuffers& buffers;
@@ -53,23 +58,49 @@ struct Call {
     return result;
   }
 
-  // Before their limit.
-  void measure_pixels(const Tile& run, Rows& scales) const {
+  void measure_pixels(const Tile& run, Pixels& pixels) const {
+    const bool centres = norm.kind == core::NormKind::layer;
+    const Index first = run.sample + run.pixel;  // Of the saved statistics: one of the two is 0.
+    std::fill_n(pixels.means.begin(), run.pixels, 0);
+    if (norm.saved && norm.backward()) {
+      for (Index i = 0; i < run.pixels; ++i) {
+        if (centres) pixels.means[i] = static_cast<Real>(load_element(norm.saved_type(), buffers.mean, first + i));
+        pixels.scales[i] = static_cast<Real>(load_element(norm.saved_type(), buffers.inverse_deviation, first + i));
+      }
+      return;
+    }
+    const core::PixelScale rule = pixel_scale(norm);
+    if (centres) {
+      const auto sums = add_channels<double>(run, [](Real x, Index) { return x; });
+      for (Index i = 0; i < run.pixels; ++i) pixels.means[i] = static_cast<Real>(sums[i] * rule.weight);
+    }
+    const auto squares =
+        add_channels<Real>(run, [&](Real x, Index i) { return (x - pixels.means[i]) * (x - pixels.means[i]); });
+    for (Index i = 0; i < run.pixels; ++i)
+      pixels.scales[i] = static_cast<Real>(1 / std::sqrt(squares[i] * rule.weight + rule.eps));
+    for (Index i = 0; i < run.pixels && norm.saved; ++i) {
+      if (centres) store_element(norm.saved_type(), buffers.mean, first + i, pixels.means[i]);
+      store_element(norm.saved_type(), buffers.inverse_deviation, first + i, pixels.scales[i]);
+    }
+  }
+
+  // For each pixel, the sum of term(x, pixel) over its channels. Those of one tile are added as `Sum`.
+  template <class Sum, class Term>
+  std::array<double, kTileElements> add_channels(const Tile& run, const Term& term) const {
     Rows x;
-    std::array<double, kTileElements> squares;
-    std::fill_n(squares.begin(), run.pixels, 0);
+    std::array<Sum, kTileElements> of_tile;
+    std::array<double, kTileElements> totals;
+    std::fill_n(totals.begin(), run.pixels, 0);
     tiling.for_each_tile(run, [&](const Tile& tile) {
       tiling.load(core::kNormX, buffers.x, tile, x.data());
-      for (Index i = 0; i < tile.pixels; ++i) x[i] *= x[i];
-      for (Index row = 1; row < tile.channels; ++row) {
+      std::fill_n(of_tile.begin(), run.pixels, 0);
+      for (Index row = 0; row < tile.channels; ++row) {
         const Real* values = &x[row * tiling.pitch()];
-        for (Index i = 0; i < tile.pixels; ++i) x[i] += values[i] * values[i];
+        for (Index i = 0; i < tile.pixels; ++i) of_tile[i] += term(values[i], i);
       }
-      for (Index i = 0; i < tile.pixels; ++i) squares[i] += x[i];
+      for (Index i = 0; i < tile.pixels; ++i) totals[i] += of_tile[i];
     });
-    const core::PixelScale rule = pixel_scale(norm);
-    for (Index i = 0; i < run.pixels; ++i)
-      scales[i] = static_cast<Real>(1 / std::sqrt(squares[i] * rule.weight + rule.eps));
+    return totals;
   }
 };
 
@@ -81,8 +112,7 @@ class Staged {
 
   explicit Staged(const Call<Real>& call) : call_(call) {}
 
-  // `scales` are those of the pixels, in a norm over channels.
-  void load(const Tile& tile, const Rows& scales) {
+  void load(const Tile& tile, const typename Call<Real>::Pixels& pixels) {
     const auto& [norm, tiling, buffers] = call_;
     if (tile.channel != channel_) {
       for (Index row = 0; row < tile.channels; ++row) terms[row] = call_.terms(tile.sample, tile.channel + row);
@@ -96,7 +126,7 @@ class Staged {
       const Terms<Real> of_row = terms[row];
       Real *x = &centred[row * tiling.pitch()], *z = &arguments[row * tiling.pitch()];
       if (norm.over_channels()) {
-        for (Index i = 0; i < tile.pixels; ++i) x[i] *= std::min(scales[i], limit);
+        for (Index i = 0; i < tile.pixels; ++i) x[i] = (x[i] - pixels.means[i]) * std::min(pixels.scales[i], limit);
       }
       for (Index i = 0; i < tile.pixels; ++i) {
         x[i] -= of_row.mean;

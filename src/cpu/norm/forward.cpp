@@ -64,11 +64,11 @@ void apply(const Call<Real>& call) {
   const Tiling& tiling = call.tiling;
   tiling.for_each_share([&](const Share& share) {
     Staged<Real> staged(call);
-    typename Call<Real>::Rows scales;
+    typename Call<Real>::Pixels pixels;
     tiling.for_each_run(share, [&](const Tile& run) {
-      if (call.norm.over_channels()) call.measure_pixels(run, scales);
+      if (call.norm.over_channels()) call.measure_pixels(run, pixels);
       tiling.for_each_tile(run, [&](const Tile& tile) {
-        staged.load(tile, scales);
+        staged.load(tile, pixels);
         for (Index row = 0; row < tile.channels; ++row) {
           activate(call.norm.activation, &staged.arguments[row * tiling.pitch()], tile.pixels);
         }

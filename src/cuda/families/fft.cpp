@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "core/overlap_save.hpp"
 #include "cuda/families/fft/design.hpp"
 #include "cuda/families/ordinary_cores.hpp"
 #include "cuda/families/shape.hpp"
@@ -22,23 +23,14 @@ using kernels::fft::Tensor;
 constexpr std::size_t kMostCandidates = 6;
 
 std::string rejection(const Convolution& c) {
-  if (c.pass == core::Pass::bias_gradient) return "it does not serve the bias gradient";
-  if (c.math != core::Math::fast) return "it needs math=fast";
-  if (c.dtype == core::DType::f64) return "it computes in f32";
-  if (core::product(c.filter()) < kLeastTerms) return "the filter has under 64 taps";
+  if (std::string reason = reason_against_fft(c); !reason.empty()) return reason;
   if (c.pass == core::Pass::weight_gradient && c.batch() * core::product(c.y.spatial()) < kLeastTerms)
     return "its sums have under 64 terms";
-  if (c.stride != core::Axes{1, 1, 1} || c.dilation != core::Axes{1, 1, 1})
-    return "the layer has a stride or a dilation";
   return direct::fits_32_bits(c) ? "" : "an image or a filter has over 2^28 elements";
 }
 
-// From the least that holds the filter to the least that holds the whole axis.
 std::vector<Index> sides_of(const direct::Axis& axis, Index least) {
-  const auto up = [&](Index count) { return static_cast<Index>(std::bit_ceil<std::uint64_t>(std::max(count, least))); };
-  std::vector<Index> sides{up(axis.taps)};
-  while (axis.taps > 1 && sides.back() < up(axis.cell_size + axis.taps - 1)) sides.push_back(2 * sides.back());
-  return sides;
+  return core::tile_sides(axis.taps, axis.cell_size, least);
 }
 
 core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {

@@ -113,12 +113,11 @@ Source add_statistics(Recipe& recipe, const Norm& norm, const core::Gpu& gpu) {
   return Source::statistics;
 }
 
-void add_pixel_pass(Recipe& recipe, const Norm& norm, const core::Gpu& gpu, device::SweepParams params) {
-  const Sweep sweep = norm::pixel_sweep(norm, gpu);
+void add_pixel_pass(Recipe& recipe, const Norm& norm, const Sweep& sweep, device::SweepParams params) {
   const auto [weight, eps, limit] = pixel_scale(norm);
   params.walk = sweep.walk;
   add(recipe, sweep.launch, "pixel", norm.backward() ? "PixelBackward" : "PixelForward",
-      device::PixelParams{params, weight, eps, limit, norm.gradients.of_parameters()});
+      device::PixelParams{params, weight, eps, limit, norm.gradients.of_parameters() && !sweep.leaves_sums});
 }
 
 device::XGradientSum x_gradient_sum(const Norm& norm) {
@@ -150,29 +149,55 @@ void add_pools_of_gradients(Recipe& recipe, const Norm& norm, const Sweep& sweep
 }
 
 Source source_in_backward(const Norm& norm) {
+  if (!norm.has_statistics()) return Source::none;
   if (norm.saved) return norm.reads_running() ? Source::saved_variance : Source::saved;
-  return norm.has_statistics() ? Source::statistics : Source::none;
+  return Source::statistics;
 }
 
-// The scratch holds the partial sums, and then the corrections or each pixel's scale.
-Recipe backward(const Norm& norm, const core::Gpu& gpu) {
-  Recipe recipe;
-  Sweep sums = norm::channel_sweep(norm, gpu, true);
-  device::SweepParams params{.walk = sums.walk,
-                             .terms = terms_of(norm, source_in_backward(norm)),
-                             .x_gradient = norm.gradients.x,
-                             .residual_gradient = norm.gradients.residual,
-                             .corrected = norm.measures() && norm.gradients.x,
-                             .scratch_offset = core::round_up(3 * sums.partials(), 4)};
-  if (norm.over_channels()) add_pixel_pass(recipe, norm, gpu, params);
-  if (params.corrected || norm.gradients.of_parameters()) {
-    sums.launch.kernel.with("kPixelScales", norm.over_channels() ? 1 : 0);
-    add(recipe, sums.launch, "backward", "GradientSums", params);
-    add_pools_of_gradients(recipe, norm, sums, params);
-    const Index rest = norm.over_channels() ? norm.samples() * norm.pixels() : 2 * norm.statistics();
+// The scratch holds the partial sums of `sums`, and then `rest` numbers.
+device::SweepParams start_backward(Recipe& recipe, const Norm& norm, const Sweep& sums, Index rest) {
+  const device::SweepParams params{.walk = sums.walk,
+                                   .terms = terms_of(norm, source_in_backward(norm)),
+                                   .x_gradient = norm.gradients.x,
+                                   .residual_gradient = norm.gradients.residual,
+                                   .corrected = norm.measures() && norm.gradients.x,
+                                   .scratch_offset = core::round_up(3 * sums.partials(), 4),
+                                   .means_offset = core::round_up(norm.samples() * norm.pixels(), 8)};
+  if (params.corrected || norm.gradients.of_parameters())
     recipe.scratch_bytes = (params.scratch_offset + rest) * sum_bytes(norm.dtype);
+  return params;
+}
+
+void add_gradient_sums(Recipe& recipe, const Norm& norm, Sweep sums, const device::SweepParams& params) {
+  sums.launch.kernel.with("kPixelScales", norm.over_channels() ? 1 : 0);
+  sums.launch.kernel.with("kPixelMeans", norm.kind == NormKind::layer ? 1 : 0);
+  add(recipe, sums.launch, "backward", "GradientSums", params);
+}
+
+// Where a team cannot hold the sums of all its channels, it leaves each pixel's scale and mean for a second pass.
+Recipe backward_over_channels(const Norm& norm, const core::Gpu& gpu) {
+  Recipe recipe;
+  const Sweep pixels = norm::pixel_sweep(norm, gpu);
+  const Sweep sums = pixels.leaves_sums ? pixels : norm::channel_sweep(norm, gpu, true);
+  const Index kept = pixels.leaves_sums ? 0 : 2 * core::round_up(norm.samples() * norm.pixels(), 8);
+  const device::SweepParams params = start_backward(recipe, norm, sums, kept);
+  add_pixel_pass(recipe, norm, pixels, params);
+  if (!norm.gradients.of_parameters()) return recipe;
+  if (!pixels.leaves_sums) add_gradient_sums(recipe, norm, sums, params);
+  add_pools_of_gradients(recipe, norm, sums, params);
+  return recipe;
+}
+
+Recipe backward(const Norm& norm, const core::Gpu& gpu) {
+  if (norm.over_channels()) return backward_over_channels(norm, gpu);
+  Recipe recipe;
+  const Sweep sums = norm::channel_sweep(norm, gpu, true);
+  device::SweepParams params = start_backward(recipe, norm, sums, 2 * norm.statistics());
+  if (params.corrected || norm.gradients.of_parameters()) {
+    add_gradient_sums(recipe, norm, sums, params);
+    add_pools_of_gradients(recipe, norm, sums, params);
   }
-  if (!norm.over_channels() && norm.gradients.of_tensors()) {
+  if (norm.gradients.of_tensors()) {
     const Sweep sweep = norm::channel_sweep(norm, gpu, false);
     params.walk = sweep.walk;
     add(recipe, sweep.launch, "backward", "ApplyGradient", params);
@@ -186,7 +211,7 @@ Recipe norm_recipe(const Norm& norm, const core::Gpu& gpu) {
   if (norm.backward()) return backward(norm, gpu);
   Recipe recipe;
   if (norm.over_channels()) {
-    add_pixel_pass(recipe, norm, gpu, {.terms = terms_of(norm, Source::none)});
+    add_pixel_pass(recipe, norm, norm::pixel_sweep(norm, gpu), {.terms = terms_of(norm, Source::none)});
   } else {
     add_apply(recipe, norm, gpu, false, add_statistics(recipe, norm, gpu));
   }

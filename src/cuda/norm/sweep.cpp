@@ -20,6 +20,8 @@ constexpr Index kMostInt = std::numeric_limits<int>::max();
 constexpr Index kReducingBlocks = 6, kApplyingBlocks = 12;
 // Positions for a thread, below which it is not worth starting more blocks.
 constexpr Index kLeastSteps = 4;
+// A block whose channels have fewer pixels would spend its time on merging sums, so it takes several samples.
+constexpr Index kLeastPixelsOfABlock = 1 << 15;
 
 Index power_of_two_from(Index value) { return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(value))); }
 
@@ -32,7 +34,7 @@ bool fits(const NormLayout::Steps& steps, bool channels_inner, Index vector) {
 
 // The layout in whole vectors.
 struct Shape {
-  explicit Shape(const core::Norm& norm) : layout(layout_of(norm)) {
+  explicit Shape(const core::Norm& norm) : layout(layout_of(norm, norm.over_channels() ? 0 : kLeastPixelsOfABlock)) {
     const auto all_fit = [&] {
       for (int tensor = 0; tensor < core::kNormTensors; ++tensor) {
         if (norm.uses(core::NormTensor(tensor)) && !fits(layout.steps[tensor], layout.channels_inner, vector)) {
@@ -68,13 +70,13 @@ struct Tile {
   Index columns, rows, column_blocks;
 };
 
-Sweep sweep_of(const core::Norm& norm, const Shape& shape, const Tile& tile, Index wanted_blocks) {
+Sweep sweep_of(const core::Norm& norm, const Shape& shape, const Tile& tile, Index wanted_blocks, Index least_steps) {
   const Index samples = shape.layout.samples, unsplit = std::max<Index>(samples, 1) * tile.column_blocks;
   if (unsplit > kMostInt / 2) {
     core::refuse("n is {}: with c={}, that is more samples than a GPU's grid holds", norm.samples(), norm.channels());
   }
   const Index steps = ceil_div(shape.positions, tile.rows);
-  const Index wanted_splits = std::max<Index>(1, std::min(wanted_blocks / unsplit, steps / kLeastSteps));
+  const Index wanted_splits = std::max<Index>(1, std::min(wanted_blocks / unsplit, steps / least_steps));
   const Index chunk = ceil_div(steps, wanted_splits) * tile.rows, splits = ceil_div(shape.positions, chunk);
   const Index first_size = shape.layout.pixel_sizes[0] / shape.pixels, second_size = shape.layout.pixel_sizes[1];
 
@@ -126,7 +128,7 @@ Tile channel_tile(const Shape& shape) {
 Sweep channel_sweep(const core::Norm& norm, const core::Gpu& gpu, bool reduces) {
   const Shape shape(norm);
   const Index blocks = gpu.multiprocessors * (reduces ? kReducingBlocks : kApplyingBlocks);
-  Sweep sweep = sweep_of(norm, shape, channel_tile(shape), blocks);
+  Sweep sweep = sweep_of(norm, shape, channel_tile(shape), blocks, kLeastSteps);
   if (reduces) sweep.launch.shared_bytes = kBlockThreads * 3 * (shape.vector / shape.pixels) * sum_bytes(norm.dtype);
   return sweep;
 }
@@ -136,8 +138,8 @@ Sweep pixel_sweep(const core::Norm& norm, const core::Gpu& gpu) {
   const bool inner = shape.layout.channels_inner;
   // What fits the registers, beside a weight and a bias for each channel.
   const bool heavy = (inner && shape.vector == 8) || norm.dtype == core::DType::f64;
-  const Index forward_slots = heavy ? 3 : norm.uses(core::kNormResidual) ? 6 : 8;
-  const Index most_slots = norm.backward() ? forward_slots / 2 : forward_slots;
+  const Index forward_slots = heavy ? 3 : (inner && shape.vector == 4) || norm.uses(core::kNormResidual) ? 4 : 8;
+  const Index most_slots = !norm.backward() ? forward_slots : heavy && !norm.activation ? 2 : forward_slots / 2;
   // A warp's access must cover whole sectors in a row: 64 bytes of a pixel, or of a channel.
   const Index least_lanes = 64 / shape.vector_bytes;
   const Index least_team = inner ? std::min(least_lanes, power_of_two_from(shape.slots)) : 1;
@@ -145,9 +147,16 @@ Sweep pixel_sweep(const core::Norm& norm, const core::Gpu& gpu) {
   const Index team = std::clamp(power_of_two_from(ceil_div(shape.slots, most_slots)), least_team, most_team);
   const Index slots = std::min(ceil_div(shape.slots, team), most_slots);
 
-  Sweep sweep = sweep_of(norm, shape, {team, kBlockThreads / team, 1}, gpu.multiprocessors * kReducingBlocks);
-  sweep.launch.kernel.with("kTeam", team).with("kSlots", slots).with("kRounds", team * slots < shape.slots ? 1 : 0);
-  sweep.launch.shared_bytes = kBlockThreads * shape.pixels * sum_bytes(norm.dtype);
+  const bool has_rounds = team * slots < shape.slots, sums = norm.gradients.of_parameters() && !has_rounds;
+
+  // One wave, if each block leaves sums for every channel. A step has several loads in flight.
+  const Index blocks = gpu.multiprocessors * (sums ? 2 : kReducingBlocks);
+  Sweep sweep = sweep_of(norm, shape, {team, kBlockThreads / team, 1}, blocks, 1);
+  sweep.leaves_sums = sums;
+  sweep.launch.kernel.with("kTeam", team).with("kSlots", slots).with("kRounds", has_rounds ? 1 : 0);
+  sweep.launch.kernel.with("kCentres", norm.kind == core::NormKind::layer ? 1 : 0).with("kSums", sums ? 1 : 0);
+  const Index values = std::max(2 * shape.pixels, sums ? 3 * shape.vector / shape.pixels : 0);
+  sweep.launch.shared_bytes = kBlockThreads * values * sum_bytes(norm.dtype);
   return sweep;
 }
 

@@ -13,6 +13,7 @@ struct Sweep {
   kernels::norm::Walk walk{};
   core::Index samples = 0;
   core::Index pixels = 0, chunk_pixels = 0;
+  bool leaves_sums = false;  // Whether a sweep over pixels also leaves the partial sums of the parameters' gradients.
 
   core::Index partials() const { return samples * walk.channels * walk.splits.value; }
 };
@@ -20,7 +21,7 @@ struct Sweep {
 // A thread keeps its channels. A sweep that reduces has fewer blocks, since each leaves partial sums.
 Sweep channel_sweep(const core::Norm& norm, const core::Gpu& gpu, bool reduces);
 
-// A team keeps all channels of its pixels. The Spec has kTeam, kSlots and kRounds too.
+// A team keeps all channels of its pixels. The Spec is that of kernels/norm/pixel.cuh.
 Sweep pixel_sweep(const core::Norm& norm, const core::Gpu& gpu);
 
 }  // namespace haloconv::cuda::norm

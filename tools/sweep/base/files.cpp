@@ -7,8 +7,10 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 
+#include "core/files.hpp"
 #include "formats/inputs.hpp"
 
 namespace haloconv::sweep {
@@ -46,7 +48,7 @@ void write_file(const std::string& path, std::string_view contents) {
   struct stat status {};
   // A device or a link, such as /dev/stdout, must be written through and not replaced.
   const bool in_place = lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-  const std::string draft = in_place ? path : fmt::format("{}.{}.part", path, getpid());
+  const std::string draft = in_place ? path : core::temporary_in(std::filesystem::absolute(path).parent_path());
   gzFile file = gzopen(draft.c_str(), path.ends_with(".gz") ? "wb9e" : "wTe");
   if (file == nullptr) core::refuse("cannot write {}: {}", path, std::strerror(errno));
   const bool written = gzfwrite(contents.data(), 1, contents.size(), file) == contents.size();

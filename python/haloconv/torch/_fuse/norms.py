@@ -190,9 +190,7 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
         keywords.update(groups=norm.groups, moments=moments, training=norm.training, momentum=norm.momentum)
         keywords.update(running_mean=mean, running_var=variance)
     x = x if x.dtype == dtype else x.to(dtype)
-    if norm.kind == "layer":
-        y = _layer_norm(x.movedim(axis, -1), weight, bias, keywords).movedim(-1, axis)
-    elif axis == 1:
+    if axis == 1:
         y = fused_norm(x, norm.kind, weight, bias, **keywords)
     else:
         y = fused_norm(x.movedim(axis, 1), norm.kind, weight, bias, **keywords).movedim(1, axis)
@@ -203,16 +201,6 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
     deferral.record(head, (*names, chain.activation.name) if chain.activation else tuple(names))
     deferral.paid(head)
     return y
-
-
-def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, keywords: dict[str, Any]) -> Tensor:
-    """Over the last axis, by PyTorch's operator. All that this cannot do takes one more pass."""
-    vectors = [weight, bias]
-    is_all = keywords.keys() == {"factor", "eps"} and keywords["factor"] == 1
-    is_all = is_all and all(vector is None or vector.dim() == 1 for vector in vectors)
-    own = [None if vector is None or not is_all else vector.to(x.dtype) for vector in vectors]
-    y = torch.native_layer_norm(x, x.shape[-1:], own[0], own[1], keywords["eps"])[0]  # Autocast leaves this alone.
-    return y if is_all else fused_norm(y.movedim(-1, 1), "scale", weight, bias, **keywords).movedim(1, -1)
 
 
 def _folded(
