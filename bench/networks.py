@@ -35,7 +35,7 @@ from workloads import EIGHT, FULL, MODES, SMALL, Session
 WARM_UP_STEPS = 2
 # Relative. Some networks with random weights magnify bf16's roundings to a few per cent.
 DIFFERENCE_LIMIT = 0.1
-PROFILE_ROWS = 25
+PROFILE_ROWS = 40
 
 
 class Case(NamedTuple):

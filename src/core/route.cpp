@@ -8,7 +8,9 @@ namespace {
 constexpr Index kPitchBytes = 16;
 // Kernels read so few channels best as they lie, and a wider pitch would multiply the traffic.
 constexpr Index kMostStemChannels = 6;
-constexpr Index kLeastWideChannels = 96, kMostCopiedBytes = Index{32} << 20;
+constexpr Index kLeastWideChannels = 96, kMostCopiedBytes = Index{160} << 20;
+// From so many output channels, several tiles read the same pixels.
+constexpr Index kLeastSlicedChannels = 160;
 
 Tensor image_of(const Problem& problem) { return problem.pass == Pass::data_gradient ? Tensor::y : Tensor::x; }
 
@@ -24,22 +26,30 @@ bool copy_engine_reads(const View& image, DType dtype) {
   return image.strides[1] == 1;
 }
 
-// Each tile of a wide weight gradient would otherwise transpose the same pixels again.
+bool is_worth_copying(const Problem& problem, Tensor tensor) {
+  const View image = view_of(problem, tensor);
+  return suits_copy_engine(problem, image) && !copy_engine_reads(image, problem.dtype);
+}
+
+// Each tile of a wide weight gradient would otherwise gather the same pixels again.
 bool may_copy_both(const Problem& problem) {
   if (problem.pass != Pass::weight_gradient || size_of(problem.dtype) != 2 || input_fusion(problem)) return false;
-  const View x = view_of(problem, Tensor::x), y = view_of(problem, Tensor::y);
-  const Index most = kMostCopiedBytes / size_of(problem.dtype);
-  return suits_copy_engine(problem, x) && std::min(x.sizes[1], y.sizes[1]) >= kLeastWideChannels &&
-         !is_channels_last(x) && !is_channels_last(y) && x.elements() > 0 && x.elements() <= most - y.elements();
+  Index copied = 0;
+  for (const Tensor tensor : {Tensor::x, Tensor::y}) {
+    const View image = view_of(problem, tensor);
+    if (image.sizes[1] < kLeastWideChannels) return false;
+    copied += is_worth_copying(problem, tensor) ? image.elements() : 0;
+  }
+  return copied > 0 && copied <= kMostCopiedBytes / size_of(problem.dtype);
 }
 
 // One alignment holds for all of a convolution's tensors, so a copy cannot improve it.
 bool gains_by_a_copy(const Problem& problem) {
   if (problem.align < kPitchBytes) return false;
-  if (may_copy_both(problem)) return true;
-  if (problem.math != Math::fast || !reads(problem.pass, Tensor::w)) return false;
-  const View image = view_of(problem, image_of(problem));
-  return suits_copy_engine(problem, image) && !copy_engine_reads(image, problem.dtype);
+  if (!reads(problem.pass, Tensor::w)) return may_copy_both(problem);
+  const Index outputs = problem.pass == Pass::forward ? problem.k : problem.c;
+  const bool is_wide = std::min(problem.c, problem.k) >= kLeastWideChannels && outputs >= kLeastSlicedChannels;
+  return (problem.math == Math::fast || is_wide) && is_worth_copying(problem, image_of(problem));
 }
 
 Assembly copy_of_y(const Problem& problem) {
@@ -111,17 +121,18 @@ std::vector<int> routes_of(const Problem& problem, bool for_copy_engine) {
 Route route_of(const Problem& problem, int unfused, bool for_copy_engine) {
   Route route;
   Problem inner = problem;
-  if ((unfused & kInputUnfused) != 0) {
+  const bool copies_both = (unfused & kInputUnfused) != 0 && for_copy_engine && may_copy_both(problem);
+  route.replaces_other = problem.transposed && problem.pass == Pass::weight_gradient;
+  if (copies_both ? is_worth_copying(problem, Tensor::x) : (unfused & kInputUnfused) != 0) {
     Assembly& input =
         route.input.emplace(image_of(problem) == Tensor::y ? copy_of_y(problem) : assembly_of_input(problem));
     const bool widens = for_copy_engine && suits_copy_engine(problem, input.assembled);
     lay_out(input, widens || is_channels_last(input.parts[0].view), widens);
     substitute(inner, image_of(problem), input);
-    route.replaces_other = problem.transposed && problem.pass == Pass::weight_gradient;
-    if (for_copy_engine && may_copy_both(problem)) {
-      lay_out(route.y_copy.emplace(copy_of_y(problem)), true, true);
-      substitute(inner, Tensor::y, *route.y_copy);
-    }
+  }
+  if (copies_both && is_worth_copying(problem, Tensor::y)) {
+    lay_out(route.y_copy.emplace(copy_of_y(problem)), true, true);
+    substitute(inner, Tensor::y, *route.y_copy);
   }
   if ((unfused & kOutputUnfused) != 0 && problem.pass == Pass::data_gradient) {
     Assembly& gradient = route.gradient.emplace(assembly_of_input(problem));

@@ -27,7 +27,7 @@ struct Route {
   Activation activation;
   bool moments = false;
 
-  bool is_direct() const { return !input && !gradient && !residual && !activation && !moments; }
+  bool is_direct() const { return !input && !y_copy && !gradient && !residual && !activation && !moments; }
   // Of the forward pass, whether transposed or not.
   const View& output() const { return convolution.pass == Pass::forward ? convolution.y : convolution.x; }
   // What the passes read and write.
@@ -37,7 +37,7 @@ struct Route {
 
 // The routes that a problem has, the most fused first. A GPU's TMA reads channels-last pixels of 16-byte pitch:
 // `for_copy_engine` assembles those where tensor cores can use them. It adds a route that only copies, in fast math and
-// for the weight gradient of a wide layer with small images. core/slabs.hpp cuts a large image down.
+// for wide layers. core/slabs.hpp cuts a large image down.
 std::vector<int> routes_of(const Problem& problem, bool for_copy_engine);
 Route route_of(const Problem& problem, int unfused, bool for_copy_engine);
 

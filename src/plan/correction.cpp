@@ -15,8 +15,9 @@ bool applies(const Correction& correction, const core::Candidates& candidates, c
 }
 
 bool knows_knobs(const Correction& correction, const core::Config& config) {
-  return std::ranges::all_of(config.knobs,
-                             [&](const auto& knob) { return std::ranges::count(correction.knobs, knob.name) > 0; });
+  return std::ranges::all_of(config.knobs, [&](const auto& knob) {
+    return knob.value == 0 || std::ranges::count(correction.knobs, knob.name) > 0;
+  });
 }
 
 double log_time(const Correction& correction, const core::Config& config, const core::Estimate& estimate) {

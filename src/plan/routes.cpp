@@ -12,10 +12,6 @@
 namespace haloconv::plan {
 namespace {
 
-constexpr const char* kKnob = "unfused";
-// A split reduction may take as much again, and the two share 64 MiB.
-constexpr core::Index kLargestCopyBesideScratch = core::Index{32} << 20;
-
 // Each list keeps its own order, which need not be that of its estimates. With none, `first` stays in front.
 core::Candidates merged(core::Candidates first, core::Candidates second) {
   if (first.configs.empty()) return second;
@@ -42,7 +38,7 @@ Fuses fusions_of(const cuda::Family& family) {
 
 Fuses fusions_needed(const Routes& routes, const core::Route& route) {
   const core::Convolution& c = route.convolution;
-  // Only the halo families gain by a mere copy, and only their scratch leaves room for it within 64 MiB.
+  // Only the halo families gain by a mere copy.
   if (c.on_input || c.on_output.moments || routes.is_copy(route)) return Fuses::everything;
   return c.on_output ? Fuses::epilogue : Fuses::nothing;
 }
@@ -56,7 +52,7 @@ core::Candidates over_routes(const Routes& routes, Fuses fuses, const Ask& ask) 
     const core::Route& route = routes.routes[i];
     if (fuses < fusions_needed(routes, route)) continue;
     core::Candidates candidates = ask(route);
-    for (core::Config& config : candidates.configs) config.knobs.add(kKnob, routes.names[i]);
+    for (core::Config& config : candidates.configs) config.knobs.add(kRouteKnob, routes.names[i]);
     all = merged(std::move(all), std::move(candidates));
   }
   return all;
@@ -64,29 +60,15 @@ core::Candidates over_routes(const Routes& routes, Fuses fuses, const Ask& ask) 
 
 // Takes the knob out of the config.
 const core::Route& take_route(const Routes& routes, core::Config& config) {
-  const auto name = std::ranges::find(routes.names, config.knobs.take(kKnob).value_or(0));
+  const auto name = std::ranges::find(routes.names, config.knobs.take(kRouteKnob).value_or(0));
   if (name == routes.names.end())
     core::fail(core::Failure::internal, "{} names no route of its problem", to_text(config));
   return routes.routes[name - routes.names.begin()];
 }
 
-core::Candidates without_split_reductions(core::Candidates candidates) {
-  if (candidates.configs.empty()) return candidates;
-  core::Candidates kept;
-  for (std::size_t i = 0; i < candidates.configs.size(); ++i) {
-    if (candidates.configs[i].knobs.find("splits").value_or(1) > 1) continue;
-    kept.configs.push_back(std::move(candidates.configs[i]));
-    if (!candidates.estimates.empty()) kept.estimates.push_back(std::move(candidates.estimates[i]));
-  }
-  return kept.configs.empty() ? core::reject("a copy of the image leaves no room for a split reduction") : kept;
-}
-
 core::Candidates with_passes(core::Candidates candidates, const Routes& routes, const core::Route& route,
                              const core::Gpu& gpu) {
   if (route.is_direct()) return candidates;
-  if (routes.is_copy(route) && route.input->bytes() > kLargestCopyBesideScratch) {
-    candidates = without_split_reductions(std::move(candidates));
-  }
   const auto cycles_of = [&](const core::Route& passes) {
     return passes.bytes_moved() / cuda::rates_of(gpu).bytes_per_cycle + cuda::kNextLaunchCycles * passes.passes();
   };
@@ -106,7 +88,7 @@ Routes::Routes(const core::Problem& problem, const core::Cpu& /*cpu*/) : names(r
 Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) {
   for (const int name : routes_of(problem, true)) {
     core::Route route = route_of(problem, name, true);
-    const bool only_copies = route.input && !is_fused(problem);
+    const bool only_copies = !route.is_direct() && !is_fused(problem);
     const core::Index most_bytes = cuda::slab_bytes(gpu, only_copies);
     std::optional<core::Slabs> cut;
     // The slabs of a weight gradient would each round it, and an assembled gradient is needed whole.
@@ -138,7 +120,7 @@ core::Candidates candidates_of(const cuda::Family& family, const Routes& routes,
 core::Candidates candidates_like(core::Config config, const cuda::Family& family, const Routes& routes,
                                  const core::Gpu& gpu) {
   if (family.adapt == nullptr) return candidates_of(family, routes, gpu);
-  const core::Index name = config.knobs.take(kKnob).value_or(0);
+  const core::Index name = config.knobs.take(kRouteKnob).value_or(0);
   return over_routes(routes, fusions_of(family), [&](const core::Route& route) {
     if (routes.names[&route - routes.routes.data()] != name) return core::Candidates{};
     return with_passes(family.adapt(route.convolution, gpu, config), routes, route, gpu);

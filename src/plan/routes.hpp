@@ -17,6 +17,8 @@ namespace haloconv::plan {
 // On the CPU: the most threads that a config may use. Its family never sees this knob either.
 inline constexpr std::string_view kThreadsKnob = "threads";
 
+inline constexpr std::string_view kRouteKnob = "unfused";
+
 struct Routes {
   Routes(const core::Problem& problem, const core::Cpu& cpu);
   Routes(const core::Problem& problem, const core::Gpu& gpu);

@@ -58,7 +58,7 @@ Timings parse(std::string_view text, const std::string& heading) {
     if (line.empty()) continue;
     const auto words = core::split(line, ' ');
     if (words.size() != 2) core::refuse("the line {} is not a time and a config", core::quote(line));
-    timings[to_text(core::parse_config(words[1]))] = parse_time(words[0]);
+    timings[key_of(core::parse_config(words[1]))] = parse_time(words[0]);
   }
   return timings;
 }
@@ -109,6 +109,8 @@ std::optional<std::string> heading_with_threads(const std::string& folder, const
 
 std::string key_of(core::Config config) {
   config.knobs.take(kThreadsKnob);
+  // A time outlives the offer of a further route.
+  if (config.knobs.find(kRouteKnob) == 0) config.knobs.take(kRouteKnob);
   return to_text(config);
 }
 

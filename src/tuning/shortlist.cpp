@@ -11,8 +11,9 @@
 namespace haloconv::tuning {
 namespace {
 
-// Where the first candidate of the second family goes: it is the best hedge against a poor fit of the first.
-constexpr std::size_t kPlaceOfRival = 4;
+// Estimates err most between families, so the first candidate of each that is within reach comes early.
+constexpr std::ptrdiff_t kPlaceOfRivals = 2;
+constexpr double kReachOfRivals = 2.5;
 
 // The candidates of one family that are within the constraints. If there are none, `reason` says why.
 std::vector<plan::Choice> choices_of(const plan::Verdict& verdict, const core::Problem& problem,
@@ -48,7 +49,7 @@ Shortlist shortlist(const core::Problem& problem, const plan::Device& device, co
   std::ranges::stable_sort(usual.verdicts, {}, [&](const plan::Verdict& verdict) {
     return std::pair(verdict.family != usual.config.family, verdict.microseconds.empty() ? 0 : verdict.microseconds[0]);
   });
-  int families = 0;
+  std::vector<plan::Choice> rivals;
   for (const plan::Verdict& verdict : usual.verdicts) {
     std::string reason;
     std::vector<plan::Choice> choices = choices_of(verdict, problem, device, constraints, room, reason);
@@ -56,14 +57,14 @@ Shortlist shortlist(const core::Problem& problem, const plan::Device& device, co
       list.exclusions.push_back({verdict.family, {}, std::move(reason)});
       continue;
     }
-    bool is_rival = ++families == 2 && verdict.family != list.last_resort;
-    for (plan::Choice& choice : choices) {
-      if (choice.config == usual.config) continue;
-      is_rival = is_rival && choice.tensor_cores >= usual.tensor_cores && list.choices.size() > kPlaceOfRival;
-      const std::size_t place = std::exchange(is_rival, false) ? kPlaceOfRival : list.choices.size();
-      list.choices.insert(list.choices.begin() + static_cast<std::ptrdiff_t>(place), std::move(choice));
-    }
+    std::erase_if(choices, [&](const plan::Choice& choice) { return choice.config == usual.config; });
+    bool is_rival = verdict.family != usual.config.family && !verdict.microseconds.empty() &&
+                    verdict.microseconds[0] < kReachOfRivals * usual.microseconds;
+    for (plan::Choice& choice : choices)
+      (std::exchange(is_rival, false) ? rivals : list.choices).push_back(std::move(choice));
   }
+  list.choices.insert(list.choices.begin() + std::min(kPlaceOfRivals, std::ssize(list.choices)),
+                      std::make_move_iterator(rivals.begin()), std::make_move_iterator(rivals.end()));
   if (list.choices.size() > room) list.choices.resize(room);
   return list;
 }

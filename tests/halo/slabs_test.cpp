@@ -105,7 +105,8 @@ TEST(Slabs, BoundTheWorkspaceOfEveryCandidate) {
       const Target target = on_emulator({}, 90, multiprocessors);
       for (const core::Config& config : halo_configs(problem, target)) {
         const plan::Choice choice = plan::choice_of(problem, target.emulated, config);
-        ASSERT_LE(choice.recipe.scratch_bytes, Index{64} << 20) << to_text(problem) << " " << to_text(config);
+        ASSERT_LE(choice.recipe.scratch_bytes, Index{problem.pass == core::Pass::weight_gradient ? 192 : 96} << 20)
+            << to_text(problem) << " " << to_text(config);
         cut += copies_in(choice) > 2;
       }
     }
@@ -120,7 +121,7 @@ TEST(Slabs, LeaveRoomForASplitReduction) {
     const auto problem =
         core::parse_problem(fmt::format("c=4096 k=128 input={}x32x32 filter=3 pad=1 dtype=f16 math=fast", planes));
     for (const core::Config& config : halo_configs(problem, target)) {
-      ASSERT_LE(plan::choice_of(problem, target.emulated, config).recipe.scratch_bytes, Index{64} << 20)
+      ASSERT_LE(plan::choice_of(problem, target.emulated, config).recipe.scratch_bytes, Index{96} << 20)
           << to_text(problem) << " " << to_text(config);
     }
   }

@@ -231,5 +231,13 @@ TEST(Shortlist, StartsWithTheUsualChoiceAndAShorterOneIsItsStart) {
   }
 }
 
+TEST(Shortlist, HasAnotherFamilyAmongTheFirstFourWhereItIsClose) {
+  const auto problem = core::parse_problem("n=8 c=256 k=256 input=32x32 filter=1 dtype=tf32 passes=f");
+  std::set<std::string> families;
+  for (const plan::Choice& choice : shortlist(problem, core::typical_gpu("sm_90"), {}, 4).choices)
+    families.insert(choice.config.family);
+  EXPECT_THAT(families, ::testing::IsSupersetOf({"halo", "gemm_wgmma"}));
+}
+
 }  // namespace
 }  // namespace haloconv::tuning

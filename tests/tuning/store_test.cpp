@@ -127,6 +127,15 @@ TEST_F(Store, APlanTakesTheFastestThatIsRightOfferedAndWithinTheLimit) {
   EXPECT_EQ(recalled({.workspace_limit = 0}), frugal);
 }
 
+TEST_F(Store, ATimeCountsAfterItsProblemHasGainedARoute) {
+  const auto wide = core::parse_problem("n=8 c=256 k=256 input=16x16 filter=3 pad=1 dtype=f16 layout=first passes=f");
+  const core::Config offered = choose(wide, gpu, {.config = "mma"}).config;
+  core::Config stored = offered;
+  ASSERT_EQ(stored.knobs.take("unfused"), 0);
+  ASSERT_FALSE(StoreEntry(wide, gpu).add({{to_text(stored), 0.5}}));
+  EXPECT_EQ(recall_or_choose(wide, gpu).config, offered);
+}
+
 TEST_F(Store, AUsualChoiceThatWasNotTriedCompetesByItsEstimate) {
   const double estimate = choose(problem, gpu).microseconds;
   ASSERT_FALSE(entry.add({{candidate("halo", 3), 1.1 * estimate}}));
