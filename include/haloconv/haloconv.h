@@ -58,6 +58,13 @@ typedef enum haloconv_math {
   HALOCONV_MATH_FAST = 1 /* allows algorithms that round differently */
 } haloconv_math;
 
+/* With fp8, x, x2 and w are e4m3 (PyTorch's float8_e4m3fn), and each sum is multiplied by x_scale and w_scale. */
+typedef enum haloconv_fp8 {
+  HALOCONV_NO_FP8 = 0,
+  HALOCONV_FP8_BY_TENSOR = 1, /* w_scale is one number */
+  HALOCONV_FP8_BY_CHANNEL = 2 /* w_scale has one for each of the k output channels */
+} haloconv_fp8;
+
 typedef enum haloconv_tensor { HALOCONV_X = 0, HALOCONV_W = 1, HALOCONV_Y = 2, HALOCONV_X2 = 3 } haloconv_tensor;
 
 /* Each keeps a NaN. */
@@ -125,6 +132,7 @@ typedef struct haloconv_problem {
   int32_t residual;                     /* 1 to add a tensor of y's shape and strides; beta must then be 0 */
   int32_t moments;                      /* 1 to write (n, k, 2): the mean and biased variance of y as stored */
   int64_t x2_strides[5];
+  int64_t fp8; /* haloconv_fp8. Only in the forward pass, on the CPU or from sm_89 on; dtype is then that of y. */
 } haloconv_problem;
 
 enum { HALOCONV_DEVICE_AUTO = -2, HALOCONV_DEVICE_CPU = -1 };
@@ -151,7 +159,8 @@ typedef struct haloconv_arguments {
 
   /* For fusions. scale, shift and moments are f32, or f64 in an f64 problem. */
   const void *x2, *scale, *shift, *residual;
-  void *x2_gradient, *moments; /* x2_gradient lies as x2 does, and obeys alpha and beta */
+  void *x2_gradient, *moments;    /* x2_gradient lies as x2 does, and obeys alpha and beta */
+  const float *x_scale, *w_scale; /* for fp8, in the memory of the plan's device */
 } haloconv_arguments;
 
 /* For haloconv_find. */
@@ -178,11 +187,11 @@ typedef struct haloconv_candidate {
   {sizeof(haloconv_problem), HALOCONV_FORWARD, HALOCONV_F32, HALOCONV_CHANNELS_FIRST, HALOCONV_MATH_STRICT,   \
    0, 0, 0, 16, 1, 0, 0, 1, {0}, {0}, {1, 1, 1}, {1, 1, 1}, {0}, {HALOCONV_THRICE_(HALOCONV_UNSET)}, {0},     \
    HALOCONV_NO_STRIDES_, HALOCONV_NO_STRIDES_, HALOCONV_NO_STRIDES_, 0, 0, 0, HALOCONV_UNSET, HALOCONV_UNSET, \
-   {0}, 0, 0, {0}, {HALOCONV_THRICE_(HALOCONV_PAD_UNSET)}, 0, 0, HALOCONV_NO_STRIDES_}
+   {0}, 0, 0, {0}, {HALOCONV_THRICE_(HALOCONV_PAD_UNSET)}, 0, 0, HALOCONV_NO_STRIDES_, 0}
 #define HALOCONV_OPTIONS_INIT {sizeof(haloconv_options), HALOCONV_DEVICE_AUTO, 0, UINT64_MAX, NULL}
 #define HALOCONV_ARGUMENTS_INIT                                                                               \
   {sizeof(haloconv_arguments), NULL, NULL, NULL, NULL, NULL, 1, 0, NULL, 0, NULL, NULL,                       \
-   NULL, NULL, NULL, NULL, NULL, NULL}
+   NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 #define HALOCONV_SEARCH_INIT {sizeof(haloconv_search), 0, 0, 0, NULL}
 /* clang-format on */
 

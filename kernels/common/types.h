@@ -3,6 +3,7 @@
 // Shared by host and device code, so it includes nothing.
 namespace haloconv::kernels {
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
@@ -14,6 +15,9 @@ struct f16 {
 };
 struct bf16 {
   u16 bits;
+};
+struct e4m3 {
+  u8 bits;
 };
 struct tf32 {
   float value;
@@ -49,6 +53,8 @@ struct Operands {
   void* extra[7];  // For a convolution, by FusedOperand.
 };
 
-enum FusedOperand : int { kX2, kScale, kShift, kResidual, kX2Gradient, kMoments };
+enum FusedOperand : int { kX2, kScale, kShift, kResidual, kX2Gradient, kMoments, kXScale = kScale, kWScale = kShift };
+// Numbered as core::Fp8.
+enum Fp8Scales : int { kNoFp8, kByTensor, kByChannel };
 
 }  // namespace haloconv::kernels

@@ -95,6 +95,16 @@ struct Epilogue {
   }
 };
 
+// What the sums of an output channel are multiplied by, where the operands are in fp8.
+template <int Scales>
+HALOCONV_DEVICE float fp8_scale_if(const Operands& operands, bool wanted, i64 channel) {
+  const auto load = [&](int operand, i64 index) {
+    return ptx::bit_cast<float>(
+        ptx::load_input_if<4>(wanted, static_cast<const float*>(operands.extra[operand]) + index));
+  };
+  return Scales == kNoFp8 ? 1 : load(kXScale, 0) * load(kWScale, Scales == kByChannel ? channel : 0);
+}
+
 // For a kernel whose Spec has T, kResidual and kActivation.
 template <class Spec, int Count>
 using EpilogueOf = Epilogue<typename Spec::T, Count, Spec::kResidual != 0, Spec::kActivation>;

@@ -74,10 +74,12 @@ struct Store {
       for (int place = 0; place < kPlaces * kAddsResidual; ++place) {
         residuals[place] = finish.residual_if(inside[place] & exists, addresses[place] + u64(channel_bytes) * further);
       }
-      float bias[kChannels];
+      float bias[kChannels], scale[kChannels];
 #pragma unroll
-      for (int i = 0; i < kChannels; ++i)
+      for (int i = 0; i < kChannels; ++i) {
         bias[i] = kPartial ? 0 : finish.bias_if(exists, i64(first_channel) + further + i);
+        scale[i] = fp8_scale_if<Tile::stores().fp8>(operands, exists, i64(first_channel) + further + i);
+      }
       Batch batches[kChannels];
 #pragma unroll
       for (int place = 0; place < kPlaces; ++place) {
@@ -86,7 +88,8 @@ struct Store {
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
           sums.at[i] = tile.sum(FirstLine + place / kVectorsInLine, place % kVectorsInLine * kPixels + i % kPixels,
-                                value + i / kPixels);
+                                value + i / kPixels) *
+                       scale[i / kPixels];
         }
         const auto bias_of = [&](int i) { return bias[i / kPixels]; };
         const Words words =

@@ -83,8 +83,8 @@ struct Channels {
 #pragma unroll
     for (int j = 0; j < kCount; ++j, pixel += stride) {
       const auto words = ptx::load_input_if<sizeof(T)>(wanted && has(j), pixel);
-      if constexpr (sizeof(T) == 2) {
-        values.at[j] = T{u16(words.at[0])};
+      if constexpr (sizeof(T) <= 2) {
+        values.at[j] = T{decltype(T::bits)(words.at[0])};
       } else {
         values.at[j] = ptx::bit_cast<T>(words);
       }

@@ -16,7 +16,7 @@
 namespace haloconv::kernels::halo {
 
 // The forward pass and the data gradient. A loader brings each patch of the input, with its border, into shared
-// memory once; every tap then multiplies it from another start address. Spec: T, shape().
+// memory once; every tap then multiplies it from another start address. Spec: T, the operands' type; Y; shape().
 template <class Spec>
 struct Forward {
   using T = typename Spec::T;
@@ -117,8 +117,15 @@ struct Forward {
     winograd::WaitingSums<Sums::kSums> waiting;
     Moments moments;
     const auto take = [&](const Step& step) {
-      Work::for_each_patch(p, step,
-                           [&](const Corner&, int number) { add_patch(tile, patches, filters, ping_pong, number); });
+      constexpr bool kPromotes = Spec::shape().promotes;
+      float promoted[Sums::kSums] = {};
+      Work::for_each_patch(p, step, [&](const Corner&, int number) {
+        add_patch(tile, patches, filters, ping_pong, number);
+#pragma unroll
+        for (int i = 0; i < Sums::kSums * kPromotes; ++i) promoted[i] += tile[i], tile[i] = 0;
+      });
+#pragma unroll
+      for (int i = 0; i < Sums::kSums * kPromotes; ++i) tile[i] = promoted[i];
       if (step.stores) {
         store(tile, operands, p, Work::output_corner(p, step), moments);
         if constexpr (kPaired) waiting.reopen(step.is_last_term, tile);
@@ -136,9 +143,10 @@ struct Forward {
                                     Moments& moments) {
     tile.finish();
     if constexpr (Spec::shape().output.by_pixel) {
-      epilogues::StoreByPixel<T, Sums>::run(tile, operands, p.output, at, ptx::shared_base() + Patches::kBytes);
+      epilogues::StoreByPixel<typename Spec::Y, Sums>::run(tile, operands, p.output, at,
+                                                           ptx::shared_base() + Patches::kBytes);
     } else {
-      epilogues::Store<T, Sums>{tile, operands, p.output, at, p.slope, moments}.run();
+      epilogues::Store<typename Spec::Y, Sums>{tile, operands, p.output, at, p.slope, moments}.run();
     }
   }
 

@@ -40,8 +40,11 @@ struct ForwardShape {
   // Above 0 the tile is flat: products take so many pixels in the order of the patch, border and all, so that rows of
   // any length fill them. A row's end may then share its zeros with the next row's start, and a plane's likewise.
   int run;
+  // Tensor cores keep only 14 bits of a sum of fp8 products. With this, each patch's sums are added to a second set.
+  int promotes;
 
   constexpr bool paired() const { return depth.paired || height.paired; }
+  constexpr int sets_of_sums() const { return paired() || promotes ? 2 : 1; }
   constexpr int pixels() const { return run > 0 ? run : depth.tile * height.tile * width.tile; }
   constexpr int blocks() const { return pixels() / 64; }
   constexpr int columns() const { return fold * slice; }

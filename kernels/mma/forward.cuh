@@ -145,8 +145,8 @@ struct Taps {
 };
 
 // The forward pass and the data gradient. A patch is loaded with its border once, and all inner taps read from it.
-// Spec: T; kWarps, each with kRows by kColumns squares of 16 pixels by 16 channels; kBlocks; kReading; kRun;
-// kFolded; kResidual, kActivation.
+// Spec: T, the operands' type; Y; kFp8; kWarps, each with kRows by kColumns squares of 16 pixels by 16 channels;
+// kBlocks; kReading; kRun; kFolded; kResidual, kActivation.
 template <class Spec>
 struct Forward {
   using T = typename Spec::T;
@@ -183,7 +183,9 @@ struct Forward {
     run_stages(p.stages, taps.stages, order, fill, begin, [&](int) { products.finish(); });
 
     // Working the item out again frees its registers for the main loop.
-    store_of(operands, p, Item(p, ptx::here(ptx::block_index()))).write(products.sums, p.tile);
+    const Store store = store_of(operands, p, Item(p, ptx::here(ptx::block_index())));
+    if constexpr (Spec::kFp8 != kNoFp8) store.scale(products.sums);
+    store.write(products.sums, p.tile);
   }
 
  private:

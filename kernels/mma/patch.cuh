@@ -172,6 +172,8 @@ class PatchLoad {
       return ptx::round_to_tf32(ptx::float_of(words[i]));
     } else if constexpr (How == kPieces) {
       return words[i];
+    } else if constexpr (sizeof(T) == 1) {
+      return words[4 * i] | words[4 * i + 1] << 8 | words[4 * i + 2] << 16 | words[4 * i + 3] << 24;
     } else {
       return ptx::permute_bytes(words[2 * i], words[2 * i + 1], pixel == 0 ? 0x5410 : 0x7632);
     }

@@ -8,7 +8,7 @@ namespace haloconv::kernels::mma {
 // Writes a warp's sums. They pass through shared memory, so that stores run along whichever axis is dense.
 template <class Spec>
 struct TileStore {
-  using T = typename Spec::T;
+  using T = typename Spec::Y;
   static constexpr int kRows = Spec::kRows, kColumns = Spec::kColumns;
   static constexpr int kChannels = 16 * kColumns, kChannelPitch = slab_channel_pitch(kChannels);
   using Sums = float[kRows][2 * kColumns][4];
@@ -18,6 +18,16 @@ struct TileStore {
   i64 corner;             // In elements.
   Point left;             // Positions from the corner to the image's end.
   int channel, channels;  // The first, and how many are left.
+
+  HALOCONV_DEVICE void scale(Sums& sums) const {
+#pragma unroll
+    for (int j = 0; j < 4 * kColumns; ++j) {
+      const int column = j / 2 * 8 + lane() % 4 * 2 + j % 2;
+      const float factor = epilogues::fp8_scale_if<Spec::kFp8>(operands, column < channels, i64(channel) + column);
+#pragma unroll
+      for (auto& row : sums) row[j / 2][j % 2] *= factor, row[j / 2][j % 2 + 2] *= factor;
+    }
+  }
 
   HALOCONV_DEVICE void write(const Sums& sums, const Tile& tile) const {
     const int warp = ptx::thread_index() / 32;
@@ -106,7 +116,7 @@ struct TileStore {
   // A batch starts all its loads before its first store. Only that much is unrolled, to keep the compile short.
   template <bool AlongChannels, int Count>
   HALOCONV_DEVICE void drain(u32 slab, int offset) const {
-    using Epilogue = epilogues::EpilogueOf<Spec, Count>;
+    using Epilogue = epilogues::Epilogue<T, Count, Spec::kResidual != 0, Spec::kActivation>;
     constexpr int kBatch = kRows * kColumns > 8 ? 2 : 4, kBiases = AlongChannels ? Count : 1;
     const Epilogue epilogue{operands, output.slope};
     T* const results = static_cast<T*>(operands.output);

@@ -105,6 +105,7 @@ struct Apply {
       channels.save(operands, p.terms, place.sample, place.channel);
     }
 
+    const Results<Spec> results(operands, place, p.terms.y_scale);
     for (BatchOf<Spec, 1 + Spec::kResidual> batch(place); batch.has(0); batch.advance()) {
       typename At::Values x[batch.kCount], residual[batch.kCount];
       batch.load(x, p.in_place ? operands.output : operands.image, p.walk.x);
@@ -118,7 +119,7 @@ struct Apply {
           if constexpr (Spec::kResidual) value += residual[i][j];
           y[j] = activate<Spec::kActivation>(value, Real(p.terms.slope));
         }
-        batch.store(i, operands.output, p.walk.y, At::Values::of(y));
+        if (batch.has(i)) results.store(batch.position(i), place.channel, y);
       }
     }
   }

@@ -55,7 +55,7 @@ struct Terms {
   Divisor group;              // Channels that share a statistic.
   int parameters_per_sample;  // 0 if samples share them.
   bool weight, bias, narrow;  // Narrow parameters are in the tensor's type.
-  bool saves, narrow_saved;
+  bool saves, narrow_saved, y_scale;
   double eps, factor, slope;
 };
 

@@ -201,6 +201,7 @@ struct PixelForward {
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     const Terms& terms = p.sweep.terms;
     Team team(operands, p);
+    const Results<Spec> results(operands, team.place, terms.y_scale);
     for (i64 first = team.place.begin; first < team.place.end; first += Team::kRows) {
       team.go_to(first);
       team.template measure<false>();
@@ -209,7 +210,7 @@ struct PixelForward {
 #pragma unroll
         for (int j = 0; j < Spec::kVector; ++j)
           y[j] = activate<Spec::kActivation>(team.argument(slot, j), Real(terms.slope));
-        team.store(slot, operands.output, p.sweep.walk.y, y);
+        if (team.inside) results.store(team.position, team.channel(slot), y);
       });
       if (terms.saves) team.save(operands.extra[kSavedMean], operands.extra[kSavedSpread], terms.narrow_saved);
     }

@@ -3,7 +3,7 @@
 #include "common/divisor.cuh"
 #include "norm/params.h"
 
-// Spec: T; kVector, the elements in one access; kChannelsInner; kIndexing.
+// Spec: T; kVector, the elements in one access; kChannelsInner; kIndexing; kFp8, whether y is e4m3.
 namespace haloconv::kernels::norm {
 
 // Each kernel may start early, and lets the next one queue behind it.
@@ -102,6 +102,33 @@ struct Place {
   HALOCONV_DEVICE void store(void* tensor, const Strides& strides, i64 position, int of_channel, Values values) const {
     ptx::store_global(static_cast<T*>(tensor) + offset(strides, position, of_channel), values);
   }
+};
+
+// Writes y. In fp8 it is first divided by the number that Operands::other points to, if any.
+template <class Spec>
+class Results {
+  using At = Place<Spec>;
+
+ public:
+  HALOCONV_DEVICE Results(const Operands& operands, const At& place, bool scaled) : y_(operands.output), place_(place) {
+    if (Spec::kFp8 && scaled) factor_ = 1 / ptx::load_common<float>(operands.other);
+  }
+
+  HALOCONV_DEVICE void store(i64 position, int channel, const typename At::Real (&values)[Spec::kVector]) const {
+    if constexpr (Spec::kFp8) {
+      Vector<e4m3, Spec::kVector> narrow;
+#pragma unroll
+      for (int j = 0; j < Spec::kVector; ++j) narrow.at[j] = ptx::narrow(values[j] * factor_, e4m3{});
+      ptx::store_global(static_cast<e4m3*>(y_) + place_.offset(place_.walk.y, position, channel), narrow);
+    } else {
+      place_.store(y_, place_.walk.y, position, channel, At::Values::of(values));
+    }
+  }
+
+ private:
+  void* y_;
+  const At& place_;
+  float factor_ = 1;
 };
 
 // A thread's next positions, whose loads are all in flight at once. Past its last, it reads the first one again.

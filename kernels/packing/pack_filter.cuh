@@ -79,8 +79,8 @@ struct PackFilter {
         int tap = first + i;
         if (tap >= p.inputs) continue;
         const i64 offset = Spec::kStem ? take_digit(tap, p.stem_channels) * p.input_stride : tap * p.input_stride;
-        const u32 bits =
-            ptx::load_input<If<sizeof(T) == 2, u16, u32>>(weights + offset + Spec::kStem * tap * p.stem_tap_stride);
+        const u32 bits = ptx::load_input<If<sizeof(T) == 1, u8, If<sizeof(T) == 2, u16, u32>>>(
+            weights + offset + Spec::kStem * tap * p.stem_tap_stride);
         piece.at[i * sizeof(T) / 4] |= bits << i * sizeof(T) % 4 * 8;
       }
     }

@@ -11,6 +11,10 @@ namespace detail {
 template <int Bytes>
 struct Access;
 template <>
+struct Access<1> {
+  using Type = u8;
+};
+template <>
 struct Access<2> {
   using Type = u16;
 };
@@ -53,7 +57,9 @@ HALOCONV_DEVICE Vector<u32, (Bytes + 3) / 4> load_input_if(bool wanted, const vo
   Vector<u32, (Bytes + 3) / 4> v{};
 #define HALOCONV_LOAD(form, ...) \
   asm volatile("{.reg .pred on; setp.ne.b32 on, " form ";}" : __VA_ARGS__ : "r"(int(wanted)), "l"(from))
-  if constexpr (Bytes == 2) {
+  if constexpr (Bytes == 1) {
+    HALOCONV_LOAD("%1, 0; @on ld.global.nc.u8 %0, [%2]", "+r"(v.at[0]));
+  } else if constexpr (Bytes == 2) {
     HALOCONV_LOAD("%1, 0; @on ld.global.nc.u16 %0, [%2]", "+r"(v.at[0]));
   } else if constexpr (Bytes == 4) {
     HALOCONV_LOAD("%1, 0; @on ld.global.nc.b32 %0, [%2]", "+r"(v.at[0]));

@@ -67,6 +67,10 @@ HALOCONV_DEVICE void mma(float (&d)[4], const Words4& a, u32 b0, u32 b1, bf16) {
 HALOCONV_DEVICE void mma(float (&d)[4], const Words4& a, u32 b0, u32 b1, tf32) {
   HALOCONV_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
 }
+// sm_89. It keeps fewer bits of the sums than f32 has.
+HALOCONV_DEVICE void mma(float (&d)[4], const Words4& a, u32 b0, u32 b1, e4m3) {
+  HALOCONV_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32");
+}
 
 #undef HALOCONV_MMA
 

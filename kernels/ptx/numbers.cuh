@@ -47,6 +47,12 @@ HALOCONV_DEVICE bf16 narrow(float value, bf16) {
 #endif
   return result;
 }
+// sm_89: what is too large becomes 448, and a NaN stays one.
+HALOCONV_DEVICE e4m3 narrow(float value, e4m3) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return {u8(pair)};
+}
 HALOCONV_DEVICE tf32 narrow(float value, tf32) { return {value}; }
 HALOCONV_DEVICE f32 narrow(float value, f32) { return value; }
 HALOCONV_DEVICE f64 narrow(double value, f64) { return value; }

@@ -35,6 +35,8 @@ HALOCONV_DEVICE void pin(float (&sums)[Count]) {
       HALOCONV_WGMMA(N, "k16.f32.f16.f16", a_at, b_at, add_at, ", %" #major_a ", %" #major_b);   \
     } else if constexpr (kSame<T, bf16>) {                                                       \
       HALOCONV_WGMMA(N, "k16.f32.bf16.bf16", a_at, b_at, add_at, ", %" #major_a ", %" #major_b); \
+    } else if constexpr (kSame<T, e4m3>) {                                                       \
+      HALOCONV_WGMMA(N, "k32.f32.e4m3.e4m3", a_at, b_at, add_at, "");                            \
     } else {                                                                                     \
       HALOCONV_WGMMA(N, "k8.f32.tf32.tf32", a_at, b_at, add_at, "");                             \
     }                                                                                            \

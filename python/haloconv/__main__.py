@@ -6,7 +6,7 @@ import runpy
 import shutil
 import sys
 
-from ._abi import MATHS
+from ._abi import TORCH_MATHS
 from ._autostart import enable_with_torch
 
 
@@ -24,7 +24,7 @@ def main() -> None:
         epilog="example: torchrun --nproc-per-node 8 -m haloconv --report train.py --epochs 10",
         allow_abbrev=False,
     )
-    parser.add_argument("--math", choices=MATHS, default="strict", help="fast allows algorithms that round differently")
+    parser.add_argument("--math", choices=TORCH_MATHS, default="strict", help="fast and fp8 round differently")
     parser.add_argument("--no-fallback", action="store_true", help="raise instead of passing a call on to PyTorch")
     parser.add_argument("--cpu", action="store_true", help="take CPU tensors too")
     parser.add_argument("--fuse", action="store_true", help="fuse every model that the program builds")

@@ -40,6 +40,7 @@ class Problem(ctypes.Structure):
         *((name, c_int32 * 3) for name in ("pad_mode", "pad_mode_end")),
         *((name, c_int32) for name in ("residual", "moments")),
         ("x2_strides", c_int64 * 5),
+        ("fp8", c_int64),
     )
 
 
@@ -55,14 +56,15 @@ class Options(ctypes.Structure):
 
 # haloconv_arguments is filled on every call, and packing bytes is several times quicker than a ctypes structure.
 # struct_size, x, w, y, bias, output, alpha, beta, workspace, workspace_bytes, stream, packed_filter,
-# x2, scale, shift, residual, x2_gradient, moments
-ARGUMENTS = struct.Struct("NPPPPPddPQPPPPPPPP")
+# x2, scale, shift, residual, x2_gradient, moments; and x_scale and w_scale, which stay null
+ARGUMENTS = struct.Struct("NPPPPPddPQPPPPPPPP16x")
 
 # The names of each enumeration, by value.
 PASSES = "fdwb"
 DTYPES = ("f16", "bf16", "tf32", "f32", "f64")
 LAYOUTS = ("first", "last", "strided")
 MATHS = ("strict", "fast")
+TORCH_MATHS = (*MATHS, "fp8")
 TENSORS = ("x", "w", "y", "x2")
 ACTIVATIONS = (None, "relu", "leaky_relu", "silu", "gelu", "gelu_tanh")
 PAD_MODES = ("zeros", "replicate", "reflect", "circular")

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <new>
 
 #include "core/error.hpp"
@@ -38,13 +40,22 @@ haloconv_status guarded(const Body& body) noexcept {
   }
 }
 
+// That of release 0.1.0. Later fields are off at zero.
+template <class Struct>
+constexpr std::size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr std::size_t kFirstSize<haloconv_problem> = offsetof(haloconv_problem, fp8);
+template <>
+inline constexpr std::size_t kFirstSize<haloconv_arguments> = offsetof(haloconv_arguments, x_scale);
+
 // `name` is that of the type, without haloconv_.
 template <class Struct>
 std::size_t checked_size(std::string_view name, const Struct* given) {
   constexpr std::size_t kLargestSize = 4096;
   const std::string_view argument = name.substr(name.rfind('_') + 1);
   if (given == nullptr) core::refuse("{} is null: it must point to a haloconv_{}", argument, name);
-  if (given->struct_size < sizeof(Struct) || given->struct_size > kLargestSize) {
+  if ((given->struct_size < sizeof(Struct) && given->struct_size != kFirstSize<Struct>) ||
+      given->struct_size > kLargestSize) {
     core::refuse("{}->struct_size is {}: it must be sizeof(haloconv_{}), which is {} in this release", argument,
                  given->struct_size, name, sizeof(Struct));
   }
@@ -53,18 +64,21 @@ std::size_t checked_size(std::string_view name, const Struct* given) {
 
 // A newer caller is served unless it uses a field that we lack.
 template <class Struct>
-const Struct& in_this_release(std::string_view name, const Struct* given) {
+Struct in_this_release(std::string_view name, const Struct* given) {
   const std::size_t size = checked_size(name, given);
   const auto* bytes = reinterpret_cast<const char*>(given);
-  if (std::any_of(bytes + sizeof(Struct), bytes + size, [](char byte) { return byte != 0; })) {
+  const std::size_t known = std::min(size, sizeof(Struct));
+  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
     core::refuse("{}->struct_size is {}: haloconv {} knows the first {} bytes, and newer fields must be zero",
                  name.substr(name.rfind('_') + 1), size, HALOCONV_VERSION, sizeof(Struct));
   }
-  return *given;
+  Struct copy{};
+  std::memcpy(&copy, given, known);
+  return copy;
 }
 
 template <class Enum>
-Enum enumerator(std::string_view name, std::int32_t value, Enum last) {
+Enum enumerator(std::string_view name, std::int64_t value, Enum last) {
   if (value < 0 || value > static_cast<int>(last)) {
     core::refuse("{} is {}: it must be from 0 to {}", name, value, static_cast<int>(last));
   }

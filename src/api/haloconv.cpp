@@ -81,7 +81,7 @@ haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv
   return guarded([&] {
     core::Problem layer = api::read_shape(problem);
     // This pass writes no strided tensor, so a caller can ask for the output's sizes before it picks its strides.
-    layer.pass = core::Pass::bias_gradient;
+    layer.pass = core::Pass::bias_gradient, layer.fp8 = core::Fp8::no;
     validate(layer);
     const core::View view = view_of(layer, api::read(tensor));
     if (sizes != nullptr) std::ranges::copy(core::in_rank(view.sizes, layer.rank), sizes);

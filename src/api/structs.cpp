@@ -70,6 +70,7 @@ void settle_far_sides(haloconv_problem& plain) {
 void require_touched_strides(const haloconv_problem& plain, core::Problem problem) {
   using core::Tensor;
   const core::Pass pass = std::exchange(problem.pass, core::Pass::bias_gradient);  // It writes no strided tensor.
+  problem.fp8 = core::Fp8::no;
   const auto require = [&](const char* name, const std::int64_t* strides, Tensor tensor, Tensor touched_with) {
     if (!reads(pass, touched_with) && written_tensor(pass) != touched_with) return;
     if (std::count(strides, strides + plain.rank + 2, kUnset) == 0) return;
@@ -155,7 +156,8 @@ core::Problem read_shape(const haloconv_problem* given) {
                         .n = plain.n,
                         .c = plain.c,
                         .k = plain.k,
-                        .groups = plain.groups};
+                        .groups = plain.groups,
+                        .fp8 = enumerator("fp8", plain.fp8, core::Fp8::channel)};
   read_fusions(plain, problem);
   const auto rank = static_cast<std::size_t>(plain.rank);
   for_each_axes(plain, problem, [&](const std::int64_t* from, core::Axes& to) { core::set_axes(to, {from, rank}); });
@@ -177,7 +179,8 @@ core::Arguments read(const haloconv_arguments* given) {
           .workspace_bytes = plain.workspace_bytes,
           .stream = plain.stream,
           .packed_filter = plain.packed_filter,
-          .fused = {plain.x2, plain.scale, plain.shift, plain.residual, plain.x2_gradient, plain.moments}};
+          .fused = {plain.x2, plain.scale, plain.shift, plain.residual, plain.x2_gradient, plain.moments, plain.x_scale,
+                    plain.w_scale}};
 }
 
 plan::Options read(const haloconv_options* given) {
@@ -209,6 +212,9 @@ void write(const core::Problem& problem, haloconv_problem* destination) {
   plain.c = problem.c;
   plain.k = problem.k;
   plain.groups = problem.groups;
+  plain.fp8 = static_cast<std::int64_t>(problem.fp8);
+  if (plain.fp8 != 0 && plain.struct_size < sizeof plain)
+    core::refuse("fp8 is set, but the caller's problem has no such field");
   const auto copy = [&](std::int64_t* to, const auto& from) {
     std::ranges::copy(core::in_rank(from, problem.rank), to);
   };
@@ -216,7 +222,7 @@ void write(const core::Problem& problem, haloconv_problem* destination) {
   for_each_strides(plain, problem, copy);
   write_fusions(problem, plain);
   std::memset(destination, 0, plain.struct_size);
-  *destination = plain;
+  std::memcpy(destination, &plain, std::min(plain.struct_size, sizeof plain));
 }
 
 }  // namespace haloconv::api

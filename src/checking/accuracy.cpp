@@ -29,7 +29,8 @@ double Accuracy::limit(const core::Problem& problem, double terms) const {
   constexpr double kLossOfFastMath = 2.5;
   const double steepest = cpu::steepest_slope(output_fusion(problem).activation);
   const double strict =
-      1.02 * relative(rounding_) + relative(doubts_) + steepest * arithmetic_error(problem.dtype, terms);
+      1.02 * relative(rounding_) + relative(doubts_) +
+      steepest * (arithmetic_error(problem.dtype, terms) + (problem.fp8 != core::Fp8::no ? kFp8SummingError : 0));
   return problem.math == core::Math::fast ? kLossOfFastMath * strict : strict;
 }
 

@@ -21,7 +21,7 @@ constexpr Index kGuardBytes = 256;
 
 // Of an element's own size plus the typical one: four roundings, and more where long sums have no wider type.
 double tolerance_of(core::DType type) {
-  return std::array{0x1p-9, 0x1p-6, 0x1p-8, 0x1p-13, 0x1p-36}[static_cast<int>(type)];
+  return std::array{0x1p-9, 0x1p-6, 0x1p-8, 0x1p-13, 0x1p-36, 0x1p-3}[static_cast<int>(type)];
 }
 
 // Every buffer of a call in one block, between guard zones. Outputs start with data too, so one that is left shows.
@@ -35,7 +35,8 @@ class Arena {
         const Index shift = parameter.is_tensor ? std::max<Index>(signature.align, size_of(parameter.dtype)) % 16 : 0;
         buffers_.push_back({parameter, end + shift, parameters == &signature.outputs});
         end = core::round_up(end + shift + parameter.span_bytes(), kGuardBytes) + kGuardBytes;
-        tolerance_ = std::max(tolerance_, tolerance_of(parameter.dtype));
+        if (parameter.dtype != core::DType::e4m3 || parameters == &signature.outputs)
+          tolerance_ = std::max(tolerance_, tolerance_of(parameter.dtype));
       }
     }
     bytes.assign(end, std::byte{0xff});

@@ -6,6 +6,10 @@
 
 namespace haloconv::checking {
 
+// Relative. Tensor cores keep 14 bits of a sum of fp8 products, and drop the rest after every 32 terms. Such a sum
+// moves to f32 after 40 of those steps at most.
+inline constexpr double kFp8SummingError = 0x1p-10;
+
 // The values that a correct element of a fused problem's output may hold. With exact arithmetic there is only one.
 struct Bounds {
   double exact = 0;  // With no rounding after the convolution.

@@ -151,7 +151,7 @@ std::vector<Expectation> expectations_of(const core::Problem& problem, const Wor
 
 double cost_of_fusions(const core::Problem& problem) {
   constexpr double kCostOfFusedTerm = 8;
-  if (!is_fused(problem)) return 1;
+  if (!is_fused(problem) && problem.fp8 == core::Fp8::no) return 1;
   if (problem.pass != core::Pass::data_gradient) return kCostOfFusedTerm;
   return kCostOfFusedTerm * core::product(assembled_size(problem)) / core::product(problem.input);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checking/bounds.hpp"
 #include "checking/workload.hpp"
 #include "core/roundoff.hpp"
 
@@ -22,6 +23,7 @@ Tolerance tolerance_for(const core::Convolution& convolution, bool tensor_cores)
   double within_sum = kMargin * std::sqrt(terms) * accumulator;
   // Tensor cores round toward zero, once every 8 or 16 terms, and those errors do not cancel.
   if (tensor_cores) within_sum += std::min(terms, kLongestChain) / 4 * accumulator;
+  if (tensor_cores && convolution.fp8 != core::Fp8::no) within_sum += kMargin * kFp8SummingError;
   const bool rounds_operands = type == DType::tf32 || convolution.math == core::Math::fast;
   if (multiplies && rounds_operands) within_sum += kMargin * roundoff(type);
 

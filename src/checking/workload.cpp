@@ -32,8 +32,14 @@ Distribution small_integers(double density) {
   };
 }
 
+// With a sign, so that a scale in the wrong place shows. Their products are exact.
+Distribution powers_of_two() {
+  return [](std::uint64_t bits) { return std::array{-1.0, -0.5, 0.5, 1.0}[bits & 3]; };
+}
+
 Distribution distribution_of(const core::Problem& problem, Role role, Values values) {
   if (role == Role::bias || role == Role::residual) return values == Values::real ? bell(0.25) : small_integers(1);
+  if (role == Role::x_scale || role == Role::w_scale) return powers_of_two();
   if (role == Role::scale) return values == Values::real ? bell(0.75) : small_integers(1);
   const double terms = terms_per_output(plain_convolution(problem));
   // The bias gradient has one factor, which must stay within f16's range: its outputs are larger.

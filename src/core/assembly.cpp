@@ -21,7 +21,8 @@ Assembly assembly_of_input(const Problem& problem) {
     x.axes[a].size = problem.input[a];
     x.axes[a].repeat = fusion.upsample[a];
   }
-  Assembly assembly{problem.dtype, problem.align, {x}, {{problem.n, problem.c, size[0], size[1], size[2]}}};
+  Assembly assembly{
+      dtype_of(problem, Tensor::x), problem.align, {x}, {{problem.n, problem.c, size[0], size[1], size[2]}}};
   if (fusion.joins()) assembly.parts.push_back(x2);
   return assembly;
 }

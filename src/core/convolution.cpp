@@ -43,7 +43,7 @@ Convolution lower(const Problem& problem) {
                           .dtype = problem.dtype,
                           .math = problem.math,
                           .bias = adds_bias(problem),
-                          .align = std::max(problem.align, static_cast<int>(size_of(problem.dtype))),
+                          .align = std::max(problem.align, static_cast<int>(size_of(dtype_of(problem, Tensor::x)))),
                           .groups = problem.groups,
                           .x = canonical_view(problem, Tensor::x),
                           .w = canonical_view(problem, Tensor::w),
@@ -52,7 +52,8 @@ Convolution lower(const Problem& problem) {
                           .dilation = problem.dilation,
                           .pad = problem.pad,
                           .on_input = input_fusion(problem),
-                          .on_output = output_fusion(problem)};
+                          .on_output = output_fusion(problem),
+                          .fp8 = problem.fp8};
   if (convolution.on_input.joins()) convolution.x2 = canonical_view(problem, Tensor::x2);
   if (problem.transposed) untranspose(convolution);
   for (int axis = 0; axis < 3; ++axis) {
@@ -70,6 +71,7 @@ Buffers lower(const Problem& problem, const Arguments& arguments) {
                   .alpha = arguments.alpha,
                   .beta = arguments.beta,
                   .fused = arguments.fused};
+  if (problem.fp8 == Fp8::no) buffers.fused.x_scale = buffers.fused.w_scale = nullptr;
   if (reads(problem.pass, Tensor::w)) {
     buffers.other = arguments.w;
     buffers.packed_filter = arguments.packed_filter;

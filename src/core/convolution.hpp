@@ -25,7 +25,9 @@ struct Convolution {
   InputFusion on_input;
   View x2;
   OutputFusion on_output;
+  Fp8 fp8 = Fp8::no;  // Only families that take fp8 see it set. It is of the two tensors that are read.
 
+  DType operand_type() const { return fp8 != Fp8::no ? DType::e4m3 : dtype; }
   Index batch() const { return y.sizes[0]; }
   Index c_per_group() const { return w.sizes[1]; }
   Index k_per_group() const { return w.sizes[0] / groups; }

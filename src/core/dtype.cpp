@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -10,7 +12,7 @@
 namespace haloconv::core {
 namespace {
 
-constexpr std::array<std::string_view, 5> kNames{"f16", "bf16", "tf32", "f32", "f64"};
+constexpr std::array<std::string_view, 6> kNames{"f16", "bf16", "tf32", "f32", "f64", "e4m3"};
 
 // Works on the bits: going through float would round twice, and would obey a flush-to-zero mode.
 template <int FractionBits>
@@ -55,6 +57,8 @@ std::string_view name(DType type) { return kNames.at(static_cast<std::size_t>(ty
 DType parse_dtype(std::string_view text) {
   const auto* found = std::ranges::find(kNames, lower_case(trim(text)));
   if (found == kNames.end()) refuse("dtype is {}: it must be f16, bf16, tf32, f32 or f64", quote(text));
+  if (*found == name(DType::e4m3))
+    refuse("dtype is e4m3, but it is the type of the output: for operands in e4m3, add fp8=tensor or fp8=channel");
   return static_cast<DType>(found - kNames.begin());
 }
 
@@ -72,10 +76,30 @@ float bf16_to_float(std::uint16_t bits) { return std::bit_cast<float>(std::uint3
 std::uint16_t to_f16(double value) { return narrow<10>(value); }
 std::uint16_t to_bf16(double value) { return narrow<7>(value); }
 
+float e4m3_to_float(std::uint8_t bits) {
+  const float sign = (bits & 0x80) != 0 ? -1 : 1;
+  if ((bits & 0x7f) == 0x7f) return std::numeric_limits<float>::quiet_NaN();
+  // Its fields are f16's top ones, with a bias that is less by 8.
+  return sign * f16_to_float((bits & 0x7f) << 7) * 0x1p8F;
+}
+
+std::uint8_t to_e4m3(double value) {
+  constexpr double kLargest = 448;
+  constexpr int kLeastExponent = -6, kFractionBits = 3;
+  if (std::isnan(value)) return 0x7f;
+  const double size = std::min(std::abs(value), kLargest);
+  const int exponent = std::ilogb(std::max(size, std::ldexp(1.0, kLeastExponent)));
+  const double steps = std::ldexp(size, kFractionBits - exponent), below = std::floor(steps);
+  const int whole = static_cast<int>(below),
+            up = steps - below > 0.5 || (steps - below == 0.5 && whole % 2 == 1) ? 1 : 0;
+  return (std::signbit(value) ? 0x80 : 0) + ((exponent - kLeastExponent) << kFractionBits) + whole + up;
+}
+
 double load_element(DType type, const void* base, Index offset) {
   switch (type) {
     case DType::f16: return f16_to_float(load<std::uint16_t>(base, offset));
     case DType::bf16: return bf16_to_float(load<std::uint16_t>(base, offset));
+    case DType::e4m3: return e4m3_to_float(load<std::uint8_t>(base, offset));
     case DType::f64: return load<double>(base, offset);
     default: return load<float>(base, offset);
   }
@@ -85,6 +109,7 @@ void store_element(DType type, void* base, Index offset, double value) {
   switch (type) {
     case DType::f16: return store(base, offset, to_f16(value));
     case DType::bf16: return store(base, offset, to_bf16(value));
+    case DType::e4m3: return store(base, offset, to_e4m3(value));
     case DType::f64: return store(base, offset, value);
     default: return store(base, offset, static_cast<float>(value));
   }

@@ -7,9 +7,12 @@
 
 namespace haloconv::core {
 
-enum class DType { f16, bf16, tf32, f32, f64 };
+// e4m3 is never a problem's own type: it is that of the operands in fp8.
+enum class DType { f16, bf16, tf32, f32, f64, e4m3 };
 
-constexpr Index size_of(DType type) { return type == DType::f64 ? 8 : type >= DType::tf32 ? 4 : 2; }
+constexpr Index size_of(DType type) {
+  return type == DType::e4m3 ? 1 : type == DType::f64 ? 8 : type >= DType::tf32 ? 4 : 2;
+}
 
 // The type of scales, shifts and moments, and of the arithmetic around a convolution.
 constexpr DType real_type(DType type) { return type == DType::f64 ? type : DType::f32; }
@@ -22,6 +25,10 @@ float f16_to_float(std::uint16_t bits);
 float bf16_to_float(std::uint16_t bits);
 std::uint16_t to_f16(double value);
 std::uint16_t to_bf16(double value);
+
+// e4m3 has no Inf, so what is too large becomes 448.
+float e4m3_to_float(std::uint8_t bits);
+std::uint8_t to_e4m3(double value);
 
 double load_element(DType type, const void* base, Index offset);
 void store_element(DType type, void* base, Index offset, double value);

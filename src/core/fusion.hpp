@@ -51,6 +51,7 @@ struct OutputFusion {
 struct FusedBuffers {
   const void *x2 = nullptr, *scale = nullptr, *shift = nullptr, *residual = nullptr;
   void *x2_gradient = nullptr, *moments = nullptr;
+  const void *x_scale = nullptr, *w_scale = nullptr;  // In fp8.
 };
 
 }  // namespace haloconv::core

@@ -84,6 +84,8 @@ void check_parts(const Norm& norm) {
   if (norm.saved && (!(norm.has_statistics() || has_rows) || norm.moments || norm.residual || norm.gradients.x_sum)) {
     refuse("saved statistics go only with a norm that has some, and with no moments, residual or sum of gradients");
   }
+  if (norm.fp8 ? norm.backward() || norm.dtype == DType::f64 : norm.y_scale)
+    refuse("only a forward pass that is not f64 can write fp8, and only that has a y_scale");
   if (norm.gradients.x_sum && norm.over_channels()) {
     refuse("gradients has the sum of x's gradient: norms over channels do not give it");
   }
@@ -132,6 +134,7 @@ std::string_view name(NormKind kind) {
 std::string to_text(const Norm& norm) {
   std::string words = fmt::format("{} norm x={}", name(norm.kind), text(norm, norm.sizes));
   if (norm.kind == NormKind::group) words += fmt::format(" groups={}", norm.groups);
+  if (norm.fp8) words += " fp8=1";
   if (norm.residual) words += " residual=1";
   if (norm.activation) words += fmt::format(" activation={}", name(norm.activation.kind));
   return words +

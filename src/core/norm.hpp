@@ -45,6 +45,8 @@ struct Norm {
   // sample, and an rms norm has no means.
   bool saved = false;
   bool narrow_saved = false;  // Those two arrays are in the tensors' type.
+  bool fp8 = false;           // The forward pass writes e4m3,
+  bool y_scale = false;       // and first divides by a number in f32.
 
   Index samples() const { return sizes[0]; }
   Index channels() const { return sizes[1]; }
@@ -89,6 +91,7 @@ struct NormBuffers {
   void *x_gradient_sum = nullptr, *workspace = nullptr;
   double momentum = 0;
   void *mean = nullptr, *inverse_deviation = nullptr;
+  const void* y_scale = nullptr;
 };
 
 // Refuses invalid sizes.

@@ -5,20 +5,21 @@
 namespace haloconv::core {
 namespace {
 
-constexpr std::array kConvolutionRoles{Role::x,      Role::w,           Role::y,      Role::x2,
-                                       Role::bias,   Role::scale,       Role::shift,  Role::residual,
+constexpr std::array kConvolutionRoles{Role::x,      Role::w,           Role::y,        Role::x2,      Role::bias,
+                                       Role::scale,  Role::shift,       Role::residual, Role::x_scale, Role::w_scale,
                                        Role::output, Role::x2_gradient, Role::moments};
 
 Signature buffers_of(const Problem& problem) { return {inputs_of(problem), outputs_of(problem), problem.align}; }
 
 Signature buffers_of(const Norm& norm) {
   const bool forward = !norm.backward();
-  Signature signature{.align = norm.align, .in_place = forward};
+  Signature signature{.align = norm.align, .in_place = forward && !norm.fp8};
   const auto add = [&](bool written, const Parameter& parameter) {
     (written ? signature.outputs : signature.inputs).push_back(parameter);
   };
   const auto tensor = [&](Role role, NormTensor which) {
-    if (norm.uses(which)) add(norm.writes(which), {role, norm.dtype, norm.view(which), true});
+    if (norm.uses(which))
+      add(norm.writes(which), {role, norm.fp8 && which == kNormY ? DType::e4m3 : norm.dtype, norm.view(which), true});
   };
   const auto list = [&](Role role, bool used, bool written, DType type, Index count) {
     if (used) add(written, {role, type, adjacent(count)});
@@ -36,6 +37,7 @@ Signature buffers_of(const Norm& norm) {
   parameter(Role::weight_gradient, norm.gradients.weight, true);
   parameter(Role::bias_gradient, norm.gradients.bias, true);
   parameter(Role::x_gradient_sum, norm.gradients.x_sum, true);
+  list(Role::y_scale, norm.y_scale, false, DType::f32, 1);
   list(Role::statistics, !norm.saved, forward, norm.real(), 2 * norm.statistics());
   const bool saves = norm.saved && !norm.reads_running();
   list(Role::mean, saves && norm.kind != NormKind::rms, forward, norm.saved_type(), norm.saved_statistics());
@@ -111,7 +113,8 @@ NormBuffers Call::of_norm() const {
           .workspace = written(Role::workspace),
           .momentum = momentum,
           .mean = written(Role::mean),
-          .inverse_deviation = written(Role::inverse_deviation)};
+          .inverse_deviation = written(Role::inverse_deviation),
+          .y_scale = call[Role::y_scale]};
 }
 
 }  // namespace haloconv::core

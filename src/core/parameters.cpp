@@ -16,6 +16,8 @@ auto visit_pointer(Call& arguments, Role role, const Visit& visit) {
     case Role::scale: return visit(arguments.fused.scale);
     case Role::shift: return visit(arguments.fused.shift);
     case Role::residual: return visit(arguments.fused.residual);
+    case Role::x_scale: return visit(arguments.fused.x_scale);
+    case Role::w_scale: return visit(arguments.fused.w_scale);
     case Role::output: return visit(arguments.output);
     case Role::x2_gradient: return visit(arguments.fused.x2_gradient);
     default: return visit(arguments.fused.moments);
@@ -23,7 +25,7 @@ auto visit_pointer(Call& arguments, Role role, const Visit& visit) {
 }
 
 Parameter tensor(const Problem& problem, Role role, Tensor shape) {
-  return {role, problem.dtype, view_of(problem, shape), true};
+  return {role, dtype_of(problem, shape), view_of(problem, shape), true};
 }
 
 }  // namespace
@@ -31,10 +33,11 @@ Parameter tensor(const Problem& problem, Role role, Tensor shape) {
 std::string_view name(Role role) {
   // clang-format off
   constexpr std::array kNames{
-      "x", "w", "y", "x2", "bias", "scale", "shift", "residual", "output", "x2_gradient", "moments",
+      "x", "w", "y", "x2", "bias", "scale", "shift", "residual", "x_scale", "w_scale",
+      "output", "x2_gradient", "moments",
       "weight", "statistics", "mean", "inverse_deviation", "running_mean", "running_variance",
       "y_gradient", "x_gradient", "weight_gradient", "bias_gradient", "residual_gradient", "x_gradient_sum",
-      "packed_filter", "workspace"};
+      "y_scale", "packed_filter", "workspace"};
   // clang-format on
   return kNames.at(static_cast<std::size_t>(role));
 }
@@ -59,6 +62,10 @@ std::vector<Parameter> inputs_of(const Problem& problem) {
       inputs.push_back({role, real_type(problem.dtype), adjacent(count)});
   }
   if (output_fusion(problem).residual) inputs.push_back(tensor(problem, Role::residual, Tensor::y));
+  if (problem.fp8 != Fp8::no) {
+    inputs.push_back({Role::x_scale, DType::f32, adjacent(1)});
+    inputs.push_back({Role::w_scale, DType::f32, adjacent(problem.fp8 == Fp8::channel ? problem.k : 1)});
+  }
   return inputs;
 }
 

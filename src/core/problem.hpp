@@ -12,6 +12,8 @@ namespace haloconv::core {
 enum class Pass { forward, data_gradient, weight_gradient, bias_gradient };
 enum class Layout { first, last, strided };
 enum class Math { strict, fast };
+// Whether x, x2 and w are e4m3, and if so whether w has one scale or one for each output channel. x has one.
+enum class Fp8 { no, tensor, channel };
 enum class Tensor { x, w, y, x2 };
 
 using Strides = std::array<Index, 5>;
@@ -53,6 +55,7 @@ struct Problem {
   InputFusion on_input;    // `input` is the size of x itself, and `c` counts the channels of x2 too.
   OutputFusion on_output;  // Only the forward pass has it.
   Strides x2_strides{};    // With Layout::strided.
+  Fp8 fp8 = Fp8::no;
 
   bool operator==(const Problem&) const = default;
 };
@@ -68,6 +71,10 @@ Axes assembled_size(const Problem& problem);
 Axes output_size(const Problem& problem);
 // With no join, x2 has no channels.
 View view_of(const Problem& problem, Tensor tensor);
+
+inline DType dtype_of(const Problem& problem, Tensor tensor) {
+  return problem.fp8 != Fp8::no && tensor != Tensor::y ? DType::e4m3 : problem.dtype;
+}
 
 // Nothing for the bias gradient, which writes k adjacent values.
 std::optional<Tensor> written_tensor(Pass pass);

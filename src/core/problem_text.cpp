@@ -15,7 +15,8 @@ constexpr std::string_view kPassLetters = "fdwb";
 constexpr std::string_view kKeys =
     "n c k input filter stride pad pad_end output_pad dilation groups transposed bias dtype math layout "
     "x_strides w_strides y_strides align passes name class scaling input_activation input_slope upsample "
-    "join_channels join_depth x2_strides pad_mode pad_mode_end residual activation slope moments";
+    "join_channels join_depth x2_strides pad_mode pad_mode_end residual activation slope moments fp8";
+constexpr std::array<std::string_view, 3> kFp8Names{"no", "tensor", "channel"};
 
 constexpr std::array<std::pair<std::string_view, Axes Problem::*>, 7> kAxisKeys{{{"input", &Problem::input},
                                                                                  {"filter", &Problem::filter},
@@ -122,6 +123,7 @@ Problem read_problem(const Values& values) {
   problem.dtype = parse_dtype(values.text("dtype", "f32"));
   problem.layout = values.picks("layout", "first", "last") ? Layout::last : Layout::first;
   problem.math = values.picks("math", "strict", "fast") ? Math::fast : Math::strict;
+  problem.fp8 = static_cast<Fp8>(parse_word("fp8", values.text("fp8", "no"), kFp8Names));
   const Index align = values.integer("align", problem.align);
   if (!std::in_range<int>(align)) refuse("align is {}: it must be a power of two below 2^31", align);
   problem.align = static_cast<int>(align);
@@ -168,6 +170,7 @@ std::string to_text(const Problem& problem) {
   if (problem.bias) add("bias", 1);
   text += fusion_words(problem);
   add("dtype", name(problem.dtype));
+  if (problem.fp8 != Fp8::no) add("fp8", kFp8Names.at(static_cast<std::size_t>(problem.fp8)));
   if (problem.math == Math::fast) add("math", "fast");
   if (problem.layout == Layout::strided) {
     for (const Tensor tensor : tensors_of(problem)) {
@@ -185,7 +188,7 @@ Layer parse_layer(const std::vector<Setting>& settings, std::string_view default
   const Values values(settings, kKeys);
   Layer layer{std::string(values.text("name")), std::string(values.text("class")), {}};
   Problem problem = read_problem(values);
-  for (const Pass pass : parse_passes(values.text("passes", default_passes))) {
+  for (const Pass pass : parse_passes(values.text("passes", problem.fp8 == Fp8::no ? default_passes : "f"))) {
     problem.pass = pass;
     validate(problem);
     layer.passes.push_back(problem);

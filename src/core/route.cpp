@@ -15,7 +15,8 @@ constexpr Index kLeastSlicedChannels = 160;
 Tensor image_of(const Problem& problem) { return problem.pass == Pass::data_gradient ? Tensor::y : Tensor::x; }
 
 bool suits_copy_engine(const Problem& problem, const View& image) {
-  const bool tensor_cores = problem.dtype != DType::f32 && problem.dtype != DType::f64;
+  const DType type = dtype_of(problem, Tensor::x);
+  const bool tensor_cores = type != DType::f32 && type != DType::f64;
   return tensor_cores && problem.groups == 1 && image.sizes[1] > kMostStemChannels;
 }
 
@@ -28,7 +29,7 @@ bool copy_engine_reads(const View& image, DType dtype) {
 
 bool is_worth_copying(const Problem& problem, Tensor tensor) {
   const View image = view_of(problem, tensor);
-  return suits_copy_engine(problem, image) && !copy_engine_reads(image, problem.dtype);
+  return suits_copy_engine(problem, image) && !copy_engine_reads(image, dtype_of(problem, tensor));
 }
 
 // Each tile of a wide weight gradient would otherwise gather the same pixels again.
@@ -49,7 +50,8 @@ bool gains_by_a_copy(const Problem& problem) {
   if (!reads(problem.pass, Tensor::w)) return may_copy_both(problem);
   const Index outputs = problem.pass == Pass::forward ? problem.k : problem.c;
   const bool is_wide = std::min(problem.c, problem.k) >= kLeastWideChannels && outputs >= kLeastSlicedChannels;
-  return (problem.math == Math::fast || is_wide) && is_worth_copying(problem, image_of(problem));
+  return (problem.math == Math::fast || problem.fp8 != Fp8::no || is_wide) &&
+         is_worth_copying(problem, image_of(problem));
 }
 
 Assembly copy_of_y(const Problem& problem) {
@@ -91,14 +93,16 @@ int fused_sides(const Problem& problem) {
 double Route::bytes_moved() const {
   const auto elements = [](const View& view) { return static_cast<double>(view.elements()); };
   double total = (activation ? 2 : moments ? 1 : 0) * elements(output()) + (residual ? 3 * elements(output()) : 0);
+  total *= static_cast<double>(size_of(convolution.dtype));
   for (const auto* assembly : {&input, &y_copy, &gradient}) {
     if (!*assembly) continue;
-    total += elements((*assembly)->assembled);
+    const double written = elements((*assembly)->assembled);
     double read = 0;
     for (const Part& part : (*assembly)->parts) read += elements(part.view);
-    total += std::min(read, elements((*assembly)->assembled));  // A slab reads only its share.
+    // A slab reads only its share.
+    total += (written + std::min(read, written)) * static_cast<double>(size_of((*assembly)->dtype));
   }
-  return total * static_cast<double>(size_of(convolution.dtype));
+  return total;
 }
 
 int Route::passes() const {

@@ -66,7 +66,7 @@ bool Slabs::every_slab_reads(int side) const {
 std::optional<Slabs> Slabs::cut(const Route& whole, Index most_bytes) {
   Slabs trial(whole);
   const auto& sizes = trial.image_.sizes;
-  const Index most_rows = most_bytes / size_of(trial.whole_.dtype) / trial.pixel_pitch_ / sizes[4];
+  const Index most_rows = most_bytes / size_of(trial.input_.dtype) / trial.pixel_pitch_ / sizes[4];
   const Index least_samples = std::min(sizes[0], trial.granule(kSamples));
   std::optional<Slabs> best;
   const auto consider = [&](Index most_planes) {

@@ -127,6 +127,14 @@ void check_fusions(const Problem& problem) {
   }
 }
 
+void check_fp8(const Problem& problem) {
+  if (problem.fp8 == Fp8::no) return;
+  if (problem.pass != Pass::forward) refuse("fp8 is set: only the forward pass takes operands in e4m3");
+  if (problem.dtype == DType::f64) refuse("dtype is f64: with fp8, the output must be f16, bf16 or f32");
+  if (problem.on_input.changes_values())
+    refuse("fp8 is set: x is rounded already, so it can have no scaling and no input_activation");
+}
+
 void check_transposed_axis(const Problem& problem, int axis, Index reach) {
   const Index input = joined_size(problem)[axis];
   if (problem.output_pad[axis] >= std::max(problem.stride[axis], problem.dilation[axis])) {
@@ -206,6 +214,7 @@ void validate(const Problem& problem) {
   check_range(problem, "pad_end", problem.pad_end, 0, -kLargest);
   check_range(problem, "output_pad", problem.output_pad, 0, 0);
   check_fusions(problem);
+  check_fp8(problem);
   for (int axis = 0; axis < 3; ++axis) check_axis(problem, axis);
 
   check_bytes(problem, "x", problem.n, problem.c, problem.input);

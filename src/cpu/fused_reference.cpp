@@ -77,7 +77,7 @@ Index FusedReference::joined_position(int axis, Index assembled) const {
 }
 
 FusedReference::Value FusedReference::input(const Position& assembled) const {
-  const DType type = problem_.dtype;
+  const DType type = dtype_of(problem_, Tensor::x);
   Position at = assembled;
   bool in_front = false;
   for (int a = 0; a < 3; ++a) {
@@ -113,7 +113,8 @@ Sum FusedReference::convolved(const Position& position) const {
   const auto element = [&](Tensor tensor, const Position& at) -> Value {
     if (tensor == Tensor::x) return input(at);
     const bool is_w = tensor == Tensor::w;
-    return {load_element(problem_.dtype, is_w ? arguments_.w : arguments_.y, offset_of(is_w ? w_ : y_, at))};
+    return {
+        load_element(dtype_of(problem_, tensor), is_w ? arguments_.w : arguments_.y, offset_of(is_w ? w_ : y_, at))};
   };
   Tensor image = problem_.pass == Pass::data_gradient ? Tensor::y : Tensor::x;
   Tensor other = problem_.pass == Pass::weight_gradient ? Tensor::y : Tensor::w;
@@ -128,7 +129,11 @@ Sum FusedReference::convolved(const Position& position) const {
       if (a.doubt + b.doubt > 0) sum.doubt += a.doubt * std::abs(b.value) + b.doubt * std::abs(a.value);
     }
   });
-  const double alpha = arguments_.alpha;
+  double alpha = arguments_.alpha;
+  if (problem_.fp8 != core::Fp8::no) {
+    alpha *= load_element(DType::f32, arguments_.fused.x_scale, 0) *
+             load_element(DType::f32, arguments_.fused.w_scale, problem_.fp8 == core::Fp8::channel ? position[1] : 0);
+  }
   return {alpha * sum.value, std::abs(alpha) * sum.magnitude, std::abs(alpha) * sum.doubt};
 }
 
@@ -162,7 +167,8 @@ Sum FusedReference::gathered(Role role, const Position& position) const {
 }
 
 Sum FusedReference::sum(Role role, const Position& position) const {
-  if (!is_fused(problem_)) return {reference_element(plain_, lower(problem_, arguments_), position)};
+  if (!is_fused(problem_) && problem_.fp8 == core::Fp8::no)
+    return {reference_element(plain_, lower(problem_, arguments_), position)};
   Sum sum = problem_.pass == Pass::data_gradient ? gathered(role, position) : convolved(position);
   const auto add = [&](double factor, const void* tensor, Index offset) {
     const double term = factor * load_element(problem_.dtype, tensor, offset);

@@ -26,6 +26,7 @@ struct Family {
   core::Candidates (*adapt)(const core::Convolution&, const core::Gpu&, const core::Config&) = nullptr;
   // Without `fuses`, it is still offered the residual and the activation, which the shared epilogue does.
   bool fuses_epilogue = false;
+  bool takes_fp8 = false;
 };
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.

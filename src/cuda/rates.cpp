@@ -59,7 +59,7 @@ const Entry& entry_for(const Entry (&entries)[kCount], int arch) {
 
 double Rates::tensor_flops(core::DType type) const {
   if (type == core::DType::f32 || type == core::DType::f64) return ordinary_flops(type);
-  return std::max(type == core::DType::tf32 ? tensor_f16 / 2 : tensor_f16, ordinary_f32);
+  return std::max(tensor_f16 * 2 / static_cast<double>(size_of(type)), ordinary_f32);
 }
 
 Rates rates_of(const core::Gpu& gpu) {

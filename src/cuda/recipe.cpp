@@ -54,18 +54,20 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
     packed_filter = static_cast<std::byte*>(buffers.workspace) + recipe.packed_filter_offset();
   }
   const core::FusedBuffers& fused = buffers.fused;
-  return {.image = buffers.image,
-          .other = buffers.other,
-          .bias = buffers.bias,
-          .output = buffers.output,
-          .scratch = buffers.workspace,
-          .packed_filter = packed_filter,
-          .alpha = buffers.alpha,
-          .beta = buffers.beta,
-          .alpha_f32 = static_cast<float>(buffers.alpha),
-          .beta_f32 = static_cast<float>(buffers.beta),
-          .extra = {const_cast<void*>(fused.x2), const_cast<void*>(fused.scale), const_cast<void*>(fused.shift),
-                    const_cast<void*>(fused.residual), fused.x2_gradient, fused.moments}};
+  return {
+      .image = buffers.image,
+      .other = buffers.other,
+      .bias = buffers.bias,
+      .output = buffers.output,
+      .scratch = buffers.workspace,
+      .packed_filter = packed_filter,
+      .alpha = buffers.alpha,
+      .beta = buffers.beta,
+      .alpha_f32 = static_cast<float>(buffers.alpha),
+      .beta_f32 = static_cast<float>(buffers.beta),
+      .extra = {const_cast<void*>(fused.x2), const_cast<void*>(fused.x_scale != nullptr ? fused.x_scale : fused.scale),
+                const_cast<void*>(fused.w_scale != nullptr ? fused.w_scale : fused.shift),
+                const_cast<void*>(fused.residual), fused.x2_gradient, fused.moments}};
 }
 
 kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebinding) {

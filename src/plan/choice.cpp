@@ -135,6 +135,11 @@ std::string why_not(const Verdict& verdict, const Choice& choice, const core::Co
 
 [[noreturn]] void explain_failure(const core::Problem& problem, const core::Config& forced,
                                   const std::vector<Verdict>& verdicts) {
+  if (forced.family.empty() && problem.fp8 != core::Fp8::no) {
+    const auto mma = std::ranges::find(verdicts, "mma", &Verdict::family);
+    core::refuse("fp8 is set, but this device cannot run {}: {}", to_text(problem),
+                 (mma != verdicts.end() ? *mma : verdicts.back()).reason);
+  }
   if (forced.family.empty() && is_fused(problem)) {
     // The last family has a config that needs nothing beyond the route's tensor.
     core::refuse("workspace_limit is too small for the fusions of {}: {}", to_text(problem), verdicts.back().reason);

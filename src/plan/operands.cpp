@@ -63,7 +63,7 @@ Operands::Operands(const core::Operation& operation, bool on_gpu, Index workspac
   for (const core::Parameter& input : signature.inputs) inputs_.push_back(operand(input));
   for (const core::Parameter& output : signature.outputs) outputs_.push_back(operand(output));
   if (const auto* problem = std::get_if<core::Problem>(&operation)) {
-    filter_ = operand({Role::w, problem->dtype, view_of(*problem, core::Tensor::w), true});
+    filter_ = operand({Role::w, dtype_of(*problem, core::Tensor::w), view_of(*problem, core::Tensor::w), true});
   }
   workspace_ = scratch(Role::workspace, workspace_bytes);
   packed_filter_ = scratch(Role::packed_filter, packed_filter_bytes);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "cpu/fp8.hpp"
 #include "cpu/unfused.hpp"
 #include "cuda/rates.hpp"
 #include "cuda/slabs.hpp"
@@ -81,8 +82,11 @@ core::Candidates with_passes(core::Candidates candidates, const Routes& routes, 
 
 }  // namespace
 
-Routes::Routes(const core::Problem& problem, const core::Cpu& /*cpu*/) : names(routes_of(problem, false)) {
-  for (const int name : names) routes.push_back(route_of(problem, name, false));
+Routes::Routes(const core::Problem& problem, const core::Cpu& /*cpu*/) {
+  if (problem.fp8 != core::Fp8::no) in_fp8 = problem;
+  const core::Problem wide = in_fp8 ? cpu::widened(problem) : problem;
+  names = routes_of(wide, false);
+  for (const int name : names) routes.push_back(route_of(wide, name, false));
 }
 
 Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) {
@@ -112,6 +116,8 @@ core::Candidates candidates_of(const cpu::Family& family, const Routes& routes, 
 }
 
 core::Candidates candidates_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu) {
+  if (routes.routes[0].convolution.fp8 != core::Fp8::no && !family.takes_fp8)
+    return core::reject("it does not take fp8");
   return over_routes(routes, fusions_of(family), [&](const core::Route& route) {
     return with_passes(family.candidates(route.convolution, gpu), routes, route, gpu);
   });
@@ -131,8 +137,9 @@ std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes
                                          core::Config config) {
   const core::Route& route = take_route(routes, config);
   const core::Index threads = std::min<core::Index>(config.knobs.take(kThreadsKnob).value_or(cpu.threads), cpu.threads);
-  return cpu::with_passes(route, cpu,
-                          family.routine(route.convolution, {cpu.vectors, static_cast<int>(threads)}, config));
+  auto routine =
+      cpu::with_passes(route, cpu, family.routine(route.convolution, {cpu.vectors, static_cast<int>(threads)}, config));
+  return routes.in_fp8 ? cpu::in_fp8(*routes.in_fp8, cpu, std::move(routine)) : std::move(routine);
 }
 
 cuda::Recipe recipe_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, core::Config config) {

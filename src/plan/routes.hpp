@@ -29,7 +29,8 @@ struct Routes {
 
   std::vector<int> names;
   std::vector<core::Route> routes;
-  bool last_only_copies = false;  // The problem has no fusion to undo.
+  std::optional<core::Problem> in_fp8;  // On the CPU, whose routes are then those of a problem in f32.
+  bool last_only_copies = false;        // The problem has no fusion to undo.
   // On a GPU, of each route whose assembled image is large. `routes` then holds the first slab's.
   std::vector<std::optional<core::Slabs>> slabs;
 };

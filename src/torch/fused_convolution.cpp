@@ -30,6 +30,12 @@ void check_shape(std::string_view name, const Tensor& tensor, IntSpan wanted, st
   core::refuse("{} has shape {}, but must be {}{}", name, shape_text(tensor.sizes()), shape_text(wanted), why);
 }
 
+void check_ranks(const Tensor& x, const Tensor& w, const Tensor& x2) {
+  if (x.dim() >= 3 && x.dim() <= 5 && w.dim() == x.dim() && (!x2 || x2.dim() == x.dim())) return;
+  core::refuse("x has shape {}: it must have a batch, channels and one to three spatial axes, as weight and x2 must",
+               shape_text(x.sizes()));
+}
+
 void check_operands(const Operands& operands) {
   const auto& [x, w, bias, x2, scale, shift, residual] = operands;
   const std::optional<core::DType> dtype = dtype_of(x.type());
@@ -38,10 +44,7 @@ void check_operands(const Operands& operands) {
   check_type("residual", residual, x.type(), x);
   const c10::ScalarType real = scalar_type_of(real_type(*dtype));
   check_type("scale", scale, real, x), check_type("shift", shift, real, x);
-  if (x.dim() < 3 || x.dim() > 5 || w.dim() != x.dim() || (x2 && x2.dim() != x.dim())) {
-    core::refuse("x has shape {}: it must have a batch, channels and one to three spatial axes, as weight and x2 must",
-                 shape_text(x.sizes()));
-  }
+  check_ranks(x, w, x2);
   if (static_cast<bool>(scale) != static_cast<bool>(shift))
     core::refuse("the operator takes both a scale and a shift, or neither");
   if (!scale) return;
@@ -84,7 +87,8 @@ Problem problem_of(const Operands& operands, const std::string& options) {
   if (x2 && joined == 0) core::refuse("x2 has shape {}, but must have something to join", shape_text(x2.sizes()));
   add("n", x.sizes()[0]), add("c", channels), add("k", transposed ? inner : outer);
   add("input", core::join_sizes(x.sizes().subspan(2))), add("filter", core::join_sizes(w.sizes().subspan(2)));
-  add("dtype", name(*dtype_of(x.type()))), add("layout", layout_of(x, w) == core::Layout::last ? "last" : "first");
+  if (const auto dtype = dtype_of(x.type())) add("dtype", name(*dtype));
+  add("layout", layout_of(x, w) == core::Layout::last ? "last" : "first");
   add("bias", bias ? 1 : 0), add("residual", residual ? 1 : 0),
       add(joins_depth ? "join_depth" : "join_channels", joined);
   if (scale) add("scaling", scale.dim() == 1 ? "channel" : "sample");
@@ -95,11 +99,14 @@ Problem problem_of(const Operands& operands, const std::string& options) {
   return core::parse_layer(words, "f").passes.at(0);
 }
 
-Route decide(const Operands& operands, const Tensor& y, const std::string& options, const Flags& flags, Passes passes,
-             Passes gradients) {
+Layer layer_of(const Operands& operands, const std::string& options, const Flags& flags) {
+  const int device = operands.x.device();
+  return {with_settings(problem_of(operands, options), device, flags), device, true};
+}
+
+Route route_with(const Layer& layer, const Operands& operands, const Tensor& y, const Flags& flags, Passes passes,
+                 Passes gradients) {
   const auto& [x, w, bias, x2, scale, shift, residual] = operands;
-  check_operands(operands);
-  const Layer layer{with_settings(problem_of(operands, options), x.device(), flags), x.device(), true};
   const Blank output = layer.blank(core::Tensor::y);
   check_shape("bias", bias, layer.bias_blank().sizes, ", a value for each output channel");
   if (x2) check_shape("x2", x2, layer.blank(core::Tensor::x2).sizes, " to be joined to x");
@@ -118,6 +125,12 @@ Route decide(const Operands& operands, const Tensor& y, const std::string& optio
   }
   if (!route.left.empty()) route.layer_left = layer.plain_pass(Pass::forward);
   return route;
+}
+
+Route decide(const Operands& operands, const Tensor& y, const std::string& options, const Flags& flags, Passes passes,
+             Passes gradients) {
+  check_operands(operands);
+  return route_with(layer_of(operands, options, flags), operands, y, flags, passes, gradients);
 }
 
 Passes expected_gradients(const Operands& operands) {
@@ -146,7 +159,34 @@ Results forward(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const
                      {Role::residual, residual}});
 }
 
-// Starts on the kernels of that call and of its gradients, and runs nothing.
+// The options name the output's type.
+Results in_fp8(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const MaybeTensor& x2,
+               const MaybeTensor& residual, const Tensor& x_scale, const Tensor& w_scale, const std::string& options) {
+  const Flags flags = Flags::current();
+  const Key key("conv_e4m3", x, w, bias, x2, residual, x_scale, w_scale, options, flags);
+  const RoutePointer route = route_for(key, Operator::ours, [&] {
+    const Tensor none;
+    const Operands operands{x, w, bias, x2, none, none, residual};
+    for (const Tensor* each : {&x, &w, &operands.x2}) check_type("an operand", *each, c10::ScalarType::e4m3, x);
+    check_ranks(x, w, x2);
+    const Layer layer = layer_of(operands, options + " fp8=channel", flags);
+    const Blank channels = layer.bias_blank();
+    check_type("bias", bias, channels.type, x), check_type("residual", residual, channels.type, x);
+    for (const Tensor* each : {&x_scale, &w_scale}) check_type("a scale", *each, c10::ScalarType::float32, x);
+    check_shape("x_scale", x_scale, {}, ""), check_shape("w_scale", w_scale, channels.sizes, "");
+    if (!w_scale.is_dense(core::Layout::first)) core::refuse("w_scale must be contiguous");
+    return route_with(layer, operands, none, flags, kForwardOnly, {});
+  });
+  return route->run({{Role::x, x},
+                     {Role::w, w},
+                     {Role::bias, bias},
+                     {Role::x2, x2},
+                     {Role::residual, residual},
+                     {Role::x_scale, x_scale},
+                     {Role::w_scale, w_scale}});
+}
+
+// Starts on the kernels of a call of `forward` and of its gradients, and runs nothing.
 Results ahead(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const MaybeTensor& x2,
               const MaybeTensor& scale, const MaybeTensor& shift, const MaybeTensor& residual,
               const std::string& options, const bool& trains) {
@@ -195,14 +235,22 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Tensor& w, 
   return gradients;
 }
 
+std::string reason_against_fp8(const Problem& narrow, int device) {
+  Problem wide = with_settings(narrow, device, Flags::current());
+  wide.fp8 = core::Fp8::no;
+  const bool gains = plan::choice_for(narrow, {device}).microseconds < plan::choice_for(wide, {device}).microseconds;
+  return gains ? "" : "fp8 would be no faster";
+}
+
 }  // namespace
 
 Kernels fused_convolution_kernels() {
   return {kernel<forward>("conv"), kernel<forward>("conv_bare"), kernel<ahead>("conv_ahead"),
-          kernel<backward>("conv_backward")};
+          kernel<backward>("conv_backward"), kernel<in_fp8>("conv_e4m3")};
 }
 
 std::string reason_not_to_fuse(Problem problem, int device, bool with_weight_gradient) {
+  if (device >= 0 && problem.fp8 != core::Fp8::no) return reason_against_fp8(problem, device);
   if (device < 0 || !settings.load().fallback) return "";
   const Layer layer{with_settings(problem, device, Flags::current()), device};
   const Problem plain = layer.plain_pass(Pass::forward);

@@ -18,10 +18,12 @@ struct Options {
   double eps;
   const std::optional<std::string>& activation;
   double slope, factor;
+  bool fp8 = false;
 };
 
 struct Inputs {
-  const Tensor &x, &weight, &bias, &residual, &moments, &running_mean, &running_variance, &y_gradient, &statistics;
+  const Tensor &x, &weight, &bias, &residual, &moments, &running_mean, &running_variance, &y_gradient, &statistics,
+      &y_scale;
 };
 
 template <class Enum>
@@ -75,6 +77,7 @@ void check_inputs(const Inputs& in, const Norm& norm) {
   check("running_var", in.running_variance, {{c}}, {}, in.x);
   check("y_gradient", in.y_gradient, {image}, in.x.type(), in.x);
   check("statistics", in.statistics, {statistics_shape(norm)}, real, in.x);
+  check("y_scale", in.y_scale, {Ints{}}, ScalarType::float32, in.x);
 }
 
 Norm described(const Inputs& in, const Options& options, const Blank& image) {
@@ -86,6 +89,7 @@ Norm described(const Inputs& in, const Options& options, const Blank& image) {
   const Tensor& parameter = in.weight ? in.weight : in.bias;
   norm.weight = static_cast<bool>(in.weight), norm.bias = static_cast<bool>(in.bias);
   norm.residual = static_cast<bool>(in.residual);
+  norm.fp8 = options.fp8, norm.y_scale = static_cast<bool>(in.y_scale);
   norm.per_sample = parameter && parameter.dim() == 2;
   norm.narrow_parameters =
       std::ranges::all_of(std::array{&in.weight, &in.bias, &in.running_mean, &in.running_variance},
@@ -121,8 +125,9 @@ Route decide(const Inputs& in, const Options& options, Mask<4> wanted) {
   if (in.y_gradient) place_image(route, norm, core::kNormY, Role::y_gradient, in.y_gradient, image);
 
   std::vector<Slot> results;
+  const Blank y{image.sizes, image.strides, norm.fp8 ? ScalarType::e4m3 : image.type, image.device};
   if (!in.y_gradient)
-    results = {{Role::y, image, 0}, {Role::statistics, Blank::contiguous(statistics_shape(norm), real, x.device()), 1}};
+    results = {{Role::y, y, 0}, {Role::statistics, Blank::contiguous(statistics_shape(norm), real, x.device()), 1}};
   if (norm.gradients.x) results.push_back({Role::x_gradient, image, 0});
   if (norm.gradients.weight) results.push_back({Role::weight_gradient, list_like(in.weight, parameters), 1});
   if (norm.gradients.bias) results.push_back({Role::bias_gradient, list_like(in.bias, parameters), 2});
@@ -137,8 +142,8 @@ Route decide(const Inputs& in, const Options& options, Mask<4> wanted) {
 
 Results run(const Inputs& in, const Options& options, Mask<4> wanted, double momentum) {
   const Key key("norm", in.x, in.weight, in.bias, in.residual, in.moments, in.running_mean, in.running_variance,
-                in.y_gradient, in.statistics, options.kind, options.groups, options.eps, options.activation,
-                options.slope, options.factor, wanted);
+                in.y_gradient, in.statistics, in.y_scale, options.fp8, options.kind, options.groups, options.eps,
+                options.activation, options.slope, options.factor, wanted);
   const RoutePointer route = route_for(key, Operator::ours, [&] { return decide(in, options, wanted); });
   const bool updates = options.kind == "batch";
   return route->run({{Role::x, in.x},
@@ -149,7 +154,8 @@ Results run(const Inputs& in, const Options& options, Mask<4> wanted, double mom
                      {Role::running_mean, in.running_mean, updates},
                      {Role::running_variance, in.running_variance, updates},
                      {Role::y_gradient, in.y_gradient},
-                     {Role::statistics, in.statistics}},
+                     {Role::statistics, in.statistics},
+                     {Role::y_scale, in.y_scale}},
                     momentum);
 }
 
@@ -158,7 +164,7 @@ Results updating(const Tensor& x, const Maybe& weight, const Maybe& bias, const 
                  const Maybe& mean, const Maybe& variance, const std::string& kind, const Index& groups,
                  const double& eps, const std::optional<std::string>& activation, const double& slope,
                  const double& factor, const double& momentum) {
-  return run({x, weight, bias, residual, moments, mean, variance, {}, {}},
+  return run({x, weight, bias, residual, moments, mean, variance, {}, {}, {}},
              {kind, groups, eps, activation, slope, factor}, {}, momentum);
 }
 
@@ -170,13 +176,23 @@ Results forward(const Tensor& x, const Maybe& weight, const Maybe& bias, const M
   return updating(x, weight, bias, residual, moments, mean, variance, kind, groups, eps, activation, slope, factor, 0);
 }
 
+// Gives y / y_scale in e4m3, and the statistics.
+Results in_fp8(const Tensor& x, const Maybe& weight, const Maybe& bias, const Maybe& y_scale, const Maybe& moments,
+               const Maybe& mean, const Maybe& variance, const std::string& kind, const Index& groups,
+               const double& eps, const std::optional<std::string>& activation, const double& slope,
+               const double& factor) {
+  if (kind == "batch" && mean) core::refuse("kind is 'batch': the operator does not update a running_mean");
+  return run({x, weight, bias, {}, moments, mean, variance, {}, {}, y_scale},
+             {kind, groups, eps, activation, slope, factor, true}, {}, 0);
+}
+
 // The gradients of x, the weight, the bias and the residual, as far as they are wanted.
 std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Maybe& weight, const Maybe& bias,
                              const Maybe& residual, const Tensor& statistics, const std::string& kind,
                              const Index& groups, const double& eps, const std::optional<std::string>& activation,
                              const double& slope, const double& factor, const Mask<4>& wanted) {
   std::vector<Tensor> gradients;
-  for (Tensor& each : run({x, weight, bias, residual, {}, {}, {}, y, statistics},
+  for (Tensor& each : run({x, weight, bias, residual, {}, {}, {}, y, statistics, {}},
                           {kind, groups, eps, activation, slope, factor}, wanted, 0)) {
     if (each) gradients.push_back(std::move(each));
   }
@@ -187,7 +203,8 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Maybe& weig
 
 Kernels fused_norm_kernels() {
   return {kernel<forward>("norm"),      kernel<updating>("norm_updating"),      kernel<backward>("norm_backward"),
-          kernel<forward>("norm_bare"), kernel<updating>("norm_updating_bare"), kernel<backward>("norm_backward_bare")};
+          kernel<forward>("norm_bare"), kernel<updating>("norm_updating_bare"), kernel<backward>("norm_backward_bare"),
+          kernel<in_fp8>("norm_e4m3")};
 }
 
 }  // namespace haloconv::torch

@@ -107,7 +107,7 @@ bool Layer::only_joins() const {
 
 Blank Layer::blank(core::Tensor tensor) const {
   return Blank::dense(core::in_rank(view_of(problem, tensor).sizes, problem.rank), problem.layout,
-                      scalar_type_of(problem.dtype), device);
+                      scalar_type_of(core::dtype_of(problem, tensor)), device);
 }
 
 Blank Layer::bias_blank() const { return Blank::contiguous({problem.k}, scalar_type_of(problem.dtype), device); }

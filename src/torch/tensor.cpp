@@ -192,6 +192,7 @@ ScalarType scalar_type_of(DType dtype) {
     case DType::f16: return ScalarType::half;
     case DType::bf16: return ScalarType::bfloat16;
     case DType::f64: return ScalarType::float64;
+    case DType::e4m3: return ScalarType::e4m3;
     default: return ScalarType::float32;
   }
 }
@@ -204,6 +205,7 @@ std::string type_text(ScalarType type) {
   constexpr std::array kNames{"uint8",   "int8",    "int16",     "int32",     "int64",      "float16",
                               "float32", "float64", "complex32", "complex64", "complex128", "bool",
                               "qint8",   "quint8",  "qint32",    "bfloat16"};
+  if (type == ScalarType::e4m3) return "torch.float8_e4m3fn";
   const auto number = static_cast<std::size_t>(type);
   return number < kNames.size() ? fmt::format("torch.{}", kNames[number]) : fmt::format("PyTorch's type {}", number);
 }

@@ -100,7 +100,7 @@ void* current_stream(int device);
 // With PyTorch's count of threads.
 plan::Options options_on(int device);
 
-// Nothing for a type that the library lacks.
+// Nothing for a type that no problem can have as its own.
 std::optional<core::DType> dtype_of(c10::ScalarType type);
 c10::ScalarType scalar_type_of(core::DType dtype);
 

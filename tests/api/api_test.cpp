@@ -189,6 +189,36 @@ TEST(Api, ServesANewerCallerUnlessItUsesANewField) {
   EXPECT_THAT(planning_refusal(&newer.problem), HasSubstr("problem->struct_size is 8"));
 }
 
+TEST(Api, ServesACallerBuiltWithTheFirstRelease) {
+  haloconv_problem older = HALOCONV_PROBLEM_INIT;
+  older.struct_size = offsetof(haloconv_problem, fp8);
+  older.fp8 = 99;
+  ASSERT_EQ(haloconv_problem_parse("c=1 k=1 input=3 filter=2", &older), HALOCONV_OK);
+  EXPECT_EQ(older.fp8, 99);
+  EXPECT_NO_THROW(Plan(older, cpu_options()));
+
+  HostCall call("c=1 k=1 input=3 filter=2");
+  Arguments arguments = call.arguments();
+  arguments.struct_size = offsetof(haloconv_arguments, x_scale);
+  EXPECT_EQ(haloconv_plan_run(call.plan.get(), &arguments), HALOCONV_OK);
+  EXPECT_EQ(call.output, (Floats{2, 2}));
+}
+
+TEST(Api, Fp8NeedsItsScales) {
+  constexpr std::uint8_t kTwo = 0x40;
+  HostCall<std::uint8_t> call("c=1 k=2 input=2 filter=2 dtype=f32 fp8=channel", kTwo);
+  const Floats scales{0.5, 1, 10};
+  Floats y(2);
+  Arguments arguments = call.arguments();
+  arguments.output = y.data();
+  EXPECT_THAT(refusal(haloconv_plan_run(call.plan.get(), &arguments)), HasSubstr("x_scale is null"));
+  arguments.x_scale = scales.data();
+  EXPECT_THAT(refusal(haloconv_plan_run(call.plan.get(), &arguments)), HasSubstr("w_scale is null"));
+  arguments.w_scale = &scales[1];
+  call.plan.run(arguments);
+  EXPECT_EQ(y, (Floats{4, 40}));
+}
+
 // Built programs rely on these. New fields go after them.
 TEST(Api, KeepsTheLayoutOfTheFirstRelease) {
   EXPECT_EQ(offsetof(haloconv_problem, x2_strides), 464U);

@@ -32,6 +32,7 @@ const std::vector<const char*> kHopperLayers{
     "n=64 c=3 k=64 input=224x224 filter=7 stride=2 pad=3 dtype=f16 layout=first passes=fw",
     "n=32 c=128 k=128 input=28x28 filter=3 pad=1 dtype=tf32 layout=last passes=fw",
     "n=2 c=32 k=32 groups=32 input=96x96x96 filter=5 pad=2 dtype=f16 layout=last passes=fw",
+    "n=1 c=512 k=512 input=128x128 filter=3 pad=1 dtype=bf16 layout=last fp8=channel passes=f",
     "n=8 c=64 k=64 input=4096 filter=7 pad=3 dtype=f32",
 };
 
@@ -82,6 +83,8 @@ std::vector<Specimen> kernels_picked(const core::Gpu& gpu) {
   std::vector<std::pair<const char*, const char*>> layers;
   if (gpu.arch == 90) layers = kHopperVariants;
   for (const char* line : gpu.arch == 90 ? kHopperLayers : kPortableLayers) layers.emplace_back(line, "");
+  if (gpu.arch >= 89)
+    layers.emplace_back("c=256 k=256 input=256x256 filter=3 pad=1 dtype=bf16 layout=last fp8=tensor passes=f", "mma");
   for (const auto& [line, config] : layers) {
     for (const core::Problem& problem : core::parse_layer(line).passes) {
       const plan::Choice choice = plan::choose(problem, gpu, {.config = config});

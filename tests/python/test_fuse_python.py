@@ -418,3 +418,19 @@ def test_work_on_another_stream_waits_for_what_was_deferred():
 
     with torch.no_grad():
         assert_same(*(each.cuda() for each in pair(AfterAStem(function))), volume().cuda())
+
+
+def test_weights_in_foreign_memory_are_fused_and_read_when_called():
+    array = np.ones((2, 2, 1, 1, 1))
+
+    def changes_its_weight(x, conv):
+        y = conv(x)
+        array[...] += 1
+        return y.relu()
+
+    model = Lambda(changes_its_weight, nn.Conv3d(2, 2, 1, bias=False))
+    model.layers[0].weight = nn.Parameter(torch.from_numpy(array))
+    x = volume()
+    with torch.no_grad():
+        torch.testing.assert_close(fuse(model)(x), x.sum(1, keepdim=True).relu().expand_as(x))
+    assert [each.steps for each in haloconv.torch.fusions(model)] == [("conv", "relu")]

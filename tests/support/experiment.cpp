@@ -110,6 +110,7 @@ void Experiment::fill_with_integers() {
   fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
   fill(array(Role::shift), seed_of(Role::shift, trial_), 2);
   fill(array(Role::residual), seed_of(Role::residual, trial_), 20);
+  for (const Role role : {Role::x_scale, Role::w_scale}) fill(array(role), seed_of(role, trial_), 3);
 }
 
 void Experiment::fill_with_reals() {
@@ -126,7 +127,8 @@ void Experiment::fill_with_reals() {
   for (auto& [role, old_output] : old_outputs_) fill(old_output, seed + 3);
   fill(array(Role::x2), seed_of(Role::x2, trial_), scales_other || image_ != Role::x ? 1 : scale);
   fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
-  for (const Role role : {Role::shift, Role::residual}) fill(array(role), seed_of(role, trial_));
+  for (const Role role : {Role::shift, Role::residual, Role::x_scale, Role::w_scale})
+    fill(array(role), seed_of(role, trial_));
 }
 
 core::Arguments Experiment::host_arguments() const {
@@ -139,7 +141,7 @@ core::Arguments Experiment::host_arguments() const {
 cpu::FusedReference Experiment::reference() const { return {problem_, host_arguments()}; }
 
 double Experiment::expected(const Position& position) const {
-  if (is_fused(problem_)) return reference().sum(Role::output, position).value;
+  if (is_fused(problem_) || problem_.fp8 != core::Fp8::no) return reference().sum(Role::output, position).value;
   return cpu::reference_element(convolution_, lower(problem_, host_arguments()), position);
 }
 

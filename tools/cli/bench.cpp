@@ -24,7 +24,16 @@ Measurement measure(const Case& each, const plan::Plan& plan, const Roof& roof, 
   row.us = plan.device() == plan::kCpuDevice ? cpu::time_on_cpu([&] { run_on(nullptr); })
                                              : cuda::time_on_gpu(plan.device(), run_on);
   // cuDNN would time the convolution alone, which is less work than a fused problem.
-  if (with_peer && !is_fused(each.problem)) row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
+  if (!with_peer || is_fused(each.problem)) return row;
+  if (each.problem.fp8 == core::Fp8::no) {
+    row.peer_us = cudnn::time_cudnn(each.problem, plan.device(), arguments);
+  } else {
+    // fp8 is measured against what it replaces: the layer in the type of its output.
+    core::Problem wide = each.problem;
+    wide.fp8 = core::Fp8::no;
+    const checking::Workload tensors(wide, plan.device(), 0, checking::Values::real, 1);
+    row.peer_us = cudnn::time_cudnn(wide, plan.device(), tensors.on_device());
+  }
   return row;
 }
 

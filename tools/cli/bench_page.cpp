@@ -68,7 +68,7 @@ class Roofline {
       : bandwidth_(roof.bytes_per_second()), unit_(roof.flops_per_second(core::DType::f16) >= 1e13 ? 1e12 : 1e9) {
     for (const Measurement& row : rows) {
       if (row.flops_per_second() == 0) continue;
-      const core::DType dtype = row.subject.problem.dtype;
+      const core::DType dtype = dtype_of(row.subject.problem, core::Tensor::x);
       const double peak = roof.flops_per_second(dtype);
       points_.push_back(&row);
       ceilings_[peak][dtype] = name(dtype);

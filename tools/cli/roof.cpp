@@ -34,7 +34,7 @@ constexpr int kClockKilohertz = 13, kMemoryClockKilohertz = 36, kMemoryBusBits =
 Roof::Roof(int device, int threads) {
   if (device == plan::kCpuDevice) {
     const double peak = cpu::measure_fma_peak(std::get<core::Cpu>(plan::describe_device(device, threads)));
-    flops_ = {peak, peak, peak, peak, peak / 2};
+    flops_ = {peak, peak, peak, peak, peak / 2, peak};
     return;
   }
   const core::Gpu& gpu = cuda::gpu_at(device);
@@ -43,25 +43,25 @@ Roof::Roof(int device, int threads) {
   const double cycles = 1e3 * cuda::device_attribute(device, kClockKilohertz) * gpu.multiprocessors;
   const double f32 = rate.f32 * cycles, f16 = std::max(f32, kTensorCoreShare * rate.f16 * cycles);
   const bool has_bf16_and_tf32 = gpu.arch >= 80;
-  flops_ = {f16, has_bf16_and_tf32 ? f16 : f32, has_bf16_and_tf32 ? f16 / 2 : f32, f32, rate.f64 * cycles};
+  flops_ = {f16, has_bf16_and_tf32 ? f16 : f32, has_bf16_and_tf32 ? f16 / 2 : f32, f32, rate.f64 * cycles, 2 * f16};
   const double transfers = 2e3 * cuda::device_attribute(device, kMemoryClockKilohertz);
   const double bytes = kMemoryShare * transfers * cuda::device_attribute(device, kMemoryBusBits) / 8;
   if (bytes > 0) bytes_ = bytes;
 }
 
 double Roof::floor_us(const core::Problem& problem) const {
-  return 1e6 *
-         std::max(core::flops(problem) / flops_per_second(problem.dtype), bytes_ ? tensor_bytes(problem) / *bytes_ : 0);
+  return 1e6 * std::max(core::flops(problem) / flops_per_second(dtype_of(problem, core::Tensor::x)),
+                        bytes_ ? tensor_bytes(problem) / *bytes_ : 0);
 }
 
 double tensor_bytes(const core::Problem& problem) {
-  double elements = 0;
+  double bytes = 0;
   for (const auto& parameters : {inputs_of(problem), outputs_of(problem)}) {
     for (const core::Parameter& each : parameters) {
-      if (each.is_tensor) elements += std::min(each.view.elements(), each.view.span());
+      if (each.is_tensor) bytes += std::min(each.view.elements(), each.view.span()) * size_of(each.dtype);
     }
   }
-  return elements * core::size_of(problem.dtype);
+  return bytes;
 }
 
 }  // namespace haloconv::cli

@@ -20,7 +20,7 @@ class Roof {
   double floor_us(const core::Problem& problem) const;
 
  private:
-  std::array<double, 5> flops_{};
+  std::array<double, 6> flops_{};
   std::optional<double> bytes_;
 };
 

@@ -27,11 +27,11 @@ class Call(NamedTuple):
 
 
 def counted(run: Callable[[], T]) -> tuple[T, Tally | None]:
-    """Also gives the tally that the call added to. A copy counts only if it is all that the call did."""
+    """Also gives the tally that the call added to. A copy or a norm counts only if the call did nothing larger."""
     before = tallies()
     result = run()
     added = [now for index, now in enumerate(tallies()) if now.calls > (index < len(before) and before[index].calls)]
-    return result, max(added, key=lambda tally: tally.kernel != "copy", default=None)
+    return result, max(added, key=lambda tally: (tally.kernel != "copy", " norm " not in tally.layer), default=None)
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]

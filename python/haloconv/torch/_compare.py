@@ -1,5 +1,6 @@
 """The library beside PyTorch, layer by layer, on the user's own model."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -10,10 +11,12 @@ from torch import Tensor
 
 from .. import _abi
 from .._problem import forward_problem
+from . import _fp8
 from ._calls import Call, Recorder, counted, module_names
 from ._norm_composed import composed_norm
 from ._operator.composed import composed
-from ._operator.options import Geometry, Operands, options_from
+from ._operator.layer import laid_out
+from ._operator.options import Geometry, Operands, Options, options_from
 from ._prepare import prepare
 from ._reference import Sample, largest_difference, poisoned_allocations, relative
 from ._report import table, uncounted
@@ -59,7 +62,7 @@ def compare(model: Callable[..., Any], example: Any, *, file: TextIO | None = No
     can_run(fallback=False)
     model = getattr(model, "_orig_mod", model)
     settings = (current_settings() or Settings())._replace(fallback=True, cpu=True)
-    trains, judge = torch.is_grad_enabled(), _Judge(settings)
+    trains = torch.is_grad_enabled()
     rows: list[Comparison] = []
     left_out = []
     with uncounted():
@@ -67,6 +70,7 @@ def compare(model: Callable[..., Any], example: Any, *, file: TextIO | None = No
             prepare(model, example, progress=False)
         with switch(settings), module_names(model) as names:
             run_once(model, example, recorder := Recorder(names))
+            judge = _Judge(settings, _fp8_scales(model, example) if settings.math == "fp8" else {})
         with torch.no_grad(), torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
             for call in recorder.calls.values():
                 is_convolution = call.operator.name() in ("aten::convolution", "aten::_convolution")
@@ -76,6 +80,27 @@ def compare(model: Callable[..., Any], example: Any, *, file: TextIO | None = No
                     left_out.append(f"{call.module} stays with PyTorch: {error}")
     print(_table(rows), *left_out, sep="\n", file=file)
     return rows
+
+
+def _fp8_scales(model: Callable[..., Any], example: Any) -> dict[str, Tensor]:
+    """Of the inputs of the modules that run in fp8, by name. A fused model does not fuse while it is recorded."""
+    seen: dict[Any, Tensor] = {}
+    token = _fp8.scales_seen.set(seen)
+    try:
+        run_once(model, example, contextlib.nullcontext())
+    finally:
+        _fp8.scales_seen.reset(token)
+    owner = getattr(model, "__self__", model)
+    modules = owner.named_modules() if isinstance(owner, torch.nn.Module) else ()
+    return {name or type(owner).__name__: seen[module] for name, module in modules if module in seen}
+
+
+def _fp8_call(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry, scale: Tensor) -> Callable[[], Tensor]:
+    """The norm before it rounds x, at no cost."""
+    stride, pad, dilation, _, output_pad = (tuple(each) if isinstance(each, list) else each for each in geometry[:5])
+    text = Options(stride, pad, pad, dilation, output_pad).text()  # type: ignore[arg-type]
+    rounded = _fp8.norm(laid_out(x, "last"), "scale", None, None, y_scale=scale)
+    return lambda: _fp8.conv(Operands(rounded, w, bias), scale, text)[0]
 
 
 def pass_call(
@@ -89,8 +114,8 @@ def pass_call(
 
 
 class _Judge:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._timer_on = settings, functools.cache(Timer)
+    def __init__(self, settings: Settings, fp8_scales: dict[str, Tensor]) -> None:
+        self._settings, self._fp8_scales, self._timer_on = settings, fp8_scales, functools.cache(Timer)
 
     def convolution(self, call: Call, trains: bool) -> Iterator[Comparison]:
         x, w, bias = call.arguments[:3]
@@ -103,7 +128,9 @@ class _Judge:
         for pass_ in "f" + "d" * (trains and x.requires_grad) + "w" * (trains and w.requires_grad):
             run = pass_call(pass_, x, w, y, bias, geometry)
             sample = Sample(dataclasses.replace(problem, pass_=pass_), x, w, y, bias)
-            yield self._compare(call, run, run, sample.error)
+            scale = self._fp8_scales.get(call.module) if pass_ == "f" else None
+            ours = run if scale is None else _fp8_call(x, w, bias, geometry, scale)
+            yield self._compare(call, ours, run, sample.error)
 
     def other(self, call: Call, trains: bool) -> Iterator[Comparison]:
         """A norm, a copy or a fused operator. Each is judged by its first result."""

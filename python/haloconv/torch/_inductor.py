@@ -21,10 +21,10 @@ has_fused_models = False
 entries: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # Of fused modules, by their ids.
 
 
-def install(cpu: bool, fallback: bool) -> None:
+def install(math: str, cpu: bool, fallback: bool) -> None:
     """Fuse every graph from now on. The arguments are those of `enable`."""
     global settings
-    settings = "cuda" + " cpu" * cpu + " no-fallback" * (not fallback)
+    settings = f"{math} cuda" + " cpu" * cpu + " no-fallback" * (not fallback)
     _add_pass()
 
 

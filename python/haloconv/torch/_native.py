@@ -14,7 +14,7 @@ from .. import _abi
 from . import _private
 
 _WITH_BARE = ("conv", "norm", "norm_updating", "norm_backward")
-OWN_OPERATORS = ("conv_backward", *_WITH_BARE, *(f"{name}_bare" for name in _WITH_BARE))
+OWN_OPERATORS = ("conv_backward", "conv_e4m3", "norm_e4m3", *_WITH_BARE, *(f"{name}_bare" for name in _WITH_BARE))
 
 
 class Settings(ctypes.Structure):

@@ -86,15 +86,15 @@ def _has_tangent(tensor: Tensor | None) -> bool:
 
 # Tracers see `norm`, which changes nothing. Only eager calls let the kernel update the running statistics.
 _INPUTS = "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual"
-_SETTINGS = "str kind, int groups, float eps, str? activation, float slope, float factor"
-_TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+SETTINGS = "str kind, int groups, float eps, str? activation, float slope, float factor"
+TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
 _library = torch.library.Library("haloconv", "FRAGMENT")
-_FORWARD = f"{_INPUTS}, Tensor? moments, Tensor? running_mean, Tensor? running_var, {_SETTINGS}"
-_UPDATING = f"{_INPUTS}, Tensor? moments, Tensor(a!)? running_mean, Tensor(b!)? running_var, {_SETTINGS}"
-_BACKWARD = f"Tensor y_gradient, {_INPUTS}, Tensor statistics, {_SETTINGS}, bool[4] wanted"
+_FORWARD = f"{_INPUTS}, Tensor? moments, Tensor? running_mean, Tensor? running_var, {SETTINGS}"
+_UPDATING = f"{_INPUTS}, Tensor? moments, Tensor(a!)? running_mean, Tensor(b!)? running_var, {SETTINGS}"
+_BACKWARD = f"Tensor y_gradient, {_INPUTS}, Tensor statistics, {SETTINGS}, bool[4] wanted"
 
 
-def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
+def forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
     x, settings = arguments[0], Settings(*arguments[7:13])
     check_devices(("x", "weight", "bias", "residual", "moments", "running_mean", "running_var"), arguments)
     n, c = (*x.shape, 1, 1)[:2]
@@ -110,9 +110,9 @@ def _backward_shapes(_: Tensor, x: Tensor, *rest: Any) -> list[Tensor]:
     return [gradient for gradient, is_wanted in gradients if is_wanted and gradient is not None]
 
 
-_norm = define(_library, f"norm({_FORWARD}) -> (Tensor, Tensor)", _forward_shapes, _TAGS)
-_updating = define(_library, f"norm_updating({_UPDATING}, float momentum) -> (Tensor, Tensor)", _forward_shapes, [])
-_backward = define(_library, f"norm_backward({_BACKWARD}) -> Tensor[]", _backward_shapes, _TAGS)
+_norm = define(_library, f"norm({_FORWARD}) -> (Tensor, Tensor)", forward_shapes, TAGS)
+_updating = define(_library, f"norm_updating({_UPDATING}, float momentum) -> (Tensor, Tensor)", forward_shapes, [])
+_backward = define(_library, f"norm_backward({_BACKWARD}) -> Tensor[]", _backward_shapes, TAGS)
 
 
 class _Norm(torch.autograd.Function):

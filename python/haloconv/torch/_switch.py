@@ -15,9 +15,11 @@ from . import _inductor, _native, _private
 from ._constant_pad import override_constant_pad
 from ._report import tallies
 
+Math = Literal["strict", "fast", "fp8"]
+
 
 class Settings(NamedTuple):
-    math: Literal["strict", "fast"] = "strict"
+    math: Math = "strict"
     fallback: bool = True
     cpu: bool = False
     # For the project's tests and benchmarks; src/torch/settings.hpp describes them.
@@ -27,7 +29,7 @@ class Settings(NamedTuple):
 
     def to_struct(self) -> _native.Settings:
         left = sum(1 << _abi.PASSES.index(pass_) for pass_ in self.passes_to_leave)
-        return _native.Settings(self.math == "fast", *self[1:-1], left)
+        return _native.Settings(self.math != "strict", *self[1:-1], left)
 
 
 _lock = threading.Lock()
@@ -49,18 +51,19 @@ class Enabled:
         switch(self._before)
 
 
-def enable(math: Literal["strict", "fast"] = "strict", fallback: bool = True, cpu: bool = False) -> Enabled:
+def enable(math: Math = "strict", fallback: bool = True, cpu: bool = False) -> Enabled:
     """Take over PyTorch's convolutions, and the norms, padding and copies around them. Also a context manager.
 
     It does not start CUDA.
 
     Args:
-        math: "fast" allows algorithms that round differently.
+        math: "fast" allows algorithms that round differently. "fp8" also rounds the operands of wide convolutions to
+            eight bits, in models that are fused or compiled, where no gradient is needed.
         fallback: Leave to PyTorch the convolutions where it is faster, or which the library cannot run. If False, the
             library takes every convolution that it can run, and raises an error for the rest.
         cpu: Take the convolutions and norms of CPU tensors too.
     """
-    check_choice("math", math, _abi.MATHS)
+    check_choice("math", math, _abi.TORCH_MATHS)
     if not can_run(fallback):
         return Enabled(None)
     _review_at_exit()
@@ -83,7 +86,7 @@ def switch(settings: Settings | None) -> Enabled:
             _abi.check(_native.library().haloconv_torch_switch(settings and settings.to_struct()))
             _inductor.remove()
             if settings:
-                _inductor.install(settings.cpu, settings.fallback)
+                _inductor.install(settings.math, settings.cpu, settings.fallback)
                 _settings, _python_kernels = settings, override_constant_pad(settings.cpu and settings.everything)
         return Enabled(before)
 
@@ -117,5 +120,7 @@ def _review_at_exit() -> None:
 def _review() -> None:
     if tallies():
         _native.library().haloconv_torch_warn_if_few_were_taken()
+        if _settings and _settings.math == "fp8" and not any(" fp8=" in tally.layer for tally in tallies()):
+            warn_once("fp8", "no layer ran in fp8: it needs a fused or compiled model, no gradients and sm_89 or later")
     elif _settings and not _settings.cpu:
         warn_once("few", "haloconv took nothing: no convolution or norm ran on a GPU. cpu=True takes CPU tensors too.")

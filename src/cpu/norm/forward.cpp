@@ -62,6 +62,7 @@ void write_statistics(const Call<Real>& call) {
 template <class Real>
 void apply(const Call<Real>& call) {
   const Tiling& tiling = call.tiling;
+  const float factor = call.norm.y_scale ? 1 / *static_cast<const float*>(call.buffers.y_scale) : 1;
   tiling.for_each_share([&](const Share& share) {
     Staged<Real> staged(call);
     typename Call<Real>::Pixels pixels;
@@ -71,6 +72,9 @@ void apply(const Call<Real>& call) {
         staged.load(tile, pixels);
         for (Index row = 0; row < tile.channels; ++row) {
           activate(call.norm.activation, &staged.arguments[row * tiling.pitch()], tile.pixels);
+        }
+        if constexpr (std::is_same_v<Real, float>) {
+          if (call.norm.fp8) return tiling.store_fp8(call.buffers.y, tile, staged.arguments.data(), factor);
         }
         tiling.store(core::kNormY, call.buffers.y, tile, staged.arguments.data());
       });

@@ -65,4 +65,13 @@ void Tiling::store(core::NormTensor tensor, void* to, const Tile& tile, const vo
   copier_.store(loops(tensor, tile).data(), staged, static_cast<std::byte*>(to) + byte_offset(tensor, tile));
 }
 
+void Tiling::store_fp8(void* y, const Tile& tile, const float* staged, float factor) const {
+  const auto& steps = layout_.steps[core::kNormY];
+  auto* const first = static_cast<std::uint8_t*>(y) + byte_offset(core::kNormY, tile) / element_bytes_;
+  for (Index row = 0; row < tile.channels; ++row) {
+    for (Index i = 0; i < tile.pixels; ++i)
+      first[row * steps.channel + i * steps.pixel[0]] = core::to_e4m3(staged[row * pitch() + i] * factor);
+  }
+}
+
 }  // namespace haloconv::cpu::norm

@@ -68,6 +68,7 @@ class Tiling {
 
   void load(core::NormTensor tensor, const void* from, const Tile& tile, void* staged) const;
   void store(core::NormTensor tensor, void* to, const Tile& tile, const void* staged) const;
+  void store_fp8(void* y, const Tile& tile, const float* staged, float factor) const;
 
  private:
   Share share(Index task) const;

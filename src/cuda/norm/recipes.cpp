@@ -28,6 +28,7 @@ device::Terms terms_of(const Norm& norm, Source source) {
           .narrow = norm.narrow_parameters,
           .saves = norm.saved,
           .narrow_saved = source == Source::saved_variance ? norm.narrow_parameters : norm.narrow_saved,
+          .y_scale = norm.y_scale,
           .eps = norm.eps,
           .factor = norm.factor,
           .slope = norm.activation.slope};
@@ -107,7 +108,7 @@ Source add_statistics(Recipe& recipe, const Norm& norm, const core::Gpu& gpu) {
   } else {
     Norm plain = norm;
     plain.activation = {};
-    plain.residual = false;
+    plain.residual = plain.fp8 = false;
     add_moments(recipe, plain, gpu, false, Source::statistics);
   }
   return Source::statistics;
@@ -208,6 +209,7 @@ Recipe backward(const Norm& norm, const core::Gpu& gpu) {
 }  // namespace
 
 Recipe norm_recipe(const Norm& norm, const core::Gpu& gpu) {
+  if (norm.fp8 && gpu.arch < 89) core::refuse("fp8 is set, but sm_{} has no fp8", gpu.arch);
   if (norm.backward()) return backward(norm, gpu);
   Recipe recipe;
   if (norm.over_channels()) {
@@ -224,7 +226,7 @@ kernels::Operands norm_operands(const Norm& norm, const core::NormBuffers& buffe
     return norm.backward() ? backward : const_cast<void*>(forward);
   };
   kernels::Operands operands{.image = buffers.x,
-                             .other = buffers.y_gradient,
+                             .other = norm.backward() ? buffers.y_gradient : buffers.y_scale,
                              .bias = buffers.bias,
                              .output = either(buffers.y, buffers.x_gradient),
                              .scratch = buffers.workspace,

@@ -101,6 +101,7 @@ Sweep sweep_of(const core::Norm& norm, const Shape& shape, const Tile& tile, Ind
                       .with("kVector", shape.vector)
                       .with("kChannelsInner", shape.layout.channels_inner ? 1 : 0)
                       .with("kIndexing", shape.indexing())
+                      .with("kFp8", norm.fp8 ? 1 : 0)
                       .with("kActivation", static_cast<int>(norm.activation.kind))
                       .with("kResidual", norm.uses(core::kNormResidual) ? 1 : 0);
   launch.grid[0] = samples * tile.column_blocks * splits;

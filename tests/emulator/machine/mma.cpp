@@ -67,7 +67,7 @@ void execute_mma(const LaneArguments& lanes) {
     const Fragments& own = *static_cast<Fragments*>(lanes[lane]);
     for (int i = 0; i < 4; ++i) decode(Type, own.a[i], &a[lane / 4 + i % 2 * 8][(lane % 4 + i / 2 * 4) * kPerWord]);
     for (int i = 0; i < 2; ++i) {
-      float values[2];
+      float values[4];
       decode(Type, own.b[i], values);
       for (int j = 0; j < kPerWord; ++j) b[(lane % 4 + i * 4) * kPerWord + j][lane / 4] = values[j];
     }
@@ -110,11 +110,12 @@ u32 transpose_matrix(u32 fragment) {
 }
 
 void mma(Element element, float* d, const u32* a, u32 b0, u32 b1) {
-  require_arch(element == Element::f16 ? 75 : 80, "mma of this type");
+  require_arch(element == Element::f16 ? 75 : element == Element::e4m3 ? 89 : 80, "mma of this type");
   Fragments fragments{d, a, {b0, b1}};
   meet("mma", &fragments,
        element == Element::f16    ? execute_mma<Element::f16>
        : element == Element::bf16 ? execute_mma<Element::bf16>
+       : element == Element::e4m3 ? execute_mma<Element::e4m3>
                                   : execute_mma<Element::tf32>);
 }
 

@@ -18,6 +18,7 @@ const std::array<float, 1 << 16> kHalfValues = [] {
 float widen_f16(u16 bits) { return kHalfValues[bits]; }
 
 u16 narrow_to(Element element, float value) {
+  if (element == Element::e4m3) return require_arch(89, "narrowing to e4m3"), core::to_e4m3(value);
   if (!std::isnan(value)) return element == Element::f16 ? core::to_f16(value) : core::to_bf16(value);
   if ((std::bit_cast<u32>(value) & 0x7fff0000) == kInFlight && !block().thread().accumulations.empty()) {
     fault("an accumulator is read before the wgmma_wait for it");

@@ -13,7 +13,7 @@
 namespace haloconv::emulator {
 namespace {
 
-constexpr int kRows = 64, kMaxDepth = 16;
+constexpr int kRows = 64, kMaxDepth = 32, kTransposedDepth = 16;
 
 // Values by position along the reduction, then by row of A or column of B.
 using Operand = float[kMaxDepth][256];
@@ -59,10 +59,11 @@ void read_operand(SharedMemory& shared, Element element, const Descriptor& descr
   };
   for (int i = 0; i < 2 * rows; ++i) {
     if (transposed) {
-      read(descriptor.across_reduction(i / kMaxDepth, i % kMaxDepth), &operand[i % kMaxDepth][i / kMaxDepth * 8]);
+      read(descriptor.across_reduction(i / kTransposedDepth, i % kTransposedDepth),
+           &operand[i % kTransposedDepth][i / kTransposedDepth * 8]);
       continue;
     }
-    float values[8];
+    float values[16];
     read(descriptor.along_reduction(i / 2, i % 2), values);
     for (int k = 0; k < per_chunk; ++k) operand[i % 2 * per_chunk + k][i / 2] = values[k];
   }
@@ -109,7 +110,7 @@ void multiply_fragments(SharedMemory& shared, const std::array<const u32*, kLane
   const int per_word = elements_per_word(shape.element);
   for (int i = 0; i < 4 * kLanes; ++i) {
     const int lane = i / 4, word = i % 4;
-    float values[2];
+    float values[4];
     decode(shape.element, fragments[lane][word], values);
     for (int k = 0; k < per_word; ++k)
       left[(word / 2 * 4 + lane % 4) * per_word + k][word % 2 * 8 + lane / 4] = values[k];

@@ -17,7 +17,7 @@ struct Entry {
   int params_bytes, threads, min_blocks;
 };
 
-enum class Element { f16, bf16, tf32 };
+enum class Element { f16, bf16, tf32, e4m3 };
 
 // While a wgmma owns an accumulator, the register holds a NaN with these high bits.
 inline constexpr u32 kInFlight = 0x7fed0000;

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._problem import pad_modes
+from .. import _fp8
 from .._operator import call_conv
 from .._operator.options import Operands, Options
 from .norms import is_norm
@@ -38,6 +39,8 @@ def gather(deferral: "Deferral", conv: Value) -> Source:
     dtype, trains = conv.spec.dtype, conv.spec.requires_grad
     while (longer := _longer(source, dtype, trains)) is not None:
         source = longer
+    if source.is_private and not source.pieces and _suits_fp8(conv, source) and _comes_from_norm(source.x):
+        deferral.compute(source.x, _fp8.E4M3)
     for value in (source.x, *source.pieces):
         deferral.compute(value, dtype if source.is_private else None)
     # PyTorch's backward pass would read a copy, so the model may overwrite these.
@@ -78,6 +81,17 @@ def _longer(source: Source, dtype: torch.dtype, trains: bool) -> Source | None:
         return None
     names = (name, *names) if name and name not in names else names
     return Source(before, changed, names, pieces, is_private and x.is_private())
+
+
+def _suits_fp8(conv: Value, source: Source) -> bool:
+    if not _fp8.is_wanted() or conv.spec.requires_grad or source.options.input_activation:
+        return False
+    x, w = conv.inputs[0].spec, conv.inputs[1].spec
+    return _fp8.suits(x.shape, w.shape, conv.step.detail, conv.spec.dtype, x.device)
+
+
+def _comes_from_norm(value: Value) -> bool:
+    return value.tensor is None and is_norm(tail_ending_at(value, is_head)[0])
 
 
 def _is_cache_in_front(cat: Value) -> bool:
@@ -145,6 +159,11 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
     after = ("residual",) * (residual is not None) + (activation.name,) * (activation is not _NONE)
     names = (*source.names, "conv", *after, *("moments",) * moments)
     w, bias = (value and deferral.compute(value) for value in conv.inputs[1:])
+    scale = source.x.fp8_scale
+    if scale and deferral.compute(source.x).dtype != _fp8.E4M3:
+        scale = scale if _suits_fp8(conv, source) and _fp8.repays_rounding(w.shape) else None
+    if scale:
+        names += ("fp8",)
     if len(names) == 1 and bias is not None and deferral.splits_bias:
         names = ("conv", "bias")
     if len(names) == 1:
@@ -161,14 +180,14 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
         bias = bias.to(dtype)
     operands = Operands(x, w, bias, x2, None, None, deferral.compute(residual) if residual else None)
     options, text = _finished(source.options, activation, moments, bias_cancels and len(chain) == 1)
-    if reason := deferral.reason_to_leave(operands, options):
+    if not scale and (reason := deferral.reason_to_leave(operands, options)):
         deferral.left.add(conv.step)
         if len(chain) > 1:
             return None
         deferral.record(conv, reason)
         return _as_written(deferral, conv, conv.inputs[0], w, bias)
-    results: tuple[Tensor, Tensor] = call_conv(*operands, text)
-    y, measured = results
+    y: Tensor
+    y, measured = _fp8.conv(operands, scale(), text, conv.module) if scale else call_conv(*operands, text)
     last.moments = measured if moments else None
     deferral.record(conv, names)
     if activation.name == "leaky_relu" and last.spec.requires_grad and not overwrites:
@@ -185,9 +204,10 @@ def _as_written(deferral: "Deferral", conv: Value, source: Value, w: Tensor, bia
 
 def _laid_out(deferral: "Deferral", conv: Value, x: Tensor) -> Tensor:
     """In the convolution's type, and with channels last where that is worth a copy. Later layers then keep them so."""
+    dtype = x.dtype if x.dtype == _fp8.E4M3 else conv.spec.dtype
     if not has_channels_last(x) and x.dim() in LAST and deferral.may_change_layout and _gains_from_channels_last(conv):
-        return x.to(conv.spec.dtype, memory_format=LAST[x.dim()])
-    return x if x.dtype == conv.spec.dtype else x.to(conv.spec.dtype)
+        return x.to(dtype, memory_format=LAST[x.dim()])
+    return x if x.dtype == dtype else x.to(dtype)
 
 
 def _gains_from_channels_last(conv: Value) -> bool:

@@ -248,7 +248,7 @@ class Deferral:
 
     def _reveal(self, value: Value, tensor: Tensor) -> None:
         value.tensor = tensor = self.hand_over(value, tensor)
-        value.is_exposed, value.inputs, value.moments = True, (), None
+        value.is_exposed, value.inputs, value.moments, value.fp8_scale = True, (), None, None
         self.watch(value, tensor)
         for view in value.readers():
             if view.base is value:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from .. import _private
 from .calls import KNOWN, ONLY_READS, Interceptor, tensors_in
 from .placeholder import HARMLESS, Placeholder, new_placeholder, turn_into
 from .specs import Spec, are_equivalent, spec_of
+from .steps import Step
 from .values import Value
 
 _PLAIN = frozenset((Tensor, torch.nn.Parameter, Placeholder))
@@ -119,9 +120,18 @@ class Scope(TorchFunctionMode, Interceptor):
         if tensor.layout is not torch.strided or tensor.is_nested or not _private.has_storage(tensor):
             return None
         # Memory that NumPy or another library also has cannot be resized.
-        return spec_of(tensor) if tensor.untyped_storage().resizable() else None
+        return spec_of(tensor) if tensor.untyped_storage().resizable() or _is_mapped_parameter(tensor) else None
+
+    def _deferred(self, step: Step, given: Sequence[tuple[Any, Spec]]) -> Any:
+        if step.kind == "norm" and step.detail.training:
+            statistics = (given[each.place][0] for each in step.inputs[3:] if each)
+            if any(map(_is_mapped_parameter, statistics)):
+                return NotImplemented  # It would update their copies.
+        return super()._deferred(step, given)
 
     def plain(self, tensor: Tensor) -> Tensor:
+        if _is_mapped_parameter(tensor):
+            return tensor.clone()
         return tensor if type(tensor) in _PLAIN else tensor.as_subclass(Tensor)
 
     def new_handle(self, value: Value) -> Placeholder:
@@ -264,3 +274,8 @@ def run_aside(function: Callable[..., Any], arguments: Any, keywords: Any) -> An
 
 _private.hide_from_dynamo(Scope.__torch_function__)
 _private.hide_from_dynamo(run_aside, but_not_callees=True)
+
+
+def _is_mapped_parameter(tensor: Tensor) -> bool:
+    """As safetensors loads them. Nothing tells them from NumPy's memory, so a deferred step reads a copy."""
+    return type(tensor) is torch.nn.Parameter and tensor.is_cpu and not tensor.untyped_storage().resizable()

@@ -1,13 +1,15 @@
 """A norm's chain: the norm, the gains and shifts that follow it, a residual and an activation."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from .. import _fp8
 from .._norm import norm as fused_norm
 from .specs import has_channels_last, is_widening, lies
 from .steps import Activation, Norm
@@ -153,7 +155,10 @@ def run_scaling(deferral: "Deferral", values: list[Value]) -> Tensor | None:
 def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch.dtype | None) -> Tensor | None:
     norm, head, last = chain.norm, values[0], values[-1]
     trains, dtype = last.spec.requires_grad, last.spec.dtype
-    if narrow == chain.x.spec.dtype and chain.residual is None:
+    # The gains bound the result only if it is normalised, and nothing is added.
+    is_bounded = not (trains or chain.residual or norm.kind == "scale" or (norm.training and chain.vectors[2]))
+    in_fp8 = narrow is _fp8.E4M3 and is_bounded and chain.x.spec.dtype != torch.float64
+    if in_fp8 or (narrow == chain.x.spec.dtype and chain.residual is None):
         dtype = chain.x.spec.dtype
     is_measured = norm.kind in _MEASURED and norm.training
     subtracts_channel_means = norm.kind != "group" or norm.groups == chain.x.spec.shape[1]
@@ -164,7 +169,7 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
 
     is_alone = len(values) == 1 and head.kind == "norm" and dtype == last.spec.dtype == x.dtype and moments is None
     # PyTorch's instance and group norms would copy the tensor to channels first.
-    if is_alone and not (norm.kind in ("instance", "group") and has_channels_last(x)) and norm.kind != "l2":
+    if is_alone and not (in_fp8 or norm.kind == "l2" or (norm.kind in ("instance", "group") and has_channels_last(x))):
         deferral.record(head, "nothing next to it can be fused")
         return None
     if trains:
@@ -190,10 +195,15 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
         keywords.update(groups=norm.groups, moments=moments, training=norm.training, momentum=norm.momentum)
         keywords.update(running_mean=mean, running_var=variance)
     x = x if x.dtype == dtype else x.to(dtype)
+    run: Callable[..., Tensor] = fused_norm
+    if is_bounded and _fp8.is_wanted():
+        deviation = abs(factor) / (x.shape[axis] ** 0.5 if norm.kind == "l2" else 1)
+        last.fp8_scale = functools.cache(functools.partial(_fp8.scale_after_norm, x.device, weight, bias, deviation))
+        run = functools.partial(_fp8.norm, y_scale=last.fp8_scale()) if in_fp8 else run
     if axis == 1:
-        y = fused_norm(x, norm.kind, weight, bias, **keywords)
+        y = run(x, norm.kind, weight, bias, **keywords)
     else:
-        y = fused_norm(x.movedim(axis, 1), norm.kind, weight, bias, **keywords).movedim(1, axis)
+        y = run(x.movedim(axis, 1), norm.kind, weight, bias, **keywords).movedim(1, axis)
 
     is_modulated = any(vector is not None and vector.dim() == 2 for vector in (weight, bias))
     names = ["scale and shift" if norm.kind == "scale" else f"{norm.kind} norm"]

@@ -21,8 +21,8 @@ class Value:
     """
 
     __slots__ = (
-        "__weakref__", "base", "depth", "handle", "inputs", "is_exposed", "is_shared", "kind", "module", "moments",
-        "serial", "spec", "step", "tensor", "users", "version",
+        "__weakref__", "base", "depth", "fp8_scale", "handle", "inputs", "is_exposed", "is_shared", "kind",
+        "module", "moments", "serial", "spec", "step", "tensor", "users", "version",
     )  # fmt: skip
 
     step: Step
@@ -38,6 +38,7 @@ class Value:
         self.base: Value | None = None  # Of which PyTorch's tensor would be a view.
         self.is_shared = False  # Its memory is also another value's, or a backward pass's, where PyTorch's is not.
         self.moments: Tensor | None = None
+        self.fp8_scale: Callable[[], Tensor] | None = None  # Of a norm's result, whether or not that is in e4m3 yet.
         self.version: int | None = None
 
     def is_pending(self, *kinds: str) -> bool:

@@ -14,27 +14,31 @@ from .. import _native
 from .._private import suggest_memory_format
 from .options import Operands, Options
 
-_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
+DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 
 
 def reason_to_leave(operands: Operands, options: Options) -> str:
     """Why PyTorch's separate calls should run this chain; empty if the operator should. No tensor's values are read."""
     x, w, bias, x2, scale, _, residual = operands
-    if x.dtype not in _DTYPES or not (x.is_cuda or x.is_cpu):
+    if x.dtype not in DTYPES or not (x.is_cuda or x.is_cpu):
         return f"haloconv has no kernels for {x.dtype} on {x.device}"
     if any(t is not None and (t.dtype, t.device) != (x.dtype, x.device) for t in (w, bias, x2, residual)):
         return "its tensors differ in type or device"
     words = [
         f"n={x.shape[0]} c={joined_shape(x, x2, options)[1]} k={output_shape(x, w, x2, options)[1]}",
-        f"input={sizes_text(x.shape[2:])} filter={sizes_text(w.shape[2:])} dtype={_DTYPES[x.dtype]}",
+        f"input={sizes_text(x.shape[2:])} filter={sizes_text(w.shape[2:])} dtype={DTYPES[x.dtype]}",
         f"layout={layout_of(x, w)} bias={int(bias is not None)} residual={int(residual is not None)}",
         "" if x2 is None else f"join_{options.join}={x2.shape[join_axis(options)]}",
         "" if scale is None else f"scaling={'channel' if scale.dim() == 1 else 'sample'}",
         options._replace(join=None, bias_cancels=False).text(),
     ]
-    device, trains = x.device.index if x.is_cuda else _abi.CPU, w.requires_grad and torch.is_grad_enabled()
-    reason = ctypes.c_char_p()
-    if _native.library().haloconv_torch_reason_not_to_fuse(" ".join(words).encode(), device, trains, reason):
+    return reason_against(" ".join(words), x.device, w.requires_grad and torch.is_grad_enabled())
+
+
+def reason_against(line: str, device: torch.device, trains: bool) -> str:
+    """Of a problem's line. In fp8 it must be faster than without."""
+    ordinal, reason = device.index if device.type == "cuda" else _abi.CPU, ctypes.c_char_p()
+    if _native.library().haloconv_torch_reason_not_to_fuse(line.encode(), ordinal, trains, reason):
         return _abi.last_error()
     return (reason.value or b"").decode()
 

@@ -27,7 +27,7 @@ _backward_operator = torch.ops.haloconv.conv_backward.default
 Gradients = list[Tensor | None]
 
 
-def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
+def forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
     (x, w, _, x2, *_), options = arguments, options_from(arguments[-1])
     check_devices(Operands._fields, arguments)
     shape = output_shape(x, w, x2, options)
@@ -43,7 +43,7 @@ def _backward_shapes(y: Tensor, x: Tensor, w: Tensor, x2: Tensor | None, *rest: 
     return [*gradients, x.new_empty(y.shape[1])] if "b" in passes else gradients
 
 
-_conv = define(_library, f"conv({_OPERANDS}) -> (Tensor, Tensor)", _forward_shapes, [torch.Tag.pt2_compliant_tag])
+_conv = define(_library, f"conv({_OPERANDS}) -> (Tensor, Tensor)", forward_shapes, [torch.Tag.pt2_compliant_tag])
 conv_operator = _conv.default
 _below_autograd = functools.partial(without_autograd, _conv)
 

@@ -15,10 +15,12 @@ Layer::Layer(const core::Convolution& c)
       group_stride(c.k_per_group() * c.w.strides[0]),
       input_stride(c.w.strides[1]),
       output_stride(c.w.strides[0]),
-      on_output(c.on_output) {
+      on_output(c.on_output),
+      fp8(c.fp8) {
   const bool backward = c.pass == core::Pass::data_gradient;
   if (backward) {
     std::swap(input, output);
+    std::swap(input.dtype, output.dtype);
     std::swap(input_stride, output_stride);
   }
   for (int i = 0; i < 3; ++i) {

@@ -20,6 +20,7 @@ struct Layer {
   std::array<Axis, 3> axes;
   core::Index first_tap, group_stride, input_stride, output_stride;  // In the filter.
   core::OutputFusion on_output;
+  core::Fp8 fp8;
 
   explicit Layer(const core::Convolution& convolution);
   int stem_bytes() const;  // Of a pixel, or 0 if the layer is no stem.

@@ -50,9 +50,9 @@ void merge_pixels(Convolution& c, int outer, int inner) {
   merge(c.y, outer, inner);
 }
 
-// A bias and moments follow the channels of the output, which must then stay as they are.
+// A bias, scales and moments follow the channels of the output, which must then stay as they are.
 bool keeps_channels_of_x(const Convolution& c) {
-  return (c.bias || c.on_output.moments) && c.pass == core::Pass::data_gradient;
+  return (c.bias || c.fp8 != core::Fp8::no || c.on_output.moments) && c.pass == core::Pass::data_gradient;
 }
 
 // A filter as large as its input makes a plain matrix product, if both lie densely and in the same order.
@@ -119,11 +119,12 @@ std::string view_rejection(const View& view, core::DType type) {
 }
 
 std::string common_rejection(const Convolution& c) {
-  if (c.dtype == core::DType::f32 || c.dtype == core::DType::f64) {
+  if (c.operand_type() == core::DType::f32 || c.dtype == core::DType::f64) {
     return fmt::format("{} does not run on its tensor cores", core::name(c.dtype));
   }
   if (c.batch() == 0) return "the batch is empty";
-  if (c.groups > 1 && std::min(c.c_per_group(), c.k_per_group()) < 8)
+  // In fp8 there is no other family to leave it to.
+  if (c.fp8 == core::Fp8::no && c.groups > 1 && std::min(c.c_per_group(), c.k_per_group()) < 8)
     return "groups of under 8 channels waste its tiles";
   for (const View* view : {&c.x, &c.y, &c.w}) {
     if (std::string reason = view_rejection(*view, c.dtype); !reason.empty()) return reason;
@@ -133,7 +134,8 @@ std::string common_rejection(const Convolution& c) {
         std::max({std::abs(c.pad[axis]), c.y.spatial()[axis] * c.stride[axis], c.filter()[axis] * c.dilation[axis]});
     if (reach > kLargestCoordinate || c.stride[axis] > 1 << 16) return "padding, stride or dilation reach too far";
   }
-  if (packs_mostly_padding(c)) return "its packed filter would be over 64 MiB, mostly padding, for few pixels";
+  if (c.fp8 == core::Fp8::no && packs_mostly_padding(c))
+    return "its packed filter would be over 64 MiB, mostly padding, for few pixels";
   return {};
 }
 

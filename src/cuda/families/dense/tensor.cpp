@@ -26,12 +26,12 @@ int stem_pixel_bytes(const Tensor& tensor, Index column_taps, int most_channels)
   if (column_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > most_channels ||
       bytes > 128)
     return 0;
-  if (!tensor.assembly.is_plain()) return 0;
+  if (!tensor.assembly.is_plain() || tensor.dtype == core::DType::e4m3) return 0;
   return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
 }
 
 Tensor assembled_input(const core::Convolution& c) {
-  Tensor tensor{c.x, c.dtype, c.align, static_cast<int>(c.c_per_group())};
+  Tensor tensor{c.x, c.operand_type(), c.align, static_cast<int>(c.c_per_group())};
   const core::InputFusion& fusion = c.on_input;
   const auto mapping = [&](int axis) {
     return kernels::Mapping{static_cast<int>(fusion.pad_mode[axis]), static_cast<int>(fusion.pad_mode_end[axis]),

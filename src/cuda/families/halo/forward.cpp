@@ -41,12 +41,14 @@ PackedLayout packed_layout(const ForwardDesign& design) {
 }
 
 Launch forward_launch(const Layer& layer, const ForwardDesign& design) {
-  Launch launch{.kernel = with_shape(halo_kernel(layer.input.dtype, "forward.cuh", "Forward"), "halo::ForwardShape",
-                                     design.shape),
-                .grid = {design.blocks, core::ceil_div(Index{design.params.items}, design.params.round_items), 1},
-                .threads = design.shape.roles.threads(),
-                .shared_bytes = design.shared_bytes,
-                .starts_early = true};
+  Launch launch{
+      .kernel = with_shape(
+          halo_kernel(layer.input.dtype, "forward.cuh", "Forward").with_type("Y", core::name(layer.output.dtype)),
+          "halo::ForwardShape", design.shape),
+      .grid = {design.blocks, core::ceil_div(Index{design.params.items}, design.params.round_items), 1},
+      .threads = design.shape.roles.threads(),
+      .shared_bytes = design.shared_bytes,
+      .starts_early = true};
   launch.set_params(design.params);
   launch.maps = tensor_maps(layer.input, design.shape.input, Buffer::image);
   // A pair is rounded once it has been added.
@@ -69,7 +71,8 @@ core::Candidates candidates(const core::Convolution& convolution, const core::Gp
   core::Candidates all = best_of(forward_designs(layer, gpu));
   if (all.configs.empty()) return all;
   add_in_order(all, best_of(variant_designs(layer, gpu, all.configs)));
-  if (convolution.math == core::Math::fast) add_in_order(all, best_of(winograd_designs(layer, gpu)));
+  if (convolution.math == core::Math::fast && convolution.fp8 == core::Fp8::no)
+    add_in_order(all, best_of(winograd_designs(layer, gpu)));
   return all;
 }
 
@@ -100,6 +103,11 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 }  // namespace
 }  // namespace halo
 
-extern const Family kHalo{"halo", halo::candidates, halo::recipe, true, halo::adapt};
+extern const Family kHalo{.name = "halo",
+                          .candidates = halo::candidates,
+                          .recipe = halo::recipe,
+                          .fuses = true,
+                          .adapt = halo::adapt,
+                          .takes_fp8 = true};
 
 }  // namespace haloconv::cuda

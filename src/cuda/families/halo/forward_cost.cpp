@@ -82,7 +82,8 @@ Cost estimate_cost(const Layer& layer, const ForwardDesign& design) {
   // What one warpgroup does in turn, and no other can hide.
   const double epilogue = 230 + std::max(stores, output_bytes / 32) +
                           0.009 * outputs * shape.fold / shape.roles.consumers + fusion_cycles(shape, outputs);
-  const double serial = tensor / shape.roles.consumers + epilogue + patches * (290 + streamed * shape.taps() * 90);
+  const double serial = tensor / shape.roles.consumers + epilogue +
+                        patches * (290 + streamed * shape.taps() * 90 + shape.promotes * 3 * shape.sums());
   const double step =
       overlapped({std::max(tensor, shared), traffic, loading, latency, serial}) + epilogue * (streamed ? 0.55 : 0.12);
 

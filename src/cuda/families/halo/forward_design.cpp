@@ -19,6 +19,7 @@ using kernels::halo::Walk;
 constexpr int kLargestPatchPixels = 4096, kMostUnrolledProducts = 512, kMostSums = 192;
 // Rotating the open planes takes registers too.
 constexpr int kMostFoldedSums = 160;
+constexpr int kLongestFp8Sum = 1280;  // In terms, before it is promoted.
 constexpr Index kLargestScratch = Index{32} << 20;
 
 Axis axis_of(const Layer::Axis& axis, int tile, bool outer, bool paired = false) {
@@ -39,7 +40,10 @@ Walk walk_of(const Layer::Axis& axis, const Axis& tiled, int outputs) {
 void plan_stores(const Tensor& output, const core::OutputFusion& fusion, ForwardShape& shape, int blocks_per_consumer) {
   // Two sets of sums leave registers for four values at a time, and unordered columns give a thread only pairs.
   const bool is_unordered = shape.filter_form == kernels::halo::kOutputsAdjacent && !shape.swapped_operands;
-  const int widest = is_unordered ? 2 : shape.paired() ? 4 : 16 / output.element_bytes(), values = shape.values();
+  const int widest = is_unordered               ? 2
+                     : shape.sets_of_sums() > 1 ? 4
+                                                : 16 / output.element_bytes(),
+            values = shape.values();
   shape.output.residual = fusion.residual;
   shape.output.activation = static_cast<int>(fusion.activation.kind);
   shape.output.moments = fusion.moments;
@@ -47,7 +51,7 @@ void plan_stores(const Tensor& output, const core::OutputFusion& fusion, Forward
   shape.output.channel_vector = output.channel_vector(std::min(widest, values & -values));
   shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
                           output.element_bytes() == 2 && shape.slice >= 24 && shape.slice <= 128 &&
-                          !shape.swapped_operands && shape.run == 0 && !fusion;
+                          !shape.swapped_operands && shape.run == 0 && !fusion && !shape.output.fp8;
   if (shape.output.by_pixel) shape.output.channel_vector = 2;
   shape.output.pixel_vector = 1;
   shape.output.ragged = output.channels % shape.slice != 0;
@@ -129,9 +133,20 @@ bool plan_moments(const Layer& layer, ForwardDesign& design) {
          kLargestScratch;
 }
 
-// Beside the open sums, a multiplying thread holds Winograd's waiting ones, and a mean and a spread for each channel.
+// Beside the open sums, a multiplying thread holds any second set, and a mean and a spread for each channel.
 int held_registers(const ForwardShape& shape) {
-  return shape.sums() * (shape.paired() ? 2 : 1) + (shape.output.moments ? 2 * shape.values() : 0);
+  return shape.sums() * shape.sets_of_sums() + (shape.output.moments ? 2 * shape.values() : 0);
+}
+
+// False if the sums of even one patch are too long.
+bool plan_fp8(const Layer& layer, const ForwardKnobs& knobs, ForwardShape& shape) {
+  double terms = layer.input.channels;
+  for (const Layer::Axis& axis : layer.axes) terms *= ceil_div(axis.taps, axis.up);
+  shape.output.fp8 = static_cast<int>(layer.fp8);
+  shape.promotes = terms > kLongestFp8Sum;
+  if (knobs.in_place || knobs.winograd) return false;
+  return !shape.promotes ||
+         (!knobs.folded && 1.0 * shape.height.taps * shape.width.taps * knobs.chunk_bytes <= kLongestFp8Sum);
 }
 
 bool can_fold(const Layer::Axis& depth) {
@@ -196,9 +211,10 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   shape.slice = knobs.slice;
   shape.swapped_operands = knobs.swapped_operands;
   if (knobs.in_place) shape.filter_form = form_in_place(layer);
+  if (layer.fp8 != core::Fp8::no && !plan_fp8(layer, knobs, shape)) return std::nullopt;
   const int blocks_per_consumer = knobs.swapped_operands ? shape.strips() : shape.blocks() / knobs.consumers;
   const double sums = 1.0 * shape.pixels() * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice *
-                      (shape.paired() ? 2 : 1) / (128 * knobs.consumers);
+                      shape.sets_of_sums() / (128 * knobs.consumers);
   const double products = 1.0 * shape.height.taps * shape.width.taps * blocks_per_consumer * knobs.chunk_bytes / 32;
   if (sums > (knobs.folded ? kMostFoldedSums : kMostSums) || shape.columns() > 256 || products > kMostUnrolledProducts)
     return std::nullopt;
@@ -218,6 +234,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
                     .spare_rows = flat.spare_rows,
                     .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
                     .stem = stem});
+  if (shape.output.fp8 && !uses_tma(shape.input)) return std::nullopt;
   if (knobs.flat && shape.input.patch.boxes > 1) return std::nullopt;
   if (knobs.in_place && !fits_in_place(layer, shape)) return std::nullopt;
   if (!can_assemble(layer.input, shape.input.patch)) return std::nullopt;

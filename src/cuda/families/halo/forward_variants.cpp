@@ -12,7 +12,9 @@ std::vector<ForwardKnobs> swapped_tiles(const Layer& layer, const ForwardKnobs& 
   if (!layer.output.channels_adjacent() || layer.output.channels < 96) return {};
   std::vector<ForwardKnobs> tiles;
   const int height = layer.output.size(1);
-  for (const auto& [columns, most_rows] : {std::pair{8, 32}, {16, kMostSwappedPixels / 16}}) {
+  // In fp8 there may be two sets of sums.
+  for (const auto& [columns, most_rows] :
+       {std::pair{8, layer.fp8 != core::Fp8::no ? 24 : 32}, {16, kMostSwappedPixels / 16}}) {
     if (8 * height < kLeastSwappedPixels) break;
     tiles.push_back({.planes = 1, .rows = even_part(height, most_rows, 1), .columns = columns, .outer = best.outer});
   }

@@ -72,7 +72,9 @@ std::vector<float> terms_of(const Work& work, double summing, const core::Gpu& g
 
 Kernel WarpTiling::kernel(core::DType type, const std::string& header, const std::string& name) const {
   Kernel kernel{"mma/" + header, "mma::" + name, {}};
-  kernel.with_type("T", core::name(type)).with("kWarps", warps).with("kBlocks", blocks());
+  kernel.with_type("T", core::name(type)).with("kWarps", warps);
+  // Products in fp8 wait in registers of their own until they are added.
+  kernel.with("kBlocks", type == core::DType::e4m3 ? std::min(blocks(), 2) : blocks());
   return kernel.with("kRows", rows).with("kColumns", columns);
 }
 
@@ -105,9 +107,9 @@ core::Config Knobs::config(std::string family) const {
 }
 
 std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
-  if (gpu.arch < (convolution.dtype == core::DType::f16 ? 75 : 80)) {
-    return fmt::format("sm_{} has no mma.sync for {}", gpu.arch, core::name(convolution.dtype));
-  }
+  const core::DType type = convolution.operand_type();
+  if (gpu.arch < (type == core::DType::f16 ? 75 : type == core::DType::e4m3 ? 89 : 80))
+    return fmt::format("sm_{} has no mma.sync for {}", gpu.arch, core::name(type));
   return dense::common_rejection(convolution);
 }
 

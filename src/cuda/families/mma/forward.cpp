@@ -33,6 +33,7 @@ Launch forward_launch(const Layer& layer, const ForwardDesign& design) {
                 .threads = work.tiling.threads(),
                 .shared_bytes = work.shared_bytes,
                 .starts_early = true};
+  launch.kernel.with_type("Y", core::name(layer.output.dtype)).with("kFp8", static_cast<int>(layer.fp8));
   launch.kernel.with("kReading", design.reading).with("kRun", design.run).with("kFolded", design.folded);
   launch.kernel = with_epilogue(launch.kernel, design.params.splits.value > 1 ? core::OutputFusion{} : layer.on_output);
   launch.set_params(design.params);
@@ -71,7 +72,11 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 }  // namespace
 }  // namespace mma
 
-extern const Family kMma{
-    .name = "mma", .candidates = mma::candidates, .recipe = mma::recipe, .adapt = mma::adapt, .fuses_epilogue = true};
+extern const Family kMma{.name = "mma",
+                         .candidates = mma::candidates,
+                         .recipe = mma::recipe,
+                         .adapt = mma::adapt,
+                         .fuses_epilogue = true,
+                         .takes_fp8 = true};
 
 }  // namespace haloconv::cuda

@@ -42,8 +42,9 @@ bool has_one_phase(const Layer& layer) {
 bool can_fold(const Layer& layer, const core::Gpu& gpu, const WarpTiling& tiling, const Sweeps& sweeps) {
   constexpr int kMostFragments = 10;
   const Sweep& height = sweeps[kWidth - 1];
-  return gpu.arch >= 80 && has_one_phase(layer) && tiling.sums() >= 64 && (height.taps == 3 || height.taps == 5) &&
-         height.reach == 1 && height.stride == 1 && height.taps * tiling.columns <= kMostFragments;
+  return gpu.arch >= 80 && layer.fp8 == core::Fp8::no && has_one_phase(layer) && tiling.sums() >= 64 &&
+         (height.taps == 3 || height.taps == 5) && height.reach == 1 && height.stride == 1 &&
+         height.taps * tiling.columns <= kMostFragments;
 }
 
 // Rows of three adjacent taps are unrolled, which saves most of the main loop's address arithmetic. Small warp tilings
@@ -205,6 +206,8 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
 Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like) {
   Ranking ranking;
   for (const WarpTiling& tiling : kWarpTilings) {
+    // The largest tilings leave no registers for the products of fp8.
+    if (layer.fp8 != core::Fp8::no && tiling.rows * tiling.columns > 12) continue;
     if (like && like->tiling != tiling) continue;
     if (tiling.columns > 1 && 16 * (tiling.columns - 1) >= layer.output.channels) continue;
     for (Knobs knobs{.tiling = tiling, .splits = 1}; knobs.inner < kAxes; ++knobs.inner) {

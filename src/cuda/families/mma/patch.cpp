@@ -52,7 +52,8 @@ Reading reading_for(const Tensor& image, const PatchRequest& request, int arch) 
   const int piece = kPieceBytes / image.element_bytes();
   const bool narrow = image.element_bytes() == 2;
   // tf32 is rounded on its way through registers.
-  if (image.channel_vector(piece) == piece) return narrow && arch >= 80 ? Reading::kAsync : Reading::kPieces;
+  if (image.channel_vector(piece) == piece)
+    return image.element_bytes() <= 2 && arch >= 80 ? Reading::kAsync : Reading::kPieces;
   const bool pairs = narrow && !image.channels_adjacent() && image.pixel_vector(2) == 2 &&
                      request.sweeps[kWidth].load_step() == 1 && (request.even_corners || request.may_lead);
   return pairs ? Reading::kPairs : Reading::kElements;

@@ -8,14 +8,14 @@ namespace detail {
 
 template <class T>
 T read(const void* from) {
-  static_assert(sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
+  static_assert(sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
   T value;
   __builtin_memcpy(&value, from, sizeof value);
   return value;
 }
 template <class T>
 void write(void* to, const T& value) {
-  static_assert(sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
+  static_assert(sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
   __builtin_memcpy(to, &value, sizeof value);
 }
 

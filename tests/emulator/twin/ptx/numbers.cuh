@@ -32,6 +32,7 @@ inline double widen(f64 value) { return value; }
 
 inline f16 narrow(float value, f16) { return {emulator::narrow_to(emulator::Element::f16, value)}; }
 inline bf16 narrow(float value, bf16) { return {emulator::narrow_to(emulator::Element::bf16, value)}; }
+inline e4m3 narrow(float value, e4m3) { return {u8(emulator::narrow_to(emulator::Element::e4m3, value))}; }
 inline tf32 narrow(float value, tf32) { return {value}; }
 inline f32 narrow(float value, f32) { return value; }
 inline f64 narrow(double value, f64) { return value; }
@@ -58,6 +59,7 @@ namespace detail {
 constexpr emulator::Element element_of(f16) { return emulator::Element::f16; }
 constexpr emulator::Element element_of(bf16) { return emulator::Element::bf16; }
 constexpr emulator::Element element_of(tf32) { return emulator::Element::tf32; }
+constexpr emulator::Element element_of(e4m3) { return emulator::Element::e4m3; }
 }  // namespace detail
 
 }  // namespace haloconv::kernels::ptx

@@ -1,0 +1,1 @@
+haloconv_test_suite(fp8 haloconv_test_support)
