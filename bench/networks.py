@@ -195,7 +195,7 @@ def main() -> int:
     parser.add_argument("--layout", nargs="+", choices=("first", "last"), default=["first"])
     parser.add_argument("--mode", nargs="+", choices=MODES, default=["eager"])
     parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--math", choices=("strict", "fast"), default="strict")
+    parser.add_argument("--math", choices=("strict", "fast", "fp8"), default="strict")
     parser.add_argument("--fuse", action="store_true", help="haloconv's side also uses haloconv.torch.fuse")
     parser.add_argument("--no-fallback", action="store_true", help="haloconv takes every convolution")
     parser.add_argument("--race", action="store_true", help="haloconv heeds cudnn.benchmark too; warm up in turn")

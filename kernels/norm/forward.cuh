@@ -52,11 +52,12 @@ struct Moments {
           x[i] = At::Values::of(y);
           batch.store(i, operands.output, p.walk.x, x[i]);
         }
+      }
+      if (count == 0) centre(sums, x, batch);
 #pragma unroll
-        for (int j = 0; j < Spec::kVector; ++j) {
-          if (i == 0 && j < kChannels && count == 0) sums[j].pivot = x[0][j];
-          sums[j % kChannels].add(x[i][j], batch.has(i));
-        }
+      for (int i = 0; i < batch.kCount; ++i) {
+#pragma unroll
+        for (int j = 0; j < Spec::kVector; ++j) sums[j % kChannels].add(x[i][j], batch.has(i));
         count += batch.has(i) ? At::kPixels : 0;
       }
 #pragma unroll
@@ -76,6 +77,23 @@ struct Moments {
       const Pair<Real> pair{spreads[j].mean, spreads[j].variance()};
       pair.store(pairs_in(operands, p.destination), place.partial(place.channel + j));
     }
+  }
+
+ private:
+  // The first pivot is the first batch's mean: any one element could be an outlier.
+  template <int Count, class Batch>
+  HALOCONV_DEVICE static void centre(Pivoted<Real> (&sums)[kChannels], const typename At::Values (&x)[Count],
+                                     const Batch& batch) {
+    Real distances[kChannels] = {}, count = 0;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+#pragma unroll
+      for (int j = 0; j < Spec::kVector; ++j)
+        distances[j % kChannels] += batch.has(i) ? x[i][j] - x[0][j % kChannels] : 0;
+      count += batch.has(i) ? At::kPixels : 0;
+    }
+#pragma unroll
+    for (int j = 0; j < kChannels; ++j) sums[j].pivot = ptx::fma(distances[j], ptx::reciprocal(count), x[0][j]);
   }
 };
 

@@ -116,10 +116,16 @@ class Results {
 
   HALOCONV_DEVICE void store(i64 position, int channel, const typename At::Real (&values)[Spec::kVector]) const {
     if constexpr (Spec::kFp8) {
-      Vector<e4m3, Spec::kVector> narrow;
+      e4m3* const to = static_cast<e4m3*>(y_) + place_.offset(place_.walk.y, position, channel);
+      if constexpr (Spec::kVector == 1) {
+        ptx::store_global(to, ptx::narrow(values[0] * factor_, e4m3{}));
+      } else {
+        Vector<u16, Spec::kVector / 2> pairs;
 #pragma unroll
-      for (int j = 0; j < Spec::kVector; ++j) narrow.at[j] = ptx::narrow(values[j] * factor_, e4m3{});
-      ptx::store_global(static_cast<e4m3*>(y_) + place_.offset(place_.walk.y, position, channel), narrow);
+        for (int j = 0; j < Spec::kVector; j += 2)
+          pairs.at[j / 2] = ptx::narrow_pair(values[j] * factor_, values[j + 1] * factor_, e4m3{});
+        ptx::store_global(to, pairs);
+      }
     } else {
       place_.store(y_, place_.walk.y, position, channel, At::Values::of(values));
     }

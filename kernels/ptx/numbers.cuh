@@ -47,12 +47,6 @@ HALOCONV_DEVICE bf16 narrow(float value, bf16) {
 #endif
   return result;
 }
-// sm_89: what is too large becomes 448, and a NaN stays one.
-HALOCONV_DEVICE e4m3 narrow(float value, e4m3) {
-  u16 pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
-  return {u8(pair)};
-}
 HALOCONV_DEVICE tf32 narrow(float value, tf32) { return {value}; }
 HALOCONV_DEVICE f32 narrow(float value, f32) { return value; }
 HALOCONV_DEVICE f64 narrow(double value, f64) { return value; }
@@ -76,6 +70,15 @@ HALOCONV_DEVICE u32 narrow_pair(float low, float high, bf16) {
   return narrow(low, bf16{}).bits | u32(narrow(high, bf16{}).bits) << 16;
 #endif
 }
+
+// sm_89: what is too large becomes 448, and a NaN stays one. Use both bytes, or pass 0 for the high one: ptxas 13.0 may
+// drop a mask that would clear it.
+HALOCONV_DEVICE u16 narrow_pair(float low, float high, e4m3) {
+  u16 result;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(result) : "f"(high), "f"(low));
+  return result;
+}
+HALOCONV_DEVICE e4m3 narrow(float value, e4m3) { return {u8(narrow_pair(value, 0, e4m3{}))}; }
 
 // sm_80: a * b + c for both halves of the words, rounded once.
 HALOCONV_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c, f16) {

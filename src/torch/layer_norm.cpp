@@ -16,7 +16,7 @@ using core::NormKind;
 using Maybe = MaybeTensor;
 
 // PyTorch gives each row a block, which only long rows keep busy.
-constexpr Index kLeastElements = Index{1} << 21, kMostChannels = 4096;
+constexpr Index kLeastElements = Index{1} << 21, kMostChannels = 1024;
 
 bool is_worth_taking(const Tensor& x) {
   return x && (x.elements() >= kLeastElements || settings.load().everything) && is_copyable(x);

@@ -135,6 +135,25 @@ void check_rows(const Target& target, int count) {
   }
 }
 
+void check_fp8(const Target& target, int count) {
+  for (int seed = 0; seed < count; ++seed) {
+    Norm norm{.kind = std::array{NormKind::group, NormKind::l2, NormKind::scale}[seed % 3],
+              .dtype = seed % 2 == 0 ? DType::f32 : DType::bf16};
+    norm.sizes = {2, seed % 5 == 4 ? 30 : 32, 1, 3, 8};
+    norm.strides.fill(dense_strides(norm, seed % 4 == 3 ? Layout::first : Layout::last));
+    norm.eps = 1e-5, norm.factor = 200;
+    norm.fp8 = norm.weight = true;
+    EXPECT_TRUE(is_accurate(norm, target)) << "number " << seed;
+  }
+}
+
+TEST(Fp8Results, OnTheCpu) { check_fp8(on_cpu(), 12); }
+TEST(Fp8Results, OnTheEmulator) { check_fp8(on_emulator(), count_from_environment(3)); }
+TEST(Fp8Results, OnTheGpu) {
+  if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
+  check_fp8(on_gpu(), 12);
+}
+
 TEST(SavedStatistics, OfRowsOnTheCpu) { check_rows(on_cpu(), 20); }
 TEST(SavedStatistics, OfRowsOnTheEmulator) { check_rows(on_emulator(), count_from_environment(3)); }
 TEST(SavedStatistics, OnTheCpu) { check_saved_statistics(on_cpu(), 60); }

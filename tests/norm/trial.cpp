@@ -95,7 +95,7 @@ class NormTrial {
   }
 
   void forward(const Target& target) {
-    Tensor y("y", norm_.dtype, written_view(), norm_.align);
+    Tensor y("y", norm_.fp8 ? DType::e4m3 : norm_.dtype, written_view(), norm_.align);
     forward_.strides[core::kNormY] = y.view().strides;
     if (data_.in_place) y.draw([&](Index i) { return inputs_.x[i]; });
     Pass pass = pass_of(forward_, data_.in_place ? y : x_, &y);

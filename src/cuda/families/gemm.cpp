@@ -72,7 +72,7 @@ core::Estimate estimate(const Convolution& c, const std::vector<Product>& produc
   constexpr double kSummingCycles = 4000, kSummedBytesPerCycle = 10;  // The latter, of one multiprocessor.
   constexpr double kIssuedFlops = 200;                                // Likewise, with the other instructions between.
   const double multiplies = t.lane_rows * t.lane_columns, reads = 0.5 * (t.lane_rows + t.lane_columns) + 3;
-  const double loads = 0.8 * slots_of(t.rows(), t) + 0.5 * slots_of(t.columns(), t), ends = 400 + 12 * multiplies;
+  const double loads = 0.8 * slots_of(t.rows(), t) + 0.5 * slots_of(t.columns(), t), ends = 400 + 80 * multiplies;
   double turns = 0, starts = 0, latency = 0;
   for (const Product& p : products) {
     const Index warps = ceil_div(tiles_of(p, t) * splits, gpu.multiprocessors) * t.threads() / 32;

@@ -19,9 +19,12 @@ double store_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape
 // A channels-first tile writes one short run for each channel and row. Two blocks that share a sector cost L2 far more
 // than whole sectors do. Those that share only a line cost as much once they have drifted apart, over many waves.
 double scatter_cycles(const Layer& layer, const ForwardDesign& design, double waves) {
-  constexpr double kSharedSector = 0.28, kSharedLine = 0.07, kWavesToDrift = 400;
+  constexpr double kSector = 0.026, kSharedSector = 0.28, kSharedLine = 0.07, kWavesToDrift = 400;
   const Tensor& output = layer.output;
   if (output.channels_adjacent() || design.shape.output.partial) return 0;
+  // Where a tile has one phase of a row, it writes a few elements to every sector.
+  if (const int up = design.shape.width.up; design.shape.width.outer && up > 1)
+    return kSector * (1 - 1.0 / up) * std::min(up * output.element_bytes() / 32.0, 1.0) * output.view.elements();
   const int columns = design.shape.width.tile * design.shape.width.up, across = ceil_div(output.size(2), columns);
   if (across == 1) return 0;
   const double run_bytes = columns * output.element_bytes();

@@ -44,6 +44,10 @@ inline u32 narrow_pair(float low, float high, bf16) {
   return narrow(low, bf16{}).bits | u32(narrow(high, bf16{}).bits) << 16;
 }
 
+inline u16 narrow_pair(float low, float high, e4m3) {
+  return narrow(low, e4m3{}).bits | narrow(high, e4m3{}).bits << 8;
+}
+
 // It rounds to f32 first, which changes nothing where a factor is 1 or -1.
 template <class T>
 u32 fma_pairs(u32 a, u32 b, u32 c, T) {
