@@ -65,14 +65,7 @@ def other_layout(x: Tensor, _: Tensor) -> Tensor:
 
 
 VIDEO = (1, 128, 8, 256, 256)
-ROWS = [
-    (2, 48, 48, 48, 48),
-    (128, 96, 56, 56),
-    (128, 384, 14, 14),
-    (64, 1024, 14, 14),
-    (4, 2048, 32, 32),
-    (8, 4096, 32, 32),
-]
+ROWS = [(2, 48, 48, 48, 48), (128, 96, 56, 56), (128, 384, 14, 14), (64, 1024, 14, 14)]
 CASES = [
     Case("instance norm", lambda x, w: F.instance_norm(x, weight=w, bias=w), (2, 32, 128, 128, 128)),
     Case("instance norm", lambda x, w: F.instance_norm(x, weight=w, bias=w), (2, 256, 16, 16, 16)),
@@ -98,6 +91,13 @@ CASES = [
     Case("nearest", upsample("nearest"), (1, 256, 4, 128, 128)),
     Case("bilinear", upsample("bilinear"), (16, 128, 128, 128)),
     Case("trilinear", upsample("trilinear"), (1, 16, 80, 80, 64), torch.float),
+    Case("max pool", lambda x, _: F.max_pool2d(x, 3, 2, 1), (128, 64, 112, 112)),
+    Case("max pool", lambda x, _: F.max_pool3d(x, 2), (2, 32, 128, 128, 128)),
+    Case("max pool", lambda x, _: F.max_pool2d(x, 2), (32, 128, 112, 112), torch.float),
+    Case("max pool", lambda x, _: F.max_pool2d(x, 3, 2), (64, 64, 147, 147)),
+    Case("average pool", lambda x, _: F.avg_pool3d(x, 2), (2, 32, 128, 128, 128)),
+    Case("average pool", lambda x, _: F.avg_pool2d(x, 2), (128, 256, 56, 56)),
+    Case("average pool", lambda x, _: F.avg_pool2d(x, 3, 1, 1), (128, 288, 35, 35)),
     Case("change of layout", other_layout, VIDEO),
     Case("slice", lambda x, _: x[:, :, 1:, 1:].clone(), VIDEO),
     Case("cast", lambda x, _: x.float(), VIDEO),
@@ -121,7 +121,8 @@ def bytes_moved(case: Case, call: Call) -> int:
     is_backward = "backward" in call.operator.name()
     is_one_pass = any(kind in case.name for kind in ("l2", "layer", "rms"))
     reads = (1 + is_backward) * (1 if is_one_pass else 2) if "norm" in call.operator.name() else 1
-    return int(reads * read.nbytes + written.nbytes)
+    indices = 8 * min(read.numel(), written.numel()) * ("max_pool" in call.operator.name())
+    return int(reads * read.nbytes + written.nbytes + indices)
 
 
 def measure(case: Case, layout: str, device: str, timer: Timer) -> Iterator[list[str]]:

@@ -21,7 +21,7 @@ constexpr Index kGuardBytes = 256;
 
 // Of an element's own size plus the typical one: four roundings, and more where long sums have no wider type.
 double tolerance_of(core::DType type) {
-  return std::array{0x1p-9, 0x1p-6, 0x1p-8, 0x1p-13, 0x1p-36, 0x1p-3}[static_cast<int>(type)];
+  return std::array{0x1p-9, 0x1p-6, 0x1p-8, 0x1p-13, 0x1p-36, 0x1p-3, 0.0}[static_cast<int>(type)];
 }
 
 // Every buffer of a call in one block, between guard zones. Outputs start with data too, so one that is left shows.
@@ -78,7 +78,8 @@ class Arena {
     const Index size = size_of(parameter.dtype), count = parameter.view.span();
     std::array<double, 32> encoded{};
     for (int value = 0; value < 32; ++value) {
-      store_element(parameter.dtype, &encoded[value], 0, is_positive ? (33 + 2 * value) / 64.0 : (value - 15.5) / 16);
+      const double real = is_positive ? (33 + 2 * value) / 64.0 : (value - 15.5) / 16;
+      store_element(parameter.dtype, &encoded[value], 0, parameter.dtype == core::DType::i64 ? value : real);
     }
     for (Index at = 0; at < count; ++at) {
       std::memcpy(&bytes[buffer.offset + at * size], &encoded[core::scramble(seed + at) % 32], size);

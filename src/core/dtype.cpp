@@ -52,7 +52,7 @@ void store(void* base, Index offset, Element value) {
 
 }  // namespace
 
-std::string_view name(DType type) { return kNames.at(static_cast<std::size_t>(type)); }
+std::string_view name(DType type) { return type == DType::i64 ? "i64" : kNames.at(static_cast<std::size_t>(type)); }
 
 DType parse_dtype(std::string_view text) {
   const auto* found = std::ranges::find(kNames, lower_case(trim(text)));
@@ -99,6 +99,7 @@ double load_element(DType type, const void* base, Index offset) {
   switch (type) {
     case DType::f16: return f16_to_float(load<std::uint16_t>(base, offset));
     case DType::bf16: return bf16_to_float(load<std::uint16_t>(base, offset));
+    case DType::i64: return static_cast<double>(load<std::int64_t>(base, offset));
     case DType::e4m3: return e4m3_to_float(load<std::uint8_t>(base, offset));
     case DType::f64: return load<double>(base, offset);
     default: return load<float>(base, offset);
@@ -109,6 +110,7 @@ void store_element(DType type, void* base, Index offset, double value) {
   switch (type) {
     case DType::f16: return store(base, offset, to_f16(value));
     case DType::bf16: return store(base, offset, to_bf16(value));
+    case DType::i64: return store(base, offset, static_cast<std::int64_t>(value));
     case DType::e4m3: return store(base, offset, to_e4m3(value));
     case DType::f64: return store(base, offset, value);
     default: return store(base, offset, static_cast<float>(value));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -7,12 +8,10 @@
 
 namespace haloconv::core {
 
-// e4m3 is never a problem's own type: it is that of the operands in fp8.
-enum class DType { f16, bf16, tf32, f32, f64, e4m3 };
+// The last two are never an operation's own type: e4m3 is that of the operands in fp8, and i64 that of indices.
+enum class DType { f16, bf16, tf32, f32, f64, e4m3, i64 };
 
-constexpr Index size_of(DType type) {
-  return type == DType::e4m3 ? 1 : type == DType::f64 ? 8 : type >= DType::tf32 ? 4 : 2;
-}
+constexpr Index size_of(DType type) { return std::array{2, 2, 4, 4, 8, 1, 8}[static_cast<std::size_t>(type)]; }
 
 // The type of scales, shifts and moments, and of the arithmetic around a convolution.
 constexpr DType real_type(DType type) { return type == DType::f64 ? type : DType::f32; }

@@ -58,6 +58,16 @@ Signature buffers_of(const Copy& copy) {
   return signature;
 }
 
+Signature buffers_of(const Pool& pool) {
+  const View x = pool.view(Tensor::x), y = pool.view(Tensor::y);
+  Signature signature{{{Role::x, pool.dtype, pool.gradient ? y : x, true}},
+                      {{Role::output, pool.dtype, pool.gradient ? x : y, true}},
+                      16};
+  if (pool.is_max)
+    (pool.gradient ? signature.inputs : signature.outputs).push_back({Role::indices, DType::i64, y, true});
+  return signature;
+}
+
 }  // namespace
 
 void validate_operation(const Operation& operation) {

@@ -5,11 +5,12 @@
 #include "core/copy.hpp"
 #include "core/norm.hpp"
 #include "core/parameters.hpp"
+#include "core/pool.hpp"
 
 namespace haloconv::core {
 
 // Everything that the library can plan and run.
-using Operation = std::variant<Problem, Norm, Copy>;
+using Operation = std::variant<Problem, Norm, Copy, Pool>;
 
 // These only pick the function of the operation's own kind.
 void validate_operation(const Operation& operation);

@@ -65,6 +65,14 @@ void for_each_field(Copy& copy, const Field& field) {
   }
 }
 
+template <class Field>
+void for_each_field(Pool& pool, const Field& field) {
+  field("max", pool.is_max), field("gradient", pool.gradient), field("dtype", pool.dtype);
+  field("channels_last", pool.channels_last), field("n", pool.n), field("c", pool.c), field("input", pool.input);
+  field("window", pool.window), field("stride", pool.stride), field("pad", pool.pad);
+  field("rounds_up", pool.rounds_up), field("counts_padding", pool.counts_padding);
+}
+
 template <class T>
 std::string text_of(const T& value) {
   if constexpr (std::is_enum_v<T>) {
@@ -127,6 +135,7 @@ Kind parse(std::string_view words) {
 std::string operation_line(const Operation& operation) {
   if (const auto* norm = std::get_if<Norm>(&operation)) return line_of("norm", *norm);
   if (const auto* copy = std::get_if<Copy>(&operation)) return line_of("copy", *copy);
+  if (const auto* pool = std::get_if<Pool>(&operation)) return line_of("pool", *pool);
   return operation_text(operation);
 }
 
@@ -134,6 +143,7 @@ Operation parse_operation_line(std::string_view line) {
   const std::string_view kind = line.substr(0, line.find(' ')), words = line.substr(kind.size());
   if (kind == "norm") return parse<Norm>(words);
   if (kind == "copy") return parse<Copy>(words);
+  if (kind == "pool") return parse<Pool>(words);
   return parse_problem(line);
 }
 

@@ -37,7 +37,7 @@ std::string_view name(Role role) {
       "output", "x2_gradient", "moments",
       "weight", "statistics", "mean", "inverse_deviation", "running_mean", "running_variance",
       "y_gradient", "x_gradient", "weight_gradient", "bias_gradient", "residual_gradient", "x_gradient_sum",
-      "y_scale", "packed_filter", "workspace"};
+      "y_scale", "indices", "packed_filter", "workspace"};
   // clang-format on
   return kNames.at(static_cast<std::size_t>(role));
 }

@@ -14,7 +14,7 @@ enum class Role {
   x, w, y, x2, bias, scale, shift, residual, x_scale, w_scale, output, x2_gradient, moments,
   weight, statistics, mean, inverse_deviation, running_mean, running_variance,
   y_gradient, x_gradient, weight_gradient, bias_gradient, residual_gradient, x_gradient_sum,
-  y_scale, packed_filter, workspace
+  y_scale, indices, packed_filter, workspace
 };
 // clang-format on
 

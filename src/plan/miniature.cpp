@@ -8,6 +8,7 @@
 #include "core/rank.hpp"
 #include "cuda/copy/recipe.hpp"
 #include "cuda/norm/recipes.hpp"
+#include "cuda/pool.hpp"
 #include "plan/routes.hpp"
 
 namespace haloconv::plan {
@@ -132,6 +133,17 @@ void restride(const core::Copy& old, core::Copy& copy) {
   }
 }
 
+std::vector<Cut<core::Pool>> cuts_of(const core::Pool& pool) {
+  using core::Pool;
+  std::vector cuts{cut<Pool>(pool.n, kSamples, [](Pool& p) { p.n = halved(p.n); }),
+                   cut<Pool>(pool.c, kChannels, [](Pool& p) { p.c = halved(p.c); })};
+  for (int axis = 0; axis < 3; ++axis)
+    cuts.push_back(cut<Pool>(pool.input[axis], kPixels, [=](Pool& p) { p.input[axis] = halved(p.input[axis]); }));
+  return cuts;
+}
+
+void restride(const core::Pool& /*old*/, core::Pool& /*dense*/) {}
+
 class Shrinker {
  public:
   // With no wanted kernels, any of the family will do.
@@ -186,6 +198,10 @@ class Shrinker {
   }
   std::optional<Choice> choice_like(const core::Copy& copy) const {
     return if_alike(choice_.config, cuda::copy_recipe(copy));
+  }
+
+  std::optional<Choice> choice_like(const core::Pool& pool) const {
+    return if_alike(choice_.config, cuda::pool_recipe(pool));
   }
 
   std::optional<Choice> if_alike(const core::Config& config, cuda::Recipe recipe) const {

@@ -10,8 +10,10 @@
 #include "cpu/copy.hpp"
 #include "cpu/family.hpp"
 #include "cpu/norm/routines.hpp"
+#include "cpu/pool.hpp"
 #include "cuda/copy/recipe.hpp"
 #include "cuda/norm/recipes.hpp"
+#include "cuda/pool.hpp"
 #include "cuda/program.hpp"
 #include "plan/devices.hpp"
 #include "plan/log.hpp"
@@ -32,17 +34,19 @@ const core::Operation& validated(const core::Operation& operation) {
   return operation;
 }
 
-// Norms and copies have one way to run on each device.
+// Norms, copies and pooling have one way to run on each device.
 Choice only_choice(const core::Operation& operation, const Device& device, const Constraints& constraints) {
   const auto* norm = std::get_if<core::Norm>(&operation);
-  Choice choice{.config = {norm != nullptr ? "norm" : "copy"}};
+  const auto* pool = std::get_if<core::Pool>(&operation);
+  Choice choice{.config = {norm != nullptr ? "norm" : pool != nullptr ? "pool" : "copy"}};
   if (!constraints.config.empty()) {
     core::refuse("config is {}: a {} has no kernels to choose from, so it must be null",
                  core::quote(constraints.config), choice.config.family);
   }
   if (const auto* gpu = std::get_if<core::Gpu>(&device)) {
-    choice.recipe =
-        norm != nullptr ? cuda::norm_recipe(*norm, *gpu) : cuda::copy_recipe(std::get<core::Copy>(operation));
+    choice.recipe = norm != nullptr   ? cuda::norm_recipe(*norm, *gpu)
+                    : pool != nullptr ? cuda::pool_recipe(*pool)
+                                      : cuda::copy_recipe(std::get<core::Copy>(operation));
     choice.workspace_bytes = choice.recipe.workspace_bytes();
   } else if (norm != nullptr) {
     choice.workspace_bytes = cpu::NormRoutine(*norm, std::get<core::Cpu>(device)).workspace_bytes();
@@ -129,6 +133,15 @@ struct Plan::State {
         program->launch_all({.image = call[Role::x], .other = call[Role::x2], .output = call.written(Role::y)},
                             call.stream);
       }
+    };
+  }
+
+  void bind(const core::Pool& pool) {
+    launch = [this, &pool](const Call& call) {
+      void *const output = call.written(Role::output), *const indices = call.written(Role::indices);
+      if (!program) return cpu::pool(pool, call[Role::x], output, static_cast<std::int64_t*>(indices));
+      program->launch_all({.image = call[Role::x], .other = indices, .output = output, .extra = {indices}},
+                          call.stream);
     };
   }
 

@@ -8,6 +8,8 @@ namespace haloconv::torch {
 Kernels copy_overrides();
 // For padding and upsampling, and their gradients.
 Kernels resampling_overrides();
+// For max and average pooling, and their gradients.
+Kernels pool_overrides();
 // For haloconv::constant_pad, which gives an undefined tensor if PyTorch is to pad.
 Kernels constant_pad_kernels();
 

@@ -59,7 +59,8 @@ HALOCONV_API haloconv_status haloconv_torch_switch(const torch::Settings* settin
     for (const auto kernels : {torch::convolution_overrides, torch::norm_overrides})
       add(overrides(), "aten", settings->cpu, kernels());
     add(overrides(), "aten", settings->cpu, torch::norm_overrides_above_autograd(), true);
-    for (const auto kernels : {torch::copy_overrides, torch::resampling_overrides, torch::layer_norm_overrides}) {
+    for (const auto kernels :
+         {torch::copy_overrides, torch::resampling_overrides, torch::pool_overrides, torch::layer_norm_overrides}) {
       add(overrides(), "aten", settings->cpu && settings->everything, kernels());
     }
   });

@@ -34,7 +34,15 @@ struct SymInt {
   SymInt(const SymInt& other) : value(other.value) {}
   std::int64_t value;
 };
-enum class ScalarType : std::int8_t { byte = 0, half = 5, float32 = 6, float64 = 7, bfloat16 = 15, e4m3 = 24 };
+enum class ScalarType : std::int8_t {
+  byte = 0,
+  int64 = 4,
+  half = 5,
+  float32 = 6,
+  float64 = 7,
+  bfloat16 = 15,
+  e4m3 = 24
+};
 enum class Layout : std::int8_t {};
 enum class MemoryFormat : std::int8_t { contiguous };
 enum class DeviceType : std::int8_t { cpu = 0, cuda = 1, meta = 14 };

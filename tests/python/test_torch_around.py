@@ -1,4 +1,4 @@
-"""The norms, padding, upsampling and copies that `enable` takes, against PyTorch's own kernels."""
+"""The norms, padding, upsampling, pooling and copies that `enable` takes, against PyTorch's own kernels."""
 
 import itertools
 import random
@@ -39,6 +39,9 @@ def assert_as_pytorch(run, exact=False, what=""):
             continue
         strides = [[stride for size, stride in zip(t.shape, t.stride(), strict=True) if size > 1] for t in (our, their)]
         assert strides[0] == strides[1], what
+        if not their.is_floating_point():
+            assert torch.equal(our, their), what
+            continue
         coarsest = max(torch.finfo(t.dtype).eps for t in theirs if t is not None and t.is_floating_point())
         tolerance = (
             0
@@ -135,6 +138,20 @@ def draw_upsampling(draw, device, linear):
     return with_gradients(draw, lambda x: F.interpolate(x, **options), x, integers=not linear)
 
 
+def draw_pooling(draw, device):
+    rank, is_max = draw.randint(2, 3), draw.random() < 0.5
+    shape = [draw.randint(1, 2), draw.choice([1, 3, 8]), *(draw.choice([3, 5, 8, 16]) for _ in range(rank))]
+    window = [draw.randint(1, 3) for _ in range(draw.choice([1, rank]))]
+    options = {"stride": draw.choice([None, None, 1, 2]), "ceil_mode": draw.random() < 0.3}
+    options["padding"] = [draw.randint(0, size // 2) + (draw.random() < 0.02) for size in window]
+    options |= {"return_indices": True} if is_max else {"count_include_pad": draw.random() < 0.5}
+    x = image(draw, shape, draw.choice(TYPES if is_max else TYPES[:2]), device, integers=True)
+    if is_max and draw.random() < 0.3:
+        x[x == 4] = torch.nan
+    pool = getattr(F, f"{'max' if is_max else 'avg'}_pool{rank}d")
+    return with_gradients(draw, lambda x: pool(x, window, **options), x, integers=True)
+
+
 def draw_copy(draw, device):
     shape = [draw.choice([1, 2, 3, 8]) for _ in range(draw.randint(1, 6))]
     dtype, other = draw.choice(TYPES), [size if draw.random() < 0.6 else 1 for size in shape][draw.randint(0, 1) :]
@@ -159,9 +176,10 @@ def draw_copy(draw, device):
         (draw_padding, True),
         (lambda *both: draw_upsampling(*both, linear=False), True),
         (lambda *both: draw_upsampling(*both, linear=True), False),
+        (draw_pooling, False),
         (draw_copy, True),
     ],
-    ids=["norms", "layer norms", "padding", "nearest", "linear", "copies"],
+    ids=["norms", "layer norms", "padding", "nearest", "linear", "pooling", "copies"],
 )
 def test_random_calls_equal_pytorchs(make, exact, device):
     calls = [(seed, make(random.Random(seed), device)) for seed in range(300 if device == "cpu" else 100)]
@@ -268,6 +286,7 @@ def test_second_derivatives(device):
 OP_INFOS = ("batch_norm", "group_norm", "instance_norm", "pad", "interpolate", "upsample_bilinear", "upsample_nearest")
 OP_INFOS += ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 OP_INFOS += ("native_batch_norm", "layer_norm", "native_layer_norm", "constant_pad_nd", "mul", "div", "clone")
+OP_INFOS += ("max_pool2d", "max_pool3d", "avg_pool2d", "avg_pool3d")
 
 
 @pytest.mark.parametrize("name", OP_INFOS)
