@@ -35,6 +35,7 @@ from workloads import EIGHT, FULL, MODES, SMALL, Session
 WARM_UP_STEPS = 2
 # Relative. Some networks with random weights magnify bf16's roundings to a few per cent.
 DIFFERENCE_LIMIT = 0.1
+FP8_DIFFERENCE_LIMIT = 0.25  # Thirty layers that each err by 3.7%.
 PROFILE_ROWS = 40
 
 
@@ -218,7 +219,8 @@ def main() -> int:
     print(summary(results))
     if options.output:
         write(results, options.output)
-    if wrong := [" ".join(result.case) for result in results if not result.difference <= DIFFERENCE_LIMIT]:
+    limit = FP8_DIFFERENCE_LIMIT if options.math == "fp8" else DIFFERENCE_LIMIT
+    if wrong := [" ".join(result.case) for result in results if not result.difference <= limit]:
         print(f"The two sides disagree on: {'; '.join(wrong)}")
     return int(bool(wrong) or len(results) < len(cases))
 

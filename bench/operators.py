@@ -132,7 +132,8 @@ def measure(case: Case, layout: str, device: str, timer: Timer) -> Iterator[list
     settings = Settings(cpu=True, everything=device == "cpu")
     with switch(settings), Recorder([""]) as recorder:
         *results, gradient = both_passes(case, x, w)
-    expected = both_passes(case, x.double(), w.double(), gradient)
+    # With channels last, PyTorch 2.11's gradient of a padded average pool is wrong.
+    expected = both_passes(case, x.double().contiguous(), w.double(), gradient)
     error = max(float((got - wanted).norm() / wanted.norm()) for got, wanted in zip(results, expected, strict=False))
     verdict = f"{error:.1e}" + ("" if error <= ERROR_LIMITS[min(case.dtype, results[0].dtype, key=bits)] else " WRONG")
     plain = torch.empty(max(x.numel(), results[0].numel()), device=device, dtype=case.dtype)

@@ -169,25 +169,27 @@ struct Gradient {
     const int rows = count_of<Spec, 0>(p, d) * count_of<Spec, 1>(p, h);
     const Row<T, kChannels, kLead, kWhole, kWidth.after()> row(static_cast<const T*>(operands.image) + offset, origin,
                                                                p.y_size[2], p.channels);
-    const auto add = [&](const auto& share_of) {
+    Real shares[row.kCount * kChannels];
+#pragma unroll
+    for (int i = 0; i < row.kCount * kChannels; ++i) {
+      const int count = Spec::kMax ? 1 : rows * count_of<Spec, 2>(p, origin - kLead + i / kChannels);
+      shares[i] = ptx::widen(row.at[i]) / Real(count);
+    }
+    const auto add = [&](const auto& is_source) {
 #pragma unroll
       for (int step = 0; step < row.kCount * kCount; ++step) {
         const int i = step % kCount, along = step / kCount, element = along * kChannels + i % kChannels;
         const int tap = phase + i / kChannels + kWidth.pad - (along - kLead) * kWidth.stride;
-        if (u32(tap) < u32(kWidth.size) && u32(origin - kLead + along) < u32(p.y_size[2]))
-          sums[i] += share_of(ptx::widen(row.at[element]), element, i / kChannels);
+        const bool is_inside = u32(tap) < u32(kWidth.size) && u32(origin - kLead + along) < u32(p.y_size[2]);
+        sums[i] += is_inside && is_source(element, i / kChannels) ? shares[element] : 0;
       }
     };
     if constexpr (Spec::kMax) {
       const Row<i64, kChannels, kLead, kWhole, kWidth.after()> indices(static_cast<const i64*>(operands.other) + offset,
                                                                        origin, p.y_size[2], p.channels);
-      add([&](Real value, int element, int position) {
-        return int(indices.at[element]) == first_index + position ? value : 0;
-      });
+      add([&](int element, int position) { return int(indices.at[element]) == first_index + position; });
     } else {
-      add([&](Real value, int element, int) {
-        return value / Real(rows * count_of<Spec, 2>(p, origin - kLead + element / kChannels));
-      });
+      add([](int, int) { return true; });
     }
   }
 };

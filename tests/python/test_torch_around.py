@@ -146,6 +146,8 @@ def draw_pooling(draw, device):
     options["padding"] = [draw.randint(0, size // 2) + (draw.random() < 0.02) for size in window]
     options |= {"return_indices": True} if is_max else {"count_include_pad": draw.random() < 0.5}
     x = image(draw, shape, draw.choice(TYPES if is_max else TYPES[:2]), device, integers=True)
+    if device == "cuda" and not is_max and any(options["padding"]):
+        x = x.contiguous()  # With channels last, PyTorch 2.11's gradient is wrong.
     if is_max and draw.random() < 0.3:
         x[x == 4] = torch.nan
     pool = getattr(F, f"{'max' if is_max else 'avg'}_pool{rank}d")

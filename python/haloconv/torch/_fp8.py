@@ -51,16 +51,16 @@ def repays_rounding(w: Sequence[int]) -> bool:
 
 
 def _peak(tensor: Tensor) -> Tensor:
-    peak: Tensor = vector_norm(tensor, math.inf)
-    return peak.float()
+    peak: Tensor = vector_norm(tensor.detach(), math.inf, dtype=None if tensor.dtype.itemsize > 2 else torch.float32)
+    return peak
 
 
 def scale_after_norm(device: torch.device, weight: Tensor | None, bias: Tensor | None, deviation: float) -> Tensor:
     """It needs no look at the data: before its weight and bias, a norm's result has that deviation."""
     share = _LARGEST_DEVIATIONS / _LARGEST
-    gain = torch.ones((), dtype=torch.float32, device=device) if weight is None else _peak(weight.detach())
-    scale = gain * (deviation * share)
-    return (scale if bias is None else scale.add(_peak(bias.detach()), alpha=share)).clamp_min(_TINY)
+    gain = torch.ones((), dtype=torch.float32, device=device) if weight is None else _peak(weight)
+    scale = torch.rsub(gain, _TINY, alpha=-deviation * share)
+    return (scale if bias is None else scale.add(_peak(bias), alpha=share)).float()
 
 
 def norm(x: Tensor, kind: str, weight: Tensor | None, bias: Tensor | None, *, y_scale: Tensor, **given: Any) -> Tensor:

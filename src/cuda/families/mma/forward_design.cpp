@@ -42,6 +42,8 @@ bool has_one_phase(const Layer& layer) {
 bool can_fold(const Layer& layer, const core::Gpu& gpu, const WarpTiling& tiling, const Sweeps& sweeps) {
   constexpr int kMostFragments = 10;
   const Sweep& height = sweeps[kWidth - 1];
+  // Where the channels take several warps, a wider tiling reads as little and loads each patch less often.
+  if (layer.output.channels > 16 * tiling.columns) return false;
   return gpu.arch >= 80 && layer.fp8 == core::Fp8::no && has_one_phase(layer) && tiling.sums() >= 64 &&
          (height.taps == 3 || height.taps == 5) && height.reach == 1 && height.stride == 1 &&
          height.taps * tiling.columns <= kMostFragments;
