@@ -124,6 +124,8 @@ print(next((file for folder in sys.path for file in glob.glob(glob.escape(folder
 }
 
 build_folder=build
+# Otherwise ccache does not store what uses a precompiled header.
+export CCACHE_SLOPPINESS=pch_defines,time_macros
 
 is_configured() { [[ -f $build_folder/build.ninja || -f $build_folder/Makefile ]]; }
 

@@ -12,8 +12,9 @@ if(HALOCONV_FUZZ_COMPILER)
   file(GLOB fuzzer_runtime ${runtime_folder}/libclang_rt.fuzzer*.a)
 endif()
 if(NOT fuzzer_runtime)
-  add_test(NAME fuzz COMMAND ${CMAKE_COMMAND} -E echo "Skipped: fuzzing needs clang and libclang-rt-dev")
+  add_test(NAME fuzz CONFIGURATIONS Long COMMAND ${CMAKE_COMMAND} -E echo "Skipped: fuzzing needs clang and libclang-rt-dev")
   set_tests_properties(fuzz PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+  add_custom_target(fuzzers)
   return()
 endif()
 
@@ -51,7 +52,7 @@ function(haloconv_fuzzer name)
 
   file(GLOB seeds CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} seeds/${name}/*)
   list(JOIN seeds , seeds)
-  add_test(NAME fuzz_${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  add_test(NAME fuzz_${name} CONFIGURATIONS Long WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
            COMMAND ${program} -seed=1 -runs=1500 -entropic=0 -max_len=4096 -timeout=20 -verbosity=0 -seed_inputs=${seeds}
                    -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/)
 endfunction()
@@ -72,4 +73,4 @@ haloconv_fuzzer(pgm examples/mnist/pgm.cpp examples/mnist/digit.cpp)
 set(evaluator tools/sweep/base/value.cpp tools/sweep/base/expression.cpp tools/sweep/base/expression_syntax.cpp)
 haloconv_fuzzer(expression ${evaluator})
 
-add_custom_target(fuzzers ALL DEPENDS ${programs})
+add_custom_target(fuzzers DEPENDS ${programs})

@@ -2,7 +2,6 @@
 
 import io
 
-import diffusers
 import pytest
 import torch
 import torch.nn.functional as F
@@ -124,16 +123,3 @@ def test_compare_shows_each_layers_error(device):
     assert row.layer == "2"
     assert ERROR / 2 < row.error < ERROR
     assert row.pytorch_error < 2e-3
-
-
-@pytest.mark.parametrize("kind", ["picture", "video"])
-def test_published_decoders(kind):
-    if kind == "picture":
-        vae, z = diffusers.AutoencoderKL(block_out_channels=(96,), layers_per_block=1), torch.randn(1, 4, 8, 8)
-    else:
-        vae = diffusers.AutoencoderKLWan(base_dim=192, dim_mult=[1], num_res_blocks=1, temperal_downsample=[])
-        z = torch.randn(1, 16, 3, 4, 4)
-    truth = unfused(vae.eval().decode, z).sample
-    # Independent errors add in squares, and a residual block halves its own.
-    assert error(fuse(vae).decode(z).sample, truth) < ERROR * (fp8_calls() / 2) ** 0.5
-    assert fp8_calls() >= 8

@@ -15,8 +15,10 @@ from monai.networks import nets
 from torch.utils._pytree import tree_leaves
 from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
 
+import haloconv.torch
 import workloads
 from fuse_support import fuse, kinds
+from haloconv.torch._report import tallies
 
 UP, DOWN = ("UpDecoderBlock2D",) * 2, ("DownEncoderBlock2D",) * 2
 VOLUME, PICTURE = (1, 1, 32, 32, 32), (2, 3, 64, 64)
@@ -118,3 +120,20 @@ def test_monais_tensor_keeps_its_class_and_what_it_carries():
     assert (type(y), y.meta["name"]) == (MetaTensor, "scan")
     torch.testing.assert_close(y.as_tensor(), model(x).as_tensor())
     assert kinds(fused)["group norm + relu"] > 20
+
+
+@pytest.mark.parametrize("kind", ["picture", "video"])
+def test_decoders_in_fp8(kind):
+    if kind == "picture":
+        vae, z = diffusers.AutoencoderKL(block_out_channels=(96,), layers_per_block=1), torch.randn(1, 4, 8, 8)
+    else:
+        vae = diffusers.AutoencoderKLWan(base_dim=192, dim_mult=[1], num_res_blocks=1, temperal_downsample=[])
+        z = torch.randn(1, 16, 3, 4, 4)
+    with torch.no_grad():
+        truth = vae.eval().decode(z).sample
+        with haloconv.torch.enable("fp8", cpu=True):
+            picture = fuse(vae).decode(z).sample
+    calls = sum(each.calls for each in tallies() if "fp8=channel" in each.layer)
+    assert calls >= 8
+    # Each layer errs by under 5%. Independent errors add in squares, and a residual block halves its own.
+    assert (picture - truth).norm() / truth.norm() < 0.05 * (calls / 2) ** 0.5
