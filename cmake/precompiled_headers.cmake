@@ -26,5 +26,9 @@ endfunction()
 
 haloconv_share_headers("${standard_headers}" haloconv_internal haloconv_torch haloconv_sweep haloconv_formats
                        haloconv_doctor haloconv_cudnn)
+set(test_headers ${standard_headers} <random> <gmock/gmock.h>)
+set(unoptimised test_doctor test_sweep test_tuning)
 get_property(suites GLOBAL PROPERTY haloconv_test_suites)
-haloconv_share_headers("${standard_headers};<random>;<gmock/gmock.h>" ${suites})
+list(REMOVE_ITEM suites ${unoptimised})
+haloconv_share_headers("${test_headers}" ${suites})
+haloconv_share_headers("${test_headers}" ${unoptimised})

@@ -14,7 +14,7 @@ class SharedLibrary {
   template <class Function>
   void bind(Function*& function, const char* symbol) {
     function = is_open() ? reinterpret_cast<Function*>(address_of(symbol)) : nullptr;
-    if (function == nullptr && error_.empty()) error_ = std::string("it has no function ") + symbol;
+    if (function == nullptr && error_.empty()) error_.append("it has no function ").append(symbol);
   }
 
   bool is_open() const { return handle_ != nullptr; }
