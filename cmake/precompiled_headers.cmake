@@ -3,7 +3,7 @@
 set(standard_headers <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
                      <optional> <span> <string> <variant> <vector> <fmt/format.h>)
 
-# The targets must have the same options. A source with options of its own goes without.
+# The targets must have the same options, and each definition of the first. A source with options of its own goes without.
 function(haloconv_share_headers headers first)
   target_precompile_headers(${first} PRIVATE ${headers})
   foreach(target IN ITEMS ${first} ${ARGN})
@@ -27,8 +27,8 @@ endfunction()
 haloconv_share_headers("${standard_headers}" haloconv_internal haloconv_torch haloconv_sweep haloconv_formats
                        haloconv_doctor haloconv_cudnn)
 set(test_headers ${standard_headers} <random> <gmock/gmock.h>)
-set(unoptimised test_doctor test_sweep test_tuning)
+set(unoptimised test_tuning test_doctor test_sweep)
 get_property(suites GLOBAL PROPERTY haloconv_test_suites)
-list(REMOVE_ITEM suites ${unoptimised})
-haloconv_share_headers("${test_headers}" ${suites})
+list(REMOVE_ITEM suites test_core ${unoptimised})
+haloconv_share_headers("${test_headers}" test_core ${suites})
 haloconv_share_headers("${test_headers}" ${unoptimised})
