@@ -161,6 +161,8 @@ def main() -> int:
     timer = Timer(torch.device(options.device))
     rows = [["case", "shape", "layout", "error", "operator", "us", "PyTorch's", "rate"]]
     for case in (case for case in CASES if fnmatch.fnmatchcase(case.name, options.name)):
+        if options.device == "cpu" and case.run is rms_norm:
+            continue  # There PyTorch composes it of other operators.
         if options.device == "cpu":
             case = case._replace(shape=(2, 32, *[4] * (len(case.shape) - 2)), dtype=torch.float)
         for layout in ("last",) if case.shape in ROWS else ("first", "last"):
