@@ -180,7 +180,17 @@ struct Forward {
       if (Spec::kReading == kPairs) lead = now.window.lead();
     };
     const auto begin = [&](u32 stage) { products.begin(p, stage, lead, runs); };
-    run_stages(p.stages, taps.stages, order, fill, begin, [&](int) { products.finish(); });
+    // Tensor cores keep only 14 bits of a sum of fp8 products, so each stage's sums are promoted to f32.
+    constexpr int kPromoted = Spec::kFp8 != kNoFp8 ? 8 * kRows * kColumns : 0;
+    float promoted[kPromoted + 1] = {};
+    const auto sum = [&](int i) -> float& { return products.sums[i / 8 / kColumns][i / 4 % (2 * kColumns)][i % 4]; };
+    run_stages(p.stages, taps.stages, order, fill, begin, [&](int) {
+      products.finish();
+#pragma unroll
+      for (int i = 0; i < kPromoted; ++i) promoted[i] += sum(i), sum(i) = 0;
+    });
+#pragma unroll
+    for (int i = 0; i < kPromoted; ++i) sum(i) = promoted[i];
 
     // Working the item out again frees its registers for the main loop.
     const Store store = store_of(operands, p, Item(p, ptx::here(ptx::block_index())));

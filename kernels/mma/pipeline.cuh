@@ -6,19 +6,6 @@
 
 namespace haloconv::kernels::mma {
 
-// Tensor cores keep only 14 bits of a sum of fp8 products, so each is added in f32.
-template <class T>
-HALOCONV_DEVICE void add_product(float (&sums)[4], const Words4& rows, u32 low, u32 high) {
-  if constexpr (kSame<T, e4m3>) {
-    float product[4] = {};
-    ptx::mma(product, rows, low, high, T{});
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += product[i];
-  } else {
-    ptx::mma(sums, rows, low, high, T{});
-  }
-}
-
 // A warp's sums, Rows by Columns squares of 16, and the steps of one stage. The reader gives the fragments of a step,
 // row(i, step) and column(j, step), for a run of kRun steps, and moves to the next run with next(). Each fragment is
 // read again as soon as its last product has started, which hides latency with no second set of registers.
@@ -60,8 +47,8 @@ struct Products {
     for (int j = 0; j < Columns; ++j) {
 #pragma unroll
       for (int i = 0; i < Rows; ++i) {
-        add_product<T>(sums[i][2 * j], rows[i], columns[j].at[0], columns[j].at[1]);
-        add_product<T>(sums[i][2 * j + 1], rows[i], columns[j].at[2], columns[j].at[3]);
+        ptx::mma(sums[i][2 * j], rows[i], columns[j].at[0], columns[j].at[1], T{});
+        ptx::mma(sums[i][2 * j + 1], rows[i], columns[j].at[2], columns[j].at[3], T{});
         if (ReadsNext && j == Columns - 1) rows[i] = reader.row(i, next_step);
       }
       if (ReadsNext) columns[j] = reader.column(j, next_step);

@@ -54,8 +54,8 @@ std::size_t checked_size(std::string_view name, const Struct* given) {
   constexpr std::size_t kLargestSize = 4096;
   const std::string_view argument = name.substr(name.rfind('_') + 1);
   if (given == nullptr) core::refuse("{} is null: it must point to a haloconv_{}", argument, name);
-  if ((given->struct_size < sizeof(Struct) && given->struct_size != kFirstSize<Struct>) ||
-      given->struct_size > kLargestSize) {
+  const bool is_first = given->struct_size == kFirstSize<Struct>;
+  if (!is_first && (given->struct_size < sizeof(Struct) || given->struct_size > kLargestSize)) {
     core::refuse("{}->struct_size is {}: it must be sizeof(haloconv_{}), which is {} in this release", argument,
                  given->struct_size, name, sizeof(Struct));
   }

@@ -72,6 +72,7 @@ std::vector<double> results_on(const Target& target, Pool pool, int seed) {
   (pool.is_max && !pool.gradient ? pass.written : pass.read).push_back(&indices);
   run_twice(pass, target, seed);
   std::vector<double> results;
+  results.reserve(to.view().span() + y.span());
   for (Index i = 0; i < to.view().span(); ++i)
     results.push_back(std::fmin(load_element(pool.dtype, to.data(), i), 1e9));
   for (Index i = 0; i < y.span() && pool.is_max; ++i) results.push_back(load_element(DType::i64, indices.data(), i));

@@ -186,8 +186,10 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
             return None
         deferral.record(conv, reason)
         return _as_written(deferral, conv, conv.inputs[0], w, bias)
-    y: Tensor
-    y, measured = _fp8.conv(operands, scale(), text, conv.module) if scale else call_conv(*operands, text)
+    results: tuple[Tensor, Tensor] = (
+        _fp8.conv(operands, scale(), text, conv.module) if scale else call_conv(*operands, text)
+    )
+    y, measured = results
     last.moments = measured if moments else None
     deferral.record(conv, names)
     if activation.name == "leaky_relu" and last.spec.requires_grad and not overwrites:

@@ -19,12 +19,9 @@ double store_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape
 // A channels-first tile writes one short run for each channel and row. Two blocks that share a sector cost L2 far more
 // than whole sectors do. Those that share only a line cost as much once they have drifted apart, over many waves.
 double scatter_cycles(const Layer& layer, const ForwardDesign& design, double waves) {
-  constexpr double kSector = 0.026, kSharedSector = 0.28, kSharedLine = 0.07, kWavesToDrift = 400;
+  constexpr double kSharedSector = 0.28, kSharedLine = 0.07, kWavesToDrift = 400;
   const Tensor& output = layer.output;
   if (output.channels_adjacent() || design.shape.output.partial) return 0;
-  // Where a tile has one phase of a row, it writes a few elements to every sector.
-  if (const int up = design.shape.width.up; design.shape.width.outer && up > 1)
-    return kSector * (1 - 1.0 / up) * std::min(up * output.element_bytes() / 32.0, 1.0) * output.view.elements();
   const int columns = design.shape.width.tile * design.shape.width.up, across = ceil_div(output.size(2), columns);
   if (across == 1) return 0;
   const double run_bytes = columns * output.element_bytes();
@@ -33,6 +30,15 @@ double scatter_cycles(const Layer& layer, const ForwardDesign& design, double wa
   const double drift = std::clamp((waves - kWavesInStep) / kWavesToDrift, 0.0, 1.0);
   return runs * (kSharedSector * shared * shared * std::clamp(run_bytes / 64, 0.5, 1.0) +
                  kSharedLine * std::max(1 - run_bytes / 128, 0.0) * drift);
+}
+
+// Where a channels-first tile has only one phase of a row, it writes a few elements to every sector.
+double phase_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape) {
+  constexpr double kSector = 0.026;
+  const Tensor& output = layer.output;
+  if (output.channels_adjacent() || shape.output.partial || !shape.width.outer) return 0;
+  const int up = shape.width.up;
+  return kSector * (1 - 1.0 / up) * std::min(up * output.element_bytes() / 32.0, 1.0) * output.view.elements();
 }
 
 // What a warpgroup spends on the fusions of one tile. It waits for the residual once for each batch of stores.
@@ -109,7 +115,7 @@ Cost estimate_cost(const Layer& layer, const ForwardDesign& design) {
       10500 + packing + clearing + (streamed ? 0 : p.slice_bytes * (1 / l2_rate + row_cycles)) + uncovered;
   const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate
                                              : 3300 * shape.output.moments;
-  return cost_of(start + overlapped({steps * step, memory + scatter}) + finish,
+  return cost_of(start + overlapped({steps * step, memory + scatter + phase_cycles(layer, shape)}) + finish,
                  {steps * tensor, steps * shared, steps * traffic, steps * loading, steps * latency, steps * epilogue,
                   steps * serial, memory, start, finish, steps, busy, 1.0 * shape.stages, 1.0 * shape.product_columns(),
                   1.0 * shape.input.access.loader, 1.0 * shape.output.channel_vector * shape.output.pixel_vector,

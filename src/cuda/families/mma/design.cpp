@@ -73,7 +73,7 @@ std::vector<float> terms_of(const Work& work, double summing, const core::Gpu& g
 Kernel WarpTiling::kernel(core::DType type, const std::string& header, const std::string& name) const {
   Kernel kernel{"mma/" + header, "mma::" + name, {}};
   kernel.with_type("T", core::name(type)).with("kWarps", warps);
-  // Products in fp8 wait in registers of their own until they are added.
+  // fp8 has a second set of sums.
   kernel.with("kBlocks", type == core::DType::e4m3 ? std::min(blocks(), 2) : blocks());
   return kernel.with("kRows", rows).with("kColumns", columns);
 }

@@ -208,7 +208,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
 Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like) {
   Ranking ranking;
   for (const WarpTiling& tiling : kWarpTilings) {
-    // The larger tilings leave no registers for the products of fp8.
+    // The larger tilings leave no registers for the promoted sums of fp8.
     if (layer.fp8 != core::Fp8::no && (tiling.rows > 4 || tiling.columns > 2)) continue;
     if (like && like->tiling != tiling) continue;
     if (tiling.columns > 1 && 16 * (tiling.columns - 1) >= layer.output.channels) continue;
