@@ -236,6 +236,8 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Tensor& w, 
 }
 
 std::string reason_against_fp8(const Problem& narrow, int device) {
+  const int arch = std::get<core::Gpu>(plan::describe_device(device)).arch;
+  if (arch >= 100 && arch < 120) return "this card's mma.sync widens fp8 to f16";
   Problem wide = with_settings(narrow, device, Flags::current());
   wide.fp8 = core::Fp8::no;
   const bool gains = plan::choice_for(narrow, {device}).microseconds < plan::choice_for(wide, {device}).microseconds;

@@ -83,7 +83,8 @@ std::vector<Specimen> kernels_picked(const core::Gpu& gpu) {
   std::vector<std::pair<const char*, const char*>> layers;
   if (gpu.arch == 90) layers = kHopperVariants;
   for (const char* line : gpu.arch == 90 ? kHopperLayers : kPortableLayers) layers.emplace_back(line, "");
-  if (gpu.arch >= 89)
+  // The other cards widen the operands of mma.sync to f16, and spill.
+  if (gpu.arch == 89 || gpu.arch >= 120)
     layers.emplace_back("c=256 k=256 input=256x256 filter=3 pad=1 dtype=bf16 layout=last fp8=tensor passes=f", "mma");
   for (const auto& [line, config] : layers) {
     for (const core::Problem& problem : core::parse_layer(line).passes) {

@@ -121,6 +121,6 @@ def _review() -> None:
     if tallies():
         _native.library().haloconv_torch_warn_if_few_were_taken()
         if _settings and _settings.math == "fp8" and not any(" fp8=" in tally.layer for tally in tallies()):
-            warn_once("fp8", "no layer ran in fp8: it needs a fused or compiled model, no gradients and sm_89 or later")
+            warn_once("fp8", "no layer ran in fp8: it needs a fused or compiled model, no gradients and a recent card")
     elif _settings and not _settings.cpu:
         warn_once("few", "haloconv took nothing: no convolution or norm ran on a GPU. cpu=True takes CPU tensors too.")
