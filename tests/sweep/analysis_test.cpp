@@ -65,6 +65,29 @@ TEST_F(Analysis, KeepsTheSidesOfABlockThatAreConstants) {
   EXPECT_EQ(workload.candidates[0].block[0], 64);
 }
 
+TEST_F(Analysis, GivesAnArgumentTheSideOfTheBlockThatItIs) {
+  for (const std::string block : {"dim3(columns, 1024 / columns)", "threads"}) {
+    const Workload workload = plan(kernels_in(R"(
+        __global__ void k(float* a, int width) { atomicAdd(a + blockIdx.x * width + threadIdx.x, threadIdx.y + blockDim.x); }
+        void launch(float* a, int columns) { dim3 threads(columns, 2); k<<<9, )" +
+                                              block + ">>>(a, columns); }")
+                                       .at(0));
+    EXPECT_EQ(workload.inputs["width"].integer(), workload.candidates[0].block[0]);
+  }
+}
+
+TEST_F(Analysis, ShiftsByLessThanTheWidth) {
+  EXPECT_LT(plan_text("float* a, int n, int order", "if (i < n) a[i] = i >> order;").inputs["order"].integer(), 32);
+}
+
+TEST_F(Analysis, TakesManagedVariablesAndKernelsDefinedOutsideTheirNamespace) {
+  const char* const source = R"(
+      __managed__ int count;
+      namespace space { __global__ void k(int* a); }
+      __global__ void space::k(int* a) { a[blockIdx.x * blockDim.x + threadIdx.x] = count; })";
+  EXPECT_EQ(prepared(kernels_in(source).at(0)).status, kOk);
+}
+
 TEST_F(Analysis, DoubtsTheGridOfAWorkQueue) {
   const char* const queue = "for (int at; (at = atomicAdd(next, 1)) < n;) a[at] = 1;";
   EXPECT_THAT(plan_text("float* a, int* next, int n", queue).doubt, HasSubstr("counter"));

@@ -49,6 +49,18 @@ TEST_F(Extraction, TakesWhatTheKernelNeedsAndNoMore) {
   }
 }
 
+TEST_F(Extraction, LooksIntoANamespaceOnlyWhereItIsNamed) {
+  const Kernel kernel = only_kernel(R"(
+      namespace host { template <class T> struct abs { using unrelated = typename T::missing; }; }
+      namespace near { namespace inner { __device__ int twice(int x) { return 2 * x; } } }
+      namespace { __device__ int hidden() { return 1; } }
+      template <class T> __device__ void BlockReduce(T& x) { x = cub::BlockReduce<T, 64>().Sum(x); }
+      __global__ void work(int* x) { *x = abs(near::inner::twice(hidden())); BlockReduce(*x); })");
+  for (const char* kept : {"int twice", "int hidden", "<cub/block/block_reduce.cuh>"})
+    EXPECT_THAT(kernel.source, HasSubstr(kept));
+  EXPECT_THAT(kernel.source, Not(HasSubstr("unrelated")));
+}
+
 TEST_F(Extraction, FollowsALaunchThroughHostTemplatesThatDoNotCompile) {
   const Kernel kernel = only_kernel(R"(
       template <class T, class I, int kThreads, int kItems> __global__ void k(T* a, I n) { a[n] = kThreads * kItems; }

@@ -19,7 +19,11 @@ std::string doubt_about_buffers(const Program& program, const Trace& trace, cons
   for (std::size_t at = 0; at < program.inputs.size(); ++at) {
     const Input& input = program.inputs[at];
     const bool is_open = trace.is_incomplete || (trace.unbounded_arrays & bit_of_input(at)) != 0;
-    if (!is_open || !input.is_pointer() || is_size_given(program, input)) continue;
+    const Buffer* const buffer = buffer_of(workload, input);
+    // Only arguments that disagree reach thousands of bytes for each element of the problem.
+    const bool is_vast =
+        buffer != nullptr && buffer->bytes > std::max(std::int64_t{4} << 30, 4096 * workload.side * workload.side);
+    if (!(is_open || is_vast) || !input.is_pointer() || is_size_given(program, input)) continue;
     return fmt::format("the trace could not bound {}; give its \"size\" in a spec", input.name);
   }
   for (const Access& access : trace.accesses) {
@@ -63,6 +67,8 @@ std::string doubt_about(const Program& program, const Guess& guess, const std::v
   const auto remedy = [](const std::string& doubt) { return doubt + R"(; give "arguments" and "threads" in a spec)"; };
   bool stores = false;
   for (const Trace& trace : traces) {
+    if (trace.wide_shift != nullptr)
+      return remedy(fmt::format("line {} shifts by more than its type's width", trace.wide_shift->line));
     if (trace.stray != nullptr)
       return remedy(fmt::format("line {} follows a pointer that is not an input", trace.stray->line));
     stores |= std::ranges::any_of(trace.accesses, &Access::is_store) || trace.stores_to_variable;

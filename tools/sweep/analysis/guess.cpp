@@ -24,7 +24,7 @@ struct Attempt {
   double score = 0;
   bool stores = false;
   bool races = false;       // Two blocks write to one place.
-  bool fails = false;       // An assertion.
+  bool fails = false;       // An assertion, or a shift.
   bool is_endless = false;  // A loop, as when a difference of sizes is negative.
   bool is_starved = false;
   bool is_good = false;
@@ -140,6 +140,11 @@ class Guesser {
                                       input.is_pointer() && size_of(input.scalar) >= 4;
     }
     choose_reference_block(guess);
+    for (std::size_t at = 0; at < first.size(); ++at) {
+      if (program_.inputs[at].block_axis < 0) continue;
+      guess.supplies[at].number = static_cast<double>(guess.block[program_.inputs[at].block_axis]);
+      is_size_[at] = false;
+    }
     if (layout.row_length >= 0) {
       guess.supplies[layout.row_length].number = static_cast<double>(guess.block[0]);
       is_size_[layout.row_length] = false;
@@ -282,7 +287,7 @@ class Guesser {
     const std::vector<Thread> sample = guess.layout.sample(guess.extent, guess.block, false);
     for (const Thread& thread : sample) {
       const Trace traced = trace(guess.supplies, thread);
-      attempt.fails |= traced.trap != nullptr;
+      attempt.fails |= traced.trap != nullptr || traced.wide_shift != nullptr;
       attempt.is_endless |= traced.is_incomplete || traced.unbounded_arrays != 0;
       attempt.stores |= traced.stores_to_variable;
       operations = std::max(operations, traced.work.operations);
@@ -341,7 +346,7 @@ class Guesser {
     for (std::size_t at = 0; at < program_.inputs.size(); ++at) {
       const Input& input = program_.inputs[at];
       const Supply& supply = base.guess.supplies[at];
-      if (is_given(at)) continue;
+      if (is_given(at) || input.block_axis >= 0) continue;
       if (supply.counts_up) attempts.emplace_back(base).guess.supplies[at].counts_up = false;
       if (!input.is_number() || is_real(input.scalar) || (!is_size_[at] && !is_broken && !base.is_starved)) continue;
       std::vector<double> values = {side * side, side, 32, 4};

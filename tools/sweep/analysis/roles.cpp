@@ -37,6 +37,7 @@ Role role_of(const Input& input, std::int64_t side, bool is_two_dimensional) {
   if (is_real(scalar)) return {has("eps epsilon tol tolerance tiny min") ? 0x1p-10 : has("max") ? 0.75 : 0.5};
   if (input.is_enum) return {0};
   if (size_of(scalar) == 1) return {1};
+  if (has("log lg bits")) return {2};
   if (has("num count total nthreads") && !has("batch batches channel group iter iteration iterations"))
     return {length, true};
   if (has("off offset pad padding start begin first base shift lo low lower origin")) return {0};

@@ -69,11 +69,12 @@ struct Trace {
   bool stores_to_variable = false;  // A __device__ one that is no array.
   bool has_open_loop = false;
   bool is_incomplete = false;
-  const ptx::Instruction* trap = nullptr;   // It fails an assertion.
-  const ptx::Instruction* stray = nullptr;  // It follows a pointer that is none of its inputs.
-  std::array<unsigned, 3> tiled_by{};       // The axes of blockDim that each axis of blockIdx is multiplied by.
-  Dim compared_size{};                      // A constant that each axis of blockDim is compared with, or 0.
-  unsigned folded_axes = 0;                 // Those that only continue another, as in blockIdx.y * gridDim.x.
+  const ptx::Instruction* trap = nullptr;        // It fails an assertion.
+  const ptx::Instruction* wide_shift = nullptr;  // By an argument, and further than C++ defines.
+  const ptx::Instruction* stray = nullptr;       // It follows a pointer that is none of its inputs.
+  std::array<unsigned, 3> tiled_by{};            // The axes of blockDim that each axis of blockIdx is multiplied by.
+  Dim compared_size{};                           // A constant that each axis of blockDim is compared with, or 0.
+  unsigned folded_axes = 0;                      // Those that only continue another, as in blockIdx.y * gridDim.x.
   std::uint64_t index_arrays = 0;
   std::uint64_t bin_arrays = 0;        // Their contents index something small.
   std::uint64_t unbounded_arrays = 0;  // A loop with no end in sight walks along them.

@@ -128,6 +128,9 @@ void Tracer::compute(const ptx::Instruction& instruction) {
                          op == Op::negate || op == Op::bit_not || op == Op::bit_or || op == Op::shift_left ||
                          op == Op::insert_bits || op == Op::compare;
   if (!is_linear && (result.origins & (kThreadIndex | kBlockIndex)) != 0) result.origins |= kIrregular;
+  const bool shifts = op == Op::shift_left || op == Op::shift_right;
+  if (shifts && b.origins == kArgument && is_certain() && static_cast<std::uint32_t>(b.bits) > type.bits - 1U)
+    trace_.wide_shift = &instruction;
   if (op == Op::multiply && !type.is_real) {
     note_product(a, b);
     note_product(b, a);

@@ -11,6 +11,8 @@ Prepared prepare(const Kernel& kernel, const std::vector<std::int64_t>& sides, c
   if (kernel.status != kOk) return {kernel.status};
   Compilation compilation{kernel.source, kernel.options, {kernel.expression}, device.arch, device.driver_version};
   compilation.options.emplace_back("--generate-line-info");
+  // The toolkit's headers take longer than most kernels, and a tree's kernels share them.
+  if (kernel.source.starts_with('#')) compilation.header_folder = compiler.header_folder();
   for (const Holder& holder : kernel.holders) {
     if (!holder.symbol.empty()) compilation.names.push_back('&' + holder.symbol);
   }

@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <filesystem>
+#include <mutex>
 #include <thread>
 
 #include "sweep/run/wire.hpp"
@@ -51,7 +53,22 @@ std::string read_message(int socket, Clock::time_point deadline) {
   return read_bytes(socket, size, deadline);
 }
 
+std::mutex orphan_mutex;
+std::string orphan_folder;
+
+[[noreturn]] void exit_as_orphan() {
+  const std::lock_guard lock(orphan_mutex);
+  std::error_code ignored;
+  if (!orphan_folder.empty()) std::filesystem::remove_all(orphan_folder, ignored);
+  _exit(0);
+}
+
 }  // namespace
+
+void remove_if_orphaned(const std::string& folder) {
+  const std::lock_guard lock(orphan_mutex);
+  if (!folder.empty()) orphan_folder = folder;
+}
 
 WorkerProcess::WorkerProcess(const std::vector<std::string>& command) {
   int ends[2];
@@ -104,7 +121,7 @@ void answer_requests(const std::function<std::string(std::string_view)>& answer)
     pollfd closed{STDIN_FILENO, POLLRDHUP, 0};
     while (poll(&closed, 1, -1) <= 0) {
     }
-    _exit(0);
+    exit_as_orphan();
   }).detach();
   try {
     for (;;) {
@@ -116,7 +133,7 @@ void answer_requests(const std::function<std::string(std::string_view)>& answer)
       }
     }
   } catch (const WorkerLost&) {
-    _exit(0);
+    exit_as_orphan();
   }
 }
 

@@ -30,6 +30,9 @@ class WorkerProcess {
   int socket_ = -1;
 };
 
+// A folder of the parent's, which the worker is to remove if the parent is killed.
+void remove_if_orphaned(const std::string& folder);
+
 // The worker's side. It exits as soon as its parent has gone, even while a kernel hangs.
 [[noreturn]] void answer_requests(const std::function<std::string(std::string_view)>& answer);
 

@@ -1,6 +1,8 @@
 #include "sweep/run/session.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
 #include "sweep/run/wire.hpp"
 
@@ -15,6 +17,20 @@ std::string reason_for(const WorkerLost& lost, const WorkerOptions& options) {
 }
 
 }  // namespace
+
+Compiler::~Compiler() {
+  worker_.reset();
+  std::error_code ignored;
+  if (!header_folder_.empty()) std::filesystem::remove_all(header_folder_, ignored);
+}
+
+const std::string& Compiler::header_folder() {
+  if (!header_folder_.empty()) return header_folder_;
+  std::error_code error;
+  std::string name = std::filesystem::temp_directory_path(error) / "haloconv-headers-XXXXXX";
+  if (!error && mkdtemp(name.data()) != nullptr) header_folder_ = name;
+  return header_folder_;
+}
 
 std::string Compiler::ask(const WorkerOptions& options, const std::string& request) {
   try {

@@ -23,7 +23,13 @@ struct WorkerOptions {
 // Reads and compiles in a process of its own, since source can crash a compiler or keep it busy for ever.
 class Compiler {
  public:
+  Compiler() = default;
+  Compiler(const Compiler&) = delete;
+  ~Compiler();
+
   Binary compile(const WorkerOptions& options, const Compilation& compilation);
+  // For Compilation::header_folder. Empty if no temporary folder can be made.
+  const std::string& header_folder();
   // Refuses a file that the compiler does not get through.
   Contents read(const WorkerOptions& options, const Reading& reading);
 
@@ -31,6 +37,7 @@ class Compiler {
   std::string ask(const WorkerOptions& options, const std::string& request);
 
   std::unique_ptr<WorkerProcess> worker_;
+  std::string header_folder_;
 };
 
 // A GPU behind a worker process, which is replaced after a fault or a hang.

@@ -59,6 +59,9 @@ Binary compile_with_nvrtc(const Compilation& compilation) {
     options.emplace_back("--std=c++17");
   options.insert(options.end(), {"--device-as-default-execution-space", "--disable-warnings"});
   for (std::string& option : include_options(target)) options.push_back(std::move(option));
+  constexpr int kFirstWithPrecompiledHeaders = 12080;
+  if (!compilation.header_folder.empty() && cuda::nvrtc(target).version >= kFirstWithPrecompiledHeaders)
+    options.insert(options.end(), {"--pch", "--pch-messages=false", "--pch-dir=" + compilation.header_folder});
   try {
     cuda::Binary binary = cuda::compile(compilation.source, {}, options, target, compilation.names, true);
     return {"", std::move(binary.cubin), std::move(binary.ptx), compilation.names, std::move(binary.symbols)};
@@ -77,7 +80,11 @@ void serve(const std::function<Binary(const Compilation&)>& compile,
     Unpacker request(message);
     switch (request.next<Request>()) {
       case Request::read: limit_memory(); return pack(read_source(request.next<Reading>()));
-      case Request::compile: return pack(compile(request.next<Compilation>()));
+      case Request::compile: {
+        const auto compilation = request.next<Compilation>();
+        remove_if_orphaned(compilation.header_folder);
+        return pack(compile(compilation));
+      }
       case Request::open:
         device = open(request.next<int>());
         bench = std::make_unique<Bench>(*device);

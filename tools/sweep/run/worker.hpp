@@ -16,7 +16,8 @@ struct Compilation {
   std::vector<std::string> options;
   std::vector<std::string> names;
   int arch = 0, driver_version = 0;
-  void fields(auto& visit) { visit(source, options, names, arch, driver_version); }
+  std::string header_folder;  // If it is not empty, NVRTC may keep precompiled headers there.
+  void fields(auto& visit) { visit(source, options, names, arch, driver_version, header_folder); }
 };
 
 Binary compile_with_nvrtc(const Compilation& compilation);

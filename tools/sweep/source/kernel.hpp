@@ -36,10 +36,13 @@ struct Input {
   std::int64_t offset = 0, bytes = 0;  // Within the holder.
   bool is_enum = false;
   std::optional<double> users_value;  // In the user's launch.
+  int block_axis = -1;                // That launch also gives it as this side of the block.
 
   bool is_pointer() const { return kind == Kind::pointer; }
   bool is_number() const { return kind == Kind::number; }
-  void fields(auto& visit) { visit(name, kind, scalar, element_bytes, holder, offset, bytes, is_enum, users_value); }
+  void fields(auto& visit) {
+    visit(name, kind, scalar, element_bytes, holder, offset, bytes, is_enum, users_value, block_axis);
+  }
 };
 
 // A kernel, cut out of its file with all that it needs. A file that cannot be read is one with no name.
@@ -56,6 +59,7 @@ struct Kernel {
   std::vector<std::string> paths;  // Of the files that `source` is taken from.
   std::vector<std::string> words;  // That it mentions, sorted.
   std::size_t tokens = 0;
+  bool is_included = false;       // It was read as part of another file.
   std::uint64_t fingerprint = 0;  // The same for kernels that differ only in layout and in their own names.
 
   std::vector<Holder> holders;  // The parameters come first.

@@ -57,6 +57,7 @@ struct Site {
   std::string name;
   std::vector<Range> template_arguments;
   std::optional<Range> block;
+  std::vector<Range> arguments;
   std::size_t statement = 0;  // The token before which a statement can be put.
 };
 
@@ -175,6 +176,8 @@ class Unit {
     if (at < tokens.size() && tokens[at] == "<<<") {
       const std::vector<Range> configuration = text_.split_at_commas({at + 1, text_.after_closer(at) - 1});
       if (configuration.size() > 1) site.block = configuration[1];
+      if (const std::size_t open = text_.after_closer(at); open < tokens.size() && tokens[open] == "(")
+        site.arguments = text_.split_at_commas({open + 1, text_.after_closer(open) - 1});
     }
     if (at == name + 1 && !site.block) return {};
     // A launch inside a macro's arguments, as in PyTorch's AT_DISPATCH, is lost with the whole statement.
@@ -296,6 +299,45 @@ class Unit {
     return found;
   }
 
+  // Of `dim3(a, b)`, of a variable that is declared so, or else of a number.
+  std::vector<Range> sides_of(Range block) const {
+    constexpr std::size_t kFurthest = 2000;
+    const std::vector<Token>& tokens = text_.tokens;
+    const auto inside = [&](std::size_t open) {
+      return text_.split_at_commas({open + 1, text_.after_closer(open) - 1});
+    };
+    if (tokens[block.begin] == "dim3") return inside(block.begin + 1);
+    for (std::size_t at = block.begin - 1; block.end == block.begin + 1 && at > 0 && at + kFurthest > block.begin;
+         --at) {
+      if (tokens[at - 1] != "dim3" || tokens[at].text != tokens[block.begin].text) continue;
+      const std::size_t open = tokens[at + 1] == "=" && tokens[at + 2] == "dim3" ? at + 3 : at + 1;
+      return is_one_of(tokens[open].text, "( {") ? inside(open) : std::vector<Range>();
+    }
+    return {block};
+  }
+
+  // As in k<<<rows, columns>>>(columns), where the kernel has a thread for each column and no loop over them.
+  void tie_arguments_to_block(Kernel& kernel) const {
+    for (std::size_t at = 0; at + 2 < text_.tokens.size(); ++at) {
+      const std::optional<Site> site = text_.tokens[at] == kernel.name ? site_at(at) : std::nullopt;
+      if (!site || !site->block) continue;
+      const std::vector<Range> sides = sides_of(*site->block);
+      for (Input& input : kernel.inputs) {
+        if (!is_a_whole_argument(kernel, input) || input.holder >= site->arguments.size()) continue;
+        const auto side = std::ranges::find(sides, text_.spell(site->arguments[input.holder]),
+                                            [&](Range each) { return text_.spell(each); });
+        const bool is_name = text_.tokens[site->arguments[input.holder].begin].is_word;
+        if (is_name && side != sides.end() && side - sides.begin() < 3)
+          input.block_axis = static_cast<int>(side - sides.begin());
+      }
+      return;
+    }
+  }
+
+  static bool is_a_whole_argument(const Kernel& kernel, const Input& input) {
+    return input.is_number() && input.bytes == kernel.holders[input.holder].bytes;
+  }
+
   void read_kernel(std::size_t index, const Cursor& function, Kernel& kernel) {
     std::vector<Usage> usages = usages_of(function);
     const bool is_template = function.kind == Kind::function_template;
@@ -314,12 +356,13 @@ class Unit {
     std::erase_if(usages, [&](const Usage& usage) {
       return is_template && usage.template_arguments != arguments && usage.template_arguments != whole;
     });
+    tie_arguments_to_block(kernel);
     if (usages.empty()) return;
     kernel.users_block = usages[0].block;
     kernel.users_sides = usages[0].known_sides;
     for (Input& input : kernel.inputs) {
-      const bool is_whole = input.is_number() && input.bytes == kernel.holders[input.holder].bytes;
-      if (is_whole && input.holder < usages[0].arguments.size()) input.users_value = usages[0].arguments[input.holder];
+      if (is_a_whole_argument(kernel, input) && input.holder < usages[0].arguments.size())
+        input.users_value = usages[0].arguments[input.holder];
     }
   }
 

@@ -1,6 +1,7 @@
 #include "sweep/source/resolver.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "sweep/base/hash.hpp"
 
@@ -12,13 +13,16 @@ constexpr int kDeepest = 12, kMostSteps = 2000;
 }  // namespace
 
 Resolver::Resolver(const Text& text, const Outline& outline, std::function<bool(const std::string&)> is_global)
-    : text_(text), tokens_(text.tokens), outline_(outline), is_global_(std::move(is_global)) {}
+    : text_(text), tokens_(text.tokens), outline_(outline), is_global_(std::move(is_global)) {
+  for (std::size_t at = 0; at + 2 < tokens_.size(); ++at) {
+    if (tokens_[at + 1] == "<") templates_[tokens_[at].text].push_back(at);
+  }
+}
 
 const Declaration* Resolver::declaration_at(std::size_t token) const {
-  const auto found = std::ranges::find_if(outline_.declarations, [&](const Declaration& each) {
-    return each.range.begin <= token && token < each.range.end;
-  });
-  return found == outline_.declarations.end() ? nullptr : &*found;
+  const auto found = std::ranges::upper_bound(outline_.declarations, token, {},
+                                              [](const Declaration& each) { return each.range.end; });
+  return found != outline_.declarations.end() && found->range.begin <= token ? &*found : nullptr;
 }
 
 // The nearest before it, in a scope that is still open.
@@ -48,9 +52,9 @@ std::optional<std::vector<Range>> Resolver::arguments_for(std::size_t word, cons
     while (equals < parameters[place].end && tokens_[equals] != "=") ++equals;
     if (tokens_[equals - 1].text != tokens_[word].text) continue;
     std::vector<Range> arguments;
-    for (std::size_t at = 0; at + 2 < tokens_.size(); ++at) {
-      const bool is_inside = at >= around.range.begin && at < around.range.end;
-      if (is_inside || tokens_[at].text != around.names[0] || tokens_[at + 1] != "<") continue;
+    const auto users = templates_.find(around.names[0]);
+    for (const std::size_t at : users != templates_.end() ? std::span(users->second) : std::span<const std::size_t>()) {
+      if (at >= around.range.begin && at < around.range.end) continue;
       const std::vector<Range> given = text_.split_at_commas({at + 2, text_.after_closer(at + 1) - 1});
       if (place < given.size()) arguments.push_back(given[place]);
     }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <unordered_map>
 
 #include "sweep/source/declarations.hpp"
 
@@ -30,6 +31,7 @@ class Resolver {
   const std::vector<Token>& tokens_;
   const Outline& outline_;
   std::function<bool(const std::string&)> is_global_;
+  std::unordered_map<std::string_view, std::vector<std::size_t>> templates_;  // The words that a < follows.
   mutable int steps_ = 0;
 };
 

@@ -29,6 +29,13 @@ std::string inside(const std::vector<std::string>& namespaces, const std::string
   return opening + text + std::string(namespaces.size(), '}') + '\n';
 }
 
+// Empty if its names need no qualifier.
+std::string outermost_namespace_of(const Declaration& declaration) {
+  constexpr std::string_view kPlain = "namespace ";
+  const bool is_plain = !declaration.namespaces.empty() && declaration.namespaces[0].starts_with(kPlain);
+  return is_plain ? declaration.namespaces[0].substr(kPlain.size()) : "";
+}
+
 std::vector<std::string> words_in(std::string_view text) {
   std::vector<std::string> words(1);
   for (const unsigned char c : text) {
@@ -66,6 +73,9 @@ Slicer::Slicer(const Text& text, const Outline& outline, std::vector<std::string
     return text.tokens[declaration->range.begin].file == 0;
   };
   for (const Declaration& declaration : outline.declarations) {
+    for (std::size_t at = declaration.range.begin;
+         declaration.kind == Kind::using_directive && at < declaration.range.end; ++at)
+      opened_.insert(text.tokens[at].text);
     if (declaration.kind != Kind::device) continue;
     for (const std::string& name : declaration.names) {
       if (name.empty()) continue;  // Of a static_assert or a stray semicolon, which nothing needs.
@@ -139,7 +149,16 @@ Slicer::Selection Slicer::needed_by(const Declaration& own, const std::string& e
     // A template's defaults may stand in its prototype.
     if (is_template && other.names == own.names && (is_specialisation || !other.cursors[0].is_definition()))
       take(other);
+    // So does the name of one that is defined outside its namespace.
+    const bool is_prototype = other.kind == Kind::kernel && !other.cursors[0].is_definition();
+    if (is_prototype && other.names == own.names && other.namespaces != own.namespaces &&
+        qualifier_of(other.cursors[0]) == qualifier_of(own.cursors[0]))
+      take(other);
   }
+  // Nothing in a namespace can be meant until that has been named, as a member of it or by a using directive.
+  std::multimap<std::string, const Declaration*> out_of_reach;
+  Words in_reach = opened_;
+  if (!own.namespaces.empty()) in_reach.insert(outermost_namespace_of(own));
   bool pastes = false;
   while (!pending.empty()) {
     const auto [word, locals] = std::move(pending.back());
@@ -153,8 +172,16 @@ Slicer::Selection Slicer::needed_by(const Declaration& own, const std::string& e
     }
     if (locals->contains(word) || !selection.words.insert(word).second) continue;
     if (word.starts_with("make_")) pending.emplace_back(word.substr(5), &none);
-    if (const auto found = by_name_.find(word); found != by_name_.end()) {
-      for (const Declaration* declaration : found->second) take(*declaration);
+    for (auto [at, end] = out_of_reach.equal_range(word); at != end; ++at) take(*at->second);
+    const auto found = by_name_.find(word);
+    if (found == by_name_.end()) continue;
+    for (const Declaration* declaration : found->second) {
+      const std::string scope = outermost_namespace_of(*declaration);
+      if (in_reach.contains(scope) || selection.words.contains(scope)) {
+        take(*declaration);
+      } else {
+        out_of_reach.emplace(scope, declaration);
+      }
     }
   }
   for (auto macro = macros_.begin(); pastes && macro != macros_.end(); ++macro) {
@@ -168,7 +195,10 @@ void Slicer::cut_out(std::size_t own, Kernel& kernel) {
   const Selection selection = needed_by(declaration, kernel.expression);
   kernel.words = {selection.words.begin(), selection.words.end()};
   std::vector<std::string> unknown = kernel.words;
-  std::erase_if(unknown, [&](const std::string& word) { return knows(word) && word != "pow"; });
+  std::erase_if(unknown, [&](const std::string& word) {
+    // The user's own name may stand beside a library's, which is qualified.
+    return knows(word) && word != "pow" && !(selection.words.contains("cub") && std::isupper(word[0]) != 0);
+  });
   kernel.source = headers_for(unknown, text_.missing_headers);
   for (const std::vector<std::string>& namespaces : outline_.namespaces) kernel.source += inside(namespaces, "");
 

@@ -42,6 +42,7 @@ class Slicer {
   std::vector<std::string> file_names_;
   std::unordered_map<std::string, std::vector<const Declaration*>> by_name_;
   std::unordered_map<std::string, std::vector<std::size_t>> macros_;
+  Words opened_{""};  // Namespaces whose names need no qualifier.
   std::unordered_map<const Declaration*, Mentions> mentions_;
 };
 

@@ -195,6 +195,7 @@ const char* const kStandardNames = R"(
 #define CUDA_VERSION 12000
 #define CUDART_VERSION 12000
 #define register
+#define __managed__ __device__
 #define __extension__
 #define __const__ const
 #define CHAR_BIT 8

@@ -151,8 +151,10 @@ class Tree {
       for (Kernel& kernel : all[at].kernels) {
         const auto [place, is_new] = by_place_.try_emplace({kernel.file, kernel.line, kernel.name});
         // A file that includes another knows more of its kernels than that file does alone.
+        kernel.is_included = kernel.file != shown(paths[at]);
         const auto rank = [](const Kernel& own) {
-          return std::tuple(own.status == kOk, own.unsupplied.empty(), own.users_block.has_value(), own.tokens);
+          return std::tuple(own.status == kOk, own.unsupplied.empty(), own.users_block.has_value(), own.is_included,
+                            own.tokens);
         };
         if (is_new || rank(kernel) > rank(place->second)) place->second = std::move(kernel);
       }
