@@ -5,6 +5,9 @@
 
 namespace haloconv::cuda::dense {
 
+// In terms, before it is promoted to f32. checking::kFp8SummingError rests on it.
+inline constexpr int kLongestFp8Sum = 1280;
+
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
 

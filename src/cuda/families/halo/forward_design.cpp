@@ -19,7 +19,6 @@ using kernels::halo::Walk;
 constexpr int kLargestPatchPixels = 4096, kMostUnrolledProducts = 512, kMostSums = 192;
 // Rotating the open planes takes registers too.
 constexpr int kMostFoldedSums = 160;
-constexpr int kLongestFp8Sum = 1280;  // In terms, before it is promoted.
 constexpr Index kLargestScratch = Index{32} << 20;
 
 Axis axis_of(const Layer::Axis& axis, int tile, bool outer, bool paired = false) {
@@ -143,10 +142,10 @@ bool plan_fp8(const Layer& layer, const ForwardKnobs& knobs, ForwardShape& shape
   double terms = layer.input.channels;
   for (const Layer::Axis& axis : layer.axes) terms *= ceil_div(axis.taps, axis.up);
   shape.output.fp8 = static_cast<int>(layer.fp8);
-  shape.promotes = terms > kLongestFp8Sum;
+  shape.promotes = terms > dense::kLongestFp8Sum;
   if (knobs.in_place || knobs.winograd) return false;
   return !shape.promotes ||
-         (!knobs.folded && 1.0 * shape.height.taps * shape.width.taps * knobs.chunk_bytes <= kLongestFp8Sum);
+         (!knobs.folded && 1.0 * shape.height.taps * shape.width.taps * knobs.chunk_bytes <= dense::kLongestFp8Sum);
 }
 
 bool can_fold(const Layer::Axis& depth) {

@@ -182,6 +182,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
     one_stage = one_stage && (knobs.is_inner(axis) || a.taps == 1);
   }
   if (work.blocks >= 0x1p31 || Index{steps} * slice * kStepBytes > gpu.shared_bytes) return std::nullopt;
+  if (layer.fp8 != core::Fp8::no && steps * kStepBytes > dense::kLongestFp8Sum) return std::nullopt;
 
   const int filter_bytes = steps * slice * kStepBytes;
   const int run = knobs.folded ? sweeps[kWidth - 1].taps : gpu.arch >= 80 ? run_of(layer, tiling, sweeps) : 1;
