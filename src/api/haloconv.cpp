@@ -79,10 +79,7 @@ haloconv_status haloconv_problem_parse(const char* text, haloconv_problem* probl
 haloconv_status haloconv_problem_shape(const haloconv_problem* problem, haloconv_tensor tensor, int64_t* sizes,
                                        int64_t* strides) {
   return guarded([&] {
-    core::Problem layer = api::read_shape(problem);
-    // This pass writes no strided tensor, so a caller can ask for the output's sizes before it picks its strides.
-    layer.pass = core::Pass::bias_gradient, layer.fp8 = core::Fp8::no;
-    validate(layer);
+    const core::Problem layer = api::only_sizes(api::read_shape(problem));
     const core::View view = view_of(layer, api::read(tensor));
     if (sizes != nullptr) std::ranges::copy(core::in_rank(view.sizes, layer.rank), sizes);
     if (strides != nullptr) std::ranges::copy(core::in_rank(view.strides, layer.rank), strides);

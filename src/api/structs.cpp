@@ -67,15 +67,13 @@ void settle_far_sides(haloconv_problem& plain) {
   }
 }
 
-void require_touched_strides(const haloconv_problem& plain, core::Problem problem) {
+void require_touched_strides(const haloconv_problem& plain, const core::Problem& problem) {
   using core::Tensor;
-  const core::Pass pass = std::exchange(problem.pass, core::Pass::bias_gradient);  // It writes no strided tensor.
-  problem.fp8 = core::Fp8::no;
+  const core::Pass pass = problem.pass;
   const auto require = [&](const char* name, const std::int64_t* strides, Tensor tensor, Tensor touched_with) {
     if (!reads(pass, touched_with) && written_tensor(pass) != touched_with) return;
     if (std::count(strides, strides + plain.rank + 2, kUnset) == 0) return;
-    validate(problem);
-    require_strides(name, strides, core::in_rank(view_of(problem, tensor).sizes, plain.rank));
+    require_strides(name, strides, core::in_rank(view_of(only_sizes(problem), tensor).sizes, plain.rank));
   };
   require("x_strides", plain.x_strides, Tensor::x, Tensor::x);
   require("w_strides", plain.w_strides, Tensor::w, Tensor::w);
@@ -163,6 +161,12 @@ core::Problem read_shape(const haloconv_problem* given) {
   for_each_axes(plain, problem, [&](const std::int64_t* from, core::Axes& to) { core::set_axes(to, {from, rank}); });
   for_each_strides(plain, problem,
                    [&](const std::int64_t* from, core::Strides& to) { to = read_strides(from, plain.rank); });
+  return problem;
+}
+
+core::Problem only_sizes(core::Problem problem) {
+  problem.pass = core::Pass::bias_gradient, problem.fp8 = core::Fp8::no;
+  validate(problem);
   return problem;
 }
 

@@ -12,6 +12,8 @@ namespace haloconv::api {
 core::Problem read(const haloconv_problem* given);
 // The same, but strides may still be unset, and then read as 0.
 core::Problem read_shape(const haloconv_problem* given);
+// For asking its sizes before strides are set: the pass writes no strided tensor. Refuses an invalid problem.
+core::Problem only_sizes(core::Problem problem);
 core::Arguments read(const haloconv_arguments* given);
 // Unset strides read as 0, so first require those of a tensor that is touched. `sizes` has rank + 2 entries.
 void require_strides(std::string_view name, const std::int64_t* strides, std::span<const core::Index> sizes);

@@ -12,7 +12,7 @@
 namespace haloconv::core {
 namespace {
 
-constexpr std::array<std::string_view, 6> kNames{"f16", "bf16", "tf32", "f32", "f64", "e4m3"};
+constexpr std::array<std::string_view, 7> kNames{"f16", "bf16", "tf32", "f32", "f64", "e4m3", "i64"};
 
 // Works on the bits: going through float would round twice, and would obey a flush-to-zero mode.
 template <int FractionBits>
@@ -52,11 +52,12 @@ void store(void* base, Index offset, Element value) {
 
 }  // namespace
 
-std::string_view name(DType type) { return type == DType::i64 ? "i64" : kNames.at(static_cast<std::size_t>(type)); }
+std::string_view name(DType type) { return kNames.at(static_cast<std::size_t>(type)); }
 
 DType parse_dtype(std::string_view text) {
   const auto* found = std::ranges::find(kNames, lower_case(trim(text)));
-  if (found == kNames.end()) refuse("dtype is {}: it must be f16, bf16, tf32, f32 or f64", quote(text));
+  if (found == kNames.end() || *found == name(DType::i64))
+    refuse("dtype is {}: it must be f16, bf16, tf32, f32 or f64", quote(text));
   if (*found == name(DType::e4m3))
     refuse("dtype is e4m3, but it is the type of the output: for operands in e4m3, add fp8=tensor or fp8=channel");
   return static_cast<DType>(found - kNames.begin());

@@ -6,9 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/rank.hpp"
-#include "cuda/copy/recipe.hpp"
-#include "cuda/norm/recipes.hpp"
-#include "cuda/pool.hpp"
+#include "plan/only_recipe.hpp"
 #include "plan/routes.hpp"
 
 namespace haloconv::plan {
@@ -193,15 +191,8 @@ class Shrinker {
     }
     return std::nullopt;
   }
-  std::optional<Choice> choice_like(const core::Norm& norm) const {
-    return if_alike(choice_.config, cuda::norm_recipe(norm, gpu_));
-  }
-  std::optional<Choice> choice_like(const core::Copy& copy) const {
-    return if_alike(choice_.config, cuda::copy_recipe(copy));
-  }
-
-  std::optional<Choice> choice_like(const core::Pool& pool) const {
-    return if_alike(choice_.config, cuda::pool_recipe(pool));
+  std::optional<Choice> choice_like(const auto& operation) const {
+    return if_alike(choice_.config, only_recipe(operation, gpu_));
   }
 
   std::optional<Choice> if_alike(const core::Config& config, cuda::Recipe recipe) const {

@@ -11,13 +11,12 @@
 #include "cpu/family.hpp"
 #include "cpu/norm/routines.hpp"
 #include "cpu/pool.hpp"
-#include "cuda/copy/recipe.hpp"
 #include "cuda/norm/recipes.hpp"
-#include "cuda/pool.hpp"
 #include "cuda/program.hpp"
 #include "plan/devices.hpp"
 #include "plan/log.hpp"
 #include "plan/numerics.hpp"
+#include "plan/only_recipe.hpp"
 #include "plan/operands.hpp"
 #include "plan/recall.hpp"
 #include "plan/routes.hpp"
@@ -44,9 +43,7 @@ Choice only_choice(const core::Operation& operation, const Device& device, const
                  core::quote(constraints.config), choice.config.family);
   }
   if (const auto* gpu = std::get_if<core::Gpu>(&device)) {
-    choice.recipe = norm != nullptr   ? cuda::norm_recipe(*norm, *gpu)
-                    : pool != nullptr ? cuda::pool_recipe(*pool)
-                                      : cuda::copy_recipe(std::get<core::Copy>(operation));
+    choice.recipe = only_recipe(operation, *gpu);
     choice.workspace_bytes = choice.recipe.workspace_bytes();
   } else if (norm != nullptr) {
     choice.workspace_bytes = cpu::NormRoutine(*norm, std::get<core::Cpu>(device)).workspace_bytes();
