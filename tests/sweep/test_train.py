@@ -37,8 +37,8 @@ def test_the_dataset_gives_the_figures_of_the_built_in_model():
     figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     stated = json.loads(SCRIPT.with_name("model.json").read_text())["held_out"]
     assert figures == pytest.approx(stated, abs=0.02)
-    assert figures["kernels"] >= 2000
-    assert figures["gap_closed"] >= 1 / 3
+    assert figures["kernels"] >= 4000
+    assert figures["gap_closed"] >= 0.7
 
 
 def test_reads_a_dataset_of_the_first_release(tmp_path):

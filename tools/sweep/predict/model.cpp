@@ -1,6 +1,7 @@
 #include "sweep/predict/model.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.hpp"
 #include "sweep/base/parallel.hpp"
@@ -29,6 +30,21 @@ Value predict(const Kernel& kernel, Prepared prepared, const Model& model) {
   return entry.set("findings", Value::list({workload.findings.begin(), workload.findings.end()}));
 }
 
+// As in train.py.
+Value with_block(Value features, const Dim& block) {
+  constexpr std::int64_t kResidentBlocks = 32, kResidentThreads = 2048;
+  const std::int64_t threads = volume(block);
+  double work = 1, blocks = 1;
+  for (const int axis : {0, 1}) {
+    const double extent = std::max(1.0, std::exp2(features.at(axis == 0 ? "extent_x" : "extent_y").real()) - 1);
+    work *= extent;
+    blocks *= std::max(1.0, std::ceil(extent / static_cast<double>(block[axis]) - 0.02));
+  }
+  features.set("block_x", block[0]).set("block_y", block[1]).set("block_threads", threads);
+  features.set("grid_blocks", std::log2(blocks)).set("busy_share", work / blocks / static_cast<double>(threads));
+  return features.set("resident_threads", std::min(kResidentBlocks, kResidentThreads / threads) * threads);
+}
+
 }  // namespace
 
 Model::Model(std::string_view json) : json_(parse_json(json)) {
@@ -43,8 +59,7 @@ std::vector<Dim> Model::blocks() const {
 }
 
 double Model::speed(const Value& features, const Dim& block) const {
-  Value known = features;
-  known.set("block_x", block[0]).set("block_y", block[1]).set("block_threads", volume(block));
+  const Value known = with_block(features, block);
   std::vector<double> inputs;
   for (const Value& name : json_.at("features").items()) inputs.push_back(known.at(name.text()).real());
   double sum = 0;

@@ -18,7 +18,7 @@ class Model {
 
   const std::string& gpu() const { return json_.at("gpu").text(); }
   std::vector<Dim> blocks() const;
-  // The speed that it expects of a block, as a share of the best block's.
+  // The speed that it expects of a block, on a scale that only orders one kernel's blocks.
   double speed(const Value& features, const Dim& block) const;
 
  private:

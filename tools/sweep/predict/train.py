@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 LABELS = ("version", "gpu", "origin", "kernel", "side")
+BLOCK_FEATURES = ("block_x", "block_y", "block_threads", "grid_blocks", "busy_share", "resident_threads")
 TREES = 250
 SETTINGS = {
     "objective": "l2",
@@ -47,9 +48,16 @@ class Dataset:
     def inputs(self, cases: Array) -> Array:
         """One row for each of these cases with each block."""
         sides = np.array([[*map(int, block.split("x")), 1, 1][:3] for block in self.blocks])
-        shapes = np.column_stack([sides[:, 0], sides[:, 1], sides.prod(axis=1)])
-        features = self.features[cases]
-        return np.hstack([features.repeat(len(shapes), axis=0), np.tile(shapes, (len(features), 1))])
+        features = self.features[cases].repeat(len(sides), axis=0)
+        x, y, z = np.tile(sides, (len(features) // len(sides), 1)).T
+        # As in model.cpp. Extents are stored as log2(1 + threads), rounded, so a sliver of a block is not counted.
+        width, height = (
+            np.maximum(1, 2 ** features[:, self.feature_names.index(name)] - 1) if name in self.feature_names else 1
+            for name in ("extent_x", "extent_y")
+        )
+        threads, blocks = x * y * z, np.ceil(width / x - 0.02).clip(1) * np.ceil(height / y - 0.02).clip(1)
+        resident = np.minimum(32, 2048 // threads) * threads
+        return np.column_stack([features, x, y, threads, np.log2(blocks), width * height / blocks / threads, resident])
 
 
 def read_dataset(path: Path) -> Dataset:
@@ -76,7 +84,8 @@ def read_dataset(path: Path) -> Dataset:
 
 
 def fit(data: Dataset, cases: Array) -> Any:
-    target = data.speeds[cases].ravel()
+    # Only the order of a case's blocks matters, so no split is spent on its level.
+    target = (data.speeds[cases] - np.nanmean(data.speeds[cases], axis=1, keepdims=True)).ravel()
     known = ~np.isnan(target)
     return lightgbm.train(SETTINGS, lightgbm.Dataset(data.inputs(cases)[known], target[known]), TREES)
 
@@ -135,7 +144,7 @@ def model_text(data: Dataset, held_out: dict[str, Any]) -> str:
         "gpu": data.gpu,
         "held_out": held_out,
         "blocks": data.blocks,
-        "features": [*data.feature_names, "block_x", "block_y", "block_threads"],
+        "features": [*data.feature_names, *BLOCK_FEATURES],
         "trees": [nested(tree["tree_structure"]) for tree in trees],
     }
     return json.dumps(model, separators=(",", ":")) + "\n"
