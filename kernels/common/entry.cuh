@@ -53,4 +53,11 @@ HALOCONV_DEVICE constexpr T round_up(T a, T b) {
 HALOCONV_DEVICE constexpr bool within(int value, int end) { return u32(value) < u32(end); }
 HALOCONV_DEVICE constexpr bool within(i64 value, i64 end) { return u64(value) < u64(end); }
 
+// The same address, but the compiler keeps it whole instead of adding its parts up again at each use.
+template <class T>
+HALOCONV_DEVICE T* pinned(T* address) {
+  const Words2 halves = ptx::bit_cast<Words2>(address);
+  return ptx::bit_cast<T*>(Words2{u32(ptx::here(halves.at[0])), u32(ptx::here(halves.at[1]))});
+}
+
 }  // namespace haloconv::kernels

@@ -36,6 +36,7 @@ struct Gather {
         x2 += position * axis.x2_stride;
         y += position * axis.y_stride;
       }
+      if constexpr (!Spec::kWhole) x = pinned(x), x2 = pinned(x2);
     }
   };
 
@@ -86,8 +87,8 @@ struct Gather {
         const int position = lesser(greater(first + j, 0), p.row.size.value - 1);
         const int source = source_of<Spec::kMapping>(p.row, position);
         const bool is_padding = row.is_padding || lies_outside<Spec::kMapping>(p.row, source);
-        x.at[j] = is_padding ? fill : ptx::load_input<X>(row.x + source * stride);
-        if constexpr (Spec::kCombine != kAlone) x2.at[j] = ptx::load_input<X>(row.x2 + position * x2_stride);
+        x.at[j] = is_padding ? fill : ptx::load_input<X>(row.x + u32(source * stride));
+        if constexpr (Spec::kCombine != kAlone) x2.at[j] = ptx::load_input<X>(row.x2 + u32(position * x2_stride));
       }
     }
   }

@@ -28,17 +28,17 @@ struct Between {
   int below;
   Real fraction;
 
-  HALOCONV_DEVICE Between(const Axis& axis, int position, int size) {
+  HALOCONV_DEVICE static Real place_of(const Axis& axis, int position) {
     const Real scale = kSame<Real, f64> ? Real(axis.scale) : axis.scale_f32;
     const Real half = kSame<Real, f64> ? Real(axis.half) : axis.half_f32;
-    const Real at = greater<Real>(ptx::fma(scale, Real(position) + half, -half), 0);
+    return greater<Real>(ptx::fma(scale, Real(position) + half, -half), 0);
+  }
+
+  HALOCONV_DEVICE Between(const Axis& axis, int position, int size) {
+    const Real at = place_of(axis, position);
     below = lesser(int(at), size - 1);
     fraction = at - Real(below);
   }
-};
-
-struct Span {
-  int begin, end;
 };
 
 // The sources of one position, for the mappings that sum: linear, and the gradient of any.
@@ -47,9 +47,10 @@ class Taps {
  public:
   HALOCONV_DEVICE Taps() {}
   HALOCONV_DEVICE Taps(const Axis& axis, int position) : position_(position), first_(position) {
-    if (!axis.mapped) return;
     const int last = axis.size.value - 1;
-    if constexpr (!Gradient) {
+    if constexpr (Kind == kUnmapped) {
+      return;
+    } else if constexpr (!Gradient) {
       const Between<Real> at(axis, position, axis.x_size);
       first_ = at.below, fraction_ = at.fraction, count_ = 2;
     } else if constexpr (Kind == kReplicate) {
@@ -64,38 +65,21 @@ class Taps {
     }
   }
 
-  // It covers the sources of all positions from `first` to `last`.
-  HALOCONV_DEVICE static Span sources_of(const Axis& axis, int first, int last) {
-    const Taps near(axis, first), far(axis, last);
-    Span span{near.first_, lesser(far.first_ + far.count_, axis.x_size)};
-    if (Kind == kReflect && axis.mapped) {
-      if (first <= axis.pad) span.begin = 0;
-      span.end = far.mirrored_behind(axis) < axis.x_size ? axis.x_size : far.first_ + 1;
-    }
-    return span;
-  }
-
   HALOCONV_DEVICE int count() const { return count_; }
 
   HALOCONV_DEVICE int source(const Axis& axis, int tap) const {
     if constexpr (Kind == kReflect) {
       return tap == 0 ? first_ : tap == 1 && is_mirrored_in_front(axis) ? axis.pad - position_ : mirrored_behind(axis);
     }
-    return Gradient ? first_ + tap : lesser(first_ + tap, axis.x_size - 1);
+    return Gradient || Kind == kUnmapped ? first_ + tap : lesser(first_ + tap, axis.x_size - 1);
   }
 
   HALOCONV_DEVICE Real weight(const Axis& axis, int tap) const {
-    if (Kind != kLinear || !axis.mapped) return 1;
+    if constexpr (Kind != kLinear) return 1;
     if constexpr (!Gradient) return tap == 0 ? 1 - fraction_ : fraction_;
     const Between<Real> at(axis, first_ + tap, axis.size.value);
     // At the far border both neighbours are the same.
     return at.below != position_ ? at.fraction : position_ == axis.size.value - 1 ? 1 : 1 - at.fraction;
-  }
-
- private:
-  HALOCONV_DEVICE bool is_mirrored_in_front(const Axis& axis) const { return within(position_ - 1, axis.pad); }
-  HALOCONV_DEVICE int mirrored_behind(const Axis& axis) const {
-    return axis.pad + 2 * (axis.size.value - 1) - position_;
   }
 
   // The first position of x whose source, or lower neighbour, is `source` or later.
@@ -112,6 +96,12 @@ class Taps {
       while (at > 0 && reaches(at - 1)) --at;
       return at;
     }
+  }
+
+ private:
+  HALOCONV_DEVICE bool is_mirrored_in_front(const Axis& axis) const { return within(position_ - 1, axis.pad); }
+  HALOCONV_DEVICE int mirrored_behind(const Axis& axis) const {
+    return axis.pad + 2 * (axis.size.value - 1) - position_;
   }
 
   int position_ = 0, first_ = 0, count_ = 1;

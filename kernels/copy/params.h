@@ -18,7 +18,6 @@ struct Axis {
   Divisor size;  // Of y.
   int x_size;
   i64 x_stride, x2_stride, y_stride;
-  bool mapped;
   int pad, offset;
   Divisor step, divisor;
   double scale, half;
@@ -35,15 +34,10 @@ struct RowParams {
 };
 
 // y is a stack of rows along its fastest axis with a map. A position of a row holds the `inner` axis, which has none.
-// A block takes one segment of some rows.
 struct BlendParams {
   Axis inner, row, outer[kOuterAxes];
-  int rows, block_rows, segment;
-  Divisor segments;
-  Divisor lanes;    // Threads that load one row,
-  int pitch;        // and its elements in shared memory.
-  Divisor columns;  // Threads that store one row,
-  int row_step;     // and the rows that are stored at once.
+  Divisor vectors, slots, bands;  // Threads along the inner axis, the row and the banded axis.
+  int band, threads;
 };
 
 // x is adjacent along one axis, and y along another.

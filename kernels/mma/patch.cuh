@@ -5,12 +5,6 @@
 
 namespace haloconv::kernels::mma {
 
-// The same address, but the compiler keeps it whole instead of adding its parts up again at each use.
-HALOCONV_DEVICE const char* pinned(const char* address) {
-  const Words2 halves = ptx::bit_cast<Words2>(address);
-  return ptx::bit_cast<const char*>(Words2{u32(ptx::here(halves.at[0])), u32(ptx::here(halves.at[1]))});
-}
-
 struct Point {
   int at[kAxes];
 };

@@ -3,8 +3,9 @@
 #include "common/divisor.cuh"
 #include "pool/params.h"
 
-// Pooling and its gradient. A thread writes adjacent elements: kPositions along the width, or kChannels.
-// Spec: T; kMax; kPositions; kChannels; window(axis).
+// Pooling and its gradient. A thread writes adjacent elements of kRows rows: kPositions along the width, or kChannels.
+// Spec: T; kMax; kUniform, whether every average has one divisor; kChannelsLast; kRows; kPositions; kChannels;
+// window(axis).
 namespace haloconv::kernels::pool {
 
 // So many adjacent elements, in accesses of at most 16 bytes.
@@ -37,43 +38,62 @@ struct Pieces {
 template <class T, int Channels, int Lead, int Whole, int Tail>
 struct Row {
   static constexpr int kCount = Lead + Whole + Tail;
-  T at[kCount * Channels] = {};
+  T at[kCount * Channels];
 
-  HALOCONV_DEVICE Row(const T* row, int origin, int width, int pitch) {
+  // A row of no width reads nothing.
+  HALOCONV_DEVICE Row(const T* row, int origin, int width, int pitch, T absent = {}) {
+    const T* const first = pinned(row + origin * pitch);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const int position = origin - Lead + i;
-      const bool is_single = Whole == 1 || i < Lead || i >= Lead + Whole;
-      if (is_single && u32(position) < u32(width)) Pieces<T, Channels>::load(at + i * Channels, row + position * pitch);
+    for (int i = 0; i < kCount * Channels; ++i) at[i] = absent;
+#pragma unroll
+    for (int i = -Lead; i < Whole + Tail; ++i) {
+      const bool is_single = Whole == 1 || i < 0 || i >= Whole;
+      if (is_single && within(origin + i, width))
+        Pieces<T, Channels>::load(at + (Lead + i) * Channels, first + i * pitch);
     }
-    if constexpr (Whole > 1) Pieces<T, Whole>::load(at + Lead, row + origin);
+    if (Whole > 1 && width > 0) Pieces<T, Whole>::load(at + Lead, first);
   }
 };
 
 // Where a thread's first element lies in the result.
 template <class Spec>
 struct Place {
-  int image, depth, height, width, channel, offset;
+  int image, depth, height, width, channel;
 
-  HALOCONV_DEVICE Place(const PoolParams& p, int thread) : offset(thread * Spec::kPositions * Spec::kChannels) {
+  HALOCONV_DEVICE Place(const PoolParams& p, int thread) {
     channel = take_digit(thread, p.vectors) * Spec::kChannels;
     width = take_digit(thread, p.slots) * Spec::kPositions;
-    height = take_digit(thread, p.rows);
+    height = take_digit(thread, p.bands) * Spec::kRows;
     depth = take_digit(thread, p.planes);
     image = thread;
   }
-  // In the tensor that is read, which has those sizes.
-  HALOCONV_DEVICE int row(const PoolParams& p, const int (&sizes)[3], int d, int h) const {
-    return ((image * sizes[0] + d) * sizes[1] + h) * sizes[2] * p.channels + channel;
+  // In a tensor of those sizes. It may wrap for a row that lies outside.
+  HALOCONV_DEVICE u32 row(const PoolParams& p, const int (&sizes)[3], int d, int h) const {
+    return ((u32(image) * sizes[0] + d) * sizes[1] + h) * sizes[2] * pitch(p) + channel;
   }
+  HALOCONV_DEVICE int result(const PoolParams& p, const int (&sizes)[3], int rows_on) const {
+    return row(p, sizes, depth, height + rows_on) + width * pitch(p);
+  }
+  HALOCONV_DEVICE static int pitch(const PoolParams& p) { return Spec::kChannelsLast ? p.channels : 1; }
 };
 
-// What an average divides by, along one axis.
+// What an average divides by, along one axis. It is at least 1, also for a window that does not exist.
 template <class Spec, int Axis>
 HALOCONV_DEVICE int count_of(const PoolParams& p, int position) {
   constexpr Window kWindow = Spec::window(Axis);
   const int start = position * kWindow.stride - kWindow.pad, margin = p.counts_padding ? kWindow.pad : 0;
-  return lesser(start + kWindow.size, p.x_size[Axis] + margin) - greater(start, -margin);
+  return kWindow.size == 1
+             ? 1
+             : greater(lesser(start + kWindow.size, p.x_size[Axis] + margin) - greater(start, -margin), 1);
+}
+
+template <class Spec>
+constexpr int kWindowSize = Spec::window(0).size* Spec::window(1).size* Spec::window(2).size;
+
+template <class Spec>
+HALOCONV_DEVICE int divisor_of(const PoolParams& p, int d, int h, int w) {
+  if constexpr (Spec::kMax || Spec::kUniform) return Spec::kMax ? 1 : kWindowSize<Spec>;
+  return count_of<Spec, 0>(p, d) * count_of<Spec, 1>(p, h) * count_of<Spec, 2>(p, w);
 }
 
 template <class Spec>
@@ -82,114 +102,157 @@ struct Forward {
   using Real = Accumulator<T>;
   using Params = PoolParams;
   static constexpr int kThreads = kBlockThreads, kMinBlocks = 2;
-  static constexpr int kPositions = Spec::kPositions, kChannels = Spec::kChannels, kCount = kPositions * kChannels;
+  static constexpr int kRows = Spec::kRows, kPositions = Spec::kPositions, kChannels = Spec::kChannels;
+  static constexpr int kCount = kPositions * kChannels;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    constexpr Window kDepth = Spec::window(0), kHeight = Spec::window(1), kWidth = Spec::window(2);
-    constexpr int kWhole = kPositions > 1 ? kPositions * kWidth.stride : 1;
-    constexpr int kTail = (kPositions - 1) * kWidth.stride + kWidth.size - kWidth.pad - kWhole;
+    constexpr Window kDepth = Spec::window(0), kHeight = Spec::window(1);
+    constexpr int kLines = (kRows - 1) * kHeight.stride + kHeight.size;
     const int thread = ptx::block_index() * kThreads + ptx::thread_index();
     if (thread >= p.threads) return;
     const Place<Spec> at(p, thread);
-    const int origin = at.width * kWidth.stride;
-    Real results[kCount] = {};
-    int indices[kCount];
+    Pooled results[kRows * kCount];
 #pragma unroll
-    for (int& index : indices) index = -1;
+    for (int i = 0; i < kRows * kCount; ++i) {
+      results[i] = {nothing(), index_of(p, start_of<0>(at.depth), start_of<1>(at.height + i / kCount),
+                                        start_of<2>(at.width + i % kCount / kChannels))};
+    }
 #pragma unroll
-    for (int tap = 0; tap < kDepth.size * kHeight.size; ++tap) {
-      const int d = at.depth * kDepth.stride - kDepth.pad + tap / kHeight.size;
-      const int h = at.height * kHeight.stride - kHeight.pad + tap % kHeight.size;
-      if (u32(d) >= u32(p.x_size[0]) || u32(h) >= u32(p.x_size[1])) continue;
-      const Row<T, kChannels, kWidth.pad, kWhole, (kTail > 0 ? kTail : 0)> row(
-          static_cast<const T*>(operands.image) + at.row(p, p.x_size, d, h), origin, p.x_size[2], p.channels);
+    for (int step = 0; step < kDepth.size * kLines; ++step) {
+      const int line = step % kLines;
+      Pooled along[kCount];
+      pool_row(along, operands, p, at, at.depth * kDepth.stride - kDepth.pad + step / kLines,
+               at.height * kHeight.stride - kHeight.pad + line);
 #pragma unroll
-      for (int step = 0; step < kWidth.size * kCount; ++step) {
-        const int i = step % kCount, along = i / kChannels * kWidth.stride + step / kCount;
-        const int w = origin - kWidth.pad + along;
-        const Real value = ptx::widen(row.at[along * kChannels + i % kChannels]);
-        if constexpr (!Spec::kMax) {
-          results[i] += value;
-        } else if (u32(w) < u32(p.x_size[2]) && (indices[i] < 0 || value > results[i] || value != value)) {
-          results[i] = value, indices[i] = (d * p.x_size[1] + h) * p.x_size[2] + w;
-        }
+      for (int i = 0; i < kRows * kCount; ++i) {
+        if (kHeight.has_tap(line - i / kCount * kHeight.stride)) results[i].add(along[i % kCount]);
       }
     }
-    const int rows = count_of<Spec, 0>(p, at.depth) * count_of<Spec, 1>(p, at.height);
-    Pieces<T, kCount>::store(operands.output, at.offset, [&](int i) {
-      const Real count = Spec::kMax ? 1 : rows * count_of<Spec, 2>(p, at.width + i / kChannels);
-      return ptx::narrow(results[i] / count, T{});
-    });
-    if constexpr (Spec::kMax)
-      Pieces<i64, kCount>::store(operands.extra[0], at.offset, [&](int i) { return indices[i]; });
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      if (at.height + row >= p.y_size[1]) break;
+      const int offset = at.result(p, p.y_size, row);
+      Pieces<T, kCount>::store(operands.output, offset, [&](int i) {
+        const Real divisor = divisor_of<Spec>(p, at.depth, at.height + row, at.width + i / kChannels);
+        return ptx::narrow(results[row * kCount + i].value / divisor, T{});
+      });
+      if constexpr (Spec::kMax)
+        Pieces<i64, kCount>::store(operands.extra[0], offset, [&](int i) { return results[row * kCount + i].index; });
+    }
+  }
+
+ private:
+  HALOCONV_DEVICE static Real nothing() { return Spec::kMax ? ptx::bit_cast<float>(0xff800000U) : 0; }  // -Inf
+
+  // A sum; or the first of the largest values, or the last NaN.
+  struct Pooled {
+    Real value;
+    u32 index;
+
+    HALOCONV_DEVICE void add(const Pooled& next) {
+      if constexpr (!Spec::kMax) {
+        value += next.value;
+      } else if (next.value > value || next.value != next.value) {
+        *this = next;
+      }
+    }
+  };
+
+  template <int Axis>
+  HALOCONV_DEVICE static int start_of(int position) {
+    return greater(position * Spec::window(Axis).stride - Spec::window(Axis).pad, 0);
+  }
+  HALOCONV_DEVICE static u32 index_of(const Params& p, u32 d, u32 h, u32 w) {
+    return (d * p.x_size[1] + h) * p.x_size[2] + w;
+  }
+
+  HALOCONV_DEVICE static void pool_row(Pooled (&along)[kCount], const Operands& operands, const Params& p,
+                                       const Place<Spec>& at, int d, int h) {
+    constexpr Window kWidth = Spec::window(2);
+    constexpr int kWhole = kPositions > 1 ? kPositions * kWidth.stride : 1;
+    constexpr int kTail = greater((kPositions - 1) * kWidth.stride + kWidth.size - kWidth.pad - kWhole, 0);
+    const int origin = at.width * kWidth.stride;
+    const int width = within(d, p.x_size[0]) && within(h, p.x_size[1]) ? p.x_size[2] : 0;
+    const Row<T, kChannels, kWidth.pad, kWhole, kTail> row(
+        static_cast<const T*>(operands.image) + at.row(p, p.x_size, d, h), origin, width, at.pitch(p),
+        ptx::narrow(nothing(), T{}));
+#pragma unroll
+    for (int step = 0; step < kWidth.size * kCount; ++step) {
+      const int i = step % kCount, tap = i / kChannels * kWidth.stride + step / kCount, w = origin - kWidth.pad + tap;
+      const Pooled next{ptx::widen(row.at[tap * kChannels + i % kChannels]), index_of(p, d, h, w)};
+      if (step < kCount) along[i] = next;
+      if (step >= kCount) along[i].add(next);
+    }
   }
 };
 
 // Each element gathers from the windows that hold it, so nothing is cleared first and sums have a fixed order.
+// kRows is a multiple of the stride, as kPositions is unless it is 1.
 template <class Spec>
 struct Gradient {
   using T = typename Spec::T;
   using Real = Accumulator<T>;
   using Params = PoolParams;
   static constexpr int kThreads = kBlockThreads, kMinBlocks = 2;
-  static constexpr int kPositions = Spec::kPositions, kChannels = Spec::kChannels, kCount = kPositions * kChannels;
+  static constexpr int kRows = Spec::kRows, kPositions = Spec::kPositions, kChannels = Spec::kChannels;
+  static constexpr int kCount = kPositions * kChannels;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     constexpr Window kDepth = Spec::window(0), kHeight = Spec::window(1);
     const int thread = ptx::block_index() * kThreads + ptx::thread_index();
     if (thread >= p.threads) return;
     const Place<Spec> at(p, thread);
-    Real sums[kCount] = {};
+    constexpr Real kDivisor = Spec::kUniform ? kWindowSize<Spec> : 1;
+    Real sums[kRows][kCount] = {};
 #pragma unroll
     for (int i = -kDepth.before(); i <= kDepth.after(); ++i) {
+      const int d = at.depth / kDepth.stride + i;
+      if (!within(d, p.y_size[0]) || !kDepth.has_tap(at.depth + kDepth.pad - d * kDepth.stride)) continue;
 #pragma unroll
-      for (int j = -kHeight.before(); j <= kHeight.after(); ++j) {
-        const int d = at.depth / kDepth.stride + i, h = at.height / kHeight.stride + j;
-        if (holds<0>(p, d, at.depth) && holds<1>(p, h, at.height)) add_row(sums, operands, p, at, d, h);
-      }
+      for (int j = -kHeight.before(); j < kRows / kHeight.stride + kHeight.after(); ++j)
+        add_row(sums, operands, p, at, d, j);
     }
-    Pieces<T, kCount>::store(operands.output, at.offset, [&](int i) { return ptx::narrow(sums[i], T{}); });
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      if (at.height + row >= p.x_size[1]) break;
+      Pieces<T, kCount>::store(operands.output, at.result(p, p.x_size, row),
+                               [&](int i) { return ptx::narrow(sums[row][i] / kDivisor, T{}); });
+    }
   }
 
  private:
-  template <int Axis>
-  HALOCONV_DEVICE static bool holds(const Params& p, int window, int position) {
-    constexpr Window kWindow = Spec::window(Axis);
-    return u32(window) < u32(p.y_size[Axis]) &&
-           u32(position + kWindow.pad - window * kWindow.stride) < u32(kWindow.size);
-  }
-
-  HALOCONV_DEVICE static void add_row(Real (&sums)[kCount], const Operands& operands, const Params& p,
-                                      const Place<Spec>& at, int d, int h) {
-    constexpr Window kWidth = Spec::window(2);
+  // The windows of one row, so many after the one where the thread starts.
+  HALOCONV_DEVICE static void add_row(Real (&sums)[kRows][kCount], const Operands& operands, const Params& p,
+                                      const Place<Spec>& at, int d, int rows_on) {
+    constexpr Window kHeight = Spec::window(1), kWidth = Spec::window(2);
     constexpr int kLead = kWidth.before(), kWhole = kPositions > 1 ? kPositions / kWidth.stride : 1;
-    const int origin = at.width / kWidth.stride, offset = at.row(p, p.y_size, d, h);
-    const int phase = kPositions > 1 ? 0 : at.width % kWidth.stride;
-    const int first_index = (at.depth * p.x_size[1] + at.height) * p.x_size[2] + at.width;
-    const int rows = count_of<Spec, 0>(p, d) * count_of<Spec, 1>(p, h);
-    const Row<T, kChannels, kLead, kWhole, kWidth.after()> row(static_cast<const T*>(operands.image) + offset, origin,
-                                                               p.y_size[2], p.channels);
-    Real shares[row.kCount * kChannels];
+    const int h = at.height / kHeight.stride + rows_on, width = within(h, p.y_size[1]) ? p.y_size[2] : 0;
+    const int origin = at.width / kWidth.stride, phase = kPositions > 1 ? 0 : at.width % kWidth.stride;
+    const u32 offset = at.row(p, p.y_size, d, h);
+    const Row<T, kChannels, kLead, kWhole, kWidth.after()> values(static_cast<const T*>(operands.image) + offset,
+                                                                  origin, width, at.pitch(p));
+    const Row<i64, kChannels, kLead, kWhole, kWidth.after()> indices(static_cast<const i64*>(operands.other) + offset,
+                                                                     origin, Spec::kMax ? width : 0, at.pitch(p));
+    Real shares[values.kCount * kChannels];
 #pragma unroll
-    for (int i = 0; i < row.kCount * kChannels; ++i) {
-      const int count = Spec::kMax ? 1 : rows * count_of<Spec, 2>(p, origin - kLead + i / kChannels);
-      shares[i] = ptx::widen(row.at[i]) / Real(count);
+    for (int i = 0; i < values.kCount * kChannels; ++i) {
+      const Real divisor = Spec::kUniform ? 1 : divisor_of<Spec>(p, d, h, origin - kLead + i / kChannels);
+      shares[i] = ptx::widen(values.at[i]) / divisor;
     }
-    const auto add = [&](const auto& is_source) {
 #pragma unroll
-      for (int step = 0; step < row.kCount * kCount; ++step) {
-        const int i = step % kCount, along = step / kCount, element = along * kChannels + i % kChannels;
-        const int tap = phase + i / kChannels + kWidth.pad - (along - kLead) * kWidth.stride;
-        const bool is_inside = u32(tap) < u32(kWidth.size) && u32(origin - kLead + along) < u32(p.y_size[2]);
-        sums[i] += is_inside && is_source(element, i / kChannels) ? shares[element] : 0;
+    for (int step = 0; step < kRows * kCount; ++step) {
+      const int row = step / kCount, position = step % kCount / kChannels;
+      if (!kHeight.has_tap(row + kHeight.pad - rows_on * kHeight.stride)) continue;
+      const int index = (at.depth * p.x_size[1] + at.height + row) * p.x_size[2] + at.width + position;
+      Real sum = 0;
+#pragma unroll
+      for (int window = 0; window < values.kCount; ++window) {
+        const int element = window * kChannels + step % kChannels;
+        const bool is_source = kWidth.has_tap(phase + position + kWidth.pad - (window - kLead) * kWidth.stride) &&
+                               (!Spec::kMax || int(indices.at[element]) == index);
+        if (is_source) sum += shares[element];
       }
-    };
-    if constexpr (Spec::kMax) {
-      const Row<i64, kChannels, kLead, kWhole, kWidth.after()> indices(static_cast<const i64*>(operands.other) + offset,
-                                                                       origin, p.y_size[2], p.channels);
-      add([&](int element, int position) { return int(indices.at[element]) == first_index + position; });
-    } else {
-      add([](int, int) { return true; });
+      sums[row][step % kCount] += sum;
     }
   }
 };

@@ -58,7 +58,8 @@ std::optional<double> CopyRoutine::sum(const void* x, Index offset, const core::
   std::optional<double> total;
   for (const Tap& tap : taps_[axis][position[axis]]) {
     if (const auto term = sum(x, offset + tap.source * stride, position, axis + 1)) {
-      total = total ? *total + tap.weight * *term : tap.weight * *term;
+      // A sum starts at zero, but a plain copy keeps the sign of one.
+      total = total.value_or(copy_.sums() ? 0.0 : -0.0) + tap.weight * *term;
     }
   }
   return total;

@@ -33,16 +33,30 @@ Index channels_of(const Pool& pool) {
   return count;
 }
 
+// Rows share their indexing, and where windows overlap their loads too.
+Index rows_of(const Pool& pool, Index each) {
+  constexpr Index kMostRows = 8;
+  const Index most_sums = pool.gradient ? (pool.channels_last ? 32 : 16) : (pool.stride[1] == 1 ? 16 : 8);
+  const Index unit = pool.gradient ? pool.stride[1] : 1;
+  const Index load = each * (pool.is_max ? 2 : 1) * (pool.gradient ? 1 : pool.window[0]);
+  return pool.input[1] == 1 ? unit : std::max<Index>(std::min(most_sums / load, kMostRows) / unit, 1) * unit;
+}
+
+bool has_one_divisor(const Pool& pool) {
+  return !pool.is_max && !pool.rounds_up && (pool.counts_padding || pool.pad == core::Axes{});
+}
+
 }  // namespace
 
 Recipe pool_recipe(const Pool& pool) {
   const Index positions = positions_of(pool), each = channels_of(pool), channels = pool.channels_last ? pool.c : 1;
   const core::Axes output = pool.output(), written = pool.gradient ? pool.input : output;
-  const Index threads = pool.view(pool.gradient ? core::Tensor::x : core::Tensor::y).elements() / positions / each;
+  const Index rows = rows_of(pool, positions * each), bands = core::ceil_div(written[1], rows);
+  const Index threads = pool.n * pool.c * written[0] * bands * written[2] / positions / each;
   kernels::pool::PoolParams params{.channels = static_cast<int>(channels),
                                    .vectors = divisor_of(channels / each),
                                    .slots = divisor_of(written[2] / positions),
-                                   .rows = divisor_of(written[1]),
+                                   .bands = divisor_of(bands),
                                    .planes = divisor_of(written[0]),
                                    .threads = static_cast<int>(threads),
                                    .counts_padding = pool.counts_padding};
@@ -55,7 +69,11 @@ Recipe pool_recipe(const Pool& pool) {
                 .grid = {core::ceil_div(threads, Index{kernels::pool::kBlockThreads}), 1, 1},
                 .threads = kernels::pool::kBlockThreads};
   launch.kernel.with_type("T", name(pool.dtype)).with("kMax", pool.is_max ? 1 : 0);
-  launch.kernel.with("kPositions", positions).with("kChannels", each);
+  launch.kernel.with("kUniform", has_one_divisor(pool));
+  launch.kernel.with("kChannelsLast", pool.channels_last)
+      .with("kRows", rows)
+      .with("kPositions", positions)
+      .with("kChannels", each);
   launch.kernel.spec += fmt::format(
       "  static constexpr pool::Window window(int axis) {{ const pool::Window all[]{{{}}}; return all[axis]; }}\n",
       windows);

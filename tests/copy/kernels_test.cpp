@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 #include <random>
 
@@ -32,7 +31,7 @@ class RandomCopies {
   Copy draw(Mapping mapping, bool gradient, DType type, bool x_last, bool y_last) {
     Copy copy{.x_type = type, .y_type = type, .mapping = mapping, .gradient = gradient, .fill = -3};
     const Index unit = one_in(3) ? 1 : 8;
-    for (const Index size : {between(1, 2), unit * between(1, 9), between(1, 3), between(2, 5), unit * between(2, 9)}) {
+    for (const Index size : {between(1, 2), unit * between(1, 9), between(1, 5), between(2, 7), unit * between(2, 9)}) {
       CopyAxis& axis = copy.axes.emplace_back(CopyAxis{size, size});
       if (mapping != Mapping::none && copy.axes.size() > 2 && !one_in(4)) draw_map(axis, mapping);
       if (gradient) std::swap(axis.x_size, axis.y_size);
@@ -75,9 +74,9 @@ class RandomCopies {
   void draw_map(CopyAxis& axis, Mapping mapping) {
     const Index size = axis.x_size;
     if (mapping == Mapping::linear) {
-      const Index factor = one_in(2) ? 2 : 4;
-      axis.y_size = size * factor;
-      axis.map = AxisMap{.scale = 1.0 / static_cast<double>(factor), .centred = one_in(2)};
+      const double scale = std::array{0.5, 0.5, 0.5, 0.25, 1.5, 2.5}[between(0, size > 2 ? 5 : 3)];
+      axis.y_size = static_cast<Index>(static_cast<double>(size) / scale);
+      axis.map = AxisMap{.scale = scale, .centred = !one_in(3)};
     } else if (mapping == Mapping::nearest) {
       axis.y_size = one_in(2) ? 2 * size : between(1, 3 * size);
       axis.map = AxisMap{.step = 2 * size, .offset = size * between(0, 1), .divisor = 2 * axis.y_size};
@@ -127,8 +126,7 @@ void expect_as_on_cpu(const Target& target, const Copy& drawn, std::uint64_t see
 }
 
 void check_random_copies(const Target& target, int count) {
-  const char* asked = std::getenv("HALOCONV_TEST_COPIES");
-  for (int seed = 0; seed < (asked != nullptr ? std::atoi(asked) : count); ++seed) {
+  for (int seed = 0; seed < cases_to_draw(count); ++seed) {
     expect_as_on_cpu(target, RandomCopies(seed).any(), seed);
   }
 }

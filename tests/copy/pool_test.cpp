@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <random>
 
 #include "cuda/pool.hpp"
@@ -35,7 +34,7 @@ Pool random_pool(int seed) {
     const Index window = pool.window[axis] = between(2, 4);
     pool.stride[axis] = between(0, 1) == 0 ? 2 : between(1, window);
     pool.pad[axis] = between(0, 2) > 0 ? (window - 1) / 2 : between(0, window / 2);
-    pool.input[axis] = axis == 2 && between(0, 2) > 0 ? 8 * between(1, 3) : between(4, 7);
+    pool.input[axis] = axis == 2 && between(0, 2) > 0 ? 8 * between(1, 3) : between(4, axis == 1 ? 19 : 7);
   }
   return pool;
 }
@@ -80,8 +79,7 @@ std::vector<double> results_on(const Target& target, Pool pool, int seed) {
 }
 
 void check_random_pools(const Target& target, int count) {
-  const char* asked = std::getenv("HALOCONV_TEST_COPIES");
-  for (int seed = 0; seed < (asked != nullptr ? std::atoi(asked) : count); ++seed) {
+  for (int seed = 0; seed < cases_to_draw(count); ++seed) {
     const Pool pool = random_pool(seed);
     EXPECT_TRUE(results_on(target, pool, seed) == results_on(on_cpu(), pool, seed)) << to_text(pool) << ", " << seed;
   }

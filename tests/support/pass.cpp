@@ -53,6 +53,11 @@ std::vector<std::vector<std::byte>> contents(const std::vector<GuardedBytes*>& b
 
 }  // namespace
 
+int cases_to_draw(int usual) {
+  const char* asked = std::getenv("HALOCONV_TEST_COPIES");
+  return asked != nullptr ? std::atoi(asked) : usual;
+}
+
 void run_twice(Pass pass, const Target& target, std::uint64_t seed) {
   std::erase_if(pass.read, [&](GuardedBytes* bytes) { return std::ranges::count(pass.written, bytes) > 0; });
   const auto inputs = contents(pass.read), before = contents(pass.written);

@@ -20,6 +20,9 @@ struct Pass {
   std::vector<GuardedBytes*> read, written;
 };
 
+// `usual`, unless HALOCONV_TEST_COPIES asks for another number of random cases.
+int cases_to_draw(int usual);
+
 // Throws unless both runs give the same bits, and inputs and guard zones come back unchanged.
 void run_twice(Pass pass, const Target& target, std::uint64_t seed);
 

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.hpp"
 #include "cuda/copy/launches.hpp"
 
 namespace haloconv::cuda::copy_launches {
@@ -15,10 +14,6 @@ using core::Mapping;
 using kernels::divisor_of;
 using kernels::copy::kBlockThreads;
 
-constexpr Index kThreadSumBytes = 64, kMostTurns = 16, kMostInner = 32, kMostRowTaps = 4;
-// Long rows are cut so that a block has this many, which share their taps and some of their sources.
-constexpr Index kWantedRows = 4;
-
 struct Axes {
   CopyAxis inner, row;
   std::vector<CopyAxis> outer;
@@ -31,13 +26,7 @@ struct Axes {
     };
     if (!outer.front().map) inner = take();
     row = take();
-    if (inner.y_size <= kMostInner) return;
-    Index part = kMostInner;
-    while (inner.y_size % part != 0) part -= part > 8 ? 8 : 1;
-    const Index parts = inner.y_size / part;
-    outer.insert(outer.begin() + (outer.empty() ? 0 : 1),
-                 {parts, parts, inner.x_stride * part, 0, inner.y_stride * part});
-    inner.x_size = inner.y_size = part;
+    if (outer.empty()) outer.emplace_back();
   }
 
   // The widest access, of up to `most` elements, that is whole and aligned everywhere.
@@ -51,85 +40,111 @@ struct Axes {
     while (most > 1 && !fits(most)) most /= 2;
     return std::max<Index>(most, 1);
   }
+
+  // In interpolation the slowest with a map, so that the sources that a faster one shares are those of one block.
+  Index banded(Mapping mapping) const {
+    Index found = 0;
+    for (Index i = 0; i < std::ssize(outer); ++i) found = outer[i].map && outer[i].y_size >= 4 ? i : found;
+    return mapping == Mapping::linear ? found : 0;
+  }
 };
 
-// Positions of x for each one of y.
-double sources_per_position(const Copy& copy, const CopyAxis& axis) {
+// Positions of the source for each one of the mapping's result.
+double step_of(const Copy& copy, const CopyAxis& axis) {
   if (!axis.map || copy.mapping < Mapping::nearest) return 1;
   const core::AxisMap& map = *axis.map;
-  const double forward =
-      copy.mapping == Mapping::linear ? map.scale : static_cast<double>(map.step) / static_cast<double>(map.divisor);
-  return std::min(copy.gradient ? 1 / forward : forward, static_cast<double>(axis.x_size));
-}
-
-// A bound on the span of x that so many adjacent positions read.
-Index most_sources(const Copy& copy, const CopyAxis& axis, Index positions) {
-  if (!axis.map) return positions;
-  const double each = sources_per_position(copy, axis);
-  // In a gradient, the ends also take all that lies beyond them.
-  const double beyond =
-      copy.gradient ? std::max(0.0, static_cast<double>(axis.x_size) - each * static_cast<double>(axis.y_size)) : 0;
-  // Positions are found in float32.
-  const Index margin = 2 + (std::max(axis.x_size, axis.y_size) >> 21);
-  const double span = static_cast<double>(positions + margin) * each + 2 * beyond;
-  return std::min(axis.x_size, static_cast<Index>(std::ceil(span)) + margin);
+  return copy.mapping == Mapping::linear ? map.scale : static_cast<double>(map.step) / static_cast<double>(map.divisor);
 }
 
 Index usual_taps(const Copy& copy, const CopyAxis& axis) {
   if (!axis.map) return 1;
-  const Index each = std::lround(std::ceil(sources_per_position(copy, axis) - 0.1));
   if (!copy.gradient) return 2;
-  return std::clamp<Index>(copy.mapping == Mapping::linear ? 2 * each : each, 1, kMostRowTaps);
+  const Index each = std::lround(std::clamp(std::ceil(1 / step_of(copy, axis) - 0.1), 1.0, 16.0));
+  return copy.mapping == Mapping::linear ? 2 * each : each;
+}
+
+bool doubles(const Copy& copy, const CopyAxis& axis) {
+  // In longer rows, float32 may round a position to the wrong side of its neighbour.
+  constexpr Index kLongestWithCorners = 512;
+  const Index source = copy.gradient ? axis.y_size : axis.x_size, result = copy.gradient ? axis.x_size : axis.y_size;
+  if (!axis.map || copy.mapping < Mapping::nearest || result != 2 * source) return false;
+  if (copy.mapping == Mapping::nearest || axis.map->centred) return step_of(copy, axis) == 0.5;
+  const double reach = axis.map->scale * static_cast<double>(result - 1) - static_cast<double>(source - 1);
+  return source <= kLongestWithCorners && std::abs(reach) < 1e-4;
+}
+
+// A thread's elements of one row, and the registers that it loads for them.
+struct Line {
+  Index positions = 1, channels = 1, taps = 1, registers = 1;
+  bool doubled = false;
+
+  Line(const Copy& copy, const Axes& axes) {
+    constexpr Index kMostLoads = 8, kMostPositions = 4, kMostElements = 8;
+    const Index bytes = size_of(copy.x_type), widest = std::min<Index>(copy.align, kVectorBytes) / bytes;
+    const Index of_x = axes.vector(&CopyAxis::x_size, &CopyAxis::x_stride, widest);
+    const Index of_y = axes.vector(&CopyAxis::y_size, &CopyAxis::y_stride, widest);
+    if (axes.inner.y_size > 1) {
+      channels = std::min({of_x, of_y, kMostElements});
+    } else if (doubles(copy, axes.row) && std::min(of_x, of_y) > 1) {
+      doubled = true;
+      positions = std::min(copy.gradient ? of_x / 2 : 2 * of_x, of_y);
+      if (!copy.gradient) positions = std::min(positions, kMostElements);
+      registers = ceil_div((copy.gradient ? 2 * positions : positions / 2) * bytes, 4) +
+                  (copy.mapping == Mapping::linear ? 2 : 0);
+      return;
+    }
+    const Index each = ceil_div(channels * bytes, 4);
+    taps = std::min(usual_taps(copy, axes.row), 16 / each);
+    if (axes.inner.y_size == 1) positions = std::min(of_y, kMostPositions);
+    while (positions > 1 && positions * taps * each > kMostLoads) positions /= 2;
+    registers = positions * taps * each;
+  }
+};
+
+// Long enough to repay a thread's taps, if that leaves several waves of blocks.
+Index band_of(Index size, Index threads_of_a_row, Index batch, Index longest) {
+  constexpr Index kEnoughThreads = 1 << 18;
+  const Index wanted = std::clamp(size * threads_of_a_row / kEnoughThreads, std::max<Index>(batch, 4), longest);
+  return core::round_up(ceil_div(size, ceil_div(size, wanted)), batch);
 }
 
 }  // namespace
 
 Launch blend(const Copy& copy) {
+  constexpr Index kRegistersInFlight = 24, kMostSums = 16;
   const Axes axes(copy);
-  const CopyAxis &inner = axes.inner, &row = axes.row;
-  checked_int(copy, row.x_size * std::max(row.x_stride, inner.x_size) + inner.x_size * inner.x_stride);
-  const Index bytes = size_of(copy.x_type), sum_bytes = size_of(real_type(copy.x_type));
-  const Index widest = std::min<Index>(copy.align, kVectorBytes) / bytes;
-  const Index x_vector = axes.vector(&CopyAxis::x_size, &CopyAxis::x_stride, widest);
-  // Adjacent lanes must read adjacent words of shared memory.
-  const bool has_inner = inner.y_size > 1;
-  const Index y_vector =
-      axes.vector(&CopyAxis::y_size, &CopyAxis::y_stride, std::min(widest, has_inner ? 16 / sum_bytes : 4 / bytes));
-  const Index turns = std::min(kThreadSumBytes / sum_bytes / x_vector, kMostTurns);
-
-  const auto lanes_for = [&](Index positions) {
-    const Index unaligned = positions < row.y_size ? x_vector - 1 : 0;
-    return ceil_div(most_sources(copy, row, positions) * inner.x_size + unaligned, turns * x_vector);
-  };
-  const Index unit = has_inner ? 1 : y_vector, most_lanes = kBlockThreads / kWantedRows;
-  Index segment = row.y_size;
-  for (Index count = 2; segment > unit && (lanes_for(segment) > most_lanes || segment * inner.y_size > 8192);
-       count += 1 + count / 8) {
-    segment = core::round_up(ceil_div(row.y_size, count), unit);
-  }
-  const Index lanes = lanes_for(segment);
-  if (lanes > kBlockThreads) core::refuse("one element of the copy has too many sources: {}", to_text(copy));
-
-  const Index rows = copy.elements() / row.y_size / inner.y_size, block_rows = kBlockThreads / lanes;
-  const Index slots = segment * inner.y_size / y_vector, columns = ceil_div(slots, ceil_div(slots, kBlockThreads));
-  kernels::copy::BlendParams params{.inner = axis_of(inner),
-                                    .row = axis_of(row),
-                                    .rows = checked_int(copy, rows),
-                                    .block_rows = static_cast<int>(block_rows),
-                                    .segment = static_cast<int>(segment),
-                                    .segments = divisor_of(ceil_div(row.y_size, segment)),
-                                    .lanes = divisor_of(lanes),
-                                    .pitch = static_cast<int>(lanes * turns * x_vector + kVectorBytes / sum_bytes),
-                                    .columns = divisor_of(columns),
-                                    .row_step = static_cast<int>(kBlockThreads / columns)};
+  checked_int(copy, axes.row.x_size * axes.row.x_stride);
+  const Line line(copy, axes);
+  const Index banded = axes.banded(copy.mapping), each = line.positions * line.channels;
+  const CopyAxis& along = axes.outer[banded];
+  // Neighbouring bands of a linear gradient read the same rows, so they are longer. With channels last, its many taps
+  // leave it waiting for memory, and more blocks help more than more rows in flight.
+  const bool overlaps = copy.gradient && copy.mapping == Mapping::linear, wants_blocks = overlaps && line.channels > 1;
+  const Index batch =
+      std::clamp<Index>(std::min(kRegistersInFlight / line.registers, kMostSums / each), 1, wants_blocks ? 2 : 4);
+  const Index threads_of_a_row = copy.elements() / along.y_size / each;
+  const Index band = band_of(along.y_size, threads_of_a_row, batch, overlaps ? 32 : 8);
+  const Index bands = ceil_div(along.y_size, band);
+  kernels::copy::BlendParams params{.inner = axis_of(axes.inner),
+                                    .row = axis_of(axes.row),
+                                    .vectors = divisor_of(axes.inner.y_size / line.channels),
+                                    .slots = divisor_of(axes.row.y_size / line.positions),
+                                    .bands = divisor_of(bands),
+                                    .band = static_cast<int>(band),
+                                    .threads = checked_int(copy, threads_of_a_row * bands)};
   std::ranges::transform(axes.outer, params.outer, axis_of);
+  Index mapped = 0;
+  for (std::size_t i = 0; i < axes.outer.size(); ++i) mapped |= axes.outer[i].map ? 1 << i : 0;
+  const bool shares = copy.mapping == Mapping::linear && along.map && step_of(copy, along) < 2;
+
   Launch launch{.kernel = kernel_of(copy, "blend", "Blend"),
-                .grid = {checked_int(copy, ceil_div(rows, block_rows) * params.segments.value), 1, 1},
-                .threads = kBlockThreads,
-                .shared_bytes = kBlockThreads * Index{sizeof(Index)} + block_rows * params.pitch * sum_bytes};
-  launch.kernel.with("kGradient", copy.gradient ? 1 : 0).with("kOuter", std::ssize(axes.outer));
-  launch.kernel.with("kXVector", x_vector).with("kXTurns", turns).with("kRowTaps", usual_taps(copy, row));
-  launch.kernel.with("kYPositions", has_inner ? 1 : y_vector).with("kYChannels", has_inner ? y_vector : 1);
+                .grid = {ceil_div(params.threads, kBlockThreads), 1, 1},
+                .threads = kBlockThreads};
+  launch.kernel.with("kGradient", copy.gradient).with("kOuter", std::ssize(axes.outer)).with("kMapped", mapped);
+  launch.kernel.with("kBanded", banded).with("kShares", shares).with("kBatch", batch);
+  launch.kernel.with("kPositions", line.positions).with("kChannels", line.channels);
+  launch.kernel.with("kRowMapped", axes.row.map.has_value()).with("kDoubled", line.doubled).with("kRowTaps", line.taps);
+  launch.kernel.with("kBlocks", wants_blocks ? 4 : 3);
   launch.set_params(params);
   return launch;
 }

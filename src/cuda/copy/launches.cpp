@@ -26,7 +26,6 @@ device::Axis axis_of(const CopyAxis& axis) {
           .x_stride = axis.x_stride,
           .x2_stride = axis.x2_stride,
           .y_stride = axis.y_stride,
-          .mapped = axis.map.has_value(),
           .pad = static_cast<int>(map.pad),
           .offset = static_cast<int>(map.offset),
           .step = divisor_of(map.step),
