@@ -14,6 +14,7 @@ struct RunsParams {
   int vectors;          // Of a channel, over all samples.
   Divisor run_vectors;  // Enough aligned vectors to cover any run.
   Teams teams;
+  bool is_whole;  // Whether there is one split, which then writes the gradient itself.
 };
 
 // A matrix whose columns are channels. Several pixels may share a row, so that rows start on whole vectors.
@@ -21,6 +22,7 @@ struct ColumnsParams {
   i64 span, rows, pitch;
   int width;
   int block_vectors, block_rows;
+  bool is_whole;
 };
 
 }  // namespace haloconv::kernels::bias

@@ -3,8 +3,9 @@
 #include "bias/params.h"
 #include "common/divisor.cuh"
 #include "common/team_sum.cuh"
+#include "epilogues/epilogue.cuh"
 
-// Partial sums of the bias gradient, for reduction::SumPartials. Spec: T, and kVector, the elements in one load.
+// The bias gradient, or its partial sums for reduction::SumPartials. Spec: T, and kVector, the elements in one load.
 namespace haloconv::kernels::bias {
 
 constexpr int kLoadsInFlight = 4;
@@ -28,6 +29,13 @@ HALOCONV_DEVICE void load_clipped(Vector<T, Count> (&vectors)[kLoadsInFlight], c
     const i64 offset = offsets[i / Count] + i % Count;
     if (offset < span) vectors[i / Count].at[i % Count] = ptx::load_input<T>(elements + offset);
   }
+}
+
+// `index` counts the sums of all splits.
+template <class T>
+HALOCONV_DEVICE void leave(const Operands& operands, bool is_whole, i64 index, Accumulator<T> total) {
+  if (!is_whole) return ptx::store_global(static_cast<Accumulator<T>*>(operands.scratch) + index, total);
+  epilogues::Epilogue<T, 1>{operands}.store(static_cast<T*>(operands.output) + index, total);
 }
 
 // Channels-first: a team sums one split of one channel.
@@ -71,9 +79,8 @@ struct Runs {
       total += sum;
     }
     total = team_sum(total, p.teams, member);
-    if (channel < p.channels && member.rank == 0) {
-      ptx::store_global(static_cast<Sum*>(operands.scratch) + i64(split) * p.channels + channel, total);
-    }
+    if (channel < p.channels && member.rank == 0)
+      leave<T>(operands, p.is_whole, i64(split) * p.channels + channel, total);
   }
 };
 
@@ -120,7 +127,7 @@ struct Columns {
       for (int row = 0; row < p.block_rows; ++row) {
         total += ptx::load_shared<Sum>(shared + (row * block_width + i) * sizeof(Sum));
       }
-      ptx::store_global(static_cast<Sum*>(operands.scratch) + i64(split) * p.width + first_column + i, total);
+      leave<T>(operands, p.is_whole, i64(split) * p.width + first_column + i, total);
     }
   }
 };

@@ -17,6 +17,8 @@ using kernels::bias::kBlockThreads;
 
 constexpr Index kMostChannels = Index{1} << 20;
 constexpr Index kVectorsPerThread = 8;
+// A thread reads so many in about the time of the launch that would add the splits.
+constexpr Index kMostUnsplitVectors = 24;
 
 // The stride of the axes taken as one, if they are evenly spaced.
 std::optional<Index> merged_stride(const core::View& view, std::initializer_list<int> fastest_first) {
@@ -39,6 +41,7 @@ bool in_runs(const core::View& y) { return merged_stride(y, {4, 3, 2}) == 1; }
 Index widest_vector(const Convolution& c) { return c.align >= 16 ? 16 / core::size_of(c.dtype) : 1; }
 
 Index splits_for(Index blocks, Index vectors_per_thread, const core::Gpu& gpu) {
+  if (vectors_per_thread <= kMostUnsplitVectors) return 1;
   const Index resident = kernels::bias::kResidentBlocks * gpu.multiprocessors;
   return std::max<Index>(1, std::min(resident / blocks, vectors_per_thread / kVectorsPerThread));
 }
@@ -48,7 +51,7 @@ Recipe finish(const Convolution& c, Launch launch, const char* name, Index vecto
   launch.threads = kBlockThreads;
   launch.shared_bytes = kBlockThreads * vector * sum_bytes(c.dtype);
   Recipe recipe{.launches = {launch}};
-  add_sum_of_partials(recipe, c.dtype, bias_view(c), {0, 1, 2, 3, 4}, partials);
+  if (partials > 1) add_sum_of_partials(recipe, c.dtype, bias_view(c), {0, 1, 2, 3, 4}, partials);
   return recipe;
 }
 
@@ -66,7 +69,7 @@ Recipe runs(const Convolution& c, const core::Gpu& gpu) {
   launch.grid = {blocks, splits, 1};
   launch.set_params(kernels::bias::RunsParams{c.y.span(), core::product(c.y.spatial()), c.y.strides[0], c.y.strides[1],
                                               static_cast<int>(channels), static_cast<int>(vectors),
-                                              kernels::divisor_of(run_vectors(c)), teams});
+                                              kernels::divisor_of(run_vectors(c)), teams, splits == 1});
   return finish(c, launch, "bias::Runs", widest_vector(c), splits);
 }
 
@@ -81,7 +84,8 @@ Recipe columns(const Convolution& c, const core::Gpu& gpu) {
   Launch launch;
   launch.grid = {blocks, splits, 1};
   launch.set_params(kernels::bias::ColumnsParams{c.y.span(), rows, row_pixels * pitch, static_cast<int>(width),
-                                                 static_cast<int>(block_vectors), static_cast<int>(block_rows)});
+                                                 static_cast<int>(block_vectors), static_cast<int>(block_rows),
+                                                 splits * row_pixels == 1});
   return finish(c, launch, "bias::Columns", vector, splits * row_pixels);
 }
 

@@ -83,7 +83,8 @@ void add_pool_of_moments(Recipe& recipe, const Norm& norm, const Sweep& sweep, S
 // Any activation of `norm` is applied in place first.
 void add_moments(Recipe& recipe, const Norm& norm, const core::Gpu& gpu, bool in_place, Source destination) {
   const Sweep sweep = norm::channel_sweep(norm, gpu, true);
-  const bool whole = norm.kind == NormKind::instance && sweep.walk.splits.value == 1;
+  const bool whole =
+      !norm.updates_running && pool_of(sweep, norm.group_channels(), norm.shares_statistics()).members == 1;
   add(recipe, sweep.launch, "forward", "Moments",
       device::SweepParams{sweep.walk, terms_of(norm, Source::none), in_place, whole ? destination : Source::scratch});
   if (whole) return;
