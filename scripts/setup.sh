@@ -126,6 +126,8 @@ print(next((file for folder in sys.path for file in glob.glob(glob.escape(folder
 build_folder=build
 # Otherwise ccache does not store what uses a precompiled header.
 export CCACHE_SLOPPINESS=pch_defines,time_macros
+# Otherwise it preprocesses each new file once more.
+export CCACHE_DEPEND=1
 
 is_configured() { [[ -f $build_folder/build.ninja || -f $build_folder/Makefile ]]; }
 

@@ -20,4 +20,5 @@ target_compile_options(mnist_parts PRIVATE -ftree-vectorize -fno-math-errno -fno
 
 add_executable(mnist main.cpp)
 target_compile_definitions(mnist PRIVATE MNIST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_options(mnist PRIVATE -O0) # Optimising CLI11 would triple the time to compile it.
 target_link_libraries(mnist PRIVATE mnist_parts CLI11::CLI11)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "core/roundoff.hpp"
 #include "core/route.hpp"
@@ -22,6 +23,7 @@ using core::Role;
 using core::Tensor;
 
 bool is_f32(double value) { return static_cast<float>(value) == value; }
+bool is_plain(const core::Problem& problem) { return !is_fused(problem) && problem.fp8 == core::Fp8::no; }
 
 }  // namespace
 
@@ -63,7 +65,30 @@ FusedReference::FusedReference(const core::Problem& problem, const core::Argumen
       w_(view_of(problem, Tensor::w)),
       y_(view_of(problem, Tensor::y)),
       joined_(joined_size(problem)),
-      assembled_(assembled_size(problem)) {}
+      assembled_(assembled_size(problem)),
+      image_{problem.pass == Pass::data_gradient ? Tensor::y : Tensor::x},
+      other_{problem.pass == Pass::weight_gradient ? Tensor::y : Tensor::w} {
+  if (problem.transposed && other_.tensor == Tensor::y) std::swap(image_, other_);
+}
+
+void FusedReference::tabulate() {
+  constexpr double kMostElements = 1 << 24;
+  if (is_plain(problem_) || problem_.pass == Pass::bias_gradient) return;
+  for (Factor* factor : {&image_, &other_}) {
+    const Position whole{problem_.n, problem_.c, assembled_[0], assembled_[1], assembled_[2]};
+    const Position sizes = factor->tensor == Tensor::x ? whole : factor->tensor == Tensor::w ? w_.sizes : y_.sizes;
+    if (std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<>()) > kMostElements) return;
+    const auto [outer, channels, depth, height, width] = sizes;
+    factor->view = {sizes,
+                    {depth * height * width * channels, 1, height * width * channels, width * channels, channels}};
+    for (Index n = 0; n < outer; ++n) {
+      terms::for_each({{{0, depth}, {0, height}, {0, width}}}, [&](const core::Axes& at) {
+        for (Index c = 0; c < channels; ++c)
+          factor->table.push_back(element(factor->tensor, terms::position(n, c, at)));
+      });
+    }
+  }
+}
 
 Index FusedReference::joined_position(int axis, Index assembled) const {
   const Index at = assembled - (fusion_.pad_mode[axis] == PadMode::zeros ? 0 : problem_.pad[axis]);
@@ -108,22 +133,28 @@ FusedReference::Value FusedReference::input(const Position& assembled) const {
   return {stored, std::max(rounded(type, value + error) - stored, stored - rounded(type, value - error))};
 }
 
+FusedReference::Value FusedReference::element(Tensor tensor, const Position& at) const {
+  if (tensor == Tensor::x) return input(at);
+  const bool is_w = tensor == Tensor::w;
+  return {load_element(dtype_of(problem_, tensor), is_w ? arguments_.w : arguments_.y, offset_of(is_w ? w_ : y_, at))};
+}
+
 // Alpha times the plain convolution, in which x has the assembled input's coordinates.
 Sum FusedReference::convolved(const Position& position) const {
-  const auto element = [&](Tensor tensor, const Position& at) -> Value {
-    if (tensor == Tensor::x) return input(at);
-    const bool is_w = tensor == Tensor::w;
-    return {
-        load_element(dtype_of(problem_, tensor), is_w ? arguments_.w : arguments_.y, offset_of(is_w ? w_ : y_, at))};
+  const auto along = [&](const Factor& factor, const Line& line) {
+    const Index first = offset_of(factor.view, line.first), step = line.step * factor.view.strides[line.axis];
+    return [&, first, step](Index i) {
+      if (!factor.table.empty()) return factor.table[first + i * step];
+      Position at = line.first;
+      at[line.axis] += i * line.step;
+      return element(factor.tensor, at);
+    };
   };
-  Tensor image = problem_.pass == Pass::data_gradient ? Tensor::y : Tensor::x;
-  Tensor other = problem_.pass == Pass::weight_gradient ? Tensor::y : Tensor::w;
-  if (problem_.transposed && other == Tensor::y) std::swap(image, other);
-
   Sum sum;
-  for_each_line(plain_, position, [&](Line left, Line right, Index count) {
-    for (Index i = 0; i < count; ++i, left.first[left.axis] += left.step, right.first[right.axis] += right.step) {
-      const Value a = element(image, left.first), b = element(other, right.first);
+  for_each_line(plain_, position, [&](const Line& of_image, const Line& of_other, Index count) {
+    const auto left = along(image_, of_image), right = along(other_, of_other);
+    for (Index i = 0; i < count; ++i) {
+      const Value a = left(i), b = right(i);
       sum.value += a.value * b.value;
       sum.magnitude += std::abs(a.value * b.value);
       if (a.doubt + b.doubt > 0) sum.doubt += a.doubt * std::abs(b.value) + b.doubt * std::abs(a.value);
@@ -167,8 +198,7 @@ Sum FusedReference::gathered(Role role, const Position& position) const {
 }
 
 Sum FusedReference::sum(Role role, const Position& position) const {
-  if (!is_fused(problem_) && problem_.fp8 == core::Fp8::no)
-    return {reference_element(plain_, lower(problem_, arguments_), position)};
+  if (is_plain(problem_)) return {reference_element(plain_, lower(problem_, arguments_), position)};
   Sum sum = problem_.pass == Pass::data_gradient ? gathered(role, position) : convolved(position);
   const auto add = [&](double factor, const void* tensor, Index offset) {
     const double term = factor * load_element(problem_.dtype, tensor, offset);

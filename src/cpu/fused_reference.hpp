@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "core/convolution.hpp"
 #include "core/parameters.hpp"
 
@@ -21,6 +23,9 @@ class FusedReference {
   // The arguments are in host memory. Their outputs hold the old values, and are read only if beta is not 0.
   FusedReference(const core::Problem& problem, const core::Arguments& arguments);
 
+  // For many sums: works out each element of the two factors once, unless they are too large to hold.
+  void tabulate();
+
   // `role` is that of the output or of x2_gradient.
   Sum sum(core::Role role, const core::Position& position) const;
 
@@ -28,6 +33,12 @@ class FusedReference {
   struct Value {
     double value, doubt = 0;
   };
+  struct Factor {
+    core::Tensor tensor;
+    core::View view{};  // Of the table.
+    std::vector<Value> table;
+  };
+  Value element(core::Tensor tensor, const core::Position& at) const;
   core::Index joined_position(int axis, core::Index assembled) const;
   Value input(const core::Position& assembled) const;
   Sum convolved(const core::Position& position) const;
@@ -39,6 +50,7 @@ class FusedReference {
   core::Convolution plain_;
   core::View x_, x2_, w_, y_;
   core::Axes joined_, assembled_;
+  Factor image_, other_;
 };
 
 double activated(const core::Activation& activation, double value);

@@ -1,5 +1,7 @@
 #include "cpu/reference.hpp"
 
+#include <vector>
+
 #include "core/error.hpp"
 #include "cpu/terms.hpp"
 
@@ -32,11 +34,22 @@ double dot(const Run& a, const Run& b, Index count, Widen widen) {
   return sum;
 }
 
+// Widening each term anew would take most of a check's time.
+template <float (*widen)(std::uint16_t)>
+auto from_table() {
+  static const std::vector<float> table = [] {
+    std::vector<float> values(1 << 16);
+    for (std::size_t bits = 0; bits < values.size(); ++bits) values[bits] = widen(bits);
+    return values;
+  }();
+  return [values = table.data()](std::uint16_t bits) { return values[bits]; };
+}
+
 double dot(DType type, const Run& a, const Run& b, Index count) {
   const auto as_it_is = [](auto value) { return value; };
   switch (type) {
-    case DType::f16: return dot<std::uint16_t>(a, b, count, core::f16_to_float);
-    case DType::bf16: return dot<std::uint16_t>(a, b, count, core::bf16_to_float);
+    case DType::f16: return dot<std::uint16_t>(a, b, count, from_table<core::f16_to_float>());
+    case DType::bf16: return dot<std::uint16_t>(a, b, count, from_table<core::bf16_to_float>());
     case DType::f64: return dot<double>(a, b, count, as_it_is);
     default: return dot<float>(a, b, count, as_it_is);
   }

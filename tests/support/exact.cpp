@@ -113,7 +113,8 @@ AssertionResult check_each_output(const Experiment& experiment, const Check& che
 AssertionResult compare(const Experiment& experiment, Role role,
                         const std::function<bool(const Position&)>& may_be_nan) {
   const Array& output = experiment.array(role);
-  const cpu::FusedReference reference = experiment.reference();
+  cpu::FusedReference reference = experiment.reference();
+  reference.tabulate();
   const double error = checking::summing_error_on_integers(experiment.problem(), experiment.terms());
   const double fft_error = checking::fft_error_on_integers(experiment.problem());
   const auto wanted = [&](const Position& at) {
@@ -148,7 +149,8 @@ AssertionResult compare(const Experiment& experiment, const std::function<bool(c
 AssertionResult check_accuracy(const Experiment& experiment, Role role) {
   const core::Problem& problem = experiment.problem();
   const Array& output = experiment.array(role);
-  const cpu::FusedReference reference = experiment.reference();
+  cpu::FusedReference reference = experiment.reference();
+  reference.tabulate();
   const Sample sample(experiment, output);
   std::vector<checking::Accuracy> by_slot(core::this_cpu().threads);
   output.for_each([&](const Position& at, int slot) {

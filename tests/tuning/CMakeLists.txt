@@ -1,5 +1,4 @@
 haloconv_test_suite(tuning haloconv_standins haloconv_test_support haloconv)
-target_compile_options(test_tuning PRIVATE -O0)
 
 foreach(benchmark plan_time sharing_cost)
   add_executable(${benchmark} ${PROJECT_SOURCE_DIR}/bench/${benchmark}.cpp)
