@@ -49,7 +49,7 @@ foreach(part_list IN LISTS part_lists)
   add_subdirectory(${part})
 endforeach()
 
-if(HALOCONV_BUILD_TESTS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT WIN32)
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT WIN32)
   include(cmake/precompiled_headers.cmake)
 endif()
 

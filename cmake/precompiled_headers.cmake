@@ -1,4 +1,4 @@
-# Parsing the standard library and GoogleTest is a third of the time of a build with tests. scripts/lint reads the
+# Parsing the standard library and GoogleTest is a third of the time of a build. scripts/lint reads the
 # sources without this, so a missing include still shows.
 set(standard_headers <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
                      <optional> <span> <string> <variant> <vector> <fmt/format.h>)
@@ -26,9 +26,11 @@ endfunction()
 
 haloconv_share_headers("${standard_headers}" haloconv_internal haloconv_torch haloconv_sweep haloconv_formats
                        haloconv_doctor haloconv_cudnn)
+if(NOT HALOCONV_BUILD_TESTS)
+  return()
+endif()
 set(test_headers ${standard_headers} <random> <gmock/gmock.h>)
-set(unoptimised test_tuning test_doctor test_sweep)
 get_property(suites GLOBAL PROPERTY haloconv_test_suites)
-list(REMOVE_ITEM suites test_core ${unoptimised})
+list(REMOVE_ITEM suites test_core ${haloconv_computing_suites})
 haloconv_share_headers("${test_headers}" test_core ${suites})
-haloconv_share_headers("${test_headers}" ${unoptimised})
+haloconv_share_headers("${test_headers}" ${haloconv_computing_suites})
