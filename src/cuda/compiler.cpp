@@ -155,6 +155,11 @@ bool is_cached(const Kernel& kernel, const Target& target) {
   }
 }
 
+bool needs_compiling(const Kernel& kernel, const Target& target) {
+  return !slot_for(kernel, target).ready &&
+         !KernelCache::load_packaged(key_of(kernel, target), target.driver_version) && !is_cached(kernel, target);
+}
+
 Binary compile_afresh(const Kernel& kernel, int arch) { return compile_kernel(kernel, {arch}); }
 
 std::uint64_t compile_count() { return compiles; }

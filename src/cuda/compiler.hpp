@@ -19,6 +19,9 @@ inline auto binaries_for(const std::vector<Kernel>& kernels, int arch, int drive
 // Whether a later process will find the kernel in the cache.
 bool is_cached(const Kernel& kernel, const Target& target);
 
+// Whether asking for it would mean waiting for the compiler.
+bool needs_compiling(const Kernel& kernel, const Target& target);
+
 // One kernel, never from the cache.
 Binary compile_afresh(const Kernel& kernel, int arch);
 

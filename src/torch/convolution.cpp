@@ -3,7 +3,7 @@
 #include "core/precision.hpp"
 #include "core/rank.hpp"
 #include "core/text.hpp"
-#include "torch/layer.hpp"
+#include "torch/look_ahead.hpp"
 
 // Every convolution of PyTorch's reaches aten::_convolution, which traced models call directly.
 namespace haloconv::torch {
@@ -13,6 +13,11 @@ using core::Pass;
 using core::Problem;
 using Forward = Original<Tensor, Tensor, MaybeTensor, Ints, Ints, Ints, bool, Ints, Index, bool, bool, bool, bool>;
 using Backward = Original<Tensor, Tensor, Tensor, std::optional<Ints>, Ints, Ints, Ints, bool, Ints, Index, Mask<3>>;
+
+const auto& cudnn_forward() {
+  static const Original<Tensor, Tensor, Ints, Ints, Ints, Index, bool, bool, bool> original("cudnn_convolution", 1);
+  return original;
+}
 
 struct Geometry {
   const Ints &stride, &pad, &dilation;
@@ -125,6 +130,14 @@ Layer layer_of(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const 
   return layer;
 }
 
+// Whether PyTorch would hand these very arguments to cuDNN, with no reshaping.
+bool needs_only_cudnn(const Tensor& x, const Tensor& w, const Geometry& geometry) {
+  const auto has_every_axis = [&](const Ints& sizes) { return std::ssize(sizes) == x.dim() - 2; };
+  return x.dim() > 3 && has_every_axis(geometry.stride) && has_every_axis(geometry.pad) &&
+         has_every_axis(geometry.dilation) && cudnn_forward().exists(true) &&
+         backend_of(x, w, {}, geometry) == libtorch().cudnn_backend;
+}
+
 Route decide(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const Tensor& y, const Geometry& geometry,
              const Flags& flags, Passes passes, Passes gradients) {
   std::optional<Layer> layer;
@@ -143,6 +156,10 @@ Route decide(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const Te
                               layer->placement_of(core::Tensor::y, y)};
   Route route = route_of(*layer, placements, passes, flags, gradients);
   if (bias && !bias.is_dense(core::Layout::first)) route.stage(Role::bias, layer->bias_blank());
+  if (passes != kForwardOnly) return route;
+  look_ahead(*layer, route, flags, gradients);
+  route.goes_straight_to_cudnn =
+      flags.cudnn && !bias && !placements[0] && !placements[1] && needs_only_cudnn(x, w, geometry);
   return route;
 }
 
@@ -174,8 +191,11 @@ Results forward(const Forward& original, const Tensor& x, const Tensor& w, const
                   gradients);
   });
   if (!route->steps.empty()) return route->run({{Role::x, x}, {Role::w, w}, {Role::bias, bias}});
-  Results results = original(x, w, bias, stride, pad, dilation, transposed, output_pad, groups, benchmark,
-                             deterministic, cudnn, tf32);
+  // Sparing PyTorch its checks and its choice of a back end repays the boxing of this call.
+  Results results = route->goes_straight_to_cudnn
+                        ? cudnn_forward()(x, w, pad, stride, dilation, groups, benchmark, deterministic, tf32)
+                        : original(x, w, bias, stride, pad, dilation, transposed, output_pad, groups, benchmark,
+                                   deterministic, cudnn, tf32);
   account_for_left_passes(*route);
   return results;
 }

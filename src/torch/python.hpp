@@ -14,4 +14,7 @@ namespace haloconv::torch {
 // A RuntimeWarning, unless there has been one on this topic.
 void warn_in_python(const std::string& topic, const std::string& message);
 
+// See python/haloconv/torch/_running_model.py.
+std::string layers_of_running_model();
+
 }  // namespace haloconv::torch

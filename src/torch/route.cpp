@@ -44,6 +44,7 @@ void load(Route& route, bool may_leave) {
   for (Step& step : std::exchange(route.steps, {})) {
     try {
       if (step.operation) step.plan = std::make_shared<plan::Plan>(*step.operation, route.options, step.choice);
+      route.workspace_bytes = std::max(route.workspace_bytes, step.choice.workspace_bytes);
       step.choice = {};
       if (step.operation) step.tally = Tally::of(step.row);
       route.steps.push_back(std::move(step));
@@ -67,17 +68,13 @@ Route decided(const std::function<Route()>& decide, bool may_leave) {
   }
 }
 
-void run_step(const Step& step, core::Call call, int device, Results& results) {
+void run_step(const Step& step, core::Call call, Results& results) {
   for (const Slot& slot : step.results) {
     const Tensor& result = results.at(slot.position) = slot.blank.allocate();
     if (slot.role) call[*slot.role] = result.data();
     if (step.plan == nullptr) fill_with_zeros(result);
   }
   if (step.plan == nullptr) return;
-  const Index bytes = step.plan->choice().workspace_bytes;
-  const Tensor workspace = bytes > 0 ? allocate_bytes(bytes, device) : Tensor();
-  if (bytes > 0) call[Role::workspace] = workspace.data();
-  call.workspace_bytes = bytes;
   step.plan->run(call);
   step.tally->count();
 }
@@ -111,8 +108,11 @@ Results Route::run(std::initializer_list<Binding> bindings, double momentum) con
     copy_into(copy, binding.tensor);
     call[binding.role] = copy.data();
   }
+  const Tensor workspace = workspace_bytes > 0 ? allocate_bytes(workspace_bytes, options.device) : Tensor();
+  if (workspace_bytes > 0) call[Role::workspace] = workspace.data();
+  call.workspace_bytes = workspace_bytes;
   Results results;
-  for (const Step& step : steps) run_step(step, call, options.device, results);
+  for (const Step& step : steps) run_step(step, call, results);
   for (const auto& [binding, copy] : copies) {
     if (binding->is_written) copy_into(binding->tensor, copy);
   }

@@ -66,6 +66,8 @@ struct Route {
   std::vector<Slot> staged;
   std::vector<Step> steps;
   std::vector<Left> left;
+  Index workspace_bytes = 0;            // The steps take turns with it.
+  bool goes_straight_to_cudnn = false;  // PyTorch would do nothing else with the call.
   // Passes that should be timed before this route is settled, and those of them that PyTorch may run instead.
   std::vector<core::Problem> to_search, to_race;
   std::optional<core::Problem> layer_left;  // What PyTorch is asked for, if the operator has fusions.
@@ -95,7 +97,8 @@ class Key {
   void add(IntSpan values) { add(values.size()), append(values.data(), values.size_bytes()); }
   void add(const std::string& text) { add(text.size()), append(text.data(), text.size()); }
   void append(const void* data, std::size_t size) {
-    bytes_.append(static_cast<const char*>(data), static_cast<const char*>(data) + size);
+    bytes_.resize(bytes_.size() + size);
+    std::copy_n(static_cast<const char*>(data), size, bytes_.end() - size);
   }
 
   fmt::basic_memory_buffer<char, 1024> bytes_;

@@ -9,6 +9,7 @@ from torch import nn
 
 import haloconv.torch
 from haloconv.torch import _compare
+from haloconv.torch._running_model import layers_of_running_model
 from torch_support import enabled, needs_gpu, python, spoiling
 
 
@@ -107,3 +108,17 @@ def test_compare_shows_one_wrong_element(monkeypatch):
     rows = haloconv.torch.compare(*random_network("cpu"))
     assert len(rows) == 5
     assert all(row.difference > 1 and row.pytorch_error < 1e-5 for row in rows)
+
+
+def test_the_running_models_convolutions_are_listed_once():
+    heard = []
+    inner = nn.ConvTranspose2d(6, 4, 2, stride=2, bias=False)
+    inner.register_forward_hook(lambda *_: heard.append(layers_of_running_model()))
+    model = nn.Sequential(nn.Conv2d(3, 6, (3, 5), padding="same", dilation=2, groups=3), nn.ReLU(), inner)
+    for _ in range(2):
+        model(torch.zeros(1, 3, 8, 8))
+    assert heard[0].splitlines() == [
+        "c=3 k=6 groups=3 filter=3x5 stride=1x1 pad=2x4 dilation=2x2 transposed=0 output_pad=0x0 bias=1",
+        "c=6 k=4 groups=1 filter=2x2 stride=2x2 pad=0x0 dilation=1x1 transposed=1 output_pad=0x0 bias=0",
+    ]
+    assert heard[1] == layers_of_running_model() == ""

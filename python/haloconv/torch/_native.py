@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import _abi
 from . import _private
+from ._running_model import layers_of_running_model
 
 _WITH_BARE = ("conv", "norm", "norm_updating", "norm_backward")
 OWN_OPERATORS = ("conv_backward", "conv_e4m3", "norm_e4m3", *_WITH_BARE, *(f"{name}_bare" for name in _WITH_BARE))
@@ -43,8 +44,11 @@ _aten, _own = torch.library.Library("aten", "IMPL"), torch.library.Library("halo
 
 
 def _hear(nothing: Tensor, *arguments: Any) -> Tensor:
-    """The library raises and warns by calling this kernel, with a status as the last argument."""
-    _abi.check(arguments[-1])
+    """The library raises, warns and asks by calling this kernel, as src/torch/python.cpp says."""
+    *_, asks, _, status = arguments
+    if asks:
+        return torch.frombuffer(bytearray(layers_of_running_model() + "\n", "ascii"), dtype=torch.uint8)
+    _abi.check(status)
     warnings.warn(_abi.last_error(), RuntimeWarning, stacklevel=2)
     return nothing.clone()
 
