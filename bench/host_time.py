@@ -71,7 +71,9 @@ def measure(device: str) -> Iterator[list[str]]:
             with switch(settings):
                 rounds.append((their_time, microseconds(ours, on_gpu)))
         before, after = map(statistics.median, zip(*rounds, strict=True))
-        yield [name, f"{before:.1f}", f"{after:.1f}", f"{after - before:+.1f}", f"{after / before:.2f}"]
+        # Round by round, since a shared host's speed drifts.
+        extra, ratio = map(statistics.median, zip(*((new - old, new / old) for old, new in rounds), strict=True))
+        yield [name, f"{before:.1f}", f"{after:.1f}", f"{extra:+.1f}", f"{ratio:.2f}"]
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 #include "common/divisor.h"
 
-// Shared by host and device. The structs of ints are compile-time constants. See docs/internals/families.md.
+// Shared by host and device. The structs of ints are compile-time constants. See docs/internals/kernels.md.
 namespace haloconv::kernels::direct {
 
 // One spatial axis of  cell[o] = sum over t of spread[o * stride + t * dilation - pad] * filter[t],  where `spread` is

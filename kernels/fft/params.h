@@ -2,7 +2,7 @@
 
 #include "common/divisor.h"
 
-// Shared by host and device. See docs/internals/families.md.
+// Shared by host and device. See docs/internals/kernels.md.
 namespace haloconv::kernels::fft {
 
 // A shorter sum has too little error of its own for an FFT's to stay within fast math's bound, and would gain nothing.

@@ -1,4 +1,4 @@
-"""A stand-in for jax.lax.conv_general_dilated. See docs/python.md."""
+"""A stand-in for jax.lax.conv_general_dilated. See docs/arrays.md."""
 
 import ctypes
 import dataclasses

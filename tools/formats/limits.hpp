@@ -2,7 +2,7 @@
 
 #include "core/integers.hpp"
 
-// Far above real files. docs/formats.md lists them.
+// Far above real files. docs/program.md lists them.
 namespace haloconv::formats {
 
 inline constexpr core::Index kMostTextBytes = core::Index{1} << 30;  // Of all the files that one argument brings.

@@ -5,7 +5,7 @@
 
 #include "core/convolution.hpp"
 
-// Long filters in fast math, by overlap-save. See docs/internals/families.md.
+// Long filters in fast math, by overlap-save. See docs/internals/kernels.md.
 namespace haloconv::cpu::fft {
 
 using core::Axes;

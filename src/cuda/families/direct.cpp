@@ -1,4 +1,4 @@
-// Layers with few channels a group on either side, on the ordinary cores. See docs/internals/families.md.
+// Layers with few channels a group on either side, on the ordinary cores. See docs/internals/kernels.md.
 
 #include <algorithm>
 #include <utility>

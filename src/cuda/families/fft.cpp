@@ -1,4 +1,4 @@
-// Long filters in fast math, by overlap-save. See docs/internals/families.md.
+// Long filters in fast math, by overlap-save. See docs/internals/kernels.md.
 
 #include <algorithm>
 #include <bit>

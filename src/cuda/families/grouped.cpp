@@ -1,4 +1,4 @@
-// Depthwise layers and groups of up to 32 channels. See docs/internals/families.md.
+// Depthwise layers and groups of up to 32 channels. See docs/internals/kernels.md.
 
 #include <algorithm>
 #include <utility>
