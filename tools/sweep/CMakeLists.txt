@@ -30,8 +30,9 @@ add_dependencies(haloconv_sweep haloconv_recorder)
 target_include_directories(haloconv_sweep PUBLIC ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(haloconv_sweep PUBLIC haloconv_internal haloconv_formats
                                      PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
-# The time of a scan goes into the compilers and the traces. Optimising the rest would only slow the build.
-file(GLOB unhurried command.cpp actions.cpp capture/*.cpp report/*.cpp source/*.cpp)
+# The time of a scan goes into the compilers, the traces and the readers. Optimising the rest would only slow the build.
+file(GLOB unhurried command.cpp actions.cpp capture/*.cpp report/*.cpp)
 set_source_files_properties(${unhurried} PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(source/text.cpp PROPERTIES COMPILE_OPTIONS -O1)
+file(GLOB readers source/*.cpp)
+set_source_files_properties(${readers} PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(tune/gaussian_process.cpp PROPERTIES COMPILE_OPTIONS -O3)
