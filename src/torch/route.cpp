@@ -44,7 +44,6 @@ void load(Route& route, bool may_leave) {
   for (Step& step : std::exchange(route.steps, {})) {
     try {
       if (step.operation) step.plan = std::make_shared<plan::Plan>(*step.operation, route.options, step.choice);
-      route.workspace_bytes = std::max(route.workspace_bytes, step.choice.workspace_bytes);
       step.choice = {};
       if (step.operation) step.tally = Tally::of(step.row);
       route.steps.push_back(std::move(step));
@@ -84,6 +83,7 @@ void run_step(const Step& step, core::Call call, Results& results) {
 void Route::add_step(core::Operation operation, std::string layer, std::string pass, std::vector<Slot> results) {
   plan::Choice choice = plan::choice_for(operation, options);
   choice.verdicts.clear();
+  workspace_bytes = std::max(workspace_bytes, choice.workspace_bytes);
   Row row{std::move(layer), std::move(pass), choice.config.family};
   steps.push_back({std::move(operation), std::move(choice), std::move(row), std::move(results)});
 }
