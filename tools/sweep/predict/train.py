@@ -84,8 +84,9 @@ def read_dataset(path: Path) -> Dataset:
 
 
 def fit(data: Dataset, cases: Array) -> Any:
-    # Only the order of a case's blocks matters, so no split is spent on its level.
-    target = (data.speeds[cases] - np.nanmean(data.speeds[cases], axis=1, keepdims=True)).ravel()
+    # Only the order of a case's blocks matters, so few splits are spent on its level. Some of the level must stay,
+    # since LightGBM drops a feature that gains nothing at the root.
+    target = (data.speeds[cases] - 0.8 * np.nanmean(data.speeds[cases], axis=1, keepdims=True)).ravel()
     known = ~np.isnan(target)
     return lightgbm.train(SETTINGS, lightgbm.Dataset(data.inputs(cases)[known], target[known]), TREES)
 
