@@ -157,5 +157,7 @@ build() {
 run_pytest() {
   local in_parallel=()
   if python3 -c 'import xdist' 2>/dev/null; then in_parallel=(--numprocesses "$((jobs < 8 ? jobs : 8))" --dist loadfile); fi
-  HALOCONV_CACHE_DIR=$PWD/build/kernel-cache python3 -m pytest "${in_parallel[@]}" "$@"
+  # Packages are installed uncompiled. With no bytecode kept, each process would compile PyTorch's Python again.
+  PYTHONDONTWRITEBYTECODE='' PYTHONPYCACHEPREFIX=$PWD/build/bytecode HALOCONV_CACHE_DIR=$PWD/build/kernel-cache \
+    python3 -m pytest "${in_parallel[@]}" "$@"
 }
