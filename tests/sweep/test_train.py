@@ -24,7 +24,8 @@ def test_learns_a_rule_that_holds_across_origins(tmp_path):
     assert figures["constant_speed"] == pytest.approx(5 / 6, abs=1e-3)
     assert figures["gap_closed"] == 1
     model = json.loads((tmp_path / "model.json").read_text())
-    assert model["features"][2:6] == ["threads", "block_x", "block_y", "block_threads"]
+    of_the_block = ["block_x", "block_y", "block_threads", "grid_blocks", "busy_share", "resident_threads"]
+    assert model["features"][2:] == ["threads", *of_the_block]
 
 
 def test_gets_no_credit_for_remembering_an_origin(tmp_path):
