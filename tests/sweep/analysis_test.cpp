@@ -76,6 +76,17 @@ TEST_F(Analysis, GivesAnArgumentTheSideOfTheBlockThatItIs) {
   }
 }
 
+TEST_F(Analysis, TiesArgumentsToTheLaunchThatGaveTheBlock) {
+  const Kernel kernel = kernels_in(R"(
+      namespace n { __global__ void k(float* a, int width, int height) { a[height * width + threadIdx.x] = 1; } }
+      void narrow(float* a, int width, int height) { n::k<<<1, width>>>(a, width, height); }
+      void fixed(float* a, int width) { const int rows = 64; n::k<<<1, rows>>>(a, width, rows); })")
+                            .at(0);
+  EXPECT_EQ(kernel.users_block, (Dim{64, 1, 1}));
+  EXPECT_EQ(kernel.inputs.at(1).block_axis, -1);
+  EXPECT_EQ(kernel.inputs.at(2).block_axis, 0);
+}
+
 TEST_F(Analysis, ShiftsByLessThanTheWidth) {
   EXPECT_LT(plan_text("float* a, int n, int order", "if (i < n) a[i] = i >> order;").inputs["order"].integer(), 32);
 }

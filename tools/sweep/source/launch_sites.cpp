@@ -186,6 +186,7 @@ class Walker {
     if (callee.kind == Kind::function && is_kernel(callee) && parts.size() > 1) {
       const std::vector<Cursor> configuration = bare(parts[1]).arguments();
       Usage& usage = add_usage(callee);
+      usage.launch = call.begin();
       if (configuration.size() > 1) set_block(usage, value_of(configuration[1]));
       for (const Cursor& argument : arguments) usage.arguments.push_back(known(value_of(argument)));
       return;

@@ -17,7 +17,8 @@ struct Usage {
   std::optional<Dim> block;
   std::vector<std::optional<double>> arguments;
   int probe = -1;
-  Dim known_sides{};  // Of the block. The others are 0.
+  Dim known_sides{};       // Of the block. The others are 0.
+  clang::Position launch;  // Where it begins. It has no file if the kernel is only named.
 };
 
 // A call of this with a probe's number, a slot and an expression asks what is known of the expression at that place.

@@ -55,6 +55,7 @@ std::vector<Cursor> host_functions_in(const Outline& outline) {
 // A launch or an instantiation as it is written, for when an error near it has kept it from the compiler.
 struct Site {
   std::string name;
+  clang::Position position;
   std::vector<Range> template_arguments;
   std::optional<Range> block;
   std::vector<Range> arguments;
@@ -166,7 +167,7 @@ class Unit {
 
   std::optional<Site> site_at(std::size_t name) const {
     const std::vector<Token>& tokens = text_.tokens;
-    Site site{tokens[name].text};
+    Site site{tokens[name].text, {text_.files[tokens[name].file], tokens[name].offset}};
     std::size_t at = name + 1;
     if (tokens[at] == "<") {
       const std::size_t open = at;
@@ -283,7 +284,8 @@ class Unit {
                          probed.block,
                          {},
                          -1,
-                         probed.known_sides});
+                         probed.known_sides,
+                         site.block ? site.position : clang::Position{}});
       } catch (const core::Error&) {
         // Another site may give all of them.
       }
@@ -295,6 +297,7 @@ class Unit {
         found.push_back(usage);
     }
     for (const Site& site : sites_) add_site(site, {});
+    std::ranges::stable_partition(found, [](const Usage& usage) { return usage.launch.file != nullptr; });
     std::ranges::stable_partition(found, [](const Usage& usage) { return usage.block.has_value(); });
     return found;
   }
@@ -316,21 +319,25 @@ class Unit {
     return {block};
   }
 
+  // Nothing for a launch that a macro writes.
+  std::optional<Site> site_of(const Usage& usage) const {
+    const std::vector<Token>& tokens = text_.tokens;
+    std::size_t at = text_.index_of(usage.launch);
+    while (at + 2 < tokens.size() && (tokens[at] == "::" || tokens[at + 1] == "::")) ++at;
+    return at + 2 < tokens.size() && tokens[at] == usage.name ? site_at(at) : std::nullopt;
+  }
+
   // As in k<<<rows, columns>>>(columns), where the kernel has a thread for each column and no loop over them.
-  void tie_arguments_to_block(Kernel& kernel) const {
-    for (std::size_t at = 0; at + 2 < text_.tokens.size(); ++at) {
-      const std::optional<Site> site = text_.tokens[at] == kernel.name ? site_at(at) : std::nullopt;
-      if (!site || !site->block) continue;
-      const std::vector<Range> sides = sides_of(*site->block);
-      for (Input& input : kernel.inputs) {
-        if (!is_a_whole_argument(kernel, input) || input.holder >= site->arguments.size()) continue;
-        const auto side = std::ranges::find(sides, text_.spell(site->arguments[input.holder]),
-                                            [&](Range each) { return text_.spell(each); });
-        const bool is_name = text_.tokens[site->arguments[input.holder].begin].is_word;
-        if (is_name && side != sides.end() && side - sides.begin() < 3)
-          input.block_axis = static_cast<int>(side - sides.begin());
-      }
-      return;
+  void tie_arguments_to_block(Kernel& kernel, const Usage& usage) const {
+    const std::optional<Site> site = site_of(usage);
+    if (!site || !site->block) return;
+    const std::vector<Range> sides = sides_of(*site->block);
+    for (Input& input : kernel.inputs) {
+      if (!is_a_whole_argument(kernel, input) || input.holder >= site->arguments.size()) continue;
+      const Range argument = site->arguments[input.holder];
+      const auto side = std::ranges::find(sides, text_.spell(argument), [&](Range each) { return text_.spell(each); });
+      if (text_.tokens[argument.begin].is_word && side != sides.end() && side - sides.begin() < 3)
+        input.block_axis = static_cast<int>(side - sides.begin());
     }
   }
 
@@ -356,8 +363,8 @@ class Unit {
     std::erase_if(usages, [&](const Usage& usage) {
       return is_template && usage.template_arguments != arguments && usage.template_arguments != whole;
     });
-    tie_arguments_to_block(kernel);
     if (usages.empty()) return;
+    tie_arguments_to_block(kernel, usages[0]);
     kernel.users_block = usages[0].block;
     kernel.users_sides = usages[0].known_sides;
     for (Input& input : kernel.inputs) {
