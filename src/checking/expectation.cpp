@@ -19,7 +19,9 @@ using core::Index;
 
 std::vector<cpu::Sum> reference_at(const core::Problem& problem, core::Role role, const Workload& workload,
                                    const std::vector<Sample>& samples) {
-  const cpu::FusedReference reference(problem, workload.on_host());
+  cpu::FusedReference reference(problem, workload.on_host());
+  constexpr Index kManySums = 1 << 14;
+  if (std::ssize(samples) >= kManySums) reference.tabulate();
   std::vector<cpu::Sum> expected(samples.size());
   for_each_range(std::ssize(samples), 1 + std::ssize(samples) / 1024, [&](Index begin, Index end) {
     for (Index i = begin; i < end; ++i) expected[i] = reference.sum(role, samples[i].position);

@@ -32,6 +32,11 @@ struct Slot {
   std::mutex making;
   std::atomic<bool> ready{false};
   std::shared_ptr<const Binary> binary;
+
+  void set(Binary made) {
+    binary = std::make_shared<const Binary>(std::move(made));
+    ready = true;
+  }
 };
 
 struct Slots {
@@ -82,10 +87,15 @@ std::optional<std::string> from_cache(const Kernel& kernel, const KernelCache::K
 
 CompileProgress& progress() { return per_process<CompileProgress>(); }
 
+std::optional<std::string> from_package_or_cache(const Kernel& kernel, const KernelCache::Key& key,
+                                                 const Target& target) {
+  std::optional<std::string> cubin = KernelCache::load_packaged(key, target.driver_version);
+  return cubin ? cubin : from_cache(kernel, key, target);
+}
+
 Binary load_or_compile(const Kernel& kernel, const Target& target) {
   const KernelCache::Key key = key_of(kernel, target);
-  if (auto cubin = KernelCache::load_packaged(key, target.driver_version)) return {std::move(*cubin)};
-  if (auto cubin = from_cache(kernel, key, target)) return {std::move(*cubin)};
+  if (auto cubin = from_package_or_cache(kernel, key, target)) return {std::move(*cubin)};
   struct Shown {
     explicit Shown(const std::string& name) { progress().begin(name); }
     ~Shown() { progress().end(); }
@@ -97,9 +107,7 @@ Binary load_or_compile(const Kernel& kernel, const Target& target) {
 
 void fill(Slot& slot, const Kernel& kernel, const Target& target) {
   const std::lock_guard lock(slot.making);
-  if (slot.ready) return;
-  slot.binary = std::make_shared<const Binary>(load_or_compile(kernel, target));
-  slot.ready = true;
+  if (!slot.ready) slot.set(load_or_compile(kernel, target));
 }
 
 // The caller only waits, so that it can show progress while one kernel takes long.
@@ -156,8 +164,16 @@ bool is_cached(const Kernel& kernel, const Target& target) {
 }
 
 bool needs_compiling(const Kernel& kernel, const Target& target) {
-  return !slot_for(kernel, target).ready &&
-         !KernelCache::load_packaged(key_of(kernel, target), target.driver_version) && !is_cached(kernel, target);
+  Slot& slot = slot_for(kernel, target);
+  const std::unique_lock lock(slot.making, std::try_to_lock);
+  if (slot.ready || !lock) return !slot.ready;
+  try {
+    std::optional<std::string> cubin = from_package_or_cache(kernel, key_of(kernel, target), target);
+    if (cubin) slot.set({std::move(*cubin)});
+    return !cubin;
+  } catch (const Unavailable&) {
+    return true;
+  }
 }
 
 Binary compile_afresh(const Kernel& kernel, int arch) { return compile_kernel(kernel, {arch}); }
