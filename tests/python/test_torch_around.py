@@ -264,6 +264,19 @@ def test_an_activation_in_place_after_an_instance_norm_copies_nothing(device):
         assert "CopySlices" not in type(F.instance_norm(x.requires_grad_()).relu_().grad_fn).__name__
 
 
+@pytest.mark.parametrize("activation", [F.relu, F.leaky_relu, F.silu, F.gelu])
+@pytest.mark.parametrize("shape", [(2, 8, 5, 6), (1, 8, 3, 1, 6)])
+@pytest.mark.parametrize("x_is_last", [False, True])
+def test_an_activations_gradient_in_another_layout(device, activation, shape, x_is_last):
+    x, gradient = torch.randn((2, *shape), device=device)
+    with enabled(everything=True):  # Such a layer is what tells the library to expect it.
+        weight = torch.randn(8, 8, 3, 3, device=device).to(memory_format=torch.channels_last)
+        F.conv2d(torch.randn(2, 8, 5, 6, device=device, requires_grad=True), weight)
+    x, gradient = (t.to(memory_format=FORMATS[t.dim()]) if (t is x) == x_is_last else t for t in (x, gradient))
+    x.requires_grad_()
+    assert assert_as_pytorch(lambda: torch.autograd.grad(activation(x), x, gradient)) == 1
+
+
 def test_every_element_is_written_and_results_repeat(device):
     x = torch.randn(2, 8, 9, 16, device=device, requires_grad=True)
     with enabled(everything=True), poisoned_allocations():

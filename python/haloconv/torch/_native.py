@@ -2,8 +2,10 @@
 
 import atexit
 import ctypes
+import enum
 import functools
 import warnings
+from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int16, c_size_t, c_uint64
 from typing import Any, NoReturn
 
@@ -43,14 +45,25 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
 _aten, _own = torch.library.Library("aten", "IMPL"), torch.library.Library("haloconv", "FRAGMENT")
 
 
-def _hear(nothing: Tensor, *arguments: Any) -> Tensor:
-    """The library raises, warns and asks by calling this kernel, as src/torch/python.cpp says."""
-    *_, asks, _, status = arguments
-    if asks:
-        return torch.frombuffer(bytearray(layers_of_running_model() + "\n", "ascii"), dtype=torch.uint8)
-    _abi.check(status)
-    warnings.warn(_abi.last_error(), RuntimeWarning, stacklevel=2)
-    return nothing.clone()
+class Message(enum.IntEnum):
+    """From the library, as src/torch/python.cpp lists them."""
+
+    WARNING = 0
+    LIST_LAYERS = -1
+    LAYOUTS_MIX = -2
+
+
+answers: dict[int, Callable[[], str | None]] = {
+    Message.WARNING: lambda: warnings.warn(_abi.last_error(), RuntimeWarning, stacklevel=3),
+    Message.LIST_LAYERS: layers_of_running_model,
+}
+
+
+def _hear(*arguments: Any) -> Tensor:
+    """The library calls this kernel with a message, or with the status of an error."""
+    if (message := arguments[-1]) not in answers:
+        _abi.check(message)
+    return torch.frombuffer(bytearray(f"{answers[message]() or ''}\n", "ascii"), dtype=torch.uint8)
 
 
 def _connect() -> ctypes.CDLL:

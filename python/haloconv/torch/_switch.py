@@ -7,13 +7,11 @@ import threading
 import warnings
 from typing import Literal, NamedTuple
 
-import torch
-
 from .. import _abi
 from .._problem import check_choice
-from . import _inductor, _native, _private
-from ._constant_pad import override_constant_pad
+from . import _inductor, _native
 from ._report import tallies
+from ._stand_ins import StandIns
 
 Math = Literal["strict", "fast", "fp8"]
 
@@ -34,7 +32,8 @@ class Settings(NamedTuple):
 
 _lock = threading.Lock()
 _settings: Settings | None = None
-_python_kernels: torch.library.Library | None = None
+_stand_ins: StandIns | None = None
+_layouts_mix = False
 _warned: set[str] = set()
 
 
@@ -76,19 +75,32 @@ def disable() -> None:
 
 
 def switch(settings: Settings | None) -> Enabled:
-    global _settings, _python_kernels
+    global _settings, _stand_ins
     with _lock:
         before = _settings
         if settings != before:
-            if _python_kernels is not None:
-                _private.unregister(_python_kernels)
-            _settings = _python_kernels = None
+            if _stand_ins is not None:
+                _stand_ins.remove()
+            _settings = _stand_ins = None
             _abi.check(_native.library().haloconv_torch_switch(settings and settings.to_struct()))
             _inductor.remove()
             if settings:
                 _inductor.install(settings.math, settings.cpu, settings.fallback)
-                _settings, _python_kernels = settings, override_constant_pad(settings.cpu and settings.everything)
+                _settings, _stand_ins = settings, StandIns(settings.cpu and settings.everything)
+                if _layouts_mix:
+                    _stand_ins.add_activation_gradients()
         return Enabled(before)
+
+
+def _expect_mixed_layouts() -> None:
+    global _layouts_mix
+    with _lock:
+        if _stand_ins is not None and not _layouts_mix:
+            _stand_ins.add_activation_gradients()
+        _layouts_mix = True
+
+
+_native.answers[_native.Message.LAYOUTS_MIX] = _expect_mixed_layouts
 
 
 def current_settings() -> Settings | None:
