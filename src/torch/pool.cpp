@@ -39,7 +39,7 @@ std::optional<Pool> described(Pool pool, const Tensor& x, const Windows& windows
     for (std::size_t i = 0; i < rank; ++i) to[3 - rank + i] = from[i % from.size()];
     return true;
   };
-  pool.dtype = *dtype_of(x.type()), pool.channels_last = x.suggested_layout() == Layout::last;
+  pool.dtype = *dtype_of(x.type());
   pool.n = x.sizes()[0], pool.c = x.sizes()[1], pool.rounds_up = windows.rounds_up;
   if (!read(pool.input, x.sizes().subspan(2)) || !read(pool.window, windows.sizes) || !read(pool.pad, windows.pads) ||
       !read(pool.stride, windows.strides.empty() ? windows.sizes : windows.strides)) {
@@ -53,31 +53,40 @@ std::optional<Pool> described(Pool pool, const Tensor& x, const Windows& windows
   return pool;
 }
 
-// `y` and `indices` are given in a gradient. Which operators keep channels last varies with the device and the
-// release, so `probe` makes a tiny call, on a tensor and its indices, with windows of one.
+// Which operators keep channels last varies with the device and the release, so `probe` makes a tiny call, on a tensor
+// and its indices, with windows of one.
 template <class Probe>
-Route decide(const std::optional<Pool>& pool, const Tensor& x, const Tensor& y, const Tensor& indices,
-             const Probe& probe) {
+Layout result_layout(const Tensor& x, const Probe& probe) {
+  if (x.suggested_layout() == Layout::first) return Layout::first;
+  const auto tiny = [&](c10::ScalarType type) {
+    return Blank::dense(Ints(x.dim(), 2), Layout::last, type, x.device()).allocate();
+  };
+  const Tensor zeros = tiny(c10::ScalarType::int64);
+  fill_with_zeros(zeros);
+  return probe(tiny(x.type()), zeros)[0].suggested_layout();
+}
+
+// `y` and `indices` are given in a gradient. The kernel keeps the layout of x, or of its gradient, so it is the smaller
+// tensor that changes.
+Route decide(std::optional<Pool> pool, const Tensor& x, const Tensor& y, const Tensor& indices,
+             const std::function<Layout()>& layout_of_result) {
   if (!pool) return Route({});
-  const Layout layout = x.suggested_layout();
+  const Layout wanted = layout_of_result(), layout = pool->gradient ? wanted : x.suggested_layout();
+  pool->channels_last = layout == Layout::last;
   const auto rank = static_cast<int>(x.dim() - 2);
   const auto blank = [&](IntSpan sizes, c10::ScalarType type) { return Blank::dense(sizes, layout, type, x.device()); };
   const Ints y_sizes = core::in_rank(pool->view(core::Tensor::y).sizes, rank);
   const auto is_usual = [&](const Tensor& each) { return each.is_dense(layout) && each.alignment() == kFullAlignment; };
   const auto fits = [&](const Tensor& each) { return !each || std::ranges::equal(each.sizes(), y_sizes); };
-  if (!fits(y) || !fits(indices) || (!pool->gradient && !is_usual(x))) return Route({});
+  if (!fits(y) || !fits(indices) || (!pool->gradient && !is_usual(x)) || (pool->is_max && layout != wanted))
+    return Route({});
   if (indices && (indices.type() != c10::ScalarType::int64 || indices.device() != x.device() || !is_usual(indices)))
     return Route({});
-  if (layout == Layout::last) {
-    const Ints tiny(x.dim(), 2);
-    const Tensor zeros = blank(tiny, c10::ScalarType::int64).allocate();
-    fill_with_zeros(zeros);
-    if (probe(blank(tiny, x.type()).allocate(), zeros)[0].suggested_layout() != layout) return Route({});
-  }
   Route route(options_on(x.device()));
   std::vector<Slot> results{{Role::output, blank(pool->gradient ? x.sizes() : y_sizes, x.type())}};
   if (pool->is_max && !pool->gradient) results.push_back({Role::indices, blank(y_sizes, c10::ScalarType::int64), 1});
   if (y && !is_usual(y)) route.stage(Role::x, blank(y_sizes, x.type()));
+  if (layout != wanted) route.converted = Blank::dense(y_sizes, wanted, x.type(), x.device());
   route.add_step(*pool, to_text(*pool), pool->gradient ? "backward" : "forward", std::move(results));
   return route;
 }
@@ -87,8 +96,9 @@ std::optional<Results> try_pool(const void* kind, const Pool& pool, const Tensor
                                 const Tensor& y, const Tensor& indices, const Probe& probe) {
   const Key key(kind, x, y, indices, windows.sizes, windows.strides, windows.pads, windows.rounds_up,
                 pool.counts_padding);
-  const auto route =
-      route_for(key, Operator::pytorchs, [&] { return decide(described(pool, x, windows), x, y, indices, probe); });
+  const auto route = route_for(key, Operator::pytorchs, [&] {
+    return decide(described(pool, x, windows), x, y, indices, [&] { return result_layout(x, probe); });
+  });
   return route->try_run({{Role::x, pool.gradient ? y : x}, {Role::indices, indices}});
 }
 

@@ -25,11 +25,14 @@ struct Resampling {
 Route route_of(const Tensor& x, const std::optional<Resampling>& call, const std::function<Layout()>& layout) {
   if (!call || std::ranges::any_of(call->y_sizes, [](Index size) { return size < 1 || size > Index{1} << 30; }))
     return Route({});
-  const Layout y_layout = layout();
-  const Blank y = Blank::dense(call->y_sizes, y_layout, x.type(), x.device());
+  const Layout x_layout = x.suggested_layout(), y_layout = layout();
+  // Sums need x's elements to be adjacent where y's are, so the smaller of the two changes its layout.
+  const bool differ = (call->gradient || call->mapping == Mapping::linear) && x_layout != y_layout;
+  const bool converts = differ && std::reduce(call->y_sizes.begin(), call->y_sizes.end(), 1.0, std::multiplies()) <
+                                      static_cast<double>(x.elements()),
+             moves = differ && !converts;
+  const Blank y = Blank::dense(call->y_sizes, converts ? x_layout : y_layout, x.type(), x.device());
   core::Copy copy = copy_between(x, y);
-  // Sums need x's elements to be adjacent where y's are.
-  const bool moves = (call->gradient || call->mapping == Mapping::linear) && x.suggested_layout() != y_layout;
   const Blank moved = Blank::dense(x.sizes(), y_layout, x.type(), x.device());
   const IntSpan strides = moves ? moved.strides : x.strides();
   for (std::size_t axis = 0; axis < strides.size(); ++axis) copy.axes[axis].x_stride = strides[axis];
@@ -41,6 +44,7 @@ Route route_of(const Tensor& x, const std::optional<Resampling>& call, const std
   }
   Route route = copy_route(copy, x.device(), y);
   if (moves) route.stage(Role::x, moved);
+  if (converts) route.converted = Blank::dense(y.sizes, y_layout, y.type, y.device);
   return route;
 }
 

@@ -113,6 +113,10 @@ Results Route::run(std::initializer_list<Binding> bindings, double momentum) con
   call.workspace_bytes = workspace_bytes;
   Results results;
   for (const Step& step : steps) run_step(step, call, results);
+  if (converted) {
+    const Tensor computed = std::exchange(results[0], converted->allocate());
+    copy_into(results[0], computed);
+  }
   for (const auto& [binding, copy] : copies) {
     if (binding->is_written) copy_into(binding->tensor, copy);
   }

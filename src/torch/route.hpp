@@ -64,6 +64,7 @@ struct Route {
 
   plan::Options options;
   std::vector<Slot> staged;
+  std::optional<Blank> converted;  // The first result is returned as a copy with these strides.
   std::vector<Step> steps;
   std::vector<Left> left;
   Index workspace_bytes = 0;            // The steps take turns with it.
