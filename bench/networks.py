@@ -12,6 +12,7 @@ import fcntl
 import gc
 import io
 import itertools
+import math
 import multiprocessing
 import statistics
 import sys
@@ -32,7 +33,7 @@ from haloconv.torch._report import table
 from haloconv.torch._switch import Settings, switch
 from workloads import EIGHT, FULL, MODES, SMALL, Session
 
-WARM_UP_STEPS = 2
+WARM_UP_STEPS, ROUNDS = 2, 3
 # Relative. Some networks with random weights magnify bf16's roundings to a few per cent.
 DIFFERENCE_LIMIT = 0.1
 FP8_DIFFERENCE_LIMIT = 0.25  # Thirty layers that each err by 3.7%.
@@ -98,33 +99,56 @@ def kernel_times(session: Session) -> list[tuple[float, int, str]]:
     return sorted(((event.device_time_total / 1e3, event.count, event.key) for event in kernels), reverse=True)
 
 
-def timed(session: Session, turns: Turns, options: argparse.Namespace, title: str) -> tuple[Time, Tensor]:
-    def step() -> float:
+class Side:
+    """PyTorch's or haloconv's times of one session."""
+
+    def __init__(self, session: Session, settings: Settings | None, warms_up: bool) -> None:
+        self._session, self.settings = session, settings
+        self._times: list[float] = []
+        self._peak_gib = 0.0
+        if warms_up:
+            with switch(settings):
+                self._step()
+                kernel_times(session)  # The profiler takes seconds to start.
+        gc.collect()  # Tracing leaves cycles that hold tensors.
+        torch.cuda.empty_cache()
+
+    def add_round(self, steps: int) -> None:
+        with switch(self.settings):
+            for _ in range(WARM_UP_STEPS):
+                self._step()
+            if self._session.on_gpu:
+                torch.cuda.reset_peak_memory_stats()
+            self._times += [self._step() for _ in range(steps)]
+        self._peak_gib = torch.cuda.max_memory_allocated() / 2**30 if self._session.on_gpu else 0
+
+    def finish(self, title: str | None) -> tuple[Time, Tensor]:
+        """Leaves the counts of one step in haloconv's statistics. With a title, it prints the longest kernels."""
+        with switch(self.settings):
+            kernels = kernel_times(self._session)
+            haloconv.torch.reset_stats()
+            output = self._session.step().float().cpu()
+        torch.cuda.empty_cache()
+        if title:
+            rows = [(f"{ms:.2f}", str(calls), name[:150]) for ms, calls, name in kernels[:PROFILE_ROWS]]
+            name = "haloconv" if self.settings else "PyTorch"
+            print(f"{title}: {name}\n{table([('ms', 'calls', 'kernel'), *rows])}\n", flush=True)
+        return Time(statistics.median(self._times), sum(ms for ms, _, _ in kernels), self._peak_gib), output
+
+    def _step(self) -> float:
         start = time.perf_counter()
-        session.step()
-        if session.on_gpu:
+        self._session.step()
+        if self._session.on_gpu:
             torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e3
 
-    if not options.race:
-        step()
-        kernel_times(session)  # The profiler takes seconds to start.
-    gc.collect()  # Tracing leaves cycles that hold tensors.
-    torch.cuda.empty_cache()
+
+def timed(sides: list[Side], turns: Turns, case: Case, options: argparse.Namespace) -> list[tuple[Time, Tensor]]:
+    """The host's speed drifts, so sides take turns."""
     with turns.take():
-        output = session.step().float().cpu()
-        if session.on_gpu:
-            torch.cuda.reset_peak_memory_stats()
-        times = [step() for _ in range(WARM_UP_STEPS + options.steps)]
-        peak_gib = torch.cuda.max_memory_allocated() / 2**30 if session.on_gpu else 0
-        kernels = kernel_times(session)
-        haloconv.torch.reset_stats()
-        step()
-        torch.cuda.empty_cache()
-    if options.profile:
-        rows = [(f"{ms:.2f}", str(calls), name[:150]) for ms, calls, name in kernels[:PROFILE_ROWS]]
-        print(f"{title}\n{table([('ms', 'calls', 'kernel'), *rows])}\n", flush=True)
-    return Time(statistics.median(times[WARM_UP_STEPS:]), sum(ms for ms, _, _ in kernels), peak_gib), output
+        for side in sides * ROUNDS:
+            side.add_round(math.ceil(options.steps / ROUNDS))
+        return [side.finish(" ".join(case) if options.profile else None) for side in sides]
 
 
 def measure(case: Case, options: argparse.Namespace, turns: Turns) -> Result:
@@ -132,15 +156,19 @@ def measure(case: Case, options: argparse.Namespace, turns: Turns) -> Result:
         torch.backends.cudnn.benchmark = True
         session = Session(options.workloads[case.network], torch.device(options.device), case.layout)
         session.start(case.mode)
-        theirs, expected = timed(session, turns, options, f"{' '.join(case)}: PyTorch")
+        sides = [Side(session, None, not options.race)]
+        # A fused or compiled model cannot go back to how it was.
+        is_changed = options.fuse or case.mode == "compiled"
+        results = timed([sides.pop()] if is_changed else [], turns, case, options)
         settings = Settings(options.math, not options.no_fallback, not session.on_gpu)
-        with switch(settings if options.race else settings._replace(most_candidates=0)):
-            if options.fuse:
-                haloconv.torch.fuse(session.model)
-            with session.modes(), switch(settings._replace(most_candidates=0)):
-                haloconv.torch.prepare(session.eager, session.x, progress=False)
-            session.start(case.mode)
-            ours, output = timed(session, turns, options, f"{' '.join(case)}: haloconv")
+        untimed = settings._replace(most_candidates=0)
+        if options.fuse:
+            haloconv.torch.fuse(session.model)
+        with session.modes(), switch(untimed):
+            haloconv.torch.prepare(session.eager, session.x, progress=False)
+        session.start(case.mode)
+        sides.append(Side(session, settings if options.race else untimed, not options.race))
+        (theirs, expected), (ours, output) = *results, *timed(sides, turns, case, options)
     finally:
         turns.leave()
     if options.report:
@@ -195,7 +223,7 @@ def main() -> int:
     parser.add_argument("--network", nargs="+", choices=FULL, help=f"by default {', '.join(EIGHT)}")
     parser.add_argument("--layout", nargs="+", choices=("first", "last"), default=["first"])
     parser.add_argument("--mode", nargs="+", choices=MODES, default=["eager"])
-    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--math", choices=("strict", "fast", "fp8"), default="strict")
     parser.add_argument("--fuse", action="store_true", help="haloconv's side also uses haloconv.torch.fuse")
     parser.add_argument("--no-fallback", action="store_true", help="haloconv takes every convolution")
