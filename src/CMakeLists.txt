@@ -4,7 +4,8 @@ file(GLOB_RECURSE internal_sources CONFIGURE_DEPENDS platform/${system}/*.cpp co
                                                      checking/*.cpp tuning/*.cpp)
 add_library(haloconv_internal STATIC ${internal_sources})
 target_include_directories(haloconv_internal PUBLIC . ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(haloconv_internal PUBLIC haloconv_fmt Threads::Threads ${CMAKE_DL_LIBS} PRIVATE haloconv_kissfft)
+target_link_libraries(haloconv_internal PUBLIC haloconv_fmt Threads::Threads ${CMAKE_DL_LIBS}
+                      PRIVATE haloconv_kissfft $<$<PLATFORM_ID:Windows>:dbghelp>)
 include(${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
 add_subdirectory(api)
 include(cpu/vector/flags.cmake)

@@ -5,12 +5,16 @@ import os
 import runpy
 import shutil
 import sys
+import zipfile
 
 from ._abi import TORCH_MATHS
 from ._autostart import enable_with_torch
 
 
 def _is_python(path: str) -> bool:
+    # On Windows a package's command is a launcher, followed by its script in an archive.
+    if zipfile.is_zipfile(path):
+        return True
     with open(path, "rb") as file:
         lines = [file.readline(4096) for _ in range(2)]
     # Where the interpreter's path is too long for the first line, pip and uv have sh start it from the second.

@@ -26,22 +26,17 @@ struct Geometry {
   Index groups;
 };
 
+using Backend = at::native::ConvBackend;
+using Symbols = c10::ArrayRef<c10::SymInt>;
+
 // How PyTorch picks among its own kernels, on which the precision and the results' strides depend.
-struct Backends {
-  using Sizes = c10::ArrayRef<c10::SymInt>;
-  using Backend = at::native::ConvBackend;
-  using TensorRef = const at::Tensor&;
-
-  Backend (*select)(TensorRef, TensorRef, const std::optional<at::Tensor>&, Sizes, Sizes, Sizes, bool, Sizes,
-                    c10::SymInt, c10::OptionalArrayRef<c10::SymInt>) =
-      required_function<Backend, TensorRef, TensorRef, const std::optional<at::Tensor>&, Sizes, Sizes, Sizes, bool,
-                        Sizes, c10::SymInt, c10::OptionalArrayRef<c10::SymInt>>("native::select_conv_backend");
-
-  static const Backends& get() {
-    static const Backends backends;
-    return backends;
-  }
-};
+const auto& select_backend() {
+  static const auto select =
+      required_function<Backend, const at::Tensor&, const at::Tensor&, const std::optional<at::Tensor>&, Symbols,
+                        Symbols, Symbols, bool, Symbols, c10::SymInt, c10::OptionalArrayRef<c10::SymInt>>(
+          "native::select_conv_backend");
+  return select;
+}
 
 void check_alike(const Tensor& tensor, const Tensor& x) {
   if (!tensor || (tensor.type() == x.type() && tensor.device() == x.device())) return;
@@ -86,18 +81,18 @@ Problem problem_of(const Tensor& x, const Tensor& w, const Tensor& bias, const G
 }
 
 // It also makes PyTorch's own checks, which are stricter than the library's: padding may not be negative.
-Backends::Backend backend_of(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const Geometry& geometry) {
+Backend backend_of(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const Geometry& geometry) {
   const auto symbols = [](const Ints& values) {
     if (std::ranges::any_of(values, [](Index value) { return value < 0; })) core::refuse("a size is negative");
-    return Backends::Sizes{reinterpret_cast<const c10::SymInt*>(values.data()), values.size()};
+    return Symbols{reinterpret_cast<const c10::SymInt*>(values.data()), values.size()};
   };
-  return Backends::get().select(x.get(), w.get(), pass(bias), symbols(geometry.stride), symbols(geometry.pad),
-                                symbols(geometry.dilation), geometry.transposed, symbols(geometry.output_pad),
-                                c10::SymInt(geometry.groups), {});
+  return select_backend()(x.get(), w.get(), pass(bias), symbols(geometry.stride), symbols(geometry.pad),
+                          symbols(geometry.dilation), geometry.transposed, symbols(geometry.output_pad),
+                          c10::SymInt(geometry.groups), {});
 }
 
 // Compiled graphs fail unless results have the strides that torch.compile predicts, so this asks as it does.
-core::Layout result_layout(const Tensor& x, const Tensor& w, Backends::Backend backend) {
+core::Layout result_layout(const Tensor& x, const Tensor& w, Backend backend) {
   if (x.dim() == 3) {
     // PyTorch runs 1D as 2D on a contiguous input, so only the filter can bring channels-last.
     const IntSpan size = w.sizes(), stride = w.strides();
@@ -114,7 +109,7 @@ core::Layout result_layout(const Tensor& x, const Tensor& w, Backends::Backend b
 Layer layer_of(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const Tensor& y, const Geometry& geometry,
                const Flags& flags) {
   Problem problem = problem_of(x, w, bias, geometry);
-  const Backends::Backend backend = backend_of(x, w, bias, geometry);
+  const Backend backend = backend_of(x, w, bias, geometry);
   problem.layout = result_layout(x, w, backend);
   if (problem.dtype == core::DType::f32) {
     // The setting is cuDNN's: PyTorch's other kernels, such as its depthwise ones, keep full precision.
@@ -138,6 +133,10 @@ bool needs_only_cudnn(const Tensor& x, const Tensor& w, const Geometry& geometry
          backend_of(x, w, {}, geometry) == libtorch().cudnn_backend;
 }
 
+bool is_dense_in_other_layout(const Tensor& x, core::Layout layout) {
+  return !x.is_dense(layout) && x.is_dense(layout == core::Layout::first ? core::Layout::last : core::Layout::first);
+}
+
 Route decide(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const Tensor& y, const Geometry& geometry,
              const Flags& flags, Passes passes, Passes gradients) {
   std::optional<Layer> layer;
@@ -158,6 +157,9 @@ Route decide(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const Te
   if (bias && !bias.is_dense(core::Layout::first)) route.stage(Role::bias, layer->bias_blank());
   if (passes != kForwardOnly) return route;
   look_ahead(*layer, route, flags, gradients);
+  if (gradients[static_cast<int>(Pass::data_gradient)] && x.dim() > 3 &&
+      is_dense_in_other_layout(x, layer->problem.layout))
+    expect_mixed_layouts();
   route.goes_straight_to_cudnn =
       flags.cudnn && !bias && !placements[0] && !placements[1] && needs_only_cudnn(x, w, geometry);
   return route;
@@ -230,7 +232,7 @@ Ints ints_of(const core::Axes& axes, int rank) { return {axes.end() - rank, axes
 }  // namespace
 
 Kernels convolution_overrides() {
-  Backends::get();
+  select_backend();
   Kernels kernels{overriding<"_convolution", 1, forward>(), overriding<"convolution_backward", 3, backward>()};
   for (const Kernel& each : kernels) {
     if (!each.has_original(libtorch().has_cuda())) fail_without(each.name);

@@ -1,19 +1,17 @@
 #include "torch/libtorch.hpp"
 
-#include <dlfcn.h>
-
 #include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace haloconv::torch {
 namespace {
 
-void* module = nullptr;
+platform::CppLibrary module;
 LibTorch functions;
 
 template <class Pointer>
 bool find(Pointer& pointer, const char* name) {
-  pointer = reinterpret_cast<Pointer>(dlsym(module, name));
+  pointer = reinterpret_cast<Pointer>(module.find(name));
   return pointer != nullptr;
 }
 
@@ -37,9 +35,8 @@ void find_flags(LibTorch& found) {
 }  // namespace
 
 void connect(const char* module_path, int cudnn_backend, int cudnn_transposed_backend) {
-  // A search from this handle covers the libraries that the module depends on.
-  module = dlopen(module_path, RTLD_LAZY | RTLD_NOLOAD);
-  if (module == nullptr) core::fail(core::Failure::unavailable, "{} is not loaded", core::quote(module_path));
+  module = platform::CppLibrary(module_path);
+  if (!module.is_loaded()) core::fail(core::Failure::unavailable, "{} is not loaded", core::quote(module_path));
   LibTorch found{.cudnn_backend = at::native::ConvBackend{cudnn_backend},
                  .cudnn_transposed_backend = at::native::ConvBackend{cudnn_transposed_backend}};
 #define HALOCONV_REQUIRE(name, ...) require(found.name, #name);
@@ -78,7 +75,7 @@ void* find_function(std::string_view path, const char* signature, const char* ne
   std::string_view parameters = depth == 2 ? signature : nested_signature;
   parameters.remove_prefix(parameters.find("IJ") + 2);
   parameters.remove_suffix(3);
-  return dlsym(module, fmt::format("{}E{}", name, parameters).c_str());
+  return module.find(fmt::format("{}E{}", name, parameters));
 }
 
 void fail_without(std::string_view name) { core::fail(core::Failure::unavailable, "this PyTorch lacks {}", name); }

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <typeinfo>
 
+#include "platform/cpp_library.hpp"
+
 // All that the library knows of PyTorch's binaries. Every function is found at run time, so one build serves every
 // release. Registering kernels and reading tensors go through the stable C interface. That interface swallows
 // exceptions and has no getters for PyTorch's flags, so PyTorch's own kernels, allocator and flags are called by their
@@ -148,17 +150,31 @@ void check(std::int32_t status);
 void* find_function(std::string_view path, const char* signature, const char* nested_signature);
 [[noreturn]] void fail_without(std::string_view name);
 
-template <class... Parameters>
-void* find_function(std::string_view path) {
-  return find_function(path, typeid(at::Signature<Parameters...>).name(),
-                       typeid(at::native::Signature<Parameters...>).name());
-}
+// One of PyTorch's C++ functions, which may throw. One that returns a reference is declared to return a pointer.
+template <class Result, class... Parameters>
+class Function {
+ public:
+  Function() = default;
+  explicit Function(std::string_view path)
+      : address_(reinterpret_cast<Result (*)(Parameters...)>(find_function(
+            path, typeid(at::Signature<Parameters...>).name(), typeid(at::native::Signature<Parameters...>).name()))) {}
+
+  explicit operator bool() const { return address_ != nullptr; }
+  Result operator()(const Parameters&... arguments) const {
+    std::optional<Result> result;
+    platform::call_out([&] { result.emplace(address_(arguments...)); });
+    return *result;
+  }
+
+ private:
+  Result (*address_)(Parameters...) = nullptr;
+};
 
 template <class Result, class... Parameters>
-auto required_function(std::string_view path) {
-  void* const found = find_function<Parameters...>(path);
-  if (found == nullptr) fail_without(path);
-  return reinterpret_cast<Result (*)(Parameters...)>(found);
+Function<Result, Parameters...> required_function(std::string_view path) {
+  const Function<Result, Parameters...> found(path);
+  if (!found) fail_without(path);
+  return found;
 }
 
 // PyTorch's global settings, as a kernel sees them now.

@@ -12,8 +12,11 @@ StableValue boxed(Tensor& tensor) { return std::bit_cast<StableValue>(tensor.rel
 class IgnoredWarnings {
  public:
   IgnoredWarnings() { libtorch().set_warning_handler(this); }
-  virtual ~IgnoredWarnings() { libtorch().set_warning_handler(before_); }
-  virtual void process(const void* /*warning*/) {}
+  ~IgnoredWarnings() { libtorch().set_warning_handler(before_); }
+  // The second slot is `process` for MSVC, and the third for GCC. Those before it are for destructors.
+  virtual void first_slot() {}
+  virtual void second_slot(const void* /*warning*/) {}
+  virtual void third_slot(const void* /*warning*/) {}
 
  private:
   void* before_ = libtorch().get_warning_handler();
@@ -27,7 +30,7 @@ StableValue take_optional(StableValue pointer) {
   if (libtorch().torch_delete_stable_ivalue != nullptr) {
     check(libtorch().torch_delete_stable_ivalue(holder));
   } else {
-    delete holder;
+    platform::delete_theirs(holder);
   }
   return value;
 }

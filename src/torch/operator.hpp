@@ -50,20 +50,18 @@ class Original {
   Original() = default;
   // `name` is the C++ function's, and `results` counts the tensors that it returns.
   Original(std::string_view name, int results) : results_(results) {
-    const auto find = [&](std::string_view scope) {
-      return reinterpret_cast<Function>(find_function<Passed<Parameters>...>(fmt::format("{}::{}", scope, name)));
-    };
+    const auto find = [&](std::string_view scope) { return Native(fmt::format("{}::{}", scope, name)); };
     constexpr std::string_view kExplicit = "compositeexplicitautograd", kImplicit = "compositeimplicitautograd";
     const auto own_or_composite = [&](std::string_view scope) {
       for (const std::string_view each : {scope, kExplicit, kImplicit}) {
-        if (const Function found = find(each)) return found;
+        if (const Native found = find(each)) return found;
       }
-      return Function{};
+      return Native();
     };
     on_cpu_ = own_or_composite("cpu"), on_gpu_ = own_or_composite("cuda"), on_meta_ = find("meta");
   }
 
-  bool exists(bool on_gpu) const { return (on_gpu ? on_gpu_ : on_cpu_) != nullptr; }
+  bool exists(bool on_gpu) const { return static_cast<bool>(on_gpu ? on_gpu_ : on_cpu_); }
 
   Results operator()(const Parameters&... arguments) const {
     return call((is_on_gpu(arguments) || ...) ? on_gpu_ : on_cpu_, arguments...);
@@ -72,12 +70,11 @@ class Original {
   Results shapes(const Parameters&... arguments) const { return call(on_meta_, arguments...); }
 
  private:
-  // A tensor, or a std::tuple of them, whose elements libstdc++ keeps in reverse order.
+  // A tensor, or a std::tuple of them, whose elements both GCC and MSVC keep in reverse order.
   struct Returned {
-    Returned(const Returned&) = delete;
     std::array<void*, 4> impls;
   };
-  using Function = Returned (*)(Passed<Parameters>...);
+  using Native = Function<Returned, Passed<Parameters>...>;
 
   template <class T>
   static bool is_on_gpu(const T& argument) {
@@ -86,15 +83,15 @@ class Original {
     return false;
   }
 
-  Results call(Function function, const Parameters&... arguments) const {
-    if (function == nullptr) fail_without("a kernel that the library relies on");
+  Results call(const Native& function, const Parameters&... arguments) const {
+    if (!function) fail_without("a kernel that the library relies on");
     const Returned returned = function(pass(arguments)...);
     Results results;
     for (int i = 0; i < results_; ++i) results[i] = Tensor::adopt(at::Tensor(returned.impls[results_ - 1 - i]));
     return results;
   }
 
-  Function on_cpu_ = nullptr, on_gpu_ = nullptr, on_meta_ = nullptr;
+  Native on_cpu_, on_gpu_, on_meta_;
   int results_ = 0;
 };
 
@@ -110,17 +107,19 @@ void box(Results results, StableValue* stack, std::uint64_t count);
 // As the one result of a schema that returns `Tensor[]`.
 void box(std::vector<Tensor> results, StableValue* stack, std::uint64_t count);
 
-template <class... Parameters, class Function>
-void call_boxed(StableValue* stack, std::uint64_t results, const Function& function) {
-  auto arguments = [stack]<std::size_t... kPlaces>(std::index_sequence<kPlaces...>) {
-    return std::tuple<Parameters...>(unbox<Parameters>(stack[kPlaces])...);
-  }
-  (std::index_sequence_for<Parameters...>());
-  try {
-    box(std::apply(function, arguments), stack, results);
-  } catch (const core::Error& error) {
-    raise_in_python(error);
-  }
+template <class... Parameters, class Body>
+void call_boxed(StableValue* stack, std::uint64_t results, const Body& body) {
+  platform::call_in([&] {
+    auto arguments = [stack]<std::size_t... kPlaces>(std::index_sequence<kPlaces...>) {
+      return std::tuple<Parameters...>(unbox<Parameters>(stack[kPlaces])...);
+    }
+    (std::index_sequence_for<Parameters...>());
+    try {
+      box(std::apply(body, arguments), stack, results);
+    } catch (const core::Error& error) {
+      raise_in_python(error);
+    }
+  });
 }
 
 template <auto kFunction, class Result, class... Parameters>

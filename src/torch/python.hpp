@@ -17,4 +17,7 @@ void warn_in_python(const std::string& topic, const std::string& message);
 // See python/haloconv/torch/_running_model.py.
 std::string layers_of_running_model();
 
+// An activation's gradient is about to come in another layout than its input. See python/haloconv/torch/_stand_ins.py.
+void expect_mixed_layouts();
+
 }  // namespace haloconv::torch

@@ -61,6 +61,13 @@ Tensor::~Tensor() {
   if (handle_ != nullptr) libtorch().aoti_torch_delete_tensor_object(handle_);
 }
 
+// PyTorch makes the handle, since it will delete it. The undefined tensor in a new one counts no references.
+Tensor Tensor::adopt(const at::Tensor& result) {
+  at::Tensor* const handle = Tensor().release();
+  handle->impl = result.impl;
+  return Tensor(handle);
+}
+
 at::Tensor* Tensor::release() {
   if (handle_ == nullptr) check(libtorch().aoti_torch_new_uninitialized_tensor(&handle_));
   return std::exchange(handle_, nullptr);
@@ -156,12 +163,12 @@ Tensor allocate_bytes(Index bytes, int device) {
 }
 
 void copy_by_pytorch(const Tensor& to, const Tensor& from, bool non_blocking) {
-  static const auto copy = required_function<at::Tensor&, at::Tensor&, const at::Tensor&, bool>("native::copy_");
+  static const auto copy = required_function<at::Tensor*, at::Tensor&, const at::Tensor&, bool>("native::copy_");
   copy(to.get(), from.get(), non_blocking);
 }
 
 void fill_with_zeros(const Tensor& tensor) {
-  static const auto zero = required_function<at::Tensor&, at::Tensor&>("_ops::zero_::call");
+  static const auto zero = required_function<at::Tensor*, at::Tensor&>("_ops::zero_::call");
   zero(tensor.get());
 }
 

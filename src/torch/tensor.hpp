@@ -31,7 +31,7 @@ class Tensor {
   ~Tensor();
 
   // Takes over the reference that one of PyTorch's functions returned.
-  static Tensor adopt(const at::Tensor& result) { return Tensor(new at::Tensor(result)); }
+  static Tensor adopt(const at::Tensor& result);
   at::Tensor& get() const { return *handle_; }
   // Never null: no tensor gives an undefined one.
   at::Tensor* release();

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import inspect
-import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -27,8 +26,6 @@ def reason_unsupported() -> str | None:
     """Why this PyTorch must run models as written, if it must. The names below are then not to be used."""
     if torch.version.hip:
         return f"PyTorch {torch.__version__} is built for ROCm"
-    if os.name == "nt":
-        return "the PyTorch integration needs Linux, which WSL 2 provides"
     if _missing:
         return f"PyTorch {torch.__version__} lacks {_missing[0]}; haloconv is tested with 2.10 to 2.16"
     return None

@@ -27,10 +27,7 @@ std::string file_of_module(HMODULE module) {
 }
 
 Names loaded_files() {
-  std::vector<HMODULE> modules(4096);
-  DWORD bytes = 0;
-  EnumProcessModules(GetCurrentProcess(), modules.data(), static_cast<DWORD>(modules.size() * sizeof(HMODULE)), &bytes);
-  modules.resize(std::min<std::size_t>(modules.size(), bytes / sizeof(HMODULE)));
+  const std::vector<HMODULE> modules = loaded_modules();
   Names files(modules.size());
   std::ranges::transform(modules, files.begin(), file_of_module);
   return files;
@@ -58,6 +55,14 @@ std::vector<fs::path> folders_in(const fs::path& parent) {
 }
 
 }  // namespace
+
+std::vector<HMODULE> loaded_modules() {
+  std::vector<HMODULE> modules(4096);
+  DWORD bytes = 0;
+  EnumProcessModules(GetCurrentProcess(), modules.data(), static_cast<DWORD>(modules.size() * sizeof(HMODULE)), &bytes);
+  modules.resize(std::min<std::size_t>(modules.size(), bytes / sizeof(HMODULE)));
+  return modules;
+}
 
 // Neither search looks in the current folder.
 SharedLibrary::SharedLibrary(const std::string& name) {

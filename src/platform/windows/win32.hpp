@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace haloconv::platform {
 
@@ -21,5 +22,7 @@ inline std::string narrow(std::wstring_view wide, DWORD flags = 0) {
                                   static_cast<int>(text.size()), nullptr, nullptr));
   return text;
 }
+
+std::vector<HMODULE> loaded_modules();
 
 }  // namespace haloconv::platform
