@@ -94,6 +94,7 @@ def test_inference_mode_and_per_sample_gradients(device):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.linux
 def test_a_compiled_model(device):
     model, x = small_network(device)
     model, expected = model.to(memory_format=torch.channels_last_3d), true_results(model, x)
@@ -143,6 +144,7 @@ class Convolved(torch.utils.data.Dataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+@pytest.mark.linux
 def test_data_loader_workers_after_fork(device):
     model, batch = small_network(device)
     x, w = integers(4, 8, 12, 12, 12), integers(8, 8, 3, 3, 3)

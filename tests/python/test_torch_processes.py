@@ -83,6 +83,7 @@ def train_together(folder, device, cache):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
 
 
+@pytest.mark.linux
 def test_ddp_on_two_processes_that_share_a_cache(tmp_path, device):
     cold = train_together(tmp_path / "cold", device, tmp_path / "cache")
     assert [(stats["handled"], stats["passed_on"]) for stats in cold] == [(11, 0)] * 2

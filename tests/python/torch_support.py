@@ -91,8 +91,8 @@ def assert_exact(results, expected):
 
 
 def python(*arguments, status=0, cwd=None, **variables):
-    """Run another interpreter that imports this checkout's package and these tests."""
-    paths = os.pathsep.join(map(str, (ROOT / "python", ROOT / "bench", ROOT / "tests" / "python")))
+    """Run another interpreter that imports the same package, and these tests."""
+    paths = os.pathsep.join(map(str, (Path(haloconv.__file__).parents[1], ROOT / "bench", ROOT / "tests" / "python")))
     environment = {**os.environ, "PYTHONPATH": paths, "OMP_NUM_THREADS": "1", **variables}
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, timeout=600)
