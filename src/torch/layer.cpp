@@ -13,8 +13,8 @@ namespace {
 using core::Pass;
 using core::Problem;
 
-// A call takes the host less time here than in PyTorch, by more than this. It counts only where the host is the limit.
-constexpr double kHostMicroseconds = 3;
+// A pass takes the host so much less time here than in PyTorch. More would cost steps that wait for the GPU.
+constexpr double kHostMicroseconds = 8;
 // PyTorch keeps a pass that is as fast, within the noise of a short race.
 constexpr double kLeadInRace = 1.02;
 

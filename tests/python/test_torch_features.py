@@ -104,6 +104,7 @@ def test_a_compiled_model(device):
     assert sum(pass_ != "bias gradient" for _, pass_ in kernels_run()) == 8
 
 
+@pytest.mark.linux  # On Windows, Dynamo traces what is disabled with recursive=False.
 def test_dynamo_does_not_trace_the_override():
     graphs = []
     conv, x = with_integer_parameters(nn.Conv1d(2, 2, 3)), integers(1, 2, 6)

@@ -148,7 +148,7 @@ with pytest.raises(haloconv.UnavailableError):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        ("import os; os.environ['HALOCONV_LIBRARY'] = '/absent/libhaloconv.so'", "/absent/libhaloconv.so"),
+        ("import os; os.environ['HALOCONV_LIBRARY'] = '/absent/libhaloconv.so'", "absent.libhaloconv.so"),
         ("del torch.library.get_kernel", "lacks torch.library.get_kernel"),
         ("import _ctypes; torch._C.__file__ = _ctypes.__file__", "lacks aoti_torch_"),
     ],
