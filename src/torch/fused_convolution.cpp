@@ -201,11 +201,13 @@ void add_gradients_by_pytorch(Results& results, const Route& route, const Tensor
   Mask<3> mask{};
   for (const Left& each : route.left) mask.at(each.position) = true;
   // Only the weight's gradient reads the input, and it is left only where x is the whole of that.
-  const Tensor stand_in = mask[1] ? Tensor() : plain.blank(core::Tensor::x).allocate();
-  Results theirs = backward_by_pytorch(plain.problem, y, mask[1] ? x : stand_in, w, mask);
+  const Blank input = plain.blank(core::Tensor::x);
+  const bool x_serves = mask[1] || (std::ranges::equal(x.sizes(), input.sizes) && x.has_strides(input.strides));
+  const Tensor stand_in = x_serves ? Tensor() : input.allocate();
+  Results theirs = backward_by_pytorch(plain.problem, y, x_serves ? x : stand_in, w, mask);
   for (const Left& each : route.left) {
     // With exactly the strides that compiled graphs expect.
-    const Blank blank = plain.blank(each.position == 0 ? core::Tensor::x : core::Tensor::w);
+    const Blank blank = each.position == 0 ? input : plain.blank(core::Tensor::w);
     const Tensor& gradient = theirs.at(each.position);
     const bool fits = gradient.has_strides(blank.strides);
     Tensor& result = results.at(each.position) = fits ? gradient.view(blank.sizes, blank.strides) : blank.allocate();

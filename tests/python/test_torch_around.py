@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import haloconv.torch
 from haloconv.torch._reference import poisoned_allocations
-from torch_support import enabled
+from torch_support import enabled, peak_bytes
 
 aten = torch.ops.aten
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -275,6 +275,10 @@ def test_an_activations_gradient_in_another_layout(device, activation, shape, x_
     x, gradient = (t.to(memory_format=FORMATS[t.dim()]) if (t is x) == x_is_last else t for t in (x, gradient))
     x.requires_grad_()
     assert assert_as_pytorch(lambda: torch.autograd.grad(activation(x), x, gradient)) == 1
+    if device == "cpu":
+        with enabled(everything=True):
+            y = activation(x)
+            assert peak_bytes(lambda: torch.autograd.grad(y, x, gradient)) == x.nbytes
 
 
 def test_every_element_is_written_and_results_repeat(device):

@@ -11,7 +11,7 @@ from haloconv.torch import conv
 from haloconv.torch._operator.operators import conv_operator
 from haloconv.torch._operator.options import Options
 from haloconv.torch._reference import poisoned_allocations
-from torch_support import enabled, integers, needs_gpu
+from torch_support import enabled, integers, needs_gpu, peak_bytes
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -140,6 +140,16 @@ def test_a_gradient_is_kept_where_passing_on_would_cost_a_pass_over_memory(joine
     with enabled(passes_to_leave="fdwb"):
         (conv(x[:, :2], w, padding=1, x2=x[:, 2:]) if joined else conv(x, w, padding=1)).sum().backward()
     assert haloconv.torch.stats()["passed_on"] == left
+
+
+def test_a_data_gradient_that_is_left_takes_no_more_memory_than_pytorchs():
+    x, w = torch.ones(1, 64, 64, 64, dtype=torch.double, requires_grad=True), torch.ones(1, 64, 1, 1).double()
+    with enabled(passes_to_leave="d"):
+        y = conv(x, w).sum()
+        ours = peak_bytes(lambda: torch.autograd.grad(y, x))
+    assert haloconv.torch.stats()["passed_on"] == 1
+    y = torch.conv2d(x, w).sum()
+    assert ours < peak_bytes(lambda: torch.autograd.grad(y, x)) + x.nbytes / 2
 
 
 def test_a_bias_gradient_keeps_its_type_under_autocast(device):

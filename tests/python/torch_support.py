@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import os
 import subprocess
 import sys
@@ -38,6 +39,14 @@ def everything_handled(passes=None):
 def enabled(**settings):
     """With settings that `enable` does not offer."""
     return switch(Settings(cpu=True, **settings))
+
+
+def peak_bytes(run):
+    """The most CPU memory that PyTorch's allocator holds for `run`."""
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        run()
+    changes = sorted((e.start_ns(), e.nbytes()) for e in profile.profiler.kineto_results.events() if e.nbytes())
+    return max(itertools.accumulate(size for _, size in changes))
 
 
 def forget_routes():

@@ -34,7 +34,8 @@ class StandIns:
         """Python costs each call microseconds, so these wait until a model needs them."""
         least = 0 if self._everything else _LEAST_ELEMENTS
         for name, follows_x in _ACTIVATIONS.items():
-            self._override(f"{name}_backward", functools.partial(_in_one_layout, least, follows_x))
+            into = getattr(torch.ops.aten, f"{name}_backward").grad_input
+            self._override(f"{name}_backward", functools.partial(_in_one_layout, least, follows_x, into))
 
     def remove(self) -> None:
         _private.unregister(self._kernels)
@@ -54,11 +55,12 @@ def _constant_pad(original: Kernel, x: Tensor, amounts: list[int], value: comple
 
 
 def _in_one_layout(
-    least: int, follows_x: bool, original: Kernel, dy: Tensor, x: Tensor, *rest: Any, **named: Any
+    least: int, follows_x: bool, into: Kernel, original: Kernel, dy: Tensor, x: Tensor, *rest: Any, **named: Any
 ) -> Tensor:
     """On two layouts, PyTorch's kernel takes several times as long as a change of layout and the same kernel on one."""
     if dy.stride() != x.stride() and x.numel() >= least and _have_both_layouts(dy, x):
         dy, x = (torch.empty_like(x).copy_(dy), x) if follows_x else (dy, torch.empty_like(dy).copy_(x))
+        return into(dy, x, *rest, **named, grad_input=dy if follows_x else x)  # The copy, so no more memory is taken.
     return original(dy, x, *rest, **named)
 
 
