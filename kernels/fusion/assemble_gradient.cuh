@@ -29,7 +29,8 @@ struct AssembleGradient {
                widths = p.axes[2].copies_of(at[2]);
 
     const auto& steps = p.assembled_strides;
-    const T* const sample = static_cast<const T*>(operands.image) + tile.sample * steps[0] + p.first_channel * steps[1];
+    const T* const sample = static_cast<const T*>(operands.image) + p.assembled_offset + tile.sample * steps[0] +
+                            p.first_channel * steps[1];
     Real sums[kRounds][kCount] = {};
 #pragma unroll 1
     for (Number d = 0; d < depths.size(); ++d) {
@@ -52,7 +53,7 @@ struct AssembleGradient {
     }
 
     const auto& strides = p.part_strides;
-    T* const to = static_cast<T*>(operands.output) + tile.sample * strides[0] + at[0] * strides[2] +
+    T* const to = static_cast<T*>(operands.output) + (p.first_sample + tile.sample) * strides[0] + at[0] * strides[2] +
                   at[1] * strides[3] + at[2] * strides[4];
     const Real beta = kSame<Real, f64> ? Real(operands.beta) : Real(operands.beta_f32);
 #pragma unroll

@@ -26,6 +26,8 @@ struct Convolution {
   View x2;
   OutputFusion on_output;
   Fp8 fp8 = Fp8::no;  // Only families that take fp8 see it set. It is of the two tensors that are read.
+  // Then its scratch must stay within 128 MiB, and only kernels/reduction may write the output, since the sums go on.
+  bool is_wgrad_slab = false;
 
   DType operand_type() const { return fp8 != Fp8::no ? DType::e4m3 : dtype; }
   Index batch() const { return y.sizes[0]; }

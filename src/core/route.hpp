@@ -37,7 +37,7 @@ struct Route {
 
 // The routes that a problem has, the most fused first. A GPU's TMA reads channels-last pixels of 16-byte pitch:
 // `for_copy_engine` assembles those where tensor cores can use them. It adds a route that only copies, in fast math and
-// for wide layers. core/slabs.hpp cuts a large image down.
+// for wide layers. core/slabs.hpp cuts large ones down.
 std::vector<int> routes_of(const Problem& problem, bool for_copy_engine);
 Route route_of(const Problem& problem, int unfused, bool for_copy_engine);
 

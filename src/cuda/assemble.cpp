@@ -112,14 +112,24 @@ std::optional<Launch> assembling(const Assembly& assembly, const Part& part, int
   return launch;
 }
 
-Launch assembling_gradient(const Assembly& assembly, const Part& part) {
+std::optional<Launch> assembling_gradient(const Assembly& assembly, const Part& part) {
+  Walk walk;
+  for (int a = 0; a < 3; ++a) {
+    const kernels::fusion::Axis& axis = part.axes[a];
+    const auto position_at = [&](Index assembled) {
+      return std::clamp<Index>((assembled - axis.pad - axis.first) / axis.repeat, 0, axis.size);
+    };
+    walk.origin[a] = position_at(assembly.origin[2 + a]);
+    walk.size[a] = position_at(assembly.origin[2 + a] + assembly.assembled.sizes[2 + a]) - walk.origin[a];
+    if (walk.size[a] == 0) return std::nullopt;
+  }
   // Several rounds share the work of finding a pixel's copies.
   const Index vectors = vectors_of(assembly, part);
   const bool fills_a_block = !is_channels_last(part.view) && core::product(part.view.spatial()) >= kBlockThreads;
   const Index lanes = fills_a_block ? 1 : power_of_two_for(core::ceil_div(vectors, 2), 8);
   const Index rounds = vectors > 1 ? 2 : 1;
   return moving(
-      assembly, part, kVectorBytes, {{}, part.view.spatial(), lanes, lanes * rounds, kBlockThreads / lanes},
+      assembly, part, kVectorBytes, {walk.origin, walk.size, lanes, lanes * rounds, kBlockThreads / lanes},
       kernel_on(assembly.dtype, "fusion/assemble_gradient.cuh", "fusion::AssembleGradient").with("kRounds", rounds));
 }
 

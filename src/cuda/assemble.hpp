@@ -10,7 +10,7 @@ namespace haloconv::cuda {
 // place in it.
 std::optional<Launch> assembling(const core::Assembly& assembly, const core::Part& part, int assembled_align);
 
-// From the assembled gradient, which is aligned to 16 bytes, to that of a part.
-Launch assembling_gradient(const core::Assembly& assembly, const core::Part& part);
+// From the assembled gradient, which is aligned to 16 bytes, to that of a part. Nothing if a slab has none of it.
+std::optional<Launch> assembling_gradient(const core::Assembly& assembly, const core::Part& part);
 
 }  // namespace haloconv::cuda

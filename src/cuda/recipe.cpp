@@ -76,6 +76,11 @@ kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebind
   if (rebinding.other) operands.other = address_of(*rebinding.other, call);
   if (rebinding.output) operands.output = const_cast<void*>(address_of(*rebinding.output, call));
   if (rebinding.residual) operands.extra[kernels::kResidual] = const_cast<void*>(address_of(*rebinding.residual, call));
+  if (rebinding.scratch) operands.scratch = const_cast<void*>(address_of(*rebinding.scratch, call));
+  if (rebinding.alpha) {
+    operands.alpha = *rebinding.alpha;
+    operands.alpha_f32 = static_cast<float>(*rebinding.alpha);
+  }
   if (rebinding.beta) {
     operands.beta = *rebinding.beta;
     operands.beta_f32 = static_cast<float>(*rebinding.beta);

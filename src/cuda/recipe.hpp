@@ -40,8 +40,8 @@ struct Place {
 
 // What one launch receives in place of the call's own operands. Its tensor maps follow.
 struct Rebinding {
-  std::optional<Place> image, other, output, residual;
-  std::optional<double> beta;
+  std::optional<Place> image, other, output, residual, scratch;
+  std::optional<double> alpha, beta;
 };
 
 // A tiled tensor map of five axes, the innermost first. Reads outside the tensor give zeros.

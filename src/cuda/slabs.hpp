@@ -1,19 +1,22 @@
 #pragma once
 
-#include <functional>
-
 #include "core/device.hpp"
 #include "core/slabs.hpp"
-#include "cuda/recipe.hpp"
+#include "cuda/family.hpp"
 
 namespace haloconv::cuda {
 
-// The most that an assembled image may take. A mere copy gets less, but smaller slabs would lose Winograd's gain to
-// their last, partial waves.
-core::Index slab_bytes(const core::Gpu& gpu, bool only_copies);
+// In bytes: the most that an assembled tensor may take whole, and the most that each of its slabs may take.
+struct Room {
+  core::Index whole, slab;
+};
+Room room_for(const core::Convolution& whole, const core::Gpu& gpu, bool only_copies);
+
+// Of the first slab's candidates, those that can run the others too.
+core::Candidates serving_all(const core::Slabs& slabs, const Family& family, const core::Gpu& gpu,
+                             core::Candidates first);
 
 // Assembles and convolves one slab after another, through the same scratch and with one packed filter.
-Recipe in_slabs(const core::Slabs& slabs, const core::Gpu& gpu,
-                const std::function<Recipe(const core::Convolution&)>& recipe_of);
+Recipe in_slabs(const core::Slabs& slabs, const Family& family, const core::Gpu& gpu, const core::Config& config);
 
 }  // namespace haloconv::cuda

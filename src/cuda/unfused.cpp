@@ -81,8 +81,10 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   }
   if (route.gradient) {
     for (const core::Part& part : route.gradient->parts) {
-      Launch& launch = recipe.launches.emplace_back(assembling_gradient(*route.gradient, part));
-      launch.rebinding = {.image = inner.output, .output = Place{part.is_x2 ? Buffer::x2_gradient : Buffer::output}};
+      std::optional<Launch> launch = assembling_gradient(*route.gradient, part);
+      if (!launch) continue;
+      launch->rebinding = {.image = inner.output, .output = Place{part.is_x2 ? Buffer::x2_gradient : Buffer::output}};
+      recipe.launches.push_back(std::move(*launch));
     }
   }
   recipe.launches.insert(recipe.launches.end(), finish.launches.begin(), finish.launches.end());

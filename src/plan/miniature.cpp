@@ -185,9 +185,12 @@ class Shrinker {
 
   std::optional<Choice> choice_like(const core::Problem& problem) const {
     const cuda::Family& family = **std::ranges::find(cuda::families(), choice_.config.family, &cuda::Family::name);
-    const Routes routes(problem, gpu_);
-    for (const core::Config& config : candidates_like(choice_.config, family, routes, gpu_).configs) {
-      if (auto choice = if_alike(config, recipe_of(family, routes, gpu_, config))) return choice;
+    for (const bool in_halves : {false, true}) {
+      if (in_halves && !input_fusion(problem)) break;
+      const Routes routes(problem, gpu_, in_halves);
+      for (const core::Config& config : candidates_like(choice_.config, family, routes, gpu_).configs) {
+        if (auto choice = if_alike(config, recipe_of(family, routes, gpu_, config))) return choice;
+      }
     }
     return std::nullopt;
   }

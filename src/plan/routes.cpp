@@ -67,13 +67,14 @@ const core::Route& take_route(const Routes& routes, core::Config& config) {
   return routes.routes[name - routes.names.begin()];
 }
 
-core::Candidates with_passes(core::Candidates candidates, const Routes& routes, const core::Route& route,
-                             const core::Gpu& gpu) {
+core::Candidates with_passes(core::Candidates candidates, const cuda::Family& family, const Routes& routes,
+                             const core::Route& route, const core::Gpu& gpu) {
   if (route.is_direct()) return candidates;
   const auto cycles_of = [&](const core::Route& passes) {
     return passes.bytes_moved() / cuda::rates_of(gpu).bytes_per_cycle + cuda::kNextLaunchCycles * passes.passes();
   };
   const std::optional<core::Slabs>& slabs = routes.slabs_of(route);
+  if (slabs) candidates = serving_all(*slabs, family, gpu, std::move(candidates));
   const double own = cycles_of(route), times = slabs ? slabs->work_over_first() : 1,
                around = slabs ? cycles_of(slabs->around()) : 0;
   for (core::Estimate& estimate : candidates.estimates) estimate.cycles = (estimate.cycles + own) * times + around;
@@ -89,18 +90,19 @@ Routes::Routes(const core::Problem& problem, const core::Cpu& /*cpu*/) {
   for (const int name : names) routes.push_back(route_of(wide, name, false));
 }
 
-Routes::Routes(const core::Problem& problem, const core::Gpu& gpu) {
+Routes::Routes(const core::Problem& problem, const core::Gpu& gpu, bool in_halves) {
   for (const int name : routes_of(problem, true)) {
     core::Route route = route_of(problem, name, true);
     const bool only_copies = !route.is_direct() && !is_fused(problem);
-    const core::Index most_bytes = cuda::slab_bytes(gpu, only_copies);
+    const cuda::Room room = cuda::room_for(route.convolution, gpu, only_copies);
+    const core::Index bytes = (route.input ? route.input->bytes() : 0) + (route.gradient ? route.gradient->bytes() : 0);
+    // A weight gradient's mere copies have a limit of their own.
+    const bool may_cut = problem.pass != core::Pass::weight_gradient || input_fusion(problem);
     std::optional<core::Slabs> cut;
-    // The slabs of a weight gradient would each round it, and an assembled gradient is needed whole.
-    const bool may_cut = problem.pass != core::Pass::weight_gradient && !route.gradient;
-    if (may_cut && route.input && route.input->bytes() > most_bytes) {
-      // A kernel measures whole channels. The next route leaves that to a pass of its own.
-      if (route.convolution.on_output.moments) continue;
-      cut = core::Slabs::cut(route, most_bytes);
+    if (may_cut && bytes > (in_halves ? 0 : room.whole)) {
+      // A kernel measures whole channels, and slabs assemble only one tensor. Other routes serve in their place.
+      if (route.convolution.on_output.moments || (route.input && route.gradient)) continue;
+      cut = core::Slabs::cut(route, in_halves ? bytes - 1 : room.slab);
       if (!cut && only_copies) continue;
     }
     last_only_copies = only_copies;
@@ -119,7 +121,7 @@ core::Candidates candidates_of(const cuda::Family& family, const Routes& routes,
   if (routes.routes[0].convolution.fp8 != core::Fp8::no && !family.takes_fp8)
     return core::reject("it does not take fp8");
   return over_routes(routes, fusions_of(family), [&](const core::Route& route) {
-    return with_passes(family.candidates(route.convolution, gpu), routes, route, gpu);
+    return with_passes(family.candidates(route.convolution, gpu), family, routes, route, gpu);
   });
 }
 
@@ -129,7 +131,7 @@ core::Candidates candidates_like(core::Config config, const cuda::Family& family
   const core::Index name = config.knobs.take(kRouteKnob).value_or(0);
   return over_routes(routes, fusions_of(family), [&](const core::Route& route) {
     if (routes.names[&route - routes.routes.data()] != name) return core::Candidates{};
-    return with_passes(family.adapt(route.convolution, gpu, config), routes, route, gpu);
+    return with_passes(family.adapt(route.convolution, gpu, config), family, routes, route, gpu);
   });
 }
 
@@ -144,9 +146,9 @@ std::unique_ptr<cpu::Routine> routine_of(const cpu::Family& family, const Routes
 
 cuda::Recipe recipe_of(const cuda::Family& family, const Routes& routes, const core::Gpu& gpu, core::Config config) {
   const core::Route& route = take_route(routes, config);
-  const auto recipe = [&](const core::Convolution& convolution) { return family.recipe(convolution, gpu, config); };
-  if (const std::optional<core::Slabs>& slabs = routes.slabs_of(route)) return cuda::in_slabs(*slabs, gpu, recipe);
-  return cuda::with_passes(route, gpu, recipe(route.convolution));
+  if (const std::optional<core::Slabs>& slabs = routes.slabs_of(route))
+    return cuda::in_slabs(*slabs, family, gpu, config);
+  return cuda::with_passes(route, gpu, family.recipe(route.convolution, gpu, config));
 }
 
 }  // namespace haloconv::plan

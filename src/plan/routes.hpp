@@ -21,7 +21,8 @@ inline constexpr std::string_view kRouteKnob = "unfused";
 
 struct Routes {
   Routes(const core::Problem& problem, const core::Cpu& cpu);
-  Routes(const core::Problem& problem, const core::Gpu& gpu);
+  // `in_halves` cuts even a small assembled tensor, to run the kernels of slabs on a small problem.
+  Routes(const core::Problem& problem, const core::Gpu& gpu, bool in_halves = false);
 
   bool is_copy(const core::Route& route) const { return last_only_copies && &route == &routes.back(); }
 
@@ -31,7 +32,7 @@ struct Routes {
   std::vector<core::Route> routes;
   std::optional<core::Problem> in_fp8;  // On the CPU, whose routes are then those of a problem in f32.
   bool last_only_copies = false;        // The problem has no fusion to undo.
-  // On a GPU, of each route whose assembled image is large. `routes` then holds the first slab's.
+  // On a GPU, of each route whose assembled tensor is large. `routes` then holds the first slab's.
   std::vector<std::optional<core::Slabs>> slabs;
 };
 

@@ -64,8 +64,8 @@ TEST(Slabs, MakeEachOutputOnceAndAsTheWholeDoes) {
     for (Index number = 0; number < slabs->count(); ++number) {
       const core::Slab slab = (*slabs)[number];
       ASSERT_LE(slab.route.input->bytes(), most_bytes) << to_text(problem);
-      ASSERT_EQ(slab.output_offset % 16, 0) << to_text(problem);
-      add_reference(slab.route, values.data(), values.data(), &got[slab.output_offset / 4]);
+      ASSERT_EQ(slab.offset % 16, 0) << to_text(problem);
+      add_reference(slab.route, values.data(), values.data(), &got[slab.offset / 4]);
     }
     ASSERT_TRUE(got == expected) << to_text(problem) << " in " << most_bytes << " bytes";
   }

@@ -164,8 +164,9 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
   Index splits = 1;
   for (const Product& p : products)
     splits = std::max(splits, ceil_div(p.terms.count, std::max<Index>(split_terms(p), 1)));
-  if (splits > 1) products = implicit::partial_products_of(c);
-  launch.kernel = with_epilogue(launch.kernel, splits > 1 ? core::OutputFusion{} : c.on_output);
+  const bool is_partial = splits > 1 || c.is_wgrad_slab;
+  if (is_partial) products = implicit::partial_products_of(c);
+  launch.kernel = with_epilogue(launch.kernel, is_partial ? core::OutputFusion{} : c.on_output);
   Recipe recipe;
   for (Product& p : products) {
     p.row_tiles = kernels::divisor_of(ceil_div(p.rows.count, t.rows()));
@@ -175,7 +176,7 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
     launch.set_params(p);
     recipe.launches.push_back(launch);
   }
-  if (splits > 1) implicit::add_sum_of_partials(recipe, c, splits);
+  if (is_partial) implicit::add_sum_of_partials(recipe, c, splits);
   return recipe;
 }
 

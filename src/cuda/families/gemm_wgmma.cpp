@@ -65,7 +65,8 @@ std::optional<Rated> with_best_splits(const Form& form, const core::Gpu& gpu, Kn
   if (!whole) return std::nullopt;
   // The first product has the most terms.
   const Index stages = whole->round_stages(form.whole[0]), tiles = whole->tiles(form.whole[0]);
-  const Index fewest = ceil_div(stages * whole->shape.stage_terms(), kLongestChain),
+  const Index fewest = std::max<Index>(ceil_div(stages * whole->shape.stage_terms(), kLongestChain),
+                                       form.convolution.is_wgrad_slab ? 2 : 1),
               most = std::max(stages / kLeastStages, fewest);
   const Index least_waves = fewest * tiles / gpu.multiprocessors;
   std::optional<Rated> best;

@@ -186,8 +186,9 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
     result.estimates.push_back(estimate(c, gpu, splits));
   };
   const Index splits = sums_over_pixels(c) ? useful_splits(c, gpu) : useful_shares(c, gpu) / kBlockThreads;
-  if (splits > 1) offer(splits);
-  offer(1);
+  const Index fewest = c.is_wgrad_slab ? 2 : 1;
+  if (splits > fewest) offer(splits);
+  offer(fewest);
   return result;
 }
 

@@ -56,6 +56,12 @@ Kernel with_epilogue(Kernel kernel, const core::OutputFusion& fusion) {
   return kernel.with("kResidual", fusion.residual).with("kActivation", static_cast<int>(fusion.activation.kind));
 }
 
+Kernel reduction_kernel(core::DType output, const core::OutputFusion& fusion) {
+  Kernel kernel{"reduction/sum_partials.cuh", "reduction::SumPartials", {}};
+  kernel.with_type("T", core::name(output == core::DType::tf32 ? core::DType::f32 : output));
+  return with_epilogue(std::move(kernel), fusion);
+}
+
 Launch sum_partials(core::DType type, const PartialLayout& layout, Index partials, const core::OutputFusion& fusion) {
   constexpr Index kFewScatteredStores = 1 << 16;
   if (layout.first + layout.count > PartialLayout::kMostElements)
@@ -80,10 +86,8 @@ Launch sum_partials(core::DType type, const PartialLayout& layout, Index partial
   p.taps = divisor_of(p.vector == 4 && p.element_stride != 1 && p.count > kFewScatteredStores ? layout.taps : 1);
   share_out(p);
 
-  Kernel kernel{"reduction/sum_partials.cuh", "reduction::SumPartials", {}};
-  kernel.with_type("T", core::name(type == core::DType::tf32 ? core::DType::f32 : type));
   const Index vector_bytes = Index{sizeof(kernels::reduction::Target)} + p.teams * p.vector * sum_bytes(type);
-  Launch launch{.kernel = with_epilogue(std::move(kernel), fusion),
+  Launch launch{.kernel = reduction_kernel(type, fusion),
                 .grid = {core::ceil_div(p.count / p.vector, p.block_vectors.value), 1, 1},
                 .threads = kThreads,
                 .shared_bytes = p.block_vectors.value * vector_bytes,

@@ -16,6 +16,8 @@ constexpr core::Index sum_bytes(core::DType type) { return type == core::DType::
 // Gives a Spec what epilogues::EpilogueOf reads beside T.
 Kernel with_epilogue(Kernel kernel, const core::OutputFusion& fusion);
 
+Kernel reduction_kernel(core::DType output, const core::OutputFusion& fusion = {});
+
 // How one array of partial sums maps to the output. See kernels::reduction::Params.
 struct PartialLayout {
   static constexpr core::Index kMostElements = (core::Index{1} << 31) - (1 << 16);

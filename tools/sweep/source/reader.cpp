@@ -238,8 +238,9 @@ class Unit {
     std::vector<std::string> arguments;
     for (const Range range : site.template_arguments) {
       const std::size_t slot = arguments.size();
-      const std::optional<double> value = slot < probed.arguments.size() ? probed.arguments[slot] : std::nullopt;
-      arguments.push_back(resolver_.spell(range).value_or(value ? fmt::format("{:.0f}", *value) : ""));
+      const bool is_known = slot < probed.arguments.size() && probed.arguments[slot];
+      arguments.push_back(
+          resolver_.spell(range).value_or(is_known ? fmt::format("{:.0f}", *probed.arguments[slot]) : ""));
     }
     return arguments;
   }

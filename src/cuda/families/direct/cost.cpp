@@ -149,6 +149,7 @@ std::optional<Option> option_of(const Layer& layer, const core::Gpu& gpu, const 
     const Index wanted = std::clamp<Index>(quarter_waves * room / (4 * d.blocks(layer)), 1, std::max<Index>(most, 1));
     const Index turns = ceil_div(all_turns, wanted), splits = ceil_div(all_turns, turns);
     if (std::exchange(last, splits) == splits || (whole && splits > 1)) continue;
+    if (layer.is_wgrad_slab && d.partials(layer, splits) == 0) continue;
     const Index blocks = ceil_div(d.blocks(layer) * splits, gpu.multiprocessors);
     const double waves = std::max(1.0, 1.0 * blocks / resident), partials = d.partials(layer, splits);
     const double instructions = turns * turn.instructions() + ends.instructions();

@@ -56,6 +56,7 @@ Layer layer_of(const Convolution& c) {
   Layer layer{.dtype = c.dtype,
               .is_wgrad = c.pass == Pass::weight_gradient,
               .flips = flips,
+              .is_wgrad_slab = c.is_wgrad_slab,
               .align = c.align,
               .groups = c.groups,
               .image_channels = flips ? c.k_per_group() : c.c_per_group(),

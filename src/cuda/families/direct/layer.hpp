@@ -22,6 +22,7 @@ struct Layer {
   core::DType dtype;
   bool is_wgrad;  // Whether it is a weight gradient.
   bool flips;     // Whether it is a data gradient.
+  bool is_wgrad_slab;
   int align;
   Index groups, image_channels, cell_channels;  // The latter two, of a group.
   core::View image, cells, filter;

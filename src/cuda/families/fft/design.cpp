@@ -53,7 +53,7 @@ bool set_slabs(Design& d, const Layer& layer, const core::Gpu& gpu) {
   d.splits = ceil_div(d.slab_tiles, ceil_div(d.slab_tiles, d.splits));
 
   const Index rounds = ceil_div(d.tiles, d.slab_tiles), copies = layer.is_wgrad ? rounds * d.splits : 1;
-  d.partials = copies > 1 ? copies : 0;
+  d.partials = copies > 1 || layer.is_wgrad_slab ? copies : 0;
   return d.partials * gradient_bytes <= kMostPartialBytes &&
          rounds * ceil_div(layer.groups, d.slab_groups) <= kMostSlabs;
 }

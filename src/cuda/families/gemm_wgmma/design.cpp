@@ -96,15 +96,16 @@ std::optional<Design> design_of(const Form& form, const core::Gpu& gpu, const Kn
     for (const auto& product : form.whole) bytes += design.packed_bytes(product);
     return bytes;
   };
+  const Index most_packed = kMostPackedBytes / (c.is_wgrad_slab ? 2 : 1);
   // Rounding up to whole stages adds a little.
   if (c.pass == core::Pass::weight_gradient)
     design.rounds = std::max<Index>(
-        core::ceil_div(packed_bytes(), std::min(Index{gpu.multiprocessors} << 20, kMostPackedBytes) / 16 * 15), 1);
+        core::ceil_div(packed_bytes(), std::min(Index{gpu.multiprocessors} << 20, most_packed) / 16 * 15), 1);
   shape.vectors = vectors_for(design);
   const bool partials_fit =
       design.partials() == 1 || implicit::output_of(c).elements() <= kMostPartialBytes / 4 / design.partials();
   const auto has_few_items = [&](const auto& product) { return design.tiles(product) * knobs.splits <= 1 << 30; };
-  if (!fits_registers(shape) || !partials_fit || packed_bytes() > kMostPackedBytes ||
+  if (!fits_registers(shape) || !partials_fit || packed_bytes() > most_packed ||
       !std::ranges::all_of(form.whole, has_few_items))
     return std::nullopt;
   return design;

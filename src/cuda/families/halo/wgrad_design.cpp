@@ -147,7 +147,8 @@ bool can_store_windows(const WgradLayer& layer, const WgradDesign& design) {
 
 bool can_finish_in_place(const WgradLayer& layer, const WgradDesign& design) {
   const WgradParams& p = design.params;
-  return design.knobs.segment == 0 && p.splits == 1 && p.items <= p.chain_items && can_store_windows(layer, design);
+  return !layer.convolution.is_wgrad_slab && design.knobs.segment == 0 && p.splits == 1 && p.items <= p.chain_items &&
+         can_store_windows(layer, design);
 }
 
 }  // namespace
