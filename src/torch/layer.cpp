@@ -15,8 +15,6 @@ using core::Problem;
 
 // A pass takes the host so much less time here than in PyTorch. More would cost steps that wait for the GPU.
 constexpr double kHostMicroseconds = 8;
-// PyTorch keeps a pass that is as fast, within the noise of a short race.
-constexpr double kLeadInRace = 1.02;
 
 std::vector<Pass> listed(const Passes& passes) {
   std::vector<Pass> list;
@@ -34,13 +32,6 @@ bool may_be_left(const Layer& layer, Pass pass) {
   const Problem problem = layer.dense_pass(pass);
   return (pass == Pass::data_gradient || pass == Pass::weight_gradient) && !problem.on_input &&
          problem.pad == problem.pad_end;
-}
-
-// Compiling and racing a kernel that is far behind would only make the first step slow.
-bool could_win(const Problem& problem, const plan::Options& options) {
-  constexpr double kWorstEstimate = 2.5;
-  const auto gpu = std::get<core::Gpu>(plan::describe_device(options.device));
-  return plan::choice_for(problem, options).microseconds < kWorstEstimate * plan::peer_microseconds(problem, gpu);
 }
 
 constexpr Role role_of(core::Tensor tensor) { return static_cast<Role>(tensor); }
@@ -64,7 +55,7 @@ Route decide(const Layer& layer, const Placements& placements, Passes passes, co
     reason.empty() ? taken.push_back(pass) : route.leave(layer.text(), pass_name(pass), reason, position_of(pass));
     if (!reason.empty()) route.left.back().row.advice = advice_on(problem);
     if (!times || (contested && race_times(problem, layer.device))) continue;
-    if (is_banned || (!reason.empty() && !could_win(problem, options))) continue;
+    if (is_banned || (!reason.empty() && !tuning::could_win(problem, options))) continue;
     route.to_search.push_back(problem);
     if (contested && flags.cudnn) route.to_race.push_back(problem);
   }
@@ -149,9 +140,8 @@ std::string pass_name(Pass pass) {
 }
 
 std::string reason_to_leave(const Problem& problem, const plan::Options& options, double saved_microseconds) {
-  if (const std::optional<RaceTimes> times = race_times(problem, options.device)) {
-    const bool leads = (times->ours - saved_microseconds) * kLeadInRace <= times->pytorchs;
-    return leads ? "" : "PyTorch was as fast, or faster, when both were timed";
+  if (const std::optional<tuning::RaceTimes> times = race_times(problem, options.device)) {
+    return times->leads(saved_microseconds) ? "" : "PyTorch was as fast, or faster, when both were timed";
   }
   if (options.device == plan::kCpuDevice) return "";
   const auto gpu = std::get<core::Gpu>(plan::describe_device(options.device));

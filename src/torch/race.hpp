@@ -2,10 +2,9 @@
 
 #include <optional>
 
-#include "plan/plan.hpp"
+#include "tuning/race.hpp"
 
-// Timing on the user's own card. Results go to the tuning store, and are kept in memory in case it cannot be written.
-// A measurement that finds too little free memory is skipped.
+// Timing on the user's own card. A measurement that finds too little free memory is skipped.
 namespace haloconv::torch {
 
 // Not while the current stream is being captured.
@@ -17,10 +16,7 @@ void search(const core::Problem& problem, const plan::Options& options);
 // Times a pass with no fusion, on dense tensors, in the library and in PyTorch: whole calls, the host's time included.
 void race(const core::Problem& problem, const plan::Options& options);
 
-struct RaceTimes {
-  double ours = 0, pytorchs = 0;
-};
-std::optional<RaceTimes> race_times(const core::Problem& problem, int device);
+std::optional<tuning::RaceTimes> race_times(const core::Problem& problem, int device);
 
 // All but what is in the store.
 void forget_measurements();

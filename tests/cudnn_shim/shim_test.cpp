@@ -9,6 +9,7 @@
 
 #include "core/device.hpp"
 #include "cuda/driver.hpp"
+#include "cuda/graph.hpp"
 #include "cuda/standin/machine.hpp"
 #include "cudnn_shim/graph.hpp"
 #include "elementwise/params.h"
@@ -22,6 +23,7 @@ struct Seen {
   haloconv_arguments arguments{};
   std::uint64_t extra_workspace = 0;  // Added to what each plan asks for.
   haloconv_status run_status = HALOCONV_OK;
+  std::function<void()> on_run;
   std::vector<haloconv::emulator::Region> regions;
 } seen;
 
@@ -47,6 +49,7 @@ uint64_t haloconv_plan_workspace_bytes(const haloconv_plan* plan) {
 
 haloconv_status haloconv_plan_run(const haloconv_plan* plan, const haloconv_arguments* arguments) {
   seen.arguments = *arguments;
+  if (seen.on_run) seen.on_run();
   return seen.run_status != HALOCONV_OK ? seen.run_status : next(haloconv_plan_run, __func__)(plan, arguments);
 }
 
@@ -256,6 +259,64 @@ TEST_F(Shim, ALongPassWithNoLeadGoesToCudnn) {
   with_driver([&] {
     const Trial wide({.x{8, 1024, 32, 32}, .w{1024, 1024, 1, 1}});
     EXPECT_THAT(reason_to_pass_on(wide), HasSubstr("cuDNN is expected to be about as fast"));
+  });
+}
+
+class ShimRace : public Shim {
+ protected:
+  // With this algorithm, the stand-in's convolutions succeed.
+  static constexpr int kSucceeds = -kRanInCudnn;
+
+  void find() const {
+    ASSERT_EQ(cudnnFindConvolutionForwardAlgorithm(handle, nullptr, nullptr, nullptr, nullptr, 0, nullptr, nullptr), 0);
+  }
+
+  // Whether it was timed. cuDNN goes first, and takes 2 ms.
+  bool call(const Trial& trial, float our_milliseconds, int algorithm = kSucceeds) {
+    driver->timeline.clear();
+    driver->replay_milliseconds = {2};
+    seen.on_run = [=, this] { driver->replay_milliseconds = {our_milliseconds}; };
+    EXPECT_EQ(trial.call(handle, algorithm, device_allocate(1 << 20).get(), 1 << 20), 0);
+    return driver->timeline.find('E') != std::string::npos;
+  }
+};
+
+TEST_F(ShimRace, FollowsAFindAndItsWinnerServesLaterProcesses) {
+  const Trial won({}), lost({.call = 'd'});
+  with_driver([&] {
+    EXPECT_FALSE(call(lost, 3));
+    find();
+    EXPECT_TRUE(call(won, 1));
+    EXPECT_TRUE(call(lost, 3));
+    EXPECT_EQ(won.error(), 0);
+    EXPECT_FALSE(call(won, 3));
+    EXPECT_EQ(lost.call(handle, 3), kRanInCudnn + 3);
+  });
+  with_driver([&] {
+    EXPECT_FALSE(call(won, 3, 3));
+    EXPECT_THAT(reason_to_pass_on(lost), HasSubstr("when both were timed"));
+  });
+}
+
+TEST_F(ShimRace, NeverRepeatsACallThatAddsOrIsCaptured) {
+  with_driver([&] {
+    find();
+    const Trial adds({.beta = -2}), plain({});
+    EXPECT_FALSE(call(adds, 1));
+    EXPECT_EQ(adds.error(), 0);
+    char stream = 0;
+    cudnnSetStream(handle, &stream);
+    cuda::capture(&stream, [&](void*) { EXPECT_FALSE(call(plain, 1)); });
+    EXPECT_TRUE(call(plain, 1));
+  });
+}
+
+TEST_F(ShimRace, IsDroppedIfCudnnFails) {
+  with_driver([&] {
+    find();
+    const Trial trial({});
+    EXPECT_FALSE(call(trial, 3, 5));
+    EXPECT_EQ(trial.error(), 0);
   });
 }
 

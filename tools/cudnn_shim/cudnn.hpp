@@ -31,6 +31,12 @@ inline constexpr int kNotInitialized9 = 1001, kExecutionFailed9 = 5000, kExecuti
   X(cudnnBackendSetAttribute, int, (void*, int, int, std::int64_t, const void*))                                     \
   X(cudnnBackendGetAttribute, int, (void*, int, int, std::int64_t, std::int64_t*, void*))                            \
   X(cudnnBackendExecute, int, (void*, void*, void*))                                                                 \
+  X(cudnnFindConvolutionForwardAlgorithm, int, HALOCONV_CUDNN_FIND_PARAMETERS)                                       \
+  X(cudnnFindConvolutionForwardAlgorithmEx, int, HALOCONV_CUDNN_FIND_EX_PARAMETERS)                                  \
+  X(cudnnFindConvolutionBackwardDataAlgorithm, int, HALOCONV_CUDNN_FIND_PARAMETERS)                                  \
+  X(cudnnFindConvolutionBackwardDataAlgorithmEx, int, HALOCONV_CUDNN_FIND_EX_PARAMETERS)                             \
+  X(cudnnFindConvolutionBackwardFilterAlgorithm, int, HALOCONV_CUDNN_FIND_PARAMETERS)                                \
+  X(cudnnFindConvolutionBackwardFilterAlgorithmEx, int, HALOCONV_CUDNN_FIND_EX_PARAMETERS)                           \
   X(cudnnConvolutionForward, int, HALOCONV_CUDNN_PASS_PARAMETERS)                                                    \
   X(cudnnConvolutionBackwardData, int, HALOCONV_CUDNN_PASS_PARAMETERS)                                               \
   X(cudnnConvolutionBackwardFilter, int, HALOCONV_CUDNN_PASS_PARAMETERS)                                             \
@@ -41,6 +47,10 @@ inline constexpr int kNotInitialized9 = 1001, kExecutionFailed9 = 5000, kExecuti
 #define HALOCONV_CUDNN_PASS_PARAMETERS                                                                             \
   (void*, const void*, void*, const void*, void*, const void*, void*, int, void*, std::size_t, const void*, void*, \
    void*)
+
+#define HALOCONV_CUDNN_FIND_PARAMETERS (void*, void*, void*, void*, void*, int, int*, void*)
+#define HALOCONV_CUDNN_FIND_EX_PARAMETERS \
+  (void*, void*, const void*, void*, const void*, void*, void*, void*, int, int*, void*, void*, std::size_t)
 
 struct Library {
 #define HALOCONV_MEMBER(name, Result, parameters) Result(*name) parameters = nullptr;  // NOLINT(*-parentheses)

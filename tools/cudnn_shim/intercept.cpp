@@ -64,7 +64,7 @@ int dispatch(const char* name, const Given& given, Function Library::*original, 
   const Library* library = real();
   if (library == nullptr) return kNotInitialized9;
   try {
-    run(call_of(given));
+    run(call_of(given), [&] { return (library->*original)(arguments...); });
     return 0;
   } catch (const Spoiled& failure) {
     std::fprintf(stderr, "haloconv: %s failed: %s\n", name, failure.what());
@@ -78,6 +78,13 @@ int dispatch(const char* name, const Given& given, Function Library::*original, 
     log_passing_on(name, trouble.what());
   }
   return (library->*original)(arguments...);
+}
+
+template <class Function, class... Arguments>
+int find_algorithm(Function Library::*original, Arguments... arguments) {
+  const int status = forward(original, arguments...);
+  if (status == 0) allow_races();
+  return status;
 }
 
 }  // namespace
@@ -145,6 +152,22 @@ HALOCONV_API int cudnnBackendExecute(void* handle, void* plan, void* pack) {
 }
 
 // The rest stay cuDNN's. We only take note of what they did.
+
+#define HALOCONV_FIND(name)                                                                                           \
+  HALOCONV_API int name(void* handle, void* first, void* second, void* convolution, void* output, int most,           \
+                        int* count, void* results) {                                                                  \
+    return find_algorithm(&Library::name, handle, first, second, convolution, output, most, count, results);          \
+  }                                                                                                                   \
+  HALOCONV_API int name##Ex(void* handle, void* first_desc, const void* first, void* second_desc, const void* second, \
+                            void* convolution, void* output_desc, void* output, int most, int* count, void* results,  \
+                            void* workspace, std::size_t bytes) {                                                     \
+    return find_algorithm(&Library::name##Ex, handle, first_desc, first, second_desc, second, convolution,            \
+                          output_desc, output, most, count, results, workspace, bytes);                               \
+  }
+HALOCONV_FIND(cudnnFindConvolutionForwardAlgorithm)
+HALOCONV_FIND(cudnnFindConvolutionBackwardDataAlgorithm)
+HALOCONV_FIND(cudnnFindConvolutionBackwardFilterAlgorithm)
+#undef HALOCONV_FIND
 
 HALOCONV_API int cudnnBackendCreateDescriptor(int kind, void** descriptor) {
   const int status = forward(&Library::cudnnBackendCreateDescriptor, kind, descriptor);

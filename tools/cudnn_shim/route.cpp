@@ -1,5 +1,6 @@
 #include "cudnn_shim/route.hpp"
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,19 +15,29 @@
 #include "cudnn_shim/cudnn.hpp"
 #include "cudnn_shim/scratch.hpp"
 #include "plan/peer_model.hpp"
+#include "tuning/finder.hpp"
+#include "tuning/race.hpp"
 
 namespace haloconv::cudnn {
 namespace {
 
-// By PyTorch's rule. A short pass is taken in any case: its estimates are mostly those of a launch.
+struct Races : tuning::Races {
+  Races() : tuning::Races("shim", "cudnn") {}
+};
+std::atomic<bool> may_race = false;
+
+// By PyTorch's rule. With no race, a short pass is taken in any case: its estimates are mostly those of a launch.
 void require_lead(const haloconv_problem& given, int device) {
   constexpr double kShortMicroseconds = 20;
   std::string reason;
   try {
     const core::Problem problem = api::read(&given);
     const plan::Choice choice = plan::choice_for(problem, {.device = device});
-    if (choice.microseconds > kShortMicroseconds)
+    if (const auto times = cuda::per_process<Races>().find(problem, device)) {
+      reason = times->leads() ? "" : "cuDNN was as fast, or faster, when both were timed";
+    } else if (choice.microseconds > kShortMicroseconds) {
       reason = plan::reason_to_pass_on(problem, choice, cuda::gpu_at(device), 0);
+    }
   } catch (const core::Error& error) {
     if (error.failure() != core::Failure::invalid_argument) throw;
     reason = error.what();
@@ -39,7 +50,6 @@ class Route {
  public:
   Route(const Layer& layer, int device) : layer_(layer), device_(device) {
     const haloconv_problem problem = problem_of(layer);
-    require_lead(problem, device);
     haloconv_options options = HALOCONV_OPTIONS_INIT;
     options.device = device;
     haloconv_plan* plan = nullptr;
@@ -107,22 +117,42 @@ class Route {
   std::size_t flipped_bytes_ = 0;
 };
 
+// Both sides run the program's own call several times, so it must not read its output.
+void race(const Layer& layer, const Call& call, int device, void* stream, const std::function<int()>& by_cudnn) try {
+  constexpr int kCandidates = 4;
+  const haloconv_problem given = problem_of(layer);
+  const core::Problem problem = api::read(&given);
+  Races& races = cuda::per_process<Races>();
+  if (races.find(problem, device) || !tuning::could_win(problem, {.device = device})) return;
+  const double cudnns = tuning::microseconds_a_call(device, stream, [&] { require(by_cudnn() == 0, "cuDNN failed"); });
+  tuning::find(problem, {.device = device}, {.most_candidates = kCandidates});
+  const Route route(layer, device);
+  races.add(problem, device, {tuning::microseconds_a_call(device, stream, [&] { route.run(call, stream); }), cudnns});
+} catch (const std::exception&) {
+  // The estimates decide, then. If more than memory is amiss, the real call will say so.
+}
+
 // A route, or why there is none: a compile that failed is not tried at every call.
 struct Entry {
   std::shared_ptr<const Route> route;
   std::exception_ptr refusal;
+  bool follows_race = false;
 };
 
 class Routes {
  public:
-  Entry find(const Layer& layer, int device) {
+  // With `race`, it runs that once for the layer, and decides anew.
+  Entry find(const Layer& layer, int device, const std::function<void()>& race) {
     const Key key{device, layer};
     {
       const std::lock_guard lock(mutex_);
-      if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
+      if (const auto found = entries_.find(key); found != entries_.end() && (found->second.follows_race || !race))
+        return found->second;
     }
-    Entry entry;
+    if (race) race();
+    Entry entry{.follows_race = static_cast<bool>(race)};
     try {
+      require_lead(problem_of(layer), device);
       entry.route = std::make_shared<const Route>(layer, device);
     } catch (const std::exception&) {
       entry.refusal = std::current_exception();
@@ -151,7 +181,9 @@ int alignment_of(std::initializer_list<const void*> pointers) {
 
 }  // namespace
 
-void run(const Call& call) {
+void allow_races() { may_race = true; }
+
+void run(const Call& call, const std::function<int()>& by_cudnn) {
   Layer layer = call.layer;
   layer.copies_z = call.beta != 0 && call.z != nullptr && call.z != call.y;
   layer.align = alignment_of({call.x, call.w, call.y, layer.copies_z ? call.z : call.y});
@@ -162,7 +194,10 @@ void run(const Call& call) {
   if (cuda::driver().cuCtxGetDevice(&device) != cuda::api::kSuccess)
     throw PassOn("this thread has no CUDA context yet");
 
-  const Entry entry = cuda::per_process<Routes>().find(layer, device);
+  std::function<void()> timing;
+  if (may_race && call.beta == 0 && !cuda::is_capturing(stream))
+    timing = [&] { race(layer, call, device, stream, by_cudnn); };
+  const Entry entry = cuda::per_process<Routes>().find(layer, device, timing);
   if (entry.refusal) std::rethrow_exception(entry.refusal);
   entry.route->run(call, stream);
 }

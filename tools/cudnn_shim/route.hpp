@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <stdexcept>
 
 #include "cudnn_shim/layer.hpp"
@@ -12,6 +13,10 @@ struct Spoiled : std::runtime_error {
 };
 
 // Queues a call on our kernels. After any exception but Spoiled, cuDNN can still run it.
-void run(const Call& call);
+// `by_cudnn` makes the same call there, and returns its status.
+void run(const Call& call, const std::function<int()>& by_cudnn);
+
+// The program has had cuDNN time its algorithms, so from now on a layer's first call may be timed on both sides.
+void allow_races();
 
 }  // namespace haloconv::cudnn

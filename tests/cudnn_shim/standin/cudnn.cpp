@@ -114,6 +114,13 @@ int cudnnBackendGetAttribute(void* object, int attribute, int, std::int64_t, std
 }
 int cudnnBackendExecute(void*, void*, void*) { return kRanInCudnn; }
 
+#define HALOCONV_FIND(name) \
+  int name HALOCONV_CUDNN_FIND_PARAMETERS { return 0; } \
+  int name##Ex HALOCONV_CUDNN_FIND_EX_PARAMETERS { return 0; }
+HALOCONV_FIND(cudnnFindConvolutionForwardAlgorithm)
+HALOCONV_FIND(cudnnFindConvolutionBackwardDataAlgorithm)
+HALOCONV_FIND(cudnnFindConvolutionBackwardFilterAlgorithm)
+
 #define HALOCONV_PASS(name)                                                                                       \
   int name(void*, const void*, void*, const void*, void*, const void*, void*, int algorithm, void*, std::size_t, \
            const void*, void*, void*) { return kRanInCudnn + algorithm; }
