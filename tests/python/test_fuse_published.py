@@ -12,6 +12,7 @@ import timm
 import torch
 from monai.data import MetaTensor
 from monai.networks import nets
+from torch import nn
 from torch.utils._pytree import tree_leaves
 from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
 
@@ -69,6 +70,16 @@ MORE = {
     "tiny": decoder(diffusers.AutoencoderTiny, (1, 4, 4, 4)),
     "oobleck": decoder(lambda: diffusers.AutoencoderOobleck(8, decoder_channels=8), (1, 64, 3)),
     "vq": decoder(diffusers.VQModel, (1, 3, 8, 8)),
+    "dc": decoder(
+        lambda: diffusers.AutoencoderDC(3, 8, 8, "ResBlock", "ResBlock", (16,) * 2, (16,) * 2, (1, 1), (1, 1)),
+        (2, 8, 4, 4),
+    ),
+    "magvit": decoder(lambda: diffusers.AutoencoderKLMagvit(block_out_channels=[32] * 4), (1, 16, 2, 3, 3)),
+    "vidtok": decoder(lambda: diffusers.AutoencoderVidTok(ch=8, num_res_blocks=1), (1, 4, 2, 3, 3)),
+    "wan22": decoder(
+        lambda: diffusers.AutoencoderKLWan(8, z_dim=4, is_residual=True, in_channels=12, out_channels=12, patch_size=2),
+        (1, 4, 2, 3, 3),
+    ),
     "mednext": (lambda: nets.MedNeXt(init_filters=8, use_residual_connection=True), VOLUME, "__call__", ""),
     "unet": (lambda: nets.UNet(3, 1, 2, (8, 16, 16), (2, 2), num_res_units=2), VOLUME, "__call__", ""),
     "basicunet": (lambda: nets.BasicUNet(features=(8,) * 6), VOLUME, "__call__", ""),
@@ -99,11 +110,20 @@ def step(model, entry, x):
     return outputs, torch.autograd.grad(loss, [*model.parameters()], materialize_grads=True), [*model.buffers()]
 
 
+def layers_that_run(model):
+    ran = set()
+    for name, module in model.named_modules():
+        if isinstance(module, (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)):
+            module.register_forward_hook(lambda *_, name=name: ran.add(name))
+    return ran
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_fused_network_is_the_same(name):
     make, shape, entry, steps = NETWORKS[name]
     model, fused, x = make().double(), fuse(make().double()), torch.randn(shape, dtype=torch.double)
     fused.load_state_dict(model.state_dict())
+    ran = layers_that_run(model)
     for trains in (False, True):
         with torch.set_grad_enabled(trains):
             found, wanted = (step(each.train(trains), entry, x) for each in (fused, model))
@@ -111,6 +131,9 @@ def test_a_fused_network_is_the_same(name):
         largest = max(each.abs().max().item() for each in tree_leaves(wanted) if torch.is_tensor(each))
         torch.testing.assert_close(found, wanted, rtol=0, atol=1e-5 * largest)
         assert trains or not steps or kinds(fused)[steps], kinds(fused)
+    listed = haloconv.torch.fusions(fused)
+    left_whole = tuple(f"{each.module}." for each in listed if "linear layers" in each.reason)
+    assert {layer for layer in ran if not layer.startswith(left_whole)} <= {each.module for each in listed}
 
 
 def test_monais_tensor_keeps_its_class_and_what_it_carries():

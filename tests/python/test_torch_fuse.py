@@ -397,6 +397,20 @@ def test_it_says_why_a_layer_was_left():
     }
 
 
+def test_one_filter_may_be_expanded_over_the_channels():
+    def resample(x, layer):
+        low_pass = layer.weight.expand(x.shape[1], -1, -1)
+        x = F.conv_transpose1d(F.leaky_relu(x), low_pass, stride=2, groups=x.shape[1])
+        return F.conv1d(F.pad(x, (2, 3), "replicate"), low_pass, stride=2, groups=x.shape[1])
+
+    model, fused = pair(Lambda(resample, nn.Conv1d(1, 1, 6)))
+    for gradients in (False, True):
+        with torch.set_grad_enabled(gradients):
+            assert_same(model, fused, torch.randn(2, 3, 9).double())
+            assert_same(model, fused, torch.randn(2, 9, 3).double().transpose(1, 2))
+    assert kinds(fused)["pad + conv"] == 1
+
+
 @torch.no_grad()
 def test_it_says_what_it_fused(capsys):
     haloconv.torch.fuse(nn.Conv1d(1, 1, 3, padding=1, padding_mode="circular"))(torch.ones(1, 1, 4))

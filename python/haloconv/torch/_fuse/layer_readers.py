@@ -88,10 +88,16 @@ def _any_conv(function: Function, inputs: Sequence[Any], options: Options, argum
     fits = len(sizes) == rank and x.shape[1] == c and w.shape[0] % groups == 0 and (not bias or bias.shape == (k,))
     if not fits or min(sizes) < 1 or any(other != dtype for other in others) or type(groups) is not int:
         return None
-    if rank == 1 and not lies(w, "first"):
+    # PyTorch makes a line an image of one row, whose layout such a filter could decide.
+    if rank == 1 and not (lies(w, "first") or _is_one_line_repeated(w)):
         return None
     y = result((x.shape[0], k, *sizes), _conv_layout(x, w, dtype, options), dtype, *inputs)
     return Step("conv", y, lambda *tensors: function(*tensors, *arguments), inputs, options)
+
+
+def _is_one_line_repeated(w: Spec) -> bool:
+    """As vocoders expand one low-pass filter over the channels."""
+    return w.shape[1] == 1 < w.shape[2] and w.strides == (0, w.shape[2], 1)
 
 
 def _conv_layout(x: Spec, w: Spec, dtype: torch.dtype, options: Options) -> str:

@@ -111,10 +111,15 @@ class _Entry:
             has_filters = any(nn.parameter.is_lazy(tensor) or tensor.dim() > 2 for tensor in tensors)
         is_dense = any(isinstance(part, nn.Linear) for part in module.modules() if part is not module)
         is_compiled = isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules
+        reason = ""
         if callee := compiled_callee(module):
-            self.role, self.findings[f"it may hand tensors to compiled code, by {callee}"] = "opaque", 1
-        elif is_compiled or (is_dense and not has_filters):
-            self.role = "opaque"
+            reason = f"it may hand tensors to compiled code, by {callee}"
+        elif is_compiled:
+            reason = "it is compiled"
+        elif is_dense and not has_filters:
+            reason = "it has linear layers and no convolution"
+        if reason:
+            self.role, self.findings[reason] = "opaque", 1
         else:
             self.role = "opens" if has_filters or self.is_root else "follows"
         return self.role
