@@ -1,8 +1,10 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytest.importorskip("lightgbm")
@@ -26,6 +28,14 @@ def test_learns_a_rule_that_holds_across_origins(tmp_path):
     model = json.loads((tmp_path / "model.json").read_text())
     of_the_block = ["block_x", "block_y", "block_threads", "grid_blocks", "busy_share", "resident_threads"]
     assert model["features"][2:] == ["threads", *of_the_block]
+
+
+def test_gives_a_block_the_features_that_the_predictor_does():
+    dataset = runpy.run_path(str(SCRIPT))["Dataset"]
+    for case in json.loads((Path(__file__).parent / "block_features.json").read_text()):
+        extents = np.log2(1 + np.array([case["threads"]]))
+        inputs = dataset("G", ["extent_x", "extent_y"], [case["block"]], None, None, extents, None).inputs([0])
+        assert inputs[0, 2:] == pytest.approx(case["features"], abs=1e-5)
 
 
 def test_gets_no_credit_for_remembering_an_origin(tmp_path):
