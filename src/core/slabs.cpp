@@ -19,7 +19,7 @@ View as_operand(View view, const View& whole) {
   return view;
 }
 
-// How many positions at one end of an assembled axis are padding, or are copied there but for the last.
+// How many positions at one end of an assembled axis must be in one slab with the next one.
 Index border(Index pad, int mode, Index all) {
   if (pad == 0 || mode == kernels::fusion::kReplicate) return pad;
   return mode == kernels::fusion::kReflect ? 2 * pad : all;
@@ -60,8 +60,7 @@ Slabs::Side Slabs::side_along(int axis, Index granule) const {
 
   // Each slab of a data gradient has all phases, in the same order, so that one packed filter serves.
   const Index phases = scatters() ? side.stride : 1, unit = std::lcm(phases, assembles_cells_ ? 1 : aligned);
-  // An element's gradient sums those of its copies, so no cut may part its repeats, or it from its copies in the
-  // padding.
+  // An element's gradient sums those of its repeats and of its copies in the padding, so no cut may part them.
   const auto x = is_gradient_ ? assembly_.parts[0].axes[axis - kDepth] : kernels::fusion::Axis{.repeat = 1};
   side.granule = std::lcm(std::lcm(granule, unit), x.repeat);
   side.tail = std::max(phases - 1, border(x.pad_end, x.mode_end, side.cells));

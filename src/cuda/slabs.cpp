@@ -98,8 +98,9 @@ Room room_for(const core::Convolution& whole, const core::Gpu& gpu, bool only_co
   const Index most = only_copies ? std::min(Index{64} << 20, Index{gpu.multiprocessors} << 19)
                                  : std::min(Index{160} << 20, gpu.memory_bytes / 64);
   if (whole.pass != core::Pass::weight_gradient) return {most, most};
-  // Its own scratch may be 192 MiB, or 128 in a slab, and it may carry sums.
-  return {most * 2 / 5, std::max(most * 4 / 5 - core::carried_bytes(whole), most / 8)};
+  // Its own scratch may be 192 MiB, or 128 in a slab. Slabs save nothing if their carried sums are as large as x.
+  const Index carried = core::carried_bytes(whole), shared = most * 4 / 5;
+  return {std::clamp(carried, most * 2 / 5, shared), std::max(shared - carried, most / 8)};
 }
 
 core::Candidates serving_all(const core::Slabs& slabs, const Family& family, const core::Gpu& gpu,
