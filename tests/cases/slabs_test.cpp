@@ -43,9 +43,11 @@ std::vector<std::vector<core::Config>> configs_in_slabs(const core::Problem& pro
 }
 
 TEST(FusedSlabs, EveryFamilyJoinsThemUpOnTheEmulator) {
+  constexpr const char* kEveryStep =
+      "n=2 c=32 k=16 input=3x20x9 filter=3 pad=1 bias=1 dtype=f16 layout=last scaling=sample input_activation=relu "
+      "upsample=2x2x1 join_channels=16 pad_mode=replicate/reflect/circular residual=1 activation=relu";
   for (const char* layer :
-       {"n=2 c=32 k=16 input=3x20x9 filter=3 pad=1 bias=1 dtype=f16 layout=last scaling=sample input_activation=relu "
-        "upsample=2x2x1 join_channels=16 pad_mode=replicate/reflect/circular residual=1 activation=relu",
+       {kEveryStep,
         "n=1 c=16 k=16 input=9x70x8 filter=3 stride=2 pad=0x1x1 dtype=bf16 join_depth=2 residual=1 moments=1",
         "n=5 c=8 k=8 groups=8 input=30x16 filter=3 stride=2 transposed=1 dtype=f32 scaling=sample",
         "c=16 k=16 input=3x30x8 filter=3 pad=1 dtype=f16 upsample=1x2x1 join_depth=1 pad_mode=reflect passes=d",
