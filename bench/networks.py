@@ -157,8 +157,8 @@ def measure(case: Case, options: argparse.Namespace, turns: Turns) -> Result:
         session = Session(options.workloads[case.network], torch.device(options.device), case.layout)
         session.start(case.mode)
         sides = [Side(session, None, not options.race)]
-        # A fused or compiled model cannot go back to how it was.
-        is_changed = options.fuse or case.mode == "compiled"
+        # A fused model cannot go back to how it was. A compiled decoder may have no recompiles to spare for the switch.
+        is_changed = options.fuse or (case.mode == "compiled" and not session.workload.trains)
         results = timed([sides.pop()] if is_changed else [], turns, case, options)
         settings = Settings(options.math, not options.no_fallback, not session.on_gpu)
         untimed = settings._replace(most_candidates=0)
@@ -166,7 +166,8 @@ def measure(case: Case, options: argparse.Namespace, turns: Turns) -> Result:
             haloconv.torch.fuse(session.model)
         with session.modes(), switch(untimed):
             haloconv.torch.prepare(session.eager, session.x, progress=False)
-        session.start(case.mode)
+        if is_changed:
+            session.start(case.mode)
         sides.append(Side(session, settings if options.race else untimed, not options.race))
         (theirs, expected), (ours, output) = *results, *timed(sides, turns, case, options)
     finally:

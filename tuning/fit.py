@@ -193,12 +193,15 @@ def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
     return text
 
 
-def calibration(estimated: Array, measured: Array) -> Array:
-    """The start, scale and throttling that src/plan/estimate.cpp applies, by the least relative errors."""
-    columns = np.column_stack(
+def columns_of(estimated: Array) -> Array:
+    return np.column_stack(
         [np.ones_like(estimated), estimated, estimated * np.minimum(estimated / LONG_MICROSECONDS, 1)]
     )
-    ratios, trust = columns / measured[:, None], np.ones_like(measured)
+
+
+def calibration(estimated: Array, measured: Array) -> Array:
+    """The start, scale and throttling that src/plan/estimate.cpp applies, by the least relative errors."""
+    ratios, trust = columns_of(estimated) / measured[:, None], np.ones_like(measured)
     for _ in range(5):
         trusted = ratios.T * trust
         weights = np.linalg.solve(trusted @ ratios + np.diag([0, 0, 1]), trusted.sum(1))
@@ -206,26 +209,33 @@ def calibration(estimated: Array, measured: Array) -> Array:
     return np.asarray(weights)
 
 
-def calibrate(problems: list[dataset.Problem], explanations: list[dict[str, Any]]) -> str:
-    """Returns the text of calibrations.inc. Of a family's measured configs, that with the fewest cycles counts."""
+def pairs_of(problems: list[dataset.Problem], explanations: list[dict[str, Any]]) -> dict[str, Array]:
+    """Estimated and measured times, by family. Of its measured configs, that with the fewest cycles counts."""
     pairs: dict[str, list[tuple[float, float]]] = {}
     for problem, explanation in zip(problems, explanations, strict=True):
         for offer in explanation["families"]:
             offered = zip(offer["candidates"], offer["estimates"], strict=True)
             if timed := [(e["cycles"], problem.times[config]) for config, e in offered if config in problem.times]:
-                pairs.setdefault(offer["family"], []).append(min(timed))
-    text = CALIBRATIONS_HEADING
-    for family, own in sorted(pairs.items()):
-        if len(own) >= FEWEST_TO_CALIBRATE:
-            cycles, times = np.array(own).T
-            weights = ", ".join(f"{weight:.3f}" for weight in calibration(cycles / CYCLES_PER_MICROSECOND, times))
-            text += f'{{"{family}", {weights}}},\n'
-    return text
+                cycles, time = min(timed)
+                pairs.setdefault(offer["family"], []).append((cycles / CYCLES_PER_MICROSECOND, time))
+    return {family: np.array(own).T for family, own in pairs.items() if len(own) >= FEWEST_TO_CALIBRATE}
+
+
+def calibrate(on_h100: dict[str, Array], elsewhere: dict[str, Array]) -> str:
+    """Returns the text of calibrations.inc. Another card's times are scaled by the families that both cards ran."""
+    levels = {family: calibration(*pairs) for family, pairs in on_h100.items()}
+    if elsewhere:
+        shared = [(levels[family], pairs) for family, pairs in elsewhere.items() if family in levels]
+        factor = np.median(np.concatenate([columns_of(pairs[0]) @ level / pairs[1] for level, pairs in shared]))
+        levels = {family: calibration(pairs[0], factor * pairs[1]) for family, pairs in elsewhere.items()} | levels
+    rows = ((family, ", ".join(f"{weight:.3f}" for weight in levels[family])) for family in sorted(levels))
+    return CALIBRATIONS_HEADING + "".join(f'{{"{family}", {weights}}},\n' for family, weights in rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="as dataset.py writes it")
+    parser.add_argument("other", type=Path, nargs="?", help="another Hopper card's, for the levels of further families")
     parser.add_argument("--haloconv", default="build/haloconv")
     parser.add_argument("--output", type=Path, default=SOURCES, help="a folder")
     options = parser.parse_args()
@@ -238,7 +248,9 @@ def main() -> None:
         parser.error(f"the program no longer offers any config of {options.dataset}: measure it again")
     print(f"{len(cases)} of {len(problems)} problems have measured configs that are still offered.\n")
     (options.output / "fitted.inc").write_text(judge(cases, knobs))
-    (options.output / "calibrations.inc").write_text(calibrate(problems, explanations))
+    others = dataset.read(options.other) if options.other else []
+    elsewhere = pairs_of(others, explain([problem.text for problem in others], options.haloconv)) if others else {}
+    (options.output / "calibrations.inc").write_text(calibrate(pairs_of(problems, explanations), elsewhere))
 
 
 if __name__ == "__main__":

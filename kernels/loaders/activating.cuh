@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/activation.cuh"
+#include "loaders/factors.cuh"
 #include "loaders/joining.cuh"
 
 namespace haloconv::kernels::loaders {
@@ -16,10 +16,11 @@ struct Activating {
     constexpr Patch patch = Fed::feed().patch;
     const auto landing = ring.landing();
     Plain::load(from, corner, to, landing, thread);
-    const Corner at = Plain::stored_corner(from.assembly, corner);
+    const Corner at = stored_corner(Fed::feed().assembly, from.assembly, corner);
 #pragma unroll 1
     for (int chunk = 0; chunk < patch.chunks; ++chunk) {
-      const Factors factors(from, at, at.channel + (chunk * kPieces + u32(thread) % kPieces) * kChannels);
+      const Factors factors(from.operands, from.assembly, at,
+                            at.channel + (chunk * kPieces + u32(thread) % kPieces) * kChannels);
       if (chunk == 0) landing.wait_for_data();
       if (!at.in_second) activate_chunk(from, at, factors, to + chunk * patch.chunk_bytes(), ptx::here(thread));
     }
@@ -28,29 +29,11 @@ struct Activating {
 
  private:
   using Plain = Joining<T, Fed, Threads>;
-  static constexpr int kChannels = 8, kBatch = 2;
+  using Factors = loaders::Factors<T, Fed::feed().assembly.scaled, Fed::feed().assembly.activation>;
+  static constexpr int kChannels = Factors::kChannels, kBatch = 2;
   static constexpr u32 kPieces = Fed::feed().patch.pixel_bytes / 16;
   static constexpr u32 kSpan = Fed::feed().patch.span, kRows = Fed::feed().patch.rows;
   static constexpr u32 kPixels = Fed::feed().patch.planes * kRows * kSpan, kPixelsAtOnce = Threads / kPieces;
-
-  // Both are zero past the last channel, and every activation keeps a zero.
-  struct Factors {
-    float scale[kChannels], shift[kChannels];
-
-    HALOCONV_DEVICE Factors(const Sources& from, const Corner& at, int channel) {
-      const i64 first = i64(at.sample) * from.assembly.scale_pitch + channel;
-#pragma unroll
-      for (int i = 0; i < kChannels * Fed::feed().assembly.scaled; ++i) {
-        const bool wanted = !at.in_second & (channel + i < at.channel_end);
-        const auto read = [&](FusedOperand factors) {
-          const float* address = static_cast<const float*>(from.operands.extra[factors]) + first + i;
-          return ptx::float_of(ptx::load_input_if<4>(wanted, address).at[0]);
-        };
-        scale[i] = read(kScale);
-        shift[i] = read(kShift);
-      }
-    }
-  };
 
   HALOCONV_DEVICE static void activate_chunk(const Sources& from, const Corner& at, const Factors& factors, u32 chunk,
                                              u32 thread) {
@@ -69,7 +52,7 @@ struct Activating {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const u32 pixel = first + i * kPixelsAtOnce;
-        const Words4 piece = activated(pieces[i], factors, from.assembly.slope);
+        const Words4 piece = factors.applied_to(pieces[i], from.assembly.slope);
         if (pixel < kPixels && is_stored(from.first.image, at, pixel)) ptx::store_shared(addresses[i], piece);
       }
     }
@@ -82,22 +65,6 @@ struct Activating {
     const int column = at.column + int(pixel % kSpan) * feed.patch.column_step;
     return image.holds(plane, feed.assembly.height.stored_at(row, image.rows, false)) &
            within(feed.assembly.width.stored_at(column, image.columns, false), image.columns);
-  }
-
-  HALOCONV_DEVICE static Words4 activated(const Words4& piece, const Factors& factors, float slope) {
-    constexpr Assembly assembly = Fed::feed().assembly;
-    const auto stored = ptx::bit_cast<Vector<T, kChannels>>(piece);
-    float values[kChannels];
-#pragma unroll
-    for (int i = 0; i < kChannels; ++i) {
-      values[i] = ptx::widen(stored.at[i]);
-      if constexpr (assembly.scaled) values[i] = ptx::fma(values[i], factors.scale[i], factors.shift[i]);
-      values[i] = activate<assembly.activation>(values[i], slope);
-    }
-    Words4 words;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) words.at[i] = ptx::narrow_pair(values[2 * i], values[2 * i + 1], T{});
-    return words;
   }
 };
 

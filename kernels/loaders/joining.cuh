@@ -18,24 +18,9 @@ template <class T, class Fed, int Threads>
 struct Joining {
   static constexpr int kArrivals = Reader<T, Fed, Threads>::kArrivals, kLandings = 0;
 
-  HALOCONV_DEVICE static Corner stored_corner(const AssemblyParams& p, Corner at) {
-    constexpr Assembly assembly = Fed::feed().assembly;
-    if constexpr (assembly.depth.pads()) at.plane = assembly.depth.unpadded(at.plane, p.planes);
-    if constexpr (assembly.join == kJoinPlanes) {
-      at.in_second = at.plane < p.front_planes;
-      at.plane -= at.in_second ? 0 : p.front_planes;
-    } else if constexpr (assembly.join == kJoinChannels) {
-      at.in_second = at.channel >= p.first_channels;
-      at.channel -= at.in_second ? p.first_channels : 0;
-      at.channel_end -= at.in_second ? p.first_channels : 0;
-    }
-    at.plane >>= assembly.depth.doubled && !at.in_second;
-    return at;
-  }
-
   template <class Ring>
   HALOCONV_DEVICE static void load(const Sources& from, const Corner& corner, u32 to, const Ring& ring, int thread) {
-    const Corner at = stored_corner(from.assembly, corner);
+    const Corner at = stored_corner(Fed::feed().assembly, from.assembly, corner);
     if constexpr (Fed::feed().assembly.join == kNoJoin) {
       Reader<T, Fed, Threads>::load(from.first, at, to, ring, thread);
     } else {

@@ -86,6 +86,21 @@ struct AssemblyParams {
   float slope;
 };
 
+// Finds the tensor, the plane and the channel that hold a place in the input. Rows and columns stay as they are.
+constexpr Corner stored_corner(const Assembly& assembly, const AssemblyParams& p, Corner at) {
+  if (assembly.depth.pads()) at.plane = assembly.depth.unpadded(at.plane, p.planes);
+  if (assembly.join == kJoinPlanes) {
+    at.in_second = at.plane < p.front_planes;
+    at.plane -= at.in_second ? 0 : p.front_planes;
+  } else if (assembly.join == kJoinChannels) {
+    at.in_second = at.channel >= p.first_channels;
+    at.channel -= at.in_second ? p.first_channels : 0;
+    at.channel_end -= at.in_second ? p.first_channels : 0;
+  }
+  at.plane >>= assembly.depth.doubled && !at.in_second;
+  return at;
+}
+
 // A tensor that a loader reads.
 struct Source {
   const void* data;

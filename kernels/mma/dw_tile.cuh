@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mma/patch.cuh"
+#include "mma/tile.cuh"
 
 namespace haloconv::kernels::mma {
 
@@ -25,5 +25,26 @@ struct DwTile {
     group = number;
   }
 };
+
+// A consumer's share of a dw tile.
+template <class Spec>
+struct DwShare {
+  int first_unit, first_column, team;
+
+  HALOCONV_DEVICE explicit DwShare(const DwTiles& dw_tiles) : team(ptx::here(ptx::thread_index()) / 32) {
+    first_unit = take_digit(team, dw_tiles.unit_warps) * Spec::shape().consumers.rows;
+    first_column = take_digit(team, dw_tiles.channel_warps) * Spec::shape().consumers.columns;
+  }
+};
+
+// Where in x's patch a unit's piece lies, from a pixel's first tap.
+template <class T>
+HALOCONV_DEVICE u32 offset_of_unit(const WgradParams& p, int unit, int piece) {
+  const Point tap = take_tap(unit, p.dw_tiles.inner_taps);
+  int offset = (lesser(unit, p.dw_tiles.windows - 1) * int(sizeof(T)) + piece) * p.x.piece_bytes;
+#pragma unroll
+  for (int axis = 1; axis < kAxes; ++axis) offset += tap.at[axis] * p.tile.axes[axis].tap_hop;
+  return offset;
+}
 
 }  // namespace haloconv::kernels::mma

@@ -1,216 +1,144 @@
 #pragma once
 
-#include "mma/filter.cuh"
-#include "mma/pipeline.cuh"
+#include "mma/folded.cuh"
+#include "mma/patch.cuh"
+#include "mma/schedule.cuh"
 #include "mma/store.cuh"
 
 namespace haloconv::kernels::mma {
 
-// Rows are pixels and columns are output channels. The steps of a run are adjacent taps of one row of the filter.
-template <int Rows, int Channels, int Run>
-struct TapReader {
-  static constexpr int kRun = Run, kUnroll = 1, kStepBytes = 2 * Channels * kPieceBytes;
-  u32 pixels[Rows], lanes_weights;
-  u32 patch, weights, line, tap, next_tap;
-
-  HALOCONV_DEVICE void aim(const ForwardParams& p) {
-    const int warp = ptx::thread_index() / 32, lane = ptx::thread_index() % 32;
-#pragma unroll
-    for (int i = 0; i < Rows; ++i) {
-      const int pixel = lesser((warp * Rows + i) * 16 + lane % 16, p.tile.pixels - 1);
-      pixels[i] = offset_in_patch(p.tile, point_in(p.tile, pixel)) + lane / 16 * p.patch.piece_bytes;
-    }
-    lanes_weights = ptx::here(p.filter_offset + lanes_place_in_step<Channels>(lane));
-  }
-  HALOCONV_DEVICE void open(const ForwardParams& p, u32 stage, u32 lead) {
-    patch = stage + lead;
-    weights = stage + lanes_weights - kRun * kStepBytes;
-    line = run_line(p, 0);
-    next_tap = 0;
-  }
-  HALOCONV_DEVICE void next() {
-    tap = patch + next_tap;
-    next_tap = ptx::load_shared<u32>(line += 8);
-    weights += kRun * kStepBytes;
-  }
-  HALOCONV_DEVICE Words4 row(int i, int step) const {
-    return ptx::load_matrices<false>(pixels[i] + tap + step * kPieceBytes);
-  }
-  HALOCONV_DEVICE Words4 column(int j, int step) const {
-    return ptx::load_matrices<false>(weights + step * kStepBytes + 16 * j * kPieceBytes);
-  }
-};
-
-template <class T, int Rows, int Columns, int Run>
-struct PlainProducts : Products<T, Rows, Columns, TapReader<Rows, 16 * Columns, Run>> {
-  HALOCONV_DEVICE void aim(const ForwardParams& p) { this->reader.aim(p); }
-  HALOCONV_DEVICE void begin(const ForwardParams& p, u32 stage, u32 lead, int runs) {
-    this->reader.open(p, stage, lead);
-    PlainProducts::Products::begin(runs);
-  }
-};
-
-// What one block computes: a tile of one phase, for a slice of the output channels and a share of the inputs.
-struct Item {
-  int slice, group, split;
-  Point phase, first;  // `first` counts positions of the phase.
-
-  HALOCONV_DEVICE Item(const ForwardParams& p, int number) {
-    slice = take_digit(number, p.slices);
-    group = take_digit(number, p.groups);
-    split = take_digit(number, p.splits);
-#pragma unroll
-    for (int axis = kWidth; axis >= 0; --axis) {
-      phase.at[axis] = axis == 0 ? 0 : take_digit(number, p.phases[axis].up);
-      first.at[axis] = take_digit(number, p.tile.axes[axis].count) * p.tile.axes[axis].size.value;
-    }
-  }
-};
-
-// The taps of an item's phase. It has a stage for each chunk of input channels and each outer tap.
-struct Taps {
-  Point corner, inner, outer;
-  int first_chunk, chunks;
-  int filter = 0;  // The offset of the first tap.
-  int stages, steps;
-
-  HALOCONV_DEVICE Taps(const ForwardParams& p, const Item& item) {
-    first_chunk = item.split * p.chunks_per_split;
-    stages = chunks = lesser(p.chunks_per_split, p.chunks - first_chunk);
-    steps = p.chunk_steps.value;
-    corner.at[0] = item.first.at[0];
-#pragma unroll
-    for (int axis = 1; axis < kAxes; ++axis) {
-      const auto& a = p.tile.axes[axis];
-      const auto& phases = p.phases[axis];
-      int taps = 0, input = 0;
-#pragma unroll 1
-      for (int first = 0; taps == 0 && first < lesser(phases.period.value, phases.taps); ++first) {
-        input = item.phase.at[axis] + first * a.dilation + phases.shift;
-        if (take_digit(input, phases.up) != 0) continue;
-        taps = divide(phases.taps - 1 - first, phases.period) + 1;
-        filter += first * phases.filter_hop;
-      }
-      corner.at[axis] = item.first.at[axis] * a.stride + input - a.pad;
-      steps *= inner.at[axis] = a.inner ? taps : 1;
-      stages *= outer.at[axis] = a.inner ? lesser(taps, 1) : taps;
-    }
-  }
-
-  HALOCONV_DEVICE static u32 take(u32& number, u32 radix) {
-    const u32 digit = number % radix;
-    number /= radix;
-    return digit;
-  }
-
-  HALOCONV_DEVICE void write_table(const ForwardParams& p, int run_steps, bool folded, int threads) const {
-#pragma unroll 1
-    for (int run = ptx::thread_index(); run * run_steps < steps; run += threads) {
-      u32 rest = run * run_steps;
-      Words2 line{};
-#pragma unroll
-      for (int digit = 0; digit < kWidth; ++digit) {
-        const int axis = tap_axis(digit, folded);
-        const u32 tap = take(rest, inner.at[axis]);
-        line.at[0] += tap * p.tile.axes[axis].tap_hop;
-        line.at[1] += tap * p.phases[axis].period.value * p.phases[axis].filter_hop;
-      }
-      line.at[0] += 2 * rest * p.patch.piece_bytes;
-      line.at[1] += rest * p.filter_step_bytes;
-      ptx::store_shared(run_line(p, run), line);
-    }
-  }
-
-  struct Order {
-    Window window;
-    struct alignas(8) {
-      int filter, channels;
-    } more;
-  };
-
-  template <class Load>
-  HALOCONV_DEVICE Order order(const ForwardParams& p, u32 stage, int group, int step_channels) const {
-    const int step = (first_chunk + take(stage, chunks)) * p.chunk_steps.value;
-    int weights = filter + step * p.filter_step_bytes;
-    Point start = corner;
-#pragma unroll
-    for (int axis = kWidth; axis > 0; --axis) {
-      const int tap = take(stage, outer.at[axis]);
-      start.at[axis] += tap * p.phases[axis].reach;
-      weights += tap * p.phases[axis].period.value * p.phases[axis].filter_hop;
-    }
-    const int input = step * step_channels;
-    return {Load::window_at(p.patch, start, group * p.inputs + input), {weights, p.inputs - input}};
-  }
-};
-
-// The forward pass and the data gradient. A patch is loaded with its border once, and all inner taps read from it.
-// Spec: T, the operands' type; Y; kFp8; kWarps, each with kRows by kColumns squares of 16 pixels by 16 channels;
-// kBlocks; kReading; kRun; kFolded; kResidual, kActivation.
+// The forward pass and the data gradient. Producers load a patch with its border once, and consumers read all inner
+// taps from it. Spec: T, the operands' type; Y, that of what is stored; shape().
 template <class Spec>
 struct Forward {
   using T = typename Spec::T;
   using Params = ForwardParams;
-  static constexpr int kThreads = 32 * Spec::kWarps, kMinBlocks = Spec::kBlocks;
-  static constexpr int kRows = Spec::kRows, kColumns = Spec::kColumns, kChannels = 16 * kColumns;
-  using Load = PatchLoad<T, Spec::kReading, kThreads, held_registers(8 * kRows * kColumns, HALOCONV_ARCH)>;
-  using Store = TileStore<Spec>;
+  static constexpr int kThreads = Spec::shape().consumers.threads(), kMinBlocks = Spec::shape().consumers.blocks;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    const Item item(p, ptx::block_index());
-    const Taps taps(p, item);
-    taps.write_table(p, Spec::kRun, Spec::kFolded, kThreads);
-    Load::write_table(p.patch);
-    Load load(p.patch, operands.image);
-    If<Spec::kFolded, FoldedProducts<T, kRows, kColumns, Spec::kRun>, PlainProducts<T, kRows, kColumns, Spec::kRun>>
-        products{};
-    products.aim(p);
-    const char* const filter = pinned(static_cast<const char*>(operands.packed_filter) +
-                                      (item.group * p.slices.value + item.slice) * p.slice_bytes);
-    const u32 runs = ptx::here(taps.steps / Spec::kRun);
-    ptx::wait_for_previous_grid();
-
-    u32 lead = 0;
-    const auto order = [&](int stage) { return taps.order<Load>(p, stage, item.group, 32 / sizeof(T)); };
-    const auto fill = [&](const Taps::Order& now, u32 stage) {
-      const FilterLoad<kChannels, kThreads, Spec::kRun> weights{p, filter + u32(now.more.filter), stage, runs};
-      if (!Load::kInBackground) load_beside(weights, products, p.stages);
-      load_beside(load.aim(now.window, now.more.channels, stage), products, p.stages);
-      if (Load::kInBackground) load_beside(weights, products, p.stages);
-      if (Spec::kReading == kPairs) lead = now.window.lead();
-    };
-    const auto begin = [&](u32 stage) { products.begin(p, stage, lead, runs); };
-    // Tensor cores keep only 14 bits of a sum of fp8 products, so each stage's sums are promoted to f32.
-    constexpr int kPromoted = Spec::kFp8 != kNoFp8 ? 8 * kRows * kColumns : 0;
-    float promoted[kPromoted + 1] = {};
-    const auto sum = [&](int i) -> float& { return products.sums[i / 8 / kColumns][i / 4 % (2 * kColumns)][i % 4]; };
-    run_stages(p.stages, taps.stages, order, fill, begin, [&](int) {
-      products.finish();
-#pragma unroll
-      for (int i = 0; i < kPromoted; ++i) promoted[i] += sum(i), sum(i) = 0;
-    });
-#pragma unroll
-    for (int i = 0; i < kPromoted; ++i) sum(i) = promoted[i];
-
-    // Working the item out again frees its registers for the main loop.
-    const Store store = store_of(operands, p, Item(p, ptx::here(ptx::block_index())));
-    if constexpr (Spec::kFp8 != kNoFp8) store.scale(products.sums);
-    store.write(products.sums, p.tile);
+    Ring::init(kWarps);
+    write_run_tables<kRun, kFolding != kUnfolded>(p, kThreads);
+    Load::write_table(p.patch, kThreads);
+    TileStore<Spec>::write_table(p, kThreads);
+    ptx::sync_block();
+    if (ptx::thread_index() < 32 * kWarps) {
+      multiply(operands, p);
+    } else {
+      load(operands, p, ptx::thread_index() - 32 * kWarps);
+    }
   }
 
  private:
-  HALOCONV_DEVICE static Store store_of(const Operands& operands, const Params& p, const Item& item) {
-    const int channel = item.group * p.output.channels + item.slice * kChannels;
-    i64 corner = item.split * p.output.split_stride + channel * p.output.channel_stride;
+  static constexpr int kWarps = Spec::shape().consumers.warps, kColumns = Spec::shape().consumers.columns;
+  static constexpr int kRun = Spec::shape().run(), kFolding = Spec::shape().folding;
+  static constexpr bool kUsesTma = Spec::shape().input.reading == kTma;
+  struct X {
+    HALOCONV_DEVICE static constexpr Intake intake() { return Spec::shape().input; }
+  };
+  using Load = PatchLoad<T, X, Spec::shape().consumers.held_registers()>;
+  using WarpTile =
+      If<kFolding == kWinograd, WinogradTile<Spec>, If<kFolding == kFolded, FoldedTile<Spec>, PlainTile<Spec>>>;
+
+  // All that consumers know of the schedule. The Target follows it.
+  struct alignas(16) Note {
+    int runs;
+    u32 table, lead;
+    int is_last;  // Of its item.
+  };
+  static constexpr int kNoStage = -1, kNoItem = -2;  // In place of the runs.
+
+  HALOCONV_DEVICE static Target target_of(const Params& p, const Item& item) {
+    const int within_group = item.slice * 16 * kColumns, channel = item.group * p.output.channels + within_group;
+    i64 offset = item.split * p.output.split_bytes + i64(channel) * p.output.channel_bytes;
     Point left;
 #pragma unroll
     for (int axis = 0; axis < kAxes; ++axis) {
       const auto& phases = p.phases[axis];
       const int position = item.first.at[axis] * phases.up.value + item.phase.at[axis];
-      corner += position * p.output.strides[axis];
+      offset += position * p.output.bytes[axis];
       left.at[axis] = divide(greater(phases.outputs - position, 0) + phases.up.value - 1, phases.up);
     }
-    return {operands, p.output, corner, left, channel, p.output.channels - item.slice * kChannels};
+    return {{offset, overhang_of(p.tile, left), item.first.at[0]}, {channel, p.output.channels - within_group}};
+  }
+
+  // Every item is given the most stages that one has, so that a lane can find any stage from its number.
+  HALOCONV_DEVICE static void load(const Operands& operands, const Params& p, int producer) {
+    const Load patches(p.patch, operands, operands.image, operands.maps[0], producer);
+    Ring ring(p.stages);
+    ptx::wait_for_previous_grid();
+#pragma unroll 1
+    for (int number = producer % 32, item_number = ptx::block_index();; number += 32) {
+      const int within_item = take_digit(number, p.item_stages);
+      item_number = lesser(item_number + number * ptx::block_count(), p.items);
+      number = within_item;
+
+      const Item item(p, item_number);
+      const ItemStage stage(p, item, number);
+      const Order order = Load::order_at(p.patch, stage.corner, item.group, stage.step * (32 / sizeof(T)));
+      const int filter = ((item.group * p.slices.value + item.slice) * p.slice_bytes + stage.filter) / kPieceBytes;
+      const Target target = target_of(p, item);
+      Note note{stage.stages == 0 ? 0 : stage.steps / kRun,
+                ptx::shared_base() + p.run_table + stage.table * p.run_table_bytes, Load::lead_at(stage.corner),
+                number + 1 >= stage.stages};
+      note.runs = item_number == p.items ? kNoItem : number >= greater(stage.stages, 1) ? kNoStage : note.runs;
+#pragma unroll 1
+      for (int lane = 0; lane < 32; ++lane) {
+        const int runs = ptx::shuffle(note.runs, lane);
+        if (runs == kNoItem) return ring.leave();
+        if (runs == kNoStage) continue;
+        const char* const weights =
+            static_cast<const char*>(operands.packed_filter) + i64(ptx::shuffle(filter, lane)) * kPieceBytes;
+        const u32 table = ptx::shuffle(note.table, lane);
+        patches.load(order, lane, ring);
+        if (!p.filter_stays || ring.is_first_lap())
+          load_filter<kRun * kColumns, kUsesTma>(weights, table, runs, ring.data() + p.filter_offset, ring, producer);
+        if (producer == lane) {
+          ptx::store_shared(ring.note(), note);
+          ptx::store_shared(ring.note() + 16, target.corner);
+          ptx::store_shared(ring.note() + 32, target.channels);
+        }
+        ring.hand_over<HALOCONV_ARCH >= 80 && !kUsesTma, kUsesTma>();
+      }
+    }
+  }
+
+  HALOCONV_DEVICE static void multiply(const Operands& operands, const Params& p) {
+    const WarpTile tile(p);
+    TileStore<Spec> store(operands, p);
+    Ring ring(p.stages);
+    Target target;
+    ptx::wait_for_previous_grid();
+#pragma unroll 1
+    for (int item = ptx::block_index(); item < p.items; item += ptx::block_count()) {
+      typename WarpTile::Sums sums = {};
+#pragma unroll 1
+      for (bool is_last = false; !is_last; ring.release()) {
+        ring.wait_for_data();
+        const Note note = ptx::load_shared<Note>(ring.note());
+        const Stage stage{ring.data() + note.lead, ring.data() + p.filter_offset, note.table, note.runs};
+        if (stage.runs > 0) add(tile, sums, stage);
+        is_last = note.is_last;
+        target = {ptx::load_shared<decltype(target.corner)>(ring.note() + 16),
+                  ptx::load_shared<decltype(target.channels)>(ring.note() + 32)};
+      }
+      store.write(target, [&](int i, int j, int element) { return WarpTile::result(sums, i, j, element); });
+    }
+    store.flush_moments(target, p.output.samples);
+  }
+
+  // Tensor cores keep only 14 bits of a sum of fp8 products, so each stage's sums are promoted to f32.
+  HALOCONV_DEVICE static void add(const WarpTile& tile, typename WarpTile::Sums& sums, const Stage& stage) {
+    if constexpr (Spec::shape().output.fp8 == kNoFp8) {
+      tile.add(sums, stage);
+    } else {
+      typename WarpTile::Sums own = {};
+      tile.add(own, stage);
+#pragma unroll
+      for (int n = 0; n < sizeof own / sizeof(float); ++n) {
+        const int i = n / (8 * kColumns), j = n / 4 % (2 * kColumns);
+        sums[i][j][n % 4] += own[i][j][n % 4];
+      }
+    }
   }
 };
 

@@ -28,6 +28,29 @@ struct Sums {
 #pragma unroll
     for (int k = 0; k < 3; ++k) at[k] += other.at[k];
   }
+
+  // In the scratch they are padded to whole vectors, since the accesses of a warp each touch another sector.
+  static constexpr int kVector = 16 / sizeof(Real);
+  HALOCONV_DEVICE void store(const Operands& operands, i64 index) const {
+#pragma unroll
+    for (int first = 0; first < 3; first += kVector) {
+      Vector<Real, kVector> vector{};
+#pragma unroll
+      for (int k = first; k < lesser(first + kVector, 3); ++k) vector.at[k - first] = at[k];
+      ptx::store_global(scratch_at<Real>(operands, kSumsPitch * index + first), vector);
+    }
+  }
+  HALOCONV_DEVICE static Sums load(const Operands& operands, i64 index) {
+    Sums sums;
+#pragma unroll
+    for (int first = 0; first < 3; first += kVector) {
+      const auto vector =
+          ptx::load_global<Vector<Real, kVector>>(scratch_at<Real>(operands, kSumsPitch * index + first));
+#pragma unroll
+      for (int k = first; k < lesser(first + kVector, 3); ++k) sums.at[k] = vector.at[k - first];
+    }
+    return sums;
+  }
 };
 
 // Merges in a fixed order what `size` threads hold, which lie `step` apart; rank 0 gets the result. The whole block
@@ -68,11 +91,7 @@ HALOCONV_DEVICE void leave_sums(const Operands& operands, const At& place, int c
   merge_team(sums, place.row, place.walk.rows, place.row_step());
   if (place.row != 0 || channel >= place.walk.channels) return;
 #pragma unroll
-  for (int j = 0; j < Count; ++j) {
-    Real* to = scratch_at<Real>(operands, 3 * place.partial(channel + j));
-#pragma unroll
-    for (int k = 0; k < 3; ++k) ptx::store_global(to + k, sums[j].at[k]);
-  }
+  for (int j = 0; j < Count; ++j) sums[j].store(operands, place.partial(channel + j));
 }
 
 }  // namespace haloconv::kernels::norm

@@ -7,6 +7,7 @@
 namespace haloconv::kernels::norm {
 
 constexpr int kBlockThreads = 256;
+constexpr int kSumsPitch = 4;  // Numbers in the scratch for a backward pass's three sums.
 
 // Of Operands::extra, where kResidual and kMoments keep their places. The momentum is Operands::alpha.
 enum Slot : int {

@@ -23,9 +23,18 @@ struct PixelTeam {
   static constexpr int kSlots = Spec::kSlots, kChannels = At::kChannels, kPixels = At::kPixels;
   static constexpr int kRows = kBlockThreads / Spec::kTeam, kSlotChannels = Spec::kTeam * kChannels;
   static constexpr int kRoundChannels = kSlots * kSlotChannels;
+  // The backward pass has few blocks, which wait at barriers. Where registers allow, it reads one position ahead.
+  static constexpr bool kReadsAhead =
+      Spec::kChannelsInner && !Spec::kRounds && !Spec::kResidual && Spec::kActivation == kNoActivation;
+
+  struct Ahead {
+    Values x[kSlots], gradient[kSlots];
+    Real means[kPixels], scales[kPixels];
+  };
 
   const Operands& operands;
   const PixelParams& p;
+  const Real weight, limit;
   At place;
   Affine<T, kChannels> affine[kSlots];
   Values x[kSlots], residual[kSlots], gradient[kSlots];
@@ -35,7 +44,7 @@ struct PixelTeam {
   int round = 0;  // The first channel of what the team holds.
 
   HALOCONV_DEVICE PixelTeam(const Operands& operands, const PixelParams& p)
-      : operands(operands), p(p), place(p.sweep.walk, true) {
+      : operands(operands), p(p), weight(Real(p.weight)), limit(Real(p.limit)), place(p.sweep.walk, true) {
     take_turn();
     if constexpr (!Spec::kRounds) load_affine();
   }
@@ -45,17 +54,36 @@ struct PixelTeam {
     position = inside ? first + place.row : place.end - 1;
   }
 
-  HALOCONV_DEVICE int channel(int slot) const { return round + slot * kSlotChannels + place.channel; }
-  HALOCONV_DEVICE bool has(int slot) const { return channel(slot) < place.walk.channels; }
+  HALOCONV_DEVICE Ahead read_ahead(i64 first) {
+    Ahead ahead{};
+    go_to(first);
+    load(ahead.x, operands.image, place.walk.x);
+    load(ahead.gradient, operands.other, place.walk.y);
+    if (p.sweep.terms.saves) restore(ahead.means, ahead.scales);
+    return ahead;
+  }
+  HALOCONV_DEVICE void take(const Ahead& ahead) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) x[slot] = ahead.x[slot], gradient[slot] = ahead.gradient[slot];
+    means[0] = ahead.means[0], scales[0] = ahead.scales[0];
+  }
+
+  HALOCONV_DEVICE int channel(int slot) const {
+    return (Spec::kRounds ? round : 0) + slot * kSlotChannels + place.channel;
+  }
+  HALOCONV_DEVICE bool has(int slot) const {
+    return (!Spec::kRounds && slot < kSlots - 1) || channel(slot) < place.walk.channels;
+  }
 
   // Calls visit(slot) for each vector of this thread at the position. Unless there are rounds, only the first call
   // after go_to reads memory.
   template <Reading kReading, bool Backward, class Visit>
   HALOCONV_DEVICE void for_each_slot(const Visit& visit) {
     const int end = Spec::kRounds ? place.walk.channels : 1;
+    constexpr bool kIsFirst = kReading == Reading::first && !(Backward && kReadsAhead);
     for (round = 0; round < end; round += kRoundChannels) {
-      if constexpr (kReading == Reading::first || Spec::kRounds) load(x, operands.image, place.walk.x);
-      if constexpr (kReading == (Spec::kRounds ? Reading::all : Reading::first)) {
+      if constexpr (kIsFirst || Spec::kRounds) load(x, operands.image, place.walk.x);
+      if constexpr (Spec::kRounds ? kReading == Reading::all : kIsFirst) {
         if constexpr (Spec::kResidual) load(residual, operands.extra[kResidual], place.walk.residual);
         if constexpr (Backward) load(gradient, operands.other, place.walk.y);
         if constexpr (Spec::kRounds) load_affine();
@@ -100,7 +128,8 @@ struct PixelTeam {
   HALOCONV_DEVICE void measure() {
     if (Backward && p.sweep.terms.saves) {
       if constexpr (!Spec::kRounds) for_each_slot<Reading::first, Backward>([](int) {});
-      return restore();
+      if constexpr (!kReadsAhead) restore(means, scales);
+      return;
     }
     if constexpr (Spec::kCentres) find_means<Backward>();
     // The sums of the squares, and then of the distances from the means, which are what their rounding left.
@@ -116,18 +145,17 @@ struct PixelTeam {
 #pragma unroll
     for (int j = 0; j < kPixels; ++j) {
       if constexpr (Spec::kCentres) {
-        const Real step = sums[kPixels + j] * Real(p.weight), squares = ptx::fma(-step, sums[kPixels + j], sums[j]);
+        const Real step = sums[kPixels + j] * weight, squares = ptx::fma(-step, sums[kPixels + j], sums[j]);
         means[j] += step;
         sums[j] = squares < 0 ? 0 : squares;
       }
-      scales[j] = ptx::rsqrt(ptx::fma(sums[j], Real(p.weight), Real(p.eps)));
+      scales[j] = ptx::rsqrt(ptx::fma(sums[j], weight, Real(p.eps)));
     }
   }
 
-  HALOCONV_DEVICE Real scale(int j) const {
-    const Real unlimited = scales[j % kPixels];
-    return unlimited > Real(p.limit) ? Real(p.limit) : unlimited;
-  }
+  HALOCONV_DEVICE Real scale(int j) const { return is_limited(j) ? limit : scales[j % kPixels]; }
+  // Only an l2 norm has a limit.
+  HALOCONV_DEVICE bool is_limited(int j) const { return !Spec::kCentres && scales[j % kPixels] > limit; }
   HALOCONV_DEVICE Real normalised(int slot, int j) const { return centred(slot, j) * scale(j); }
 
   // Writes the position's means and scales, from one thread of the team.
@@ -168,10 +196,10 @@ struct PixelTeam {
     });
     add_up(means);
 #pragma unroll
-    for (Real& mean : means) mean *= Real(p.weight);
+    for (Real& mean : means) mean *= weight;
   }
 
-  HALOCONV_DEVICE void restore() {
+  HALOCONV_DEVICE void restore(Real (&means)[kPixels], Real (&scales)[kPixels]) const {
     const bool narrow = p.sweep.terms.narrow_saved;
     if constexpr (Spec::kCentres) load_parameters<T>(means, operands.extra[kSavedMean], pixel(), narrow);
     load_parameters<T>(scales, operands.extra[kSavedSpread], pixel(), narrow);
@@ -229,7 +257,13 @@ struct PixelBackward {
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     Team team(operands, p);
     Sums<Real> sums[Spec::kSlots][kChannels] = {};
+    typename Team::Ahead ahead;
+    if constexpr (Team::kReadsAhead) ahead = team.read_ahead(team.place.begin);
     for (i64 first = team.place.begin; first < team.place.end; first += Team::kRows) {
+      if constexpr (Team::kReadsAhead) {
+        team.take(ahead);
+        ahead = team.read_ahead(first + Team::kRows);
+      }
       team.go_to(first);
       team.template measure<true>();
       pass_back(team, sums);
@@ -267,8 +301,7 @@ struct PixelBackward {
     });
     Team::add_up(means);
 #pragma unroll
-    for (int j = 0; j < (1 + Spec::kCentres) * kPixels; ++j)
-      means[j] = team.scales[j % kPixels] > Real(team.p.limit) ? 0 : means[j] * Real(team.p.weight);
+    for (int j = 0; j < (1 + Spec::kCentres) * kPixels; ++j) means[j] = team.is_limited(j) ? 0 : means[j] * team.weight;
 
     team.template for_each_slot<Reading::all, true>([&](int slot) {
       Real g[Spec::kVector], dx[Spec::kVector];

@@ -105,15 +105,10 @@ struct PoolGradients {
   }
 
  private:
-  HALOCONV_DEVICE static Sums<Real> sums_of(const Operands& operands, const Entry& entry) {
-    const Real* from = scratch_at<Real>(operands, 3 * entry.index);
-    return {ptx::load_global<Real>(from), ptx::load_global<Real>(from + 1), ptx::load_global<Real>(from + 2)};
-  }
-
   HALOCONV_DEVICE static void make_corrections(const Operands& operands, const Params& p) {
     const Pooler pooler(p.corrections, ptx::block_index());
     const auto total = pooler.merged<Sums<Real>>([&](const Entry& entry) {
-      const Sums<Real> sums = sums_of(operands, entry);
+      const Sums<Real> sums = Sums<Real>::load(operands, entry.index);
       Channels<T, 1> channel;
       channel.load(operands, p.terms, entry.sample, entry.channel);
       const Real scale = channel.scale[0], inverse = channel.inverse_deviation[0];
@@ -127,7 +122,7 @@ struct PoolGradients {
   HALOCONV_DEVICE static void make_parameter_gradients(const Operands& operands, const Params& p) {
     const Pooler pooler(p.parameters, ptx::block_index() - p.correction_blocks);
     const auto total = pooler.merged<Sums<Real>>([&](const Entry& entry) {
-      const Sums<Real> sums = sums_of(operands, entry);
+      const Sums<Real> sums = Sums<Real>::load(operands, entry.index);
       Channels<T, 1> channel;
       channel.load(operands, p.terms, entry.sample, entry.channel);
       Real dx = channel.scale[0] * sums.at[0];

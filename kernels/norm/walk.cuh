@@ -82,7 +82,7 @@ struct Place {
   }
 
   HALOCONV_DEVICE i64 offset(const Strides& strides, i64 position, int of_channel) const {
-    const i64 origin = sample * strides.sample + of_channel * strides.channel;
+    const i64 origin = sample * strides.sample + (kChannels > 1 ? of_channel : of_channel * strides.channel);
     if constexpr (Spec::kIndexing == kLinear) {
       return origin + position * strides.pixel[0];
     } else if constexpr (Spec::kIndexing == kNarrowDigits) {

@@ -121,10 +121,11 @@ HALOCONV_DEVICE void store_shared(u32 to, const T& value) {
 }
 
 // sm_80: copies 4, 8 or 16 bytes in the background, or writes zeros and reads nothing if `wanted` is false.
-template <int Bytes>
+// Past L1, lanes share a sector only if they write side by side: scattered pieces take twice the requests to L2.
+template <int Bytes, bool ThroughL1 = (Bytes < 16)>
 HALOCONV_DEVICE void copy_async(u32 to, const void* from, bool wanted) {
   const int read = wanted ? Bytes : 0;
-  if constexpr (Bytes == 16) {
+  if constexpr (!ThroughL1) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read) : "memory");
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(Bytes), "r"(read)

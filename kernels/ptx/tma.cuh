@@ -1,35 +1,32 @@
 #pragma once
 
-#include "ptx/threads.cuh"
+#include "ptx/barrier.cuh"
 
-// sm_90: barriers in shared memory, and TMA that completes on them.
+// sm_90: TMA, which completes on barriers in shared memory.
 namespace haloconv::kernels::ptx {
 
-// A barrier is 8 aligned bytes. Its phase ends when `arrivals` arrivals and all expected bytes have come.
-HALOCONV_DEVICE void init_barrier(u32 barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-}
-HALOCONV_DEVICE void arrive(u32 barrier, int count = 1) {
+HALOCONV_DEVICE void arrive(u32 barrier, int count) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
+// The phase then also waits for so many bytes.
 HALOCONV_DEVICE void arrive_expecting(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
-}
-// Returns once the barrier's current phase has the other parity. A new barrier passes a wait for parity 1.
-HALOCONV_DEVICE void wait(u32 barrier, int parity) {
-  asm volatile(
-      "{.reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra AGAIN;}" ::"r"(
-          barrier),
-      "r"(parity)
-      : "memory");
 }
 
 // A thread's ordinary writes to shared memory reach wgmma and TMA only after this.
 HALOCONV_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// On sm_120 a load that might go to another block compiles to a call. Older toolkits have only that form.
+#if __CUDA_ARCH__ >= 1000
+#define HALOCONV_TO_SHARED ".shared::cta"
+#else
+#define HALOCONV_TO_SHARED ".shared::cluster"
+#endif
+
 // Addresses and size are multiples of 16.
 HALOCONV_DEVICE void load_bytes(u32 to, const void* from, int bytes, u32 barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+  asm volatile("cp.async.bulk" HALOCONV_TO_SHARED
+               ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(barrier)
                : "memory");
 }
@@ -43,12 +40,14 @@ HALOCONV_DEVICE void prefetch_map(const TensorMap& map) {
 // Do not pass two neighbouring kernel parameters as they are: ptxas 13.0 can read them with one 64-bit load into an
 // odd uniform register, which shifts the coordinates by an axis.
 HALOCONV_DEVICE void load_box(u32 to, const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2,%3,%4,%5,%6}], [%7];" ::"r"(to),
-      "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "r"(barrier)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.5d" HALOCONV_TO_SHARED
+               ".global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2,%3,%4,%5,%6}], [%7];" ::"r"(to),
+               "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "r"(barrier)
+               : "memory");
 }
+
+#undef HALOCONV_TO_SHARED
 
 // Coordinates are 0 or above. What falls past the tensor's end is dropped, but only in whole pieces of 16 bytes.
 HALOCONV_DEVICE void store_box(const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 from) {

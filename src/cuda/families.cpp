@@ -35,6 +35,15 @@ std::vector<const Family*> families_for(const core::Convolution& convolution, co
     const auto grouped = std::ranges::find(order, &kGrouped);
     std::rotate(grouped, grouped + 1, std::ranges::find(order, &kDirect));
   }
+  // Near ties with gemm_wgmma go to it when measured. Small layers keep to kernels that serve any shape.
+  constexpr double kFewProducts = 1 << 24;
+  const double products =
+      1.0 * convolution.y.elements() * convolution.c_per_group() * core::product(convolution.filter());
+  if (gpu.arch == 90 && products > kFewProducts) {
+    std::stable_partition(order.begin(), order.end() - 1, [](const Family* family) {
+      return family != &kMma && family != &kMmaWgrad && family != &kGemm;
+    });
+  }
   return order;
 }
 

@@ -28,10 +28,12 @@ constexpr Calibration kCalibrations[] = {
 auto timer_of(std::string_view family, const Floor& floor, const core::Gpu& gpu) {
   const auto* found = std::ranges::find(kCalibrations, family, &Calibration::family);
   const Calibration fit = found == std::end(kCalibrations) ? Calibration{} : *found;
-  return [fit, &floor, clock = cuda::rates_of(gpu).cycles_per_microsecond](double cycles) {
+  // The other families model an H100, whatever the card.
+  const bool knows_the_card = family.starts_with("mma");
+  return [fit, knows_the_card, &floor, clock = cuda::rates_of(gpu).cycles_per_microsecond](double cycles) {
     const double time = cycles / clock;
-    return fit.start_microseconds +
-           floor.on_this_card(time * (fit.scale + fit.throttling * std::min(time / kLongMicroseconds, 1.0)));
+    const double fitted = time * (fit.scale + fit.throttling * std::min(time / kLongMicroseconds, 1.0));
+    return fit.start_microseconds + (knows_the_card ? fitted : floor.on_this_card(fitted));
   };
 }
 

@@ -100,7 +100,10 @@ TEST(General, AFilterAsLargeAsItsImageFillsTheCardWithLittleWorkspace) {
     for (const Problem& problem : core::parse_layer(fmt::format("n=2 c=32 k=1 filter=192 {}", rest)).passes) {
       const plan::Choice choice = plan::choose(problem, core::typical_gpu("sm_90"));
       EXPECT_LE(choice.workspace_bytes, 64 << 20) << to_text(problem);
-      EXPECT_GE(core::product(choice.recipe.launches[0].grid), 2 * 132) << to_text(problem);
+      // gemm_wgmma packs first, and then has one persistent block on each multiprocessor.
+      const bool is_persistent = choice.config.family == "gemm_wgmma";
+      const cuda::Launch& products = choice.recipe.launches.at(is_persistent ? 1 : 0);
+      EXPECT_GE(core::product(products.grid), (is_persistent ? 1 : 2) * 132) << to_text(problem);
     }
   }
 }

@@ -106,7 +106,8 @@ TEST(Grouped, ComesFirstUnlessHoppersDenseKernelsSuitTheGroups) {
   EXPECT_EQ(family("groups=16 dtype=f16 passes=w", "sm_90"), "grouped");
   EXPECT_EQ(family("groups=8 dtype=f16 passes=w", "sm_90"), "halo_wgrad");
   EXPECT_EQ(family("groups=16 dtype=tf32 passes=w", "sm_90"), "gemm_wgmma");
-  EXPECT_EQ(family("groups=64 dtype=f32", "sm_90"), "direct");
+  const core::Problem long_f32 = core::parse_problem("n=8 c=256 k=256 input=28x28 filter=7 groups=64 dtype=f32");
+  EXPECT_EQ(plan::choose(long_f32, core::typical_gpu("sm_90")).config.family, "direct");
   EXPECT_EQ(family("groups=8 dtype=f16", "sm_80"), "grouped");
   EXPECT_EQ(family("groups=8 dtype=f16", "sm_90", 0), "grouped");
 }

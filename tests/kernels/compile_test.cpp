@@ -50,6 +50,8 @@ const std::vector<std::pair<const char*, const char*>> kHopperVariants{
 const std::vector<const char*> kPortableLayers{
     "n=2 c=32 k=32 input=64x64x64 filter=3 pad=1 dtype=f16 layout=last passes=fwb",
     "n=2 c=256 k=256 input=32x32x32 filter=3 pad=1 dtype=f16 layout=first passes=dw",
+    "n=64 c=3 k=64 input=224x224 filter=7 stride=2 pad=3 dtype=f16 layout=first passes=fw",
+    "c=128 k=128 input=256x256 filter=3 pad=1 dtype=f16 layout=last math=fast residual=1 moments=1 passes=f",
     "n=8 c=64 k=64 input=56x56 filter=3 pad=1 dtype=tf32 layout=first passes=fw",
     "n=8 c=64 k=64 groups=64 input=56x56 filter=3 pad=1 dtype=bf16 passes=f",
     "n=2 c=5 k=7 input=50x50 filter=3 stride=2 dtype=f64 passes=d",

@@ -47,7 +47,8 @@ TEST(Mma, LargeWarpTilesInBothLayouts) {
   const char* volume = "n=2 c=32 k=64 input=4x10x16 filter=3 pad=1";
   expect_right(fmt::format("{} dtype=f16 layout=last passes=f", volume), "warp_rows=4,warp_columns=4");
   expect_right(fmt::format("{} dtype=bf16 layout=first passes=d", volume), "warp_rows=8,warp_columns=2");
-  expect_right(fmt::format("{} dtype=bf16 layout=last passes=w", volume), "warps=8,warp_rows=7");
+  expect_right(fmt::format("{} dtype=bf16 layout=last passes=w", volume), "warp_rows=5,warp_columns=4");
+  expect_right("n=2 c=16 k=96 input=20x40 filter=3 pad=1 dtype=f16 layout=last passes=f", "warp_columns=6");
   expect_right(fmt::format("{} dtype=f16 layout=first passes=w", volume), "warps=4,warp_rows=7,warp_columns=2");
 }
 
@@ -56,6 +57,67 @@ TEST(Mma, FoldedTaps) {
                "folded=1,warp_rows=8,warp_columns=2");
   expect_right("n=2 c=16 k=12 input=19x32 filter=5x2 stride=1x2 pad=2x0 dtype=f16 passes=f", "folded=1,warp_rows=8");
   expect_right("n=3 c=12 k=20 input=8x16 filter=3x1 pad=1x0 dtype=tf32 passes=d", "folded=1");
+}
+
+// Teams share a tile's strips where the channels are few. Channels first, y comes as it lies if its rows are aligned.
+TEST(Mma, FoldedTapsOfWeightGradients) {
+  expect_right("n=2 c=30 k=24 input=3x13x21 filter=3 pad=1 dtype=f16 layout=last passes=w", "folded=8,warps=12");
+  expect_right("n=2 c=16 k=12 input=5x14x24 filter=3 pad=1 dtype=bf16 passes=w", "folded=7,warps=12");
+  expect_right("n=5 c=40 k=64 input=16x18 filter=3 dtype=f16 passes=w", "warp_rows=9,warps=8");
+}
+
+TEST(Mma, StemsTakeTheTapsOfARowAsChannels) {
+  const std::string stem = "n=2 c=3 k=16 input=19x37 filter=3x7 stride=2 dilation=1x2 pad=3 dtype=f16";
+  for (const char* layout : {"first", "last"}) {
+    expect_right(fmt::format("{} layout={} passes=fw", stem, layout), fmt::format("{},stem=1", kSmallWarps));
+  }
+  const auto filter_bytes = [&](const char* config) {
+    return choice_for(core::parse_problem(stem + " passes=f"), on_emulator(config, 80)).recipe.packed_filter_bytes;
+  };
+  EXPECT_EQ(filter_bytes("mma:stem=1"), 16 * 3 * 32 * 2) << "21 values of a row fill two steps, and not seven";
+}
+
+TEST(Mma, WinogradInFastMath) {
+  for (const char* rest : {"dtype=f16 layout=last passes=fd", "dtype=bf16 residual=1 activation=relu passes=f"}) {
+    const auto layer = fmt::format("n=2 c=32 k=32 input=3x11x16 filter=3 pad=1 bias=1 math=fast {}", rest);
+    for (const Job& job : jobs_of(layer, "winograd=2,warp_rows=4", 86)) {
+      expect_right(job);
+      EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
+    }
+  }
+}
+
+TEST(Mma, TmaWhereTheCardHasIt) {
+  for (const char* layer : {"n=3 c=24 k=16 input=3x9x10 filter=3 pad=1 dtype=f16 layout=last",
+                            "n=2 c=16 k=16 input=9x21 filter=3x1 stride=2 dtype=f16 layout=last"}) {
+    for (const Job& job : jobs_of(layer, kSmallWarps, 120)) {
+      expect_right(job);
+      if (job.target.kind == Target::Kind::gpu) continue;
+      EXPECT_FALSE(choice_for(job.problem, job.target).recipe.launches.front().maps.empty());
+    }
+  }
+}
+
+// With `unfused=0` no pass of its own may run a step.
+TEST(Mma, ProducersAssembleTheInput) {
+  const std::string knobs = fmt::format("{},unfused=0", kSmallWarps);
+  expect_right(
+      "n=2 c=24 k=8 input=2x3x5 filter=3 pad=1 dtype=f16 layout=last scaling=sample input_activation=relu "
+      "upsample=1x2x2 join_channels=8 pad_mode=replicate/reflect/circular passes=fw",
+      knobs);
+  expect_right(
+      "n=2 c=11 k=8 input=4x5x6 filter=3 pad=0x1x1 dtype=f16 scaling=channel input_activation=leaky_relu "
+      "input_slope=0.5 join_depth=2 passes=fw",
+      knobs);
+  expect_right("n=2 c=16 k=8 input=7x9 filter=3 pad=1 dtype=f16 layout=last pad_mode=reflect passes=f", knobs, 75);
+}
+
+// A block meets only some of the samples, and must leave empty summaries of the others.
+TEST(Mma, ConsumersKeepMoments) {
+  const char* steps = "filter=3 pad=1 bias=1 residual=1 activation=relu moments=1 dtype=f16 passes=f";
+  expect_right(fmt::format("n=5 c=16 k=20 input=9x20 {}", steps), "warp_rows=2,warp_columns=1,unfused=0", 80, 5);
+  expect_right(fmt::format("n=3 c=16 k=32 input=24x32 layout=last {}", steps), "warp_rows=4,warp_columns=2,unfused=0");
+  expect_right(fmt::format("n=3 c=16 k=32 input=24x32 {}", steps), "warp_rows=4,warp_columns=2,unfused=0");
 }
 
 TEST(Mma, OddChannelsWidthsAndAlignment) {
@@ -130,7 +192,7 @@ TEST(Mma, LongChainsAreSetAsideAndJoined) {
 
 // Each tap of so long a filter is a dw tile, and together they overflow the scratch.
 TEST(Mma, LargeGradientsAreMadeInRounds) {
-  for (const Job& job : jobs_of("n=1 c=1 k=2 input=4110 filter=4100 dtype=f16 passes=w", kSmallWarps)) {
+  for (const Job& job : jobs_of("n=1 c=9 k=2 input=40010 filter=40000 dtype=f16 passes=w", "warp_rows=2,inner=0")) {
     EXPECT_GT(choice_for(job.problem, job.target).recipe.launches.size(), 2U);
     EXPECT_TRUE(is_exact(job.problem, job.target, {.beta = 2}));
   }

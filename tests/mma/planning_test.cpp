@@ -32,7 +32,8 @@ void expect_within_the_card(const core::Problem& problem, const core::Gpu& gpu) 
   const char* const family = problem.pass == core::Pass::weight_gradient ? "mma_wgrad" : "mma";
   const plan::Choice choice = plan::choose(problem, gpu, {.config = family});
   EXPECT_TRUE(choice.tensor_cores);
-  EXPECT_LE(choice.recipe.scratch_bytes, 64 << 20);
+  const bool copies_an_image = choice.config.knobs.find("unfused").value_or(0) != 0;
+  EXPECT_LE(choice.recipe.scratch_bytes, (copies_an_image ? 256 : 64) << 20);
   for (const cuda::Launch& launch : choice.recipe.launches) EXPECT_LE(launch.shared_bytes, gpu.shared_bytes);
 }
 
@@ -55,6 +56,16 @@ TEST(MmaPlanning, TypesThatACardLacksGoToTheOrdinaryCores) {
     for (const core::Problem& problem : core::parse_layer(fmt::format("{} dtype={}", kLayers[0], type)).passes) {
       EXPECT_FALSE(plan::choose(problem, core::typical_gpu(arch)).tensor_cores) << type << " on " << arch;
     }
+  }
+}
+
+// An RTX card's products are slow enough to hide the transforms.
+TEST(MmaPlanning, WinogradOnlyInFastMath) {
+  for (const bool fast : {false, true}) {
+    const auto line = fmt::format("n=1 c=128 k=128 input=256x256 filter=3 pad=1 dtype=f16 layout=last math={} passes=f",
+                                  fast ? "fast" : "strict");
+    const plan::Choice choice = plan::choose(core::parse_problem(line), core::typical_gpu("sm_86"));
+    EXPECT_EQ(choice.config.knobs.contains("winograd"), fast);
   }
 }
 

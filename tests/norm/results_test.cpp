@@ -120,13 +120,15 @@ void check_saved_statistics(const Target& target, int count) {
   }
 }
 
-// Teams within a warp, teams of several warps, and more channels than a team holds.
+// Teams within a warp, teams of several warps, and more channels than a team holds. An emulated block takes several
+// steps.
 void check_rows(const Target& target, int count) {
   for (int seed = 0; seed < count; ++seed) {
     RandomNorms random(seed);
     Norm norm{.kind = seed % 4 == 3 ? NormKind::rms : NormKind::layer,
               .dtype = std::array{DType::f32, DType::bf16, DType::f16, DType::f64, DType::f32}[seed % 5]};
-    norm.sizes = {random.between(30, 70), std::array{96, 1000, 4200, 37}[(seed + seed / 4) % 4], 1, 1, 1};
+    const Index channels = std::array{96, 1000, 4200, 37}[(seed + seed / 4) % 4];
+    norm.sizes = {random.between(30, 70) + 100000 / channels, channels, 1, 1, 1};
     norm.strides.fill(dense_strides(norm, Layout::first));
     norm.eps = 1e-5;
     norm.saved = norm.weight = norm.bias = true;

@@ -47,7 +47,10 @@ device::Pool pool_of(const Sweep& sweep, Index width, bool over_samples) {
   const Index channels = sweep.walk.channels,
               members = (over_samples ? sweep.samples : 1) * width * sweep.walk.splits.value;
   const Index sets = (over_samples ? 1 : sweep.samples) * (channels / width);
-  const kernels::Teams teams = teams_of(device::kBlockThreads, members, false);
+  // With many sets, smaller teams keep the launch within one wave.
+  constexpr Index kEnoughThreads = 1 << 16, kMostLoads = 8;
+  const Index wanted = std::max(kEnoughThreads / std::max<Index>(sets, 1), members / kMostLoads);
+  const kernels::Teams teams = teams_of(device::kBlockThreads, std::min(members, wanted), false);
   if (std::max(members, sets / teams.count) > std::numeric_limits<int>::max() / 2) {
     core::refuse("n is {}: with c={}, that is more sums than a GPU's grid holds", sweep.samples, channels);
   }
@@ -163,7 +166,7 @@ device::SweepParams start_backward(Recipe& recipe, const Norm& norm, const Sweep
                                    .x_gradient = norm.gradients.x,
                                    .residual_gradient = norm.gradients.residual,
                                    .corrected = norm.measures() && norm.gradients.x,
-                                   .scratch_offset = core::round_up(3 * sums.partials(), 4),
+                                   .scratch_offset = device::kSumsPitch * sums.partials(),
                                    .means_offset = core::round_up(norm.samples() * norm.pixels(), 8)};
   if (params.corrected || norm.gradients.of_parameters())
     recipe.scratch_bytes = (params.scratch_offset + rest) * sum_bytes(norm.dtype);

@@ -10,7 +10,6 @@ constexpr u32 kChunk = SharedMemory::kChunk;
 constexpr int kCountLimit = 1 << 20;  // Of a barrier's arrivals and of its bytes.
 
 MemoryBarrier& barrier_at(u32 address) {
-  require_arch(90, "a barrier in shared memory");
   const auto found = block().memory_barriers.find(address);
   if (found == block().memory_barriers.end()) {
     fault("no barrier has been initialised at shared offset {}", static_cast<int>(address - SharedMemory::kBase));
@@ -39,6 +38,7 @@ const TiledMap& map_at(const kernels::TensorMap& map) {
 }
 
 void begin_load(std::vector<Piece> pieces, u32 barrier) {
+  require_arch(90, "TMA");
   for (const Piece& piece : pieces) {
     if (piece.bytes > 0) block().global.check_read(piece.global, piece.bytes, kChunk, GlobalMemory::Path::tma);
     block().shared.claim(piece.shared, kChunk, SharedMemory::Owner::copy_engine);
@@ -87,7 +87,7 @@ void check_no_load_is_left() {
 }
 
 void init_barrier(u32 barrier, int arrivals) {
-  require_arch(90, "init_barrier");
+  require_arch(75, "init_barrier");
   if (arrivals < 1 || arrivals >= kCountLimit)
     fault("init_barrier: {} arrivals, but 1 to 2^20 - 1 are legal", arrivals);
   block().shared.claim(barrier, 8, SharedMemory::Owner::barrier);
@@ -103,6 +103,21 @@ void arrive(u32 barrier, int expected_bytes) {
   --state.pending;
   // Those who wait go first, which exposes a stage that is handed over too soon.
   if (end_phase_if_complete(state)) block().scheduler.yield_to(state.waiters);
+}
+
+void expect_copies(u32 barrier) {
+  require_arch(80, "expect_copies");
+  std::vector<Piece> pieces;
+  block().thread().copies.commit();
+  block().thread().copies.retire(0, [&](const AsyncCopy& copy) {
+    if (copy.bytes != kChunk) fault("expect_copies: only copies of 16 bytes are emulated");
+    pieces.push_back(
+        {copy.to, copy.from != nullptr ? kChunk : 0, static_cast<std::byte*>(const_cast<void*>(copy.from))});
+  });
+  if (pieces.empty()) return;
+  MemoryBarrier& state = barrier_at(barrier);
+  state.bytes += static_cast<int>(kChunk * pieces.size());
+  state.loads.push_back(std::move(pieces));
 }
 
 void wait(u32 barrier, int parity) {

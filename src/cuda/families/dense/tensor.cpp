@@ -12,6 +12,16 @@ int vector_along(const Tensor& tensor, int axis, Index length, int most) {
   return tensor.assembly.join ? vector_along(tensor.second_alone(), axis, length, vector) : vector;
 }
 
+bool is_mappable(const Tensor& tensor, int inner_axis) {
+  const int piece = 16 / tensor.element_bytes();
+  for (int axis = 0; axis < 5; ++axis) {
+    const Index stride = tensor.view.strides[axis];
+    if (tensor.view.sizes[axis] > 1 && (stride == 0 || stride >= Index{1} << 37)) return false;
+  }
+  if (tensor.assembly.join && !is_mappable(tensor.second_alone(), inner_axis)) return false;
+  return vector_along(tensor, inner_axis, 0, piece) == piece;
+}
+
 int Tensor::channel_vector(int most) const { return vector_along(*this, 1, channels, most); }
 int Tensor::pixel_vector(int most) const { return vector_along(*this, 4, view.sizes[4], most); }
 

@@ -40,6 +40,10 @@ Tensor assembled_input(const core::Convolution& convolution);
 // The largest power of two, up to `most`, that divides the length of a run along `axis` and the start of every run.
 int vector_along(const Tensor& tensor, int axis, core::Index length, int most);
 
+// Whether a tensor map can describe the tensor with `inner_axis` innermost.
+bool is_mappable(const Tensor& tensor, int inner_axis);
+inline constexpr int kLargestBox = 256, kLargestBoxStep = 8;
+
 // The size of a stem's pixel, or 0 if the layer is no stem.
 int stem_pixel_bytes(const Tensor& tensor, core::Index column_taps, int most_channels = 6);
 

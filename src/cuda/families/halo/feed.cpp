@@ -2,31 +2,21 @@
 
 #include <algorithm>
 
+#include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/halo/common.hpp"
-#include "cuda/families/halo/fusion.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
 
 using core::Index;
+using dense::kLargestBox;
+using dense::kLargestBoxStep;
 using kernels::Access;
 using kernels::Feed;
 using kernels::Patch;
 
-constexpr int kLargestBox = 256, kLargestBoxStep = 8;
 constexpr int kRegistersPerWarpgroupThread = 512;  // The register file, over 128.
 constexpr double kLoadLatency = 1100, kCyclesPerInstruction = 2.1;
-
-// Whether a tensor map can describe the tensor with `inner_axis` innermost.
-bool is_mappable(const Tensor& tensor, int inner_axis) {
-  const int piece = 16 / tensor.element_bytes();
-  for (int axis = 0; axis < 5; ++axis) {
-    const Index stride = tensor.view.strides[axis];
-    if (tensor.view.sizes[axis] > 1 && (stride == 0 || stride >= Index{1} << 37)) return false;
-  }
-  if (tensor.assembly.join && !is_mappable(tensor.second_alone(), inner_axis)) return false;
-  return vector_along(tensor, inner_axis, 0, piece) == piece;
-}
 
 // Boxes that a part of the patch takes; 0 if TMA cannot read it.
 int tma_boxes(const Tensor& tensor, const Patch& patch) {
@@ -138,6 +128,12 @@ TensorMap tensor_map(const Tensor& tensor, const Feed& feed, Buffer buffer) {
 
 }  // namespace
 
+bool can_assemble(const Tensor& tensor, const kernels::Patch& patch) {
+  if (tensor.assembly.moves_planes() && patch.planes > 1) return false;
+  const int patch_channels = patch.chunks * patch.pixel_bytes / tensor.element_bytes();
+  return tensor.assembly.join != kernels::kJoinChannels || tensor.view.sizes[1] % patch_channels == 0;
+}
+
 Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
   Feed feed{request.patch, {}, tensor.assembly};
   Patch& patch = feed.patch;
@@ -245,7 +241,7 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::WarpRo
   if (!paired && !feed.assembly.changes_values()) return cost;
   // The team waits for the patch to land, and goes over it in batches of two pieces.
   const double passing = feed.patch.bytes() / 128.0, pieces = feed.patch.bytes() / 16.0 / roles.team_threads;
-  const int instructions = paired ? 8 : 40 + 8 * activation_instructions(feed.assembly.activation);
+  const int instructions = paired ? 8 : 40 + 8 * dense::activation_instructions(feed.assembly.activation);
   if (paired) cost = {2 * cost.bytes, 2 * cost.shared_cycles + passing, 0, 2 * cost.team_cycles};
   cost.shared_cycles += 2 * passing;
   cost.team_cycles +=

@@ -74,4 +74,7 @@ struct LoadCost {
 LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::WarpRoles& roles,
                    bool paired = false);
 
+// Whether every such patch lies in one stored tensor.
+bool can_assemble(const Tensor& tensor, const kernels::Patch& patch);
+
 }  // namespace haloconv::cuda::halo

@@ -1,11 +1,11 @@
 // The halo family: the forward pass and the data gradient on Hopper's tensor cores.
 
+#include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/dense/reshape.hpp"
 #include "cuda/families/dense/side_launches.hpp"
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/forward_design.hpp"
-#include "cuda/families/halo/fusion.hpp"
 #include "cuda/family.hpp"
 
 namespace haloconv::cuda {
@@ -62,7 +62,7 @@ std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu
     return "it serves the forward pass and the data gradient";
   }
   if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return reason;
-  return fusion_rejection(convolution);
+  return dense::fusion_rejection(convolution);
 }
 
 core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {

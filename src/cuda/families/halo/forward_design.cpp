@@ -1,9 +1,9 @@
 #include "cuda/families/halo/forward_design.hpp"
 
+#include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/flat.hpp"
-#include "cuda/families/halo/fusion.hpp"
 #include "epilogues/moments.h"
 
 namespace haloconv::cuda::halo {

@@ -1,8 +1,8 @@
 // The halo_wgrad family: the weight gradient on Hopper's tensor cores.
 
+#include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/dense/reshape.hpp"
 #include "cuda/families/halo/common.hpp"
-#include "cuda/families/halo/fusion.hpp"
 #include "cuda/families/halo/wgrad_design.hpp"
 #include "cuda/families/reduction.hpp"
 #include "cuda/family.hpp"
@@ -68,7 +68,7 @@ std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu
   if (convolution.pass != core::Pass::weight_gradient) return "it serves the weight gradient";
   if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return reason;
   return convolution.dtype == core::DType::tf32 ? "wgmma transposes only 16-bit operands"
-                                                : fusion_rejection(convolution);
+                                                : dense::fusion_rejection(convolution);
 }
 
 core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {

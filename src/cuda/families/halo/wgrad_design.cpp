@@ -1,7 +1,7 @@
 #include "cuda/families/halo/wgrad_design.hpp"
 
+#include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/halo/common.hpp"
-#include "cuda/families/halo/fusion.hpp"
 #include "cuda/families/reduction.hpp"
 
 namespace haloconv::cuda::halo {

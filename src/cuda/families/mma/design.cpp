@@ -4,24 +4,25 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "cuda/families/dense/numbers.hpp"
 #include "cuda/families/dense/reshape.hpp"
+#include "cuda/rates.hpp"
 
 namespace haloconv::cuda::mma {
 namespace {
 
-// Of one multiprocessor of an H100, in cycles and in bytes a cycle.
-constexpr double kProductCycles = 1.6, kFragmentCycles = 4, kInstructionCycles = 3.5;
-constexpr double kMemoryLatency = 900, kL2Rate = 28;
-constexpr double kIssueCycles = 0.45;  // By which any other instruction delays the products.
+// Of one multiprocessor of an H100, in cycles and in bytes a cycle. Other cards' products are as slow as their rates
+// say.
+constexpr double kProductFlops = 4096, kLeastProductCycles = 1.55, kFragmentCycles = 4, kInstructionCycles = 2.5;
+constexpr double kMemoryLatency = 1000, kL2Rate = 28, kStageCycles = 200;
+constexpr double kSharedContention = 1.15;  // Readers and writers also wait for each other.
+constexpr double kIssueCycles = 0.3;        // By which any other instruction delays the products.
 
-int resident_blocks(const WarpTiling& tiling, int shared_bytes, const core::Gpu& gpu) {
-  const int reserved = gpu.arch >= 80 ? 1024 : 0;
-  return std::min(tiling.blocks(), static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
-}
+int reserved_bytes(const core::Gpu& gpu) { return gpu.arch >= 80 ? 1024 : 0; }
 
-constexpr std::size_t kMostCandidates = 24, kMostOfATiling = 6;
+constexpr std::size_t kMostCandidates = 20, kMostOfATiling = 6;
 constexpr double kWorthOffering = 1.2;  // Times the best estimate of all, for any but the best of a warp tiling.
 
 // The cycles of one block.
@@ -32,28 +33,27 @@ struct BlockCycles {
   double busy() const { return dense::overlapped({tensor + issue, shared, traffic}); }
 };
 
-BlockCycles block_cycles(const Work& work) {
-  const WarpTiling& tiling = work.tiling;
-  const double warp_steps = work.steps * tiling.warps, rows = tiling.rows * work.row_reads;
-  const double products = warp_steps * 2 * tiling.rows * tiling.columns * kProductCycles;
-  const double fragments = warp_steps * ((rows * work.row_conflicts + tiling.columns) * kFragmentCycles + 1);
-  const double others =
-      work.stages * (work.steps * (rows + tiling.columns + work.step_instructions) + work.instructions) +
-      work.other_instructions;
-  const double waiting = std::max(work.rounds, 1) * kMemoryLatency, loading = work.instructions * kInstructionCycles;
-  const double multiplying = std::max(products, fragments) + 20 * work.steps;
+BlockCycles block_cycles(const Work& work, double product_cycles) {
+  const int warps = work.consumers.warps;
+  const double products = warps * work.products * product_cycles, fragments = warps * work.reads * kFragmentCycles;
+  const double issue =
+      (warps * (work.reads + work.instructions) + kernels::mma::kProducerWarps * work.load_instructions) * kIssueCycles;
+  const double multiplying =
+      std::max(products + issue + (work.reads + work.instructions) * 4 / warps, fragments) + kStageCycles * 4 / warps;
+  const double loading = work.load_instructions * kInstructionCycles + std::max(work.rounds, 1) * kMemoryLatency +
+                         (work.rounds > 0 ? work.shared_cycles / 2 : 0);
+  const double others = work.start_instructions + work.store_instructions;
   return {.tensor = work.stages * products,
-          .issue = others * tiling.warps * kIssueCycles,
-          .shared = work.stages * (fragments + work.shared_cycles) + work.other_shared_cycles,
+          .issue = work.stages * issue + others * warps * kIssueCycles,
+          .shared = work.stages * (fragments + work.shared_cycles) * kSharedContention,
           .traffic = work.stages * work.l2_bytes / kL2Rate,
-          .alone = work.stages * (dense::overlapped({multiplying, waiting}) + loading + 100) + waiting +
-                   work.other_instructions * kInstructionCycles};
+          .alone = work.stages * dense::overlapped({multiplying, loading}) + std::min(multiplying, loading) +
+                   others * kInstructionCycles};
 }
 
-std::vector<float> terms_of(const Work& work, double summing, const core::Gpu& gpu) {
-  const BlockCycles block = block_cycles(work);
+std::vector<float> terms_of(const Work& work, const BlockCycles& block, double summing, const core::Gpu& gpu) {
   const double each = std::ceil(work.blocks / gpu.multiprocessors);
-  const double resident = resident_blocks(work.tiling, work.shared_bytes, gpu);
+  const double resident = resident_blocks(work.consumers, work.shared_bytes, gpu);
   const std::array terms{each * block.tensor,
                          each * block.issue,
                          each * block.shared,
@@ -63,30 +63,30 @@ std::vector<float> terms_of(const Work& work, double summing, const core::Gpu& g
                          each * work.stages,
                          resident,
                          work.blocks / (each * gpu.multiprocessors),
-                         1.0 * work.rounds,
-                         work.row_conflicts};
+                         1.0 * work.rounds};
   return {terms.begin(), terms.end()};
 }
 
 }  // namespace
 
-Kernel WarpTiling::kernel(core::DType type, const std::string& header, const std::string& name) const {
-  Kernel kernel{"mma/" + header, "mma::" + name, {}};
-  kernel.with_type("T", core::name(type)).with("kWarps", warps);
-  // fp8 has a second set of sums.
-  kernel.with("kBlocks", type == core::DType::e4m3 ? std::min(blocks(), 2) : blocks());
-  return kernel.with("kRows", rows).with("kColumns", columns);
+bool Knobs::is_wanted(const std::optional<Knobs>& like) const {
+  const auto of_kernel = [](const Knobs& k) { return std::tie(k.tiling, k.inner, k.folded, k.winograd, k.stem); };
+  return !like || of_kernel(*like) == of_kernel(*this);
 }
 
 Knobs Knobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
+  const auto if_there = [&](std::string_view name) { return static_cast<int>(config.knobs.find(name).value_or(0)); };
   return {{knob("warps"), knob("warp_rows"), knob("warp_columns")},
           {knob("samples"), knob("planes"), knob("rows"), knob("columns")},
           knob("inner"),
           knob("chunk"),
           knob("splits"),
-          static_cast<int>(config.knobs.find("segment").value_or(0)),
-          config.knobs.contains("folded")};
+          if_there("segment"),
+          if_there("folded"),
+          if_there("winograd"),
+          if_there("stem"),
+          if_there("slice")};
 }
 
 core::Config Knobs::config(std::string family) const {
@@ -102,7 +102,10 @@ core::Config Knobs::config(std::string family) const {
                        {"chunk", chunk},
                        {"splits", splits}}};
   if (segment > 0) config.knobs.add("segment", segment);
-  if (folded) config.knobs.add("folded", 1);
+  if (folded > 0) config.knobs.add("folded", folded);
+  if (winograd > 0) config.knobs.add("winograd", winograd);
+  if (stem > 0) config.knobs.add("stem", stem);
+  if (slice > 0) config.knobs.add("slice", slice);
   return config;
 }
 
@@ -110,37 +113,51 @@ std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu
   const core::DType type = convolution.operand_type();
   if (gpu.arch < (type == core::DType::f16 ? 75 : type == core::DType::e4m3 ? 89 : 80))
     return fmt::format("sm_{} has no mma.sync for {}", gpu.arch, core::name(type));
-  return dense::common_rejection(convolution);
+  if (std::string reason = dense::common_rejection(convolution); !reason.empty()) return reason;
+  return assembly_rejection(convolution);
 }
 
 void Work::add(const PatchPlan& load) {
   l2_bytes += load.l2_bytes;
   shared_cycles += load.shared_cycles;
-  instructions += load.instructions;
-  rounds += load.patch.rounds;
-  other_instructions += 40.0 * load.patch.entries / tiling.threads();
+  load_instructions += load.instructions;
+  rounds += load.rounds;
+  start_instructions += 5.0 * load.table_bytes / consumers.threads();
 }
 
-kernels::mma::Stages plan_stages(int table_bytes, int stage_bytes, int runs, int rounds) {
-  const int orders = dense::round_up(table_bytes, 128);
-  return {.first = orders + kernels::mma::kOrders * kernels::mma::kOrderBytes,
-          .bytes = dense::round_up(stage_bytes, 128),
-          .runs_per_round = dense::ceil_div(runs - 1, std::max(rounds, 1)),
-          .orders = orders};
+std::optional<kernels::mma::Stages> plan_stages(int table_end, int stage_bytes, double stages,
+                                                const kernels::mma::Consumers& consumers, const core::Gpu& gpu) {
+  // More would only take from the L1 cache, which holds the loads that are in flight.
+  constexpr int kEnoughBytes = 112 << 10;
+  const int first = dense::round_up(table_end, 128), bytes = dense::round_up(stage_bytes, 128);
+  const int least = stages > 1 ? 2 : 1,
+            most = static_cast<int>(std::clamp<double>(stages, least, kernels::mma::kMostSlots));
+  if (first + least * bytes > gpu.shared_bytes) return std::nullopt;
+  const int share = static_cast<int>(gpu.shared_bytes + reserved_bytes(gpu)) / consumers.blocks - reserved_bytes(gpu);
+  return kernels::mma::Stages{first, bytes, std::clamp(std::min(share - first, kEnoughBytes) / bytes, least, most)};
 }
+
+int resident_blocks(const kernels::mma::Consumers& consumers, int shared_bytes, const core::Gpu& gpu) {
+  const int reserved = reserved_bytes(gpu);
+  return std::min(consumers.blocks, static_cast<int>(gpu.shared_bytes + reserved) / (shared_bytes + reserved));
+}
+
+Ranking::Ranking(const core::Gpu& gpu, double bytes)
+    : gpu_(gpu),
+      product_cycles_(std::max(kProductFlops / rates_of(gpu).tensor_f16, kLeastProductCycles)),
+      memory_cycles_(bytes / rates_of(gpu).bytes_per_cycle) {}
 
 // A multiprocessor is bound by its busiest unit, or by the time that a block would take with all units to itself.
-double estimate_cycles(const Work& work, const core::Gpu& gpu, double cutoff) {
-  const BlockCycles block = block_cycles(work);
-  const double busy = block.busy(), each = std::ceil(work.blocks / gpu.multiprocessors);
+double Ranking::cycles_of(const Work& work, double cutoff) const {
+  const BlockCycles block = block_cycles(work, product_cycles_);
+  const double busy = block.busy(), each = std::ceil(work.blocks / gpu_.multiprocessors);
   if (std::max(each * busy, block.alone) > cutoff) return INFINITY;
   const auto together = [&](double blocks) {
-    const auto cube = [](double value) { return value * value * value; };
-    return blocks > 0 ? std::cbrt(cube(blocks * busy) + cube(block.alone)) : 0;
+    return blocks > 0 ? std::max(blocks * busy, block.alone) + 0.2 * std::min(blocks * busy, block.alone) / blocks : 0;
   };
-  const int resident = resident_blocks(work.tiling, work.shared_bytes, gpu);
+  const int resident = resident_blocks(work.consumers, work.shared_bytes, gpu_);
   const double waves = std::floor(each / resident);
-  return (waves > 0 ? waves * together(resident) : 0) + together(each - waves * resident);
+  return dense::overlapped({waves * together(resident) + together(each - waves * resident), memory_cycles_});
 }
 
 double summing_cycles(double scratch_bytes, const core::Gpu& gpu) {
@@ -161,7 +178,7 @@ void Ranking::add(const Knobs& knobs, const Work& work, double summing, double c
   designs_.push_back({knobs, work, summing, cycles});
 }
 
-core::Candidates Ranking::best(const std::string& family, const core::Gpu& gpu) const {
+core::Candidates Ranking::best(const std::string& family) const {
   if (designs_.empty()) return core::reject("no tile of it fits the shared memory and 32-bit offsets");
   std::vector<std::pair<double, const Rated*>> ranked;
   ranked.reserve(designs_.size());
@@ -170,10 +187,11 @@ core::Candidates Ranking::best(const std::string& family, const core::Gpu& gpu) 
   std::map<WarpTiling, std::size_t> offered;
   core::Candidates candidates;
   for (const auto& [cycles, design] : ranked) {
-    if (++offered[design->knobs.tiling] > kMostOfATiling) continue;
+    const std::size_t place = offered[design->knobs.tiling]++;
+    if (place >= kMostOfATiling || (place > 0 && candidates.configs.size() >= kMostCandidates)) continue;
     candidates.configs.push_back(design->knobs.config(family));
-    candidates.estimates.push_back({cycles, terms_of(design->work, design->summing, gpu)});
-    if (candidates.configs.size() == kMostCandidates) break;
+    const BlockCycles block = block_cycles(design->work, product_cycles_);
+    candidates.estimates.push_back({cycles, terms_of(design->work, block, design->summing, gpu_)});
   }
   return candidates;
 }

@@ -4,7 +4,7 @@
 #include "cuda/families/dense/reshape.hpp"
 #include "cuda/families/dense/side_launches.hpp"
 #include "cuda/families/mma/forward_design.hpp"
-#include "cuda/families/reduction.hpp"
+#include "cuda/families/shape.hpp"
 #include "cuda/family.hpp"
 
 namespace haloconv::cuda {
@@ -13,9 +13,11 @@ namespace {
 
 using core::Index;
 
-dense::PackedLayout packed_layout(const kernels::mma::ForwardParams& p, int slice) {
+dense::PackedLayout packed_layout(const ForwardDesign& design) {
+  const auto& [p, shape, load, work] = design;
+  const int slice = 16 * shape.consumers.columns;
   const Index slice_pieces = p.slice_bytes / kPieceBytes;
-  const auto tap_pieces = [&](int axis) { return p.phases[axis].filter_hop / kPieceBytes; };
+  const auto tap_pieces = [&](int axis) { return design.params.phases[axis].filter_hop / kPieceBytes; };
   return {
       .strides = {slice, 1, slice_pieces, slice_pieces * p.slices.value, tap_pieces(1), tap_pieces(2), tap_pieces(3)},
       .chunk_stride = p.filter_step_bytes / kPieceBytes,
@@ -23,20 +25,22 @@ dense::PackedLayout packed_layout(const kernels::mma::ForwardParams& p, int slic
       .pieces_per_chunk = 2,
       .slices = p.slices.value,
       .slice = slice,
-      .channel_vector = 2};
+      .channel_vector = shape.output.channel_vector,
+      .is_stem = shape.input.reading == kernels::mma::kStem,
+      .paired_axis = shape.folding == kernels::mma::kWinograd ? 1 : -1};
 }
 
 Launch forward_launch(const Layer& layer, const ForwardDesign& design) {
-  const Work& work = design.work;
-  Launch launch{.kernel = work.tiling.kernel(layer.input.dtype, "forward.cuh", "Forward"),
-                .grid = {static_cast<Index>(work.blocks), 1, 1},
-                .threads = work.tiling.threads(),
-                .shared_bytes = work.shared_bytes,
+  Kernel kernel{"mma/forward.cuh", "mma::Forward", {}};
+  kernel.with_type("T", core::name(layer.input.dtype));
+  kernel.with_type("Y", core::name(design.shape.output.partial ? core::DType::f32 : layer.output.dtype));
+  Launch launch{.kernel = with_shape(kernel, "mma::ForwardShape", design.shape),
+                .grid = {static_cast<Index>(design.work.blocks), 1, 1},
+                .threads = design.shape.consumers.threads(),
+                .shared_bytes = design.work.shared_bytes,
                 .starts_early = true};
-  launch.kernel.with_type("Y", core::name(layer.output.dtype)).with("kFp8", static_cast<int>(layer.fp8));
-  launch.kernel.with("kReading", design.reading).with("kRun", design.run).with("kFolded", design.folded);
-  launch.kernel = with_epilogue(launch.kernel, design.params.splits.value > 1 ? core::OutputFusion{} : layer.on_output);
   launch.set_params(design.params);
+  add_map(launch, layer.input, design.load, Buffer::image);
   return launch;
 }
 
@@ -45,7 +49,10 @@ core::Candidates search(const core::Convolution& convolution, const core::Gpu& g
     return core::reject("it serves the forward pass and the data gradient");
   }
   if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
-  return rate_designs(Layer(dense::reshaped(convolution)), gpu, like).best("mma", gpu);
+  const Layer layer(dense::reshaped(convolution));
+  if (layer.on_output.moments && std::ranges::any_of(layer.axes, [](const Layer::Axis& axis) { return axis.up > 1; }))
+    return core::reject("it keeps no moments of an output that it writes in phases");
+  return rate_designs(layer, convolution.math, gpu, like).best("mma");
 }
 
 core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
@@ -61,11 +68,16 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
   const Knobs knobs = Knobs::from(config);
   const ForwardDesign design = design_forward(layer, gpu, knobs).value();
   const auto& p = design.params;
-  Recipe recipe{.packing = {dense::pack_filter(layer, packed_layout(p, 16 * knobs.tiling.columns))},
+  Recipe recipe{.packing = {dense::pack_filter(layer, packed_layout(design))},
                 .launches = {forward_launch(layer, design)},
                 .packed_filter_bytes = p.slice_bytes * p.slices.value * p.groups.value,
                 .tensor_cores = true};
   if (knobs.splits > 1) add_sum_of_splits(recipe, layer, knobs.splits);
+  if (layer.on_output.moments) {
+    const int channels = p.output.samples * layer.groups * p.output.channels;
+    recipe.launches.push_back(dense::merge_moments(channels, p.output.shares));
+    recipe.scratch_bytes = Index{kernels::epilogues::MergeMomentsParams::kShareBytes} * channels * p.output.shares;
+  }
   return recipe;
 }
 
@@ -75,8 +87,8 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 extern const Family kMma{.name = "mma",
                          .candidates = mma::candidates,
                          .recipe = mma::recipe,
+                         .fuses = true,
                          .adapt = mma::adapt,
-                         .fuses_epilogue = true,
                          .takes_fp8 = true};
 
 }  // namespace haloconv::cuda

@@ -2,7 +2,10 @@
 
 #include <numeric>
 
+#include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/dense/numbers.hpp"
+#include "epilogues/moments.h"
+#include "winograd/f23.h"
 
 namespace haloconv::cuda::mma {
 namespace {
@@ -12,102 +15,197 @@ using dense::ceil_div;
 using dense::round_up;
 using kernels::divisor_of;
 using kernels::mma::ForwardParams;
+using kernels::mma::ForwardShape;
 
-constexpr WarpTiling kWarpTilings[] = {{4, 4, 4}, {8, 4, 4}, {4, 8, 2}, {4, 4, 3},
+constexpr WarpTiling kWarpTilings[] = {{4, 4, 4}, {4, 4, 6}, {4, 6, 4}, {4, 8, 2}, {4, 4, 3},
                                        {4, 4, 2}, {4, 8, 1}, {4, 2, 4}, {4, 2, 1}};
 constexpr int kStepBytes = 2 * kPieceBytes;
 
-Layer::Axis axis_of(const Layer& layer, int axis) {
-  return axis == 0 ? Layer::Axis{1, 1, 1, 1, 0, 0} : layer.axes[axis - 1];
+// A stem has the taps of a row among its channels.
+Layer::Axis axis_of(const Layer& layer, const Knobs& knobs, int axis) {
+  Layer::Axis a = axis == 0 ? Layer::Axis{1, 1, 1, 1, 0, 0} : layer.axes[axis - 1];
+  if (knobs.stem != 0 && axis == kWidth) a.taps = 1;
+  return a;
+}
+int inputs_of(const Layer& layer, const Knobs& knobs) {
+  return layer.input.channels * (knobs.stem != 0 ? layer.axes[2].taps : 1);
 }
 int period_of(const Layer::Axis& axis) { return axis.up / std::gcd(axis.up, axis.dilation); }
+double phases_of(const Layer& layer) { return 1.0 * layer.axes[0].up * layer.axes[1].up * layer.axes[2].up; }
 
 Sweeps sweeps_of(const Layer& layer, const Knobs& knobs) {
   Sweeps sweeps;
-  for (int axis = 0; axis < kAxes; ++axis) {
-    const Layer::Axis a = axis_of(layer, axis);
+  if (layer.on_output.moments) sweeps[0].most = 1;
+  for (int axis = 1; axis < kAxes; ++axis) {
+    const Layer::Axis a = axis_of(layer, knobs, axis);
     sweeps[axis] = {.positions = ceil_div(static_cast<int>(layer.output.view.sizes[view_axis(axis)]), a.up),
                     .taps = knobs.is_inner(axis) ? ceil_div(a.taps, period_of(a)) : 1,
                     .reach = a.dilation / std::gcd(a.up, a.dilation),
                     .stride = a.stride};
   }
-  return sweeps;
+  return with_samples(sweeps, layer.input, knobs.stem != 0);
 }
 
-bool has_one_phase(const Layer& layer) {
-  return std::ranges::all_of(layer.axes, [](const Layer::Axis& axis) { return axis.up == 1; });
-}
-
-// A warp holds the weights of all the folded taps.
-bool can_fold(const Layer& layer, const core::Gpu& gpu, const WarpTiling& tiling, const Sweeps& sweeps) {
-  constexpr int kMostFragments = 10;
-  const Sweep& height = sweeps[kWidth - 1];
+// A warp holds the weights of a whole column of taps.
+bool can_fold(const Layer& layer, const Knobs& knobs, core::Math math) {
+  const WarpTiling& tiling = knobs.tiling;
+  const Sweep height = sweeps_of(layer, knobs)[kWidth - 1];
+  if (layer.fp8 != core::Fp8::no || phases_of(layer) > 1 || tiling.rows < 4 || height.reach != 1 || height.stride != 1)
+    return false;
+  if (knobs.winograd != 0)
+    return math == core::Math::fast && layer.input.element_bytes() == 2 && height.taps == 3 && tiling.sums() == 64;
   // Where the channels take several warps, a wider tiling reads as little and loads each patch less often.
-  if (layer.output.channels > 16 * tiling.columns) return false;
-  return gpu.arch >= 80 && layer.fp8 == core::Fp8::no && has_one_phase(layer) && tiling.sums() >= 64 &&
-         (height.taps == 3 || height.taps == 5) && height.reach == 1 && height.stride == 1 &&
-         height.taps * tiling.columns <= kMostFragments;
+  return layer.output.channels <= 16 * tiling.columns && (height.taps == 3 || height.taps == 5) &&
+         height.taps * tiling.columns <= (tiling.sums() > 64 ? 10 : 6);
 }
 
-// Rows of three adjacent taps are unrolled, which saves most of the main loop's address arithmetic. Small warp tilings
-// do without, so that small layers share their kernels.
-int run_of(const Layer& layer, const WarpTiling& tiling, const Sweeps& sweeps) {
-  return has_one_phase(layer) && tiling.sums() >= 64 && sweeps[kWidth].taps == 3 && sweeps[kWidth].reach == 1 ? 3 : 1;
+// Unrolled taps save most of the main loop's address arithmetic, where there are registers for them.
+void plan_run(const Layer& layer, const Knobs& knobs, const Sweeps& sweeps, ForwardShape& shape) {
+  const Sweep &height = sweeps[kWidth - 1], &width = sweeps[kWidth];
+  const bool has_three = phases_of(layer) == 1 && !is_small(knobs.tiling) && width.taps == 3 && width.reach == 1;
+  const bool has_room = shape.consumers.blocks == 1 && knobs.tiling.sums() <= 128;
+  if (knobs.folded != 0) {
+    shape.run_rows = knobs.winograd != 0 ? kernels::kWinogradTerms : height.taps;
+    shape.run_columns = has_three && has_room ? 3 : 1;
+  } else {
+    const bool would_spill = knobs.tiling == WarpTiling{4, 4, 6} || knobs.tiling == WarpTiling{4, 8, 1};
+    shape.run_columns = has_three && !would_spill ? 3 : 1;
+    shape.run_rows = shape.run_columns == 3 && has_room && height.taps == 3 ? 3 : 1;
+  }
 }
 
-// False if a tile spans more elements than 32 bits count.
-bool plan_output(const Layer& layer, const Knobs& knobs, kernels::mma::Output& output) {
-  const Tensor tensor = knobs.splits > 1 ? dense::partial_output(layer) : layer.output;
+kernels::Stores stores_of(const Layer& layer, const Knobs& knobs, const Tensor& tensor) {
+  const bool whole = knobs.splits == 1, small = is_small(knobs.tiling);
+  const int most = std::min(kPieceBytes / tensor.element_bytes(), knobs.tiling.columns % 2 == 0 ? 8 : 4);
+  const bool pairs = tensor.pixel_vector(2) == 2 && layer.axes[2].up == 1 && knobs.tile[kWidth] % 2 == 0;
+  return {.channel_vector = small ? 1 : tensor.channel_vector(most),
+          .pixel_vector = pairs && !small && !tensor.channels_adjacent() ? 2 : 1,
+          .ragged = small || tensor.channels % (16 * knobs.tiling.columns) != 0,
+          .partial = !whole,
+          .residual = whole && layer.on_output.residual,
+          .activation = whole ? static_cast<int>(layer.on_output.activation.kind) : 0,
+          .moments = layer.on_output.moments,
+          .fp8 = static_cast<int>(layer.fp8)};
+}
+
+// False if a tile spans more bytes than 32 bits count, or the shares of a split sum overflow the scratch.
+bool plan_output(const Layer& layer, const Knobs& knobs, const Tensor& tensor, kernels::mma::Output& output) {
   double extent = 0;
   for (int axis = 0; axis < kAxes; ++axis) {
-    output.strides[axis] = tensor.view.strides[view_axis(axis)];
-    const double hop = knobs.tile[axis] > 1 ? static_cast<double>(output.strides[axis]) * axis_of(layer, axis).up : 0;
+    output.bytes[axis] = tensor.view.strides[view_axis(axis)] * tensor.element_bytes();
+    const double hop =
+        knobs.tile[axis] > 1 ? static_cast<double>(output.bytes[axis]) * axis_of(layer, knobs, axis).up : 0;
     extent += hop * (knobs.tile[axis] - 1);
-    if (extent >= 0x1p31) return false;
-    output.hops[axis] = static_cast<int>(hop);
+    if (extent >= 0x1p32) return false;
+    output.hops[axis] = static_cast<kernels::u32>(hop);
   }
-  output.channel_stride = tensor.view.strides[1];
-  output.split_stride = knobs.splits > 1 ? tensor.view.elements() : 0;
+  output.channel_bytes = tensor.image().channel_bytes;
   output.channels = tensor.channels;
+  output.samples = static_cast<int>(tensor.view.sizes[0]);
   output.slope = static_cast<float>(layer.on_output.activation.slope);
-  output.along_channels = tensor.channels_adjacent();
-  output.vectors = output.along_channels
-                       ? tensor.channel_vector(4) == 4
-                       : tensor.pixel_vector(4) == 4 && layer.axes[2].up == 1 && knobs.tile[kWidth] % 4 == 0;
-  return output.split_stride <= kLargestScratch / 4 / knobs.splits;
+  if (knobs.splits == 1) return true;
+  if (tensor.view.elements() > kLargestScratch / 4 / knobs.splits) return false;
+  output.split_bytes = 4 * tensor.view.elements();
+  return true;
 }
 
 // False if a slice of the packed filter is too large for 32-bit offsets, or all of it for the packing kernel.
 bool plan_taps(const Layer& layer, const Knobs& knobs, const Sweeps& sweeps, ForwardParams& p) {
-  Index bytes = 16 * knobs.tiling.columns * kStepBytes;
+  Index bytes = 16 * knobs.tiling.columns * kStepBytes, stages = p.chunks_per_split;
+  p.run_tables = 1;
   for (int digit = 0; digit < kAxes; ++digit) {
-    const int axis = kernels::mma::tap_axis(digit, knobs.folded);
-    const Layer::Axis a = axis_of(layer, axis);
-    const int shift = static_cast<int>(core::floor_mod(-a.pad, a.up));
+    const int axis = kernels::mma::tap_axis(digit, knobs.folded != 0);
+    Layer::Axis a = axis_of(layer, knobs, axis);
+    if (knobs.winograd != 0 && axis == kWidth - 1) a.taps = kernels::kWinogradTerms;
+    const int shift = static_cast<int>(core::floor_mod(-a.pad, a.up)), most = ceil_div(a.taps, period_of(a));
     p.phases[axis] = {.up = divisor_of(a.up),
                       .period = divisor_of(period_of(a)),
                       .shift = shift,
                       .taps = a.taps,
                       .reach = sweeps[axis].reach,
+                      .inner_taps = knobs.is_inner(axis) ? most : 1,
                       .outputs = static_cast<int>(layer.output.view.sizes[view_axis(axis)]),
                       .filter_hop = static_cast<int>(bytes)};
     p.tile.axes[axis].inner = knobs.is_inner(axis);
     p.tile.axes[axis].pad = (a.pad + shift) / a.up;
     p.tile.axes[axis].dilation = a.dilation;
+    if (p.phases[axis].inner_taps > 1 && a.taps % period_of(a) != 0) p.run_tables = 8;
+    stages *= knobs.is_inner(axis) ? 1 : most;
     bytes *= a.taps;
     if (bytes > 1 << 30) return false;
   }
   p.filter_step_bytes = static_cast<int>(bytes);
   p.slice_bytes = bytes * p.chunks * p.chunk_steps.value;
-  return p.slice_bytes <= 1 << 30 && p.slice_bytes * p.slices.value * p.groups.value <= Index{1} << 34;
+  if (p.slice_bytes > 1 << 30) return false;
+  p.item_stages = divisor_of(stages);
+  return p.slice_bytes * p.slices.value * p.groups.value <= Index{1} << 34;
+}
+
+// Blocks are persistent. Phases differ in their work, so each block must get all of them in turn. A block that keeps
+// to one slice can keep its moments, and its weights if they take no more stages than the ring has.
+int plan_blocks(const Layer& layer, int places, ForwardParams& p) {
+  const int slices = p.slices.value * p.groups.value, stages = p.item_stages.value;
+  const int aligned = std::clamp(places / slices * slices, slices, p.items);
+  int blocks = std::min(places, p.items);
+  if (phases_of(layer) > 1) {
+    while (blocks < p.items && std::gcd(blocks, static_cast<int>(phases_of(layer))) > 1) --blocks;
+    return blocks;
+  }
+  const bool is_free = aligned <= places && ceil_div(p.items, aligned) == ceil_div(p.items, blocks);
+  p.filter_stays = is_free && p.splits.value == 1 && stages <= p.stages.slots;
+  if (p.filter_stays) p.stages.slots -= p.stages.slots % stages;
+  return p.filter_stays || layer.on_output.moments ? aligned : blocks;
+}
+
+double store_instructions(const ForwardShape& shape) {
+  const kernels::Stores& stores = shape.output;
+  const int lines = 2 * shape.consumers.rows / stores.pixel_vector, count = stores.channel_vector * stores.pixel_vector;
+  const double each = 1.5 + (stores.pixel_vector - 1) + (stores.channel_vector > 1 ? 2.0 : 4.0) / count +
+                      2 * stores.residual + 7 * stores.moments + dense::activation_instructions(stores.activation) +
+                      2 * (shape.folding == kernels::mma::kWinograd);
+  return 60 + 8 * lines + 8 * shape.consumers.rows * shape.consumers.columns * (each + 0.5) + 500 * stores.residual;
+}
+
+Work work_of(const Layer& layer, const Knobs& knobs, const Sweeps& sweeps, const ForwardDesign& design, int blocks,
+             int arch) {
+  const auto& [p, shape, load, unused] = design;
+  const auto& [warps, rows, columns] = knobs.tiling;
+  const double items = ceil_div(p.items, blocks);
+  Work work{.consumers = shape.consumers, .blocks = 1.0 * blocks, .stages = items * p.chunks_per_split};
+  double steps = p.chunk_steps.value;
+  for (int axis = 1; axis < kAxes; ++axis)
+    (knobs.is_inner(axis) ? steps : work.stages) *= 1.0 * p.phases[axis].taps / p.phases[axis].up.value;
+  work.stages = std::max(work.stages, items);
+  const double runs = steps / shape.run(), conflicts = std::gcd(sweeps[kWidth].pitch(), 8);
+  const int patch_rows = knobs.folded != 0 ? rows + sweeps[kWidth - 1].taps - 1 : rows * shape.run_rows;
+  work.products = steps * rows * columns * (knobs.winograd != 0 ? 1 : 2);
+  work.reads = runs * patch_rows * shape.run_columns * conflicts + steps * columns;
+  work.instructions = runs * (patch_rows + 16 + (knobs.winograd != 0 ? 8 * rows * shape.run_columns : 0));
+  work.add(load);
+  if (!p.filter_stays) {
+    const double bytes = steps * 16 * columns * kStepBytes, copies = bytes / kPieceBytes / kernels::mma::kProducers;
+    work.l2_bytes += bytes;
+    work.shared_cycles += bytes / 64;
+    work.load_instructions += 2 * runs + copies * (arch >= 80 ? 1 : 10);
+    if (arch < 80) work.rounds += static_cast<int>(std::ceil(copies / 16));
+  }
+  // Stores write whole sectors unless phases or odd channels part them.
+  const int run_bytes =
+      layer.output.element_bytes() *
+      (layer.output.channels_adjacent() ? 4 * shape.output.channel_vector : 8 * shape.output.pixel_vector);
+  const double parts = std::max(32.0 / run_bytes, 1.0) * (layer.output.channels_adjacent() ? 1 : layer.axes[2].up);
+  work.l2_bytes += items / work.stages * p.tile.pixels * std::min(16 * columns, layer.output.channels) *
+                   (knobs.splits > 1 ? 4 : layer.output.element_bytes()) * parts;
+  work.store_instructions = items * store_instructions(shape);
+  return work;
 }
 
 // Shares that fill the card once or twice, where whole sums would not.
-std::vector<int> splits_for(const ForwardDesign& whole, const core::Gpu& gpu) {
+std::vector<int> splits_for(const ForwardParams& whole, const core::Gpu& gpu) {
   std::vector<int> splits;
   for (int each = 1; each <= 4; ++each) {
-    const int wanted = static_cast<int>(std::min(each * gpu.multiprocessors / whole.work.blocks, 64.0));
-    const int count = ceil_div(whole.params.chunks, ceil_div(whole.params.chunks, std::max(wanted, 1)));
+    const int wanted = std::min(each * gpu.multiprocessors / whole.items, 64);
+    const int count = ceil_div(whole.chunks, ceil_div(whole.chunks, std::max(wanted, 1)));
     if (count > 1 && std::ranges::count(splits, count) == 0) splits.push_back(count);
   }
   return splits;
@@ -115,17 +213,16 @@ std::vector<int> splits_for(const ForwardDesign& whole, const core::Gpu& gpu) {
 
 void rate_splits(const Layer& layer, const core::Gpu& gpu, Knobs knobs, bool may_split, Ranking& ranking) {
   const auto rate = [&](const Work& work, double summing) {
-    ranking.add(knobs, work, summing, estimate_cycles(work, gpu, ranking.cutoff(knobs.tiling) - summing) + summing);
+    ranking.add(knobs, work, summing, ranking.cycles_of(work, ranking.cutoff(knobs.tiling) - summing) + summing);
   };
   const auto whole = design_forward(layer, gpu, knobs);
   if (!whole) return;
-  rate(whole->work, 0);
-  if (!may_split) return;
-  for (const int splits : splits_for(*whole, gpu)) {
+  rate(whole->work, layer.on_output.moments ? summing_cycles(0, gpu) : 0);
+  if (!may_split || layer.on_output.moments) return;
+  for (const int splits : splits_for(whole->params, gpu)) {
     knobs.splits = splits;
-    if (const auto split = design_forward(layer, gpu, knobs)) {
-      rate(split->work, summing_cycles(4.0 * splits * static_cast<double>(split->params.output.split_stride), gpu));
-    }
+    if (const auto split = design_forward(layer, gpu, knobs))
+      rate(split->work, summing_cycles(splits * static_cast<double>(split->params.output.split_bytes), gpu));
   }
 }
 
@@ -133,95 +230,101 @@ void rate_tiles(const Layer& layer, const core::Gpu& gpu, Knobs knobs, bool may_
   const WarpTiling& tiling = knobs.tiling;
   const int step = kStepBytes / layer.input.element_bytes(), pixels = 16 * tiling.rows * tiling.warps;
   for (const Shape& tile : tiles_for(layer.input, sweeps_of(layer, knobs), pixels, 1, knobs.folded ? tiling.rows : 1)) {
-    if (knobs.folded && tile[kWidth] % 8 != 0) continue;
     knobs.tile = tile;
     for (knobs.chunk = step; knobs.chunk <= 8 * step; knobs.chunk *= 2) {
       rate_splits(layer, gpu, knobs, may_split, ranking);
-      if (knobs.chunk >= layer.input.channels) break;
+      if (knobs.chunk >= inputs_of(layer, knobs)) break;
     }
   }
+}
+
+bool suits(const Layer& layer, const WarpTiling& tiling) {
+  // The larger tilings leave no registers for the promoted sums of fp8, or for moments.
+  if (layer.fp8 != core::Fp8::no && tiling.sums() > 64) return false;
+  if (layer.on_output.moments && tiling.sums() > 128) return false;
+  return tiling.columns == 1 || 16 * (tiling.columns - 1) < layer.output.channels;
 }
 
 }  // namespace
 
 std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu& gpu, const Knobs& knobs) {
-  const WarpTiling& tiling = knobs.tiling;
   const Sweeps sweeps = sweeps_of(layer, knobs);
   const Layer::Axis& width = layer.axes[2];
-  const int chunk_steps = knobs.chunk * layer.input.element_bytes() / kStepBytes, slice = 16 * tiling.columns;
-  const bool even =
-      width.up == 1 && width.pad % 2 == 0 && knobs.tile[kWidth] % 2 == 0 && (knobs.is_inner(kWidth) || width.taps == 1);
-  const auto load = plan_patch(
-      layer.input, {sweeps, knobs.tile, 2 * chunk_steps, tiling.threads(), tiling.held_registers(gpu.arch), even},
-      gpu.arch);
+  const int chunk_steps = knobs.chunk * layer.input.element_bytes() / kStepBytes, slice = 16 * knobs.tiling.columns;
+  const bool has_more_sums = knobs.winograd != 0 || layer.fp8 != core::Fp8::no || layer.on_output.moments;
+  const PatchRequest request{.sweeps = sweeps,
+                             .tile = knobs.tile,
+                             .pieces = 2 * chunk_steps,
+                             .consumers = knobs.tiling.consumers(gpu.arch, has_more_sums ? 2 : 1),
+                             .even_corners = width.up == 1 && width.pad % 2 == 0 && knobs.tile[kWidth] % 2 == 0 &&
+                                             (knobs.is_inner(kWidth) || width.taps == 1),
+                             .stem_taps = knobs.stem != 0 ? width.taps : 0,
+                             .stem_dilation = width.dilation};
+  const auto load = plan_patch(layer.input, request, gpu.arch);
   if (!load) return std::nullopt;
 
-  ForwardParams p{.patch = load->patch,
-                  .tile = tile_over(load->patch, sweeps, knobs.tile),
-                  .slices = divisor_of(ceil_div(layer.output.channels, slice)),
-                  .groups = divisor_of(layer.groups),
-                  .splits = divisor_of(knobs.splits),
-                  .chunk_steps = divisor_of(chunk_steps),
-                  .inputs = layer.input.channels,
-                  .chunks = ceil_div(layer.input.channels, knobs.chunk)};
+  const Tensor output = knobs.splits > 1 ? dense::partial_output(layer) : layer.output;
+  ForwardDesign design{.params = {.patch = load->patch,
+                                  .tile = tile_over(load->patch, sweeps, knobs.tile),
+                                  .slices = divisor_of(ceil_div(output.channels, slice)),
+                                  .groups = divisor_of(layer.groups),
+                                  .splits = divisor_of(knobs.splits),
+                                  .chunk_steps = divisor_of(chunk_steps),
+                                  .chunks = ceil_div(load->patch.channels, knobs.chunk)},
+                       .shape = {.consumers = request.consumers,
+                                 .input = load->intake,
+                                 .folding = knobs.winograd != 0 ? kernels::mma::kWinograd : knobs.folded,
+                                 .output = stores_of(layer, knobs, output)},
+                       .load = *load};
+  plan_run(layer, knobs, sweeps, design.shape);
+  ForwardParams& p = design.params;
   p.chunks_per_split = ceil_div(p.chunks, knobs.splits);
-  if (!plan_taps(layer, knobs, sweeps, p) || !plan_output(layer, knobs, p.output)) return std::nullopt;
+  if (!plan_taps(layer, knobs, sweeps, p) || !plan_output(layer, knobs, output, p.output)) return std::nullopt;
 
-  Work work{.tiling = tiling,
-            .blocks = count_tiles(sweeps, knobs.tile) * p.slices.value * layer.groups * knobs.splits,
-            .stages = 1.0 * p.chunks_per_split,
-            .steps = 1.0 * chunk_steps,
-            .row_conflicts = 1.0 * std::gcd(sweeps[kWidth].pitch(), 8)};
-  int steps = chunk_steps;
-  bool one_stage = p.chunks_per_split == 1;
-  for (int axis = 1; axis < kAxes; ++axis) {
-    const Layer::Axis a = axis_of(layer, axis);
-    (knobs.is_inner(axis) ? work.steps : work.stages) *= 1.0 * a.taps / a.up;
-    work.blocks *= a.up;
-    steps *= sweeps[axis].taps;
-    one_stage = one_stage && (knobs.is_inner(axis) || a.taps == 1);
-  }
-  if (work.blocks >= 0x1p31 || Index{steps} * slice * kStepBytes > gpu.shared_bytes) return std::nullopt;
+  const double items =
+      count_tiles(sweeps, knobs.tile) * phases_of(layer) * p.slices.value * layer.groups * knobs.splits;
+  const Index steps = Index{chunk_steps} * p.phases[1].inner_taps * p.phases[2].inner_taps * p.phases[3].inner_taps;
+  if (items >= 0x1p30 || steps * slice * kStepBytes > gpu.shared_bytes) return std::nullopt;
   if (layer.fp8 != core::Fp8::no && steps * kStepBytes > dense::kLongestFp8Sum) return std::nullopt;
+  p.items = static_cast<int>(items);
 
-  const int filter_bytes = steps * slice * kStepBytes;
-  const int run = knobs.folded ? sweeps[kWidth - 1].taps : gpu.arch >= 80 ? run_of(layer, tiling, sweeps) : 1;
-  if (knobs.folded) work.row_reads = (tiling.rows + run - 1.0) / (tiling.rows * run);
-  p.filter_pieces = filter_bytes / chunk_steps / kPieceBytes;
-  work.step_instructions = (tiling.rows + 6.0) / run;
-  work.add(*load);
-  if (gpu.arch < 80) work.rounds += ceil_div(filter_bytes, 4 * kPieceBytes * tiling.threads());
-  work.l2_bytes += work.steps * slice * kStepBytes;
-  work.shared_cycles += work.steps * slice * kStepBytes / 64;
-  work.instructions += 30 + work.steps * slice * 2 / tiling.threads() * (run > 1 ? 3 : 12);
-  work.other_instructions += 600 + 50 * tiling.rows + tiling.sums() * (p.output.vectors ? 5 : 25);
-  work.other_shared_cycles = tiling.sums() * tiling.warps * 3;
-
-  p.run_table = load->table_bytes;
-  p.filter_offset = round_up(load->bytes(), 128);
-  p.stages = plan_stages(p.run_table + 8 * (steps + 1), p.filter_offset + filter_bytes, steps / run, work.rounds);
-  work.shared_bytes =
-      std::max(p.stages.first + (one_stage ? 1 : 2) * p.stages.bytes, tiling.warps * kernels::mma::slab_bytes(slice));
-  if (work.shared_bytes > gpu.shared_bytes) return std::nullopt;
-  return ForwardDesign{p, load->reading, run, knobs.folded, work};
+  p.patch.table = kernels::mma::kFirstTable;
+  p.output.table = p.patch.table + load->table_bytes;
+  p.run_table = p.output.table + 8 * 16 * knobs.tiling.rows * knobs.tiling.warps;
+  p.run_table_bytes = 8 * (static_cast<int>(steps) / design.shape.run() + 1);
+  p.filter_offset = round_up(p.patch.bytes, 128);
+  const auto stages = plan_stages(p.run_table + p.run_tables * p.run_table_bytes,
+                                  p.filter_offset + static_cast<int>(steps) * slice * kStepBytes,
+                                  std::ceil(items / gpu.multiprocessors) * p.item_stages.value, request.consumers, gpu);
+  if (!stages) return std::nullopt;
+  p.stages = *stages;
+  const auto shared_bytes = [&] { return p.stages.first + p.stages.slots * p.stages.bytes; };
+  const int blocks =
+      plan_blocks(layer, gpu.multiprocessors * resident_blocks(request.consumers, shared_bytes(), gpu), p);
+  if (layer.on_output.moments) {
+    p.output.shares = blocks / (p.slices.value * layer.groups) * knobs.tiling.warps;
+    const double summaries = 1.0 * p.output.samples * layer.groups * output.channels * p.output.shares;
+    if (summaries * kernels::epilogues::MergeMomentsParams::kShareBytes > kLargestScratch) return std::nullopt;
+  }
+  design.work = work_of(layer, knobs, sweeps, design, blocks, gpu.arch);
+  design.work.shared_bytes = shared_bytes();
+  return design;
 }
 
-Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like) {
-  Ranking ranking;
+Ranking rate_designs(const Layer& layer, core::Math math, const core::Gpu& gpu, const std::optional<Knobs>& like) {
+  Ranking ranking(gpu, layer.input.stored_bytes() + layer.output.stored_bytes());
+  const bool has_stem = layer.axes[2].up == 1 && suits_stem(layer.input, layer.axes[2].taps);
   for (const WarpTiling& tiling : kWarpTilings) {
-    // The larger tilings leave no registers for the promoted sums of fp8.
-    if (layer.fp8 != core::Fp8::no && (tiling.rows > 4 || tiling.columns > 2)) continue;
-    if (like && like->tiling != tiling) continue;
-    if (tiling.columns > 1 && 16 * (tiling.columns - 1) >= layer.output.channels) continue;
-    for (Knobs knobs{.tiling = tiling, .splits = 1}; knobs.inner < kAxes; ++knobs.inner) {
-      if (knobs.inner > 0 && axis_of(layer, kAxes - knobs.inner).taps == 1) continue;
-      if (like && like->inner != knobs.inner) continue;
-      // Folding only saves reads, but few tiles may have a height that suits it.
-      for (const bool folded : {true, false}) {
-        if ((folded && !can_fold(layer, gpu, tiling, sweeps_of(layer, knobs))) || (like && like->folded != folded))
-          continue;
-        knobs.folded = folded;
-        rate_tiles(layer, gpu, knobs, !like || like->splits > 1, ranking);
+    for (int stem = has_stem ? 1 : 0; stem >= 0 && tiling.fits(gpu.arch) && suits(layer, tiling); --stem) {
+      for (Knobs knobs{.tiling = tiling, .splits = 1, .stem = stem}; knobs.inner < kAxes; ++knobs.inner) {
+        if (knobs.inner > 0 && axis_of(layer, knobs, kAxes - knobs.inner).taps == 1) continue;
+        // Folding only saves reads, but few tiles may have a height that suits it.
+        for (const auto& [folded, winograd] : {std::pair{1, 2}, {1, 0}, {0, 0}}) {
+          knobs.folded = folded;
+          knobs.winograd = winograd;
+          if (knobs.is_wanted(like) && (folded == 0 || can_fold(layer, knobs, math)))
+            rate_tiles(layer, gpu, knobs, !like || like->splits > 1, ranking);
+        }
       }
     }
   }

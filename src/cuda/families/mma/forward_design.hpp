@@ -9,15 +9,13 @@ using dense::Layer;
 
 struct ForwardDesign {
   kernels::mma::ForwardParams params;
-  kernels::mma::Reading reading;
-  int run;
-  bool folded;
+  kernels::mma::ForwardShape shape;
+  PatchPlan load;
   Work work;
 };
 
 // Nothing if the knobs do not fit the layer or the card.
 std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu& gpu, const Knobs& knobs);
-// With `like`, only the designs that may share its kernels.
-Ranking rate_designs(const Layer& layer, const core::Gpu& gpu, const std::optional<Knobs>& like);
+Ranking rate_designs(const Layer& layer, core::Math math, const core::Gpu& gpu, const std::optional<Knobs>& like);
 
 }  // namespace haloconv::cuda::mma

@@ -63,7 +63,7 @@ void store_shared(u32 to, const T& value) {
   detail::write(emulator::write_shared(to, sizeof(T)), value);
 }
 
-template <int Bytes>
+template <int Bytes, bool ThroughL1 = (Bytes < 16)>
 void copy_async(u32 to, const void* from, bool wanted) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
   emulator::copy_async(to, from, Bytes, wanted);

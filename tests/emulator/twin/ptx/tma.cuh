@@ -1,16 +1,14 @@
 #pragma once
 
-#include "ptx/threads.cuh"
+#include "ptx/barrier.cuh"
 
 namespace haloconv::kernels::ptx {
 
 using emulator::commit_stores;
 using emulator::fence_async_proxy;
-using emulator::init_barrier;
 using emulator::load_bytes;
-using emulator::wait;
 
-inline void arrive(u32 barrier, int count = 1) {
+inline void arrive(u32 barrier, int count) {
   for (int i = 0; i < count; ++i) emulator::arrive(barrier, 0);
 }
 inline void arrive_expecting(u32 barrier, int bytes) { emulator::arrive(barrier, bytes); }

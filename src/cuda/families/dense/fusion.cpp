@@ -1,10 +1,10 @@
-#include "cuda/families/halo/fusion.hpp"
+#include "cuda/families/dense/fusion.hpp"
 
 #include <algorithm>
 
 #include "cuda/families/dense/reshape.hpp"
 
-namespace haloconv::cuda::halo {
+namespace haloconv::cuda::dense {
 
 static_assert(static_cast<int>(core::PadMode::circular) == kernels::kPadCircular &&
               static_cast<int>(core::ActivationKind::gelu_tanh) == kernels::kGeluTanh);
@@ -17,13 +17,7 @@ std::string fusion_rejection(const core::Convolution& c) {
   if (fusion.join_front[1] > 0 || fusion.join_front[2] > 0) return "its loaders join planes, but not rows or columns";
   if (fusion.join_channels > 0 && c.groups > 1) return "its loaders do not join the channels of a grouped layer";
   if (c.x2.sizes[1] > 1 && (c.x.strides[1] == 1) != (c.x2.strides[1] == 1)) return "x and x2 have different layouts";
-  return dense::view_rejection(c.x2, c.dtype);
-}
-
-bool can_assemble(const Tensor& tensor, const kernels::Patch& patch) {
-  if (tensor.assembly.moves_planes() && patch.planes > 1) return false;
-  const int patch_channels = patch.chunks * patch.pixel_bytes / tensor.element_bytes();
-  return tensor.assembly.join != kernels::kJoinChannels || tensor.view.sizes[1] % patch_channels == 0;
+  return view_rejection(c.x2, c.dtype);
 }
 
 kernels::AssemblyParams assembly_params(const Tensor& tensor) {
@@ -41,4 +35,4 @@ int activation_instructions(int kind) {
   return kByKind.at(kind);
 }
 
-}  // namespace haloconv::cuda::halo
+}  // namespace haloconv::cuda::dense
