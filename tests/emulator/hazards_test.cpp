@@ -137,6 +137,20 @@ TEST(Hazards, AsynchronousCopies) {
   EXPECT_THAT(fault_of(copies.recipe(), 75), HasSubstr("copy_async needs sm_80"));
 }
 
+TEST(Hazards, CopiesThatCompleteOnABarrier) {
+  const Small copies{R"(
+      if (t == 0) init_barrier(shared + 4096, 1);
+      sync_block();
+      copy_async<16>(shared + 16 * t, in + 4 * t, true);
+      expect_copies(shared + 4096);
+      sync_block();
+      if (t == 0) arrive(shared + 4096);
+      wait(shared + 4096, 0);
+      store_global(out + 4 * t, load_matrices<false>(shared + 16 * (t ^ 32)));)"};
+  EXPECT_THAT(copies.without("expect_copies(shared + 4096);"), HasSubstr("before the wait for the copy_async"));
+  EXPECT_THAT(copies.without("wait(shared + 4096, 0);"), HasSubstr("before the wait for the copy_async"));
+}
+
 // Warp 4 loads two tiles in turn into one stage; a warpgroup multiplies each by a matrix that it wrote itself.
 const Small kPipeline{R"(
     const u32 full = shared + 8176, empty = full + 8, weights = shared + 2048;

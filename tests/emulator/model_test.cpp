@@ -62,7 +62,7 @@ TEST_P(Model, GivesWhatAnH100Gave) { EXPECT_EQ(digest_of(GetParam().cases(), emu
 TEST_P(Model, HasAProbeThatCompilesForTheCard) { expect_to_compile(GetParam().cases()[0].launches[0].kernel); }
 
 INSTANTIATE_TEST_SUITE_P(Instructions, Model,
-                         ::testing::Values(Group{"Warp", warp_cases, 0x0ae12802b200bdf0},
+                         ::testing::Values(Group{"Warp", warp_cases, 0x895c852b9c567c4c},
                                            Group{"Grids", grid_cases, 0x7196649696011187},
                                            Group{"WgmmaAtPixels", wgmma_cases_at_pixels, 0x9a636b0a684104b2},
                                            Group{"WgmmaAtAnyOffset", wgmma_cases_at_any_offset, 0xa7006faf4e4c099d},

@@ -1,4 +1,5 @@
 #include "common/entry.cuh"
+#include "ptx/barrier.cuh"
 #include "ptx/mma.cuh"
 
 namespace haloconv::kernels {
@@ -37,7 +38,8 @@ struct WarpProbe {
       case 7: return convert(in);
       case 8: return compute(in);
       case 9: return load_some(in.low.at[0], from);
-      default: return {add_pairs(in, f16{}), add_pairs(in, bf16{})};
+      case 10: return {add_pairs(in, f16{}), add_pairs(in, bf16{})};
+      default: return copy_on_barrier(in, from);
     }
   }
 
@@ -89,6 +91,20 @@ struct WarpProbe {
     const Words4 early = ptx::load_shared<Words4>(first);
     ptx::wait_for_copies<0>();
     return {early, ptx::load_shared<Words4>(second)};
+  }
+
+  // Each thread reads what another warp copied.
+  HALOCONV_DEVICE static Words copy_on_barrier(const Words& in, const Words4* from) {
+    const int thread = ptx::thread_index();
+    const u32 barrier = slot(0) + kThreads * 16;
+    if (thread == 0) ptx::init_barrier(barrier, kThreads / 32);
+    ptx::sync_block();
+    ptx::copy_async<16, /*ThroughL1=*/true>(slot(thread), from + 1, in.low.at[0] % 3 != 0);
+    ptx::expect_copies(barrier);
+    ptx::sync_warp();
+    if (thread % 32 == 0) ptx::arrive(barrier);
+    ptx::wait(barrier, 0);
+    return {ptx::load_shared<Words4>(slot(thread + 37)), in.low};
   }
 
   HALOCONV_DEVICE static Words load_some(u32 wanted, const Words4* from) {

@@ -36,15 +36,16 @@ struct BlockCycles {
 BlockCycles block_cycles(const Work& work, double product_cycles) {
   const int warps = work.consumers.warps;
   const double products = warps * work.products * product_cycles, fragments = warps * work.reads * kFragmentCycles;
-  const double issue =
-      (warps * (work.reads + work.instructions) + kernels::mma::kProducerWarps * work.load_instructions) * kIssueCycles;
+  // Slower products leave issue slots free. A warp's own instructions delay it more if no other can take its turn.
+  const double exposed = std::min(4 / (product_cycles * product_cycles), 1.0), own = work.reads + work.instructions;
+  const double issue = (warps * own + kernels::mma::kProducerWarps * work.load_instructions) * kIssueCycles * exposed;
   const double multiplying =
-      std::max(products + issue + (work.reads + work.instructions) * 4 / warps, fragments) + kStageCycles * 4 / warps;
+      std::max(products + issue + own * exposed * 4 / warps, fragments) + kStageCycles * 4 / warps;
   const double loading = work.load_instructions * kInstructionCycles + std::max(work.rounds, 1) * kMemoryLatency +
                          (work.rounds > 0 ? work.shared_cycles / 2 : 0);
   const double others = work.start_instructions + work.store_instructions;
   return {.tensor = work.stages * products,
-          .issue = work.stages * issue + others * warps * kIssueCycles,
+          .issue = work.stages * issue + others * warps * kIssueCycles * exposed,
           .shared = work.stages * (fragments + work.shared_cycles) * kSharedContention,
           .traffic = work.stages * work.l2_bytes / kL2Rate,
           .alone = work.stages * dense::overlapped({multiplying, loading}) + std::min(multiplying, loading) +
