@@ -108,7 +108,7 @@ def test_bench_can_leave_out_cudnn(haloconv, device):
 
 
 def test_explain_says_what_is_not_fused(haloconv):
-    rows = haloconv.json("explain", FUSED, "--arch", "sm_80")
+    rows = haloconv.json("explain", FUSED, "--arch", "sm_70")
     assert [row["unfused"] for row in rows] == [["input", "residual", "activation", "moments"], ["gradient"], ["input"]]
     fused = haloconv("explain", FUSED, "--passes", "f", "--arch", "sm_90", "--config", "halo:unfused=0")
     assert "in passes of their own: nothing" in fused.stdout
