@@ -211,6 +211,9 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
                                  .folding = knobs.winograd != 0 ? kernels::mma::kWinograd : knobs.folded,
                                  .output = stores_of(layer, knobs, output)},
                        .load = *load};
+  // The largest tilings have no registers for an address of each element.
+  const kernels::Stores& stores = design.shape.output;
+  if (knobs.tiling.sums() > 128 && stores.channel_vector * stores.pixel_vector == 1) return std::nullopt;
   plan_run(layer, knobs, sweeps, design.shape);
   ForwardParams& p = design.params;
   p.chunks_per_split = ceil_div(p.chunks, knobs.splits);
