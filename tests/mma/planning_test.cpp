@@ -69,7 +69,10 @@ TEST(MmaPlanning, WinogradOnlyInFastMath) {
   }
 }
 
+// On an H100, gemm_wgmma's gathers take twice as long for this layer when its channels are last.
 TEST(MmaPlanning, HopperUsesItForTf32WeightGradients) {
+  const core::Problem last = core::parse_problem(fmt::format("{} dtype=tf32 layout=last passes=w", kLayers[0]));
+  EXPECT_EQ(plan::choose(last, core::typical_gpu("sm_90")).config.family, "mma_wgrad");
   expect_within_the_card(core::parse_problem(fmt::format("{} dtype=tf32 passes=w", kLayers[0])),
                          core::typical_gpu("sm_90"));
 }

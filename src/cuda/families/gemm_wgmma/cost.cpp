@@ -13,7 +13,7 @@ using core::Index;
 using kernels::implicit::Numbers;
 using kernels::implicit::Product;
 
-constexpr double kFirstLaunchCycles = 9000, kNextLaunchCycles = 4000, kMemoryRate = 1650;
+constexpr double kFirstLaunchCycles = 9000, kNextLaunchCycles = 4000, kMemoryRate = 1650, kSectorCycles = 1.0;
 
 Index offset_of(const Numbers& numbers, int which, int number) {
   Index offset = 0;
@@ -72,7 +72,10 @@ core::Estimate estimate(const Design& design, const core::Gpu& gpu) {
   const double tensor = 1.15 * blocks * passes * shape.columns / 2;
   const double shared = blocks * passes * shape.columns / 4 + loads * load.lines + shape.panel_bytes() / 128.0;
   const double issue = loads / 4 * 5 + blocks * (shape.parts == 2 ? 44 : 6);
-  const double stage = dense::overlapped({tensor, shared, issue, 900});
+  // Channels last, a weight gradient's tile spans few taps, so L1 has little of what it gathers.
+  const bool misses_l1 = c.pass == core::Pass::weight_gradient && c.x.strides[1] == 1;
+  const double traffic = misses_l1 ? loads * load.sectors * kSectorCycles : 0;
+  const double stage = dense::overlapped({tensor, shared, issue, traffic, 900});
   const double stores = shape.rows() * shape.columns / 32.0 / store_vector;
   const double ends = 800 + stores * std::max(store.lines, store.sectors);
 
