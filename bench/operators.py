@@ -84,6 +84,7 @@ CASES = [
     Case("group norm", group_norm(32), (128, 512, 7, 7), torch.float),
     *(Case("layer norm", layer_norm, shape, dtype) for shape in ROWS for dtype in (torch.half, torch.float)),
     *(Case("rms norm", rms_norm, shape, torch.bfloat16) for shape in ROWS[1::2]),
+    Case("rms norm", rms_norm, (128, 1024, 14, 14), torch.bfloat16),
     Case("join", lambda x, _: torch.cat([x, x], 1), VIDEO),
     Case("fused instance norm", fused("instance"), (2, 32, 128, 128, 128)),
     Case("fused l2 norm", fused("l2"), (1, 96, 4, 480, 832), torch.bfloat16),
@@ -165,7 +166,9 @@ def main() -> int:
             continue  # There PyTorch composes it of other operators.
         if options.device == "cpu":
             case = case._replace(shape=(2, 32, *[4] * (len(case.shape) - 2)), dtype=torch.float)
-        for layout in ("last",) if case.shape in ROWS else ("first", "last"):
+        for layout in (
+            ("last",) if case.run in (layer_norm, rms_norm) and options.device == "cuda" else ("first", "last")
+        ):
             rows += measure(case, layout, options.device, timer)
     print(table(rows))
     return int(any("WRONG" in row[3] for row in rows))

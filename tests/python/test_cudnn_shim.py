@@ -69,8 +69,8 @@ assert torch.equal(captured, (y + 2 * z).relu())
 
 def test_float32_rounds_to_tf32_only_where_pytorch_allows():
     calls = calls_of("""
-for allowed, channels in (True, 64), (False, 64), (True, 8):
+for allowed, channels in (True, 16), (False, 16), (True, 8):
     torch.backends.cudnn.allow_tf32 = allowed
-    F.conv2d(torch.ones(1, channels, 12, 12, device="cuda"), torch.ones(64, channels, 3, 3, device="cuda"))
+    F.conv2d(torch.ones(1, channels, 12, 12, device="cuda"), torch.ones(16, channels, 3, 3, device="cuda"))
 """)
     assert ["dtype=tf32" in call for call in calls] == [True, False, False]
