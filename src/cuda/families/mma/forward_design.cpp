@@ -211,9 +211,10 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
                                  .folding = knobs.winograd != 0 ? kernels::mma::kWinograd : knobs.folded,
                                  .output = stores_of(layer, knobs, output)},
                        .load = *load};
-  // The largest tilings have no registers for an address of each element.
+  // The largest tilings have no registers for an address of each element, or of each pair in tf32.
   const kernels::Stores& stores = design.shape.output;
-  if (knobs.tiling.sums() > 128 && stores.channel_vector * stores.pixel_vector == 1) return std::nullopt;
+  const bool has_vectors = stores.channel_vector > 1 || (stores.pixel_vector > 1 && layer.input.element_bytes() <= 2);
+  if (knobs.tiling.sums() > 128 && !has_vectors) return std::nullopt;
   plan_run(layer, knobs, sweeps, design.shape);
   ForwardParams& p = design.params;
   p.chunks_per_split = ceil_div(p.chunks, knobs.splits);
