@@ -127,9 +127,9 @@ struct PixelTeam {
   template <bool Backward>
   HALOCONV_DEVICE void measure() {
     if (Backward && p.sweep.terms.saves) {
+      if constexpr (kReadsAhead) return;
       if constexpr (!Spec::kRounds) for_each_slot<Reading::first, Backward>([](int) {});
-      if constexpr (!kReadsAhead) restore(means, scales);
-      return;
+      return restore(means, scales);
     }
     if constexpr (Spec::kCentres) find_means<Backward>();
     // The sums of the squares, and then of the distances from the means, which are what their rounding left.

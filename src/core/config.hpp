@@ -16,6 +16,8 @@ struct Config {
 
   // Refuses a knob that is not there.
   Index operator[](std::string_view knob) const;
+  // For a small knob that is written only when it is set.
+  int or_zero(std::string_view knob) const { return static_cast<int>(knobs.find(knob).value_or(0)); }
   bool operator==(const Config&) const = default;
 };
 

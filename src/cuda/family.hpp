@@ -27,6 +27,8 @@ struct Family {
   // Without `fuses`, it is still offered the residual and the activation, which the shared epilogue does.
   bool fuses_epilogue = false;
   bool takes_fp8 = false;
+  // Its estimates follow each card's rates, where other families model an H100. On Hopper it reaches half of those.
+  bool uses_mma_sync = false;
 };
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.

@@ -62,12 +62,12 @@ struct OnGpu {
 
   auto families() const { return cuda::families_for(routes.routes[0].convolution, gpu); }
   bool may_beat(const cuda::Family& family, double microseconds) const {
-    return floor.microseconds() > kTinyMicroseconds && least_microseconds(family.name, floor, gpu) < microseconds;
+    return floor.microseconds() > kTinyMicroseconds && least_microseconds(family, floor, gpu) < microseconds;
   }
 
   Verdict verdict_of(const cuda::Family& family, const core::Config& forced) const {
     Verdict verdict{candidates_of(family, routes, gpu), std::string(family.name)};
-    verdict.microseconds = rank(verdict.candidates, floor, gpu);
+    verdict.microseconds = rank(family, verdict.candidates, floor, gpu);
     if (forced.family == family.name && !forced.knobs.empty()) add_forced(verdict, family, forced);
     return verdict;
   }
@@ -91,7 +91,7 @@ struct OnGpu {
     if (found == like.configs.end()) return;
     all.configs.push_back(*found);
     all.estimates.push_back(like.estimates.at(found - like.configs.begin()));
-    verdict.microseconds.push_back(microseconds_of(family.name, all.estimates.back().cycles, floor, gpu));
+    verdict.microseconds.push_back(microseconds_of(family, all.estimates.back().cycles, floor, gpu));
   }
 
   const core::Gpu& gpu;

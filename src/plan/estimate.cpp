@@ -25,11 +25,10 @@ constexpr Calibration kCalibrations[] = {
 };
 
 // Never reverses the order of two estimates.
-auto timer_of(std::string_view family, const Floor& floor, const core::Gpu& gpu) {
-  const auto* found = std::ranges::find(kCalibrations, family, &Calibration::family);
+auto timer_of(const cuda::Family& family, const Floor& floor, const core::Gpu& gpu) {
+  const auto* found = std::ranges::find(kCalibrations, family.name, &Calibration::family);
   const Calibration fit = found == std::end(kCalibrations) ? Calibration{} : *found;
-  // The other families model an H100, whatever the card.
-  const bool knows_the_card = family.starts_with("mma");
+  const bool knows_the_card = family.uses_mma_sync;
   return [fit, knows_the_card, &floor, clock = cuda::rates_of(gpu).cycles_per_microsecond](double cycles) {
     const double time = cycles / clock;
     const double fitted = time * (fit.scale + fit.throttling * std::min(time / kLongMicroseconds, 1.0));
@@ -39,21 +38,21 @@ auto timer_of(std::string_view family, const Floor& floor, const core::Gpu& gpu)
 
 }  // namespace
 
-double microseconds_of(std::string_view family, double cycles, const Floor& floor, const core::Gpu& gpu) {
+double microseconds_of(const cuda::Family& family, double cycles, const Floor& floor, const core::Gpu& gpu) {
   return timer_of(family, floor, gpu)(cycles);
 }
 
-double least_microseconds(std::string_view family, const Floor& floor, const core::Gpu& gpu) {
-  // Without wgmma and TMA, Hopper reaches about half of its rates.
-  return gpu.arch == 90 && family.starts_with("mma") ? 2 * floor.microseconds() : 0;
+double least_microseconds(const cuda::Family& family, const Floor& floor, const core::Gpu& gpu) {
+  return gpu.arch == 90 && family.uses_mma_sync ? 2 * floor.microseconds() : 0;
 }
 
-std::vector<double> rank(core::Candidates& candidates, const Floor& floor, const core::Gpu& gpu) {
+std::vector<double> rank(const cuda::Family& family, core::Candidates& candidates, const Floor& floor,
+                         const core::Gpu& gpu) {
   if (candidates.configs.empty()) return {};
   if (candidates.estimates.size() != candidates.configs.size()) {
-    core::fail(core::Failure::internal, "the family {} gives no estimates", candidates.configs[0].family);
+    core::fail(core::Failure::internal, "the family {} gives no estimates", family.name);
   }
-  const auto timer = timer_of(candidates.configs[0].family, floor, gpu);
+  const auto timer = timer_of(family, floor, gpu);
   const std::vector<double> cycles = corrected_cycles(candidates, gpu);
   std::vector<std::size_t> order(cycles.size());
   std::iota(order.begin(), order.end(), 0);

@@ -157,7 +157,7 @@ void for_each_offer(const Shared& shared, core::Problem problem, const core::Gpu
                      .workspace_bytes = workspace_bytes,
                      .recipe = std::move(recipe),
                      .align = problem.align,
-                     .microseconds = microseconds_of(family.name, like.estimates[i].cycles, floor, gpu)},
+                     .microseconds = microseconds_of(family, like.estimates[i].cycles, floor, gpu)},
               *needed);
       }
     }

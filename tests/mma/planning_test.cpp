@@ -33,7 +33,7 @@ void expect_within_the_card(const core::Problem& problem, const core::Gpu& gpu) 
   const plan::Choice choice = plan::choose(problem, gpu, {.config = family});
   EXPECT_TRUE(choice.tensor_cores);
   const bool copies_an_image = choice.config.knobs.find("unfused").value_or(0) != 0;
-  EXPECT_LE(choice.recipe.scratch_bytes, (copies_an_image ? 256 : 64) << 20);
+  EXPECT_LE(choice.recipe.scratch_bytes, (64 + (copies_an_image ? 160 : 0)) << 20);
   for (const cuda::Launch& launch : choice.recipe.launches) EXPECT_LE(launch.shared_bytes, gpu.shared_bytes);
 }
 

@@ -5,6 +5,7 @@
 
 #include "cuda/families/dense/numbers.hpp"
 #include "cuda/families/reduction.hpp"
+#include "epilogues/moments.h"
 
 namespace haloconv::cuda::dense {
 namespace {
@@ -85,14 +86,21 @@ void add_sum_of_splits(Recipe& recipe, const Layer& layer, int splits) {
   add_sum_of_partials(recipe, output.dtype, output.view, partial_order(layer), splits, output.align, layer.on_output);
 }
 
-Launch merge_moments(int channels, int shares) {
+double shares_bytes(const Layer& layer, int shares) {
+  const core::Strides& sizes = layer.output.view.sizes;
+  return 1.0 * sizes[0] * sizes[1] * shares * kernels::epilogues::MergeMomentsParams::kShareBytes;
+}
+
+void add_merge_of_moments(Recipe& recipe, const Layer& layer, int shares) {
   using Params = kernels::epilogues::MergeMomentsParams;
+  const auto channels = static_cast<int>(layer.output.view.sizes[0] * layer.output.view.sizes[1]);
   Launch launch{.kernel = {"epilogues/merge_moments.cuh", "epilogues::MergeMoments", {}},
                 .grid = {ceil_div(channels, Params::kThreads / 32), 1, 1},
                 .threads = Params::kThreads,
                 .starts_early = true};
   launch.set_params(Params{channels, shares});
-  return launch;
+  recipe.launches.push_back(std::move(launch));
+  recipe.scratch_bytes = static_cast<Index>(shares_bytes(layer, shares));
 }
 
 }  // namespace haloconv::cuda::dense

@@ -2,7 +2,6 @@
 
 #include "cuda/families/dense/layer.hpp"
 #include "cuda/recipe.hpp"
-#include "epilogues/moments.h"
 #include "packing/pack_filter.h"
 
 // The small launches before and after a forward pass or data gradient.
@@ -24,7 +23,8 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout);
 // Ends split-K, whose partial sums lie in the scratch as partial_output describes.
 void add_sum_of_splits(Recipe& recipe, const Layer& layer, int splits);
 
-// Merges the warps' shares of each of the channels of all samples.
-Launch merge_moments(int channels, int shares);
+// Ends a recipe whose warps leave so many shares of the moments of each sample's each channel in the scratch.
+void add_merge_of_moments(Recipe& recipe, const Layer& layer, int shares);
+double shares_bytes(const Layer& layer, int shares);
 
 }  // namespace haloconv::cuda::dense

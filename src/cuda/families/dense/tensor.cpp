@@ -31,12 +31,14 @@ kernels::Image Tensor::image() const {
   return {view.strides[0] * element_bytes(), bytes(1), bytes(2), bytes(3), bytes(4), stored(2), stored(3), stored(4)};
 }
 
+bool can_be_stem(const Tensor& tensor, Index column_taps) {
+  return column_taps > 1 && column_taps <= 1 << 16 && Index{tensor.channels} * tensor.element_bytes() <= 16 &&
+         tensor.assembly.is_plain() && tensor.dtype != core::DType::e4m3;
+}
+
 int stem_pixel_bytes(const Tensor& tensor, Index column_taps, int most_channels) {
   const Index bytes = column_taps * tensor.channels * tensor.element_bytes();
-  if (column_taps == 1 || tensor.channels * tensor.element_bytes() > 16 || tensor.channels > most_channels ||
-      bytes > 128)
-    return 0;
-  if (!tensor.assembly.is_plain() || tensor.dtype == core::DType::e4m3) return 0;
+  if (!can_be_stem(tensor, column_taps) || tensor.channels > most_channels || bytes > 128) return 0;
   return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
 }
 

@@ -44,6 +44,8 @@ int vector_along(const Tensor& tensor, int axis, core::Index length, int most);
 bool is_mappable(const Tensor& tensor, int inner_axis);
 inline constexpr int kLargestBox = 256, kLargestBoxStep = 8;
 
+// Whether the taps of a filter row can become the channels of one pixel.
+bool can_be_stem(const Tensor& tensor, core::Index column_taps);
 // The size of a stem's pixel, or 0 if the layer is no stem.
 int stem_pixel_bytes(const Tensor& tensor, core::Index column_taps, int most_channels = 6);
 

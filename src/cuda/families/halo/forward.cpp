@@ -92,11 +92,7 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
     recipe.packed_filter_bytes = Index{design.params.slice_bytes} * design.params.slices.value;
   }
   if (design.knobs.splits > 1) add_sum_of_splits(recipe, layer, design.knobs.splits);
-  if (layer.on_output.moments) {
-    const int channels = design.params.samples * design.params.channels, shares = design.params.shares;
-    recipe.launches.push_back(dense::merge_moments(channels, shares));
-    recipe.scratch_bytes = Index{kernels::epilogues::MergeMomentsParams::kShareBytes} * channels * shares;
-  }
+  if (layer.on_output.moments) add_merge_of_moments(recipe, layer, design.params.shares);
   return recipe;
 }
 

@@ -1,10 +1,10 @@
 #include "cuda/families/halo/forward_design.hpp"
 
 #include "cuda/families/dense/fusion.hpp"
+#include "cuda/families/dense/side_launches.hpp"
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/flat.hpp"
-#include "epilogues/moments.h"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -128,8 +128,7 @@ bool plan_moments(const Layer& layer, ForwardDesign& design) {
   p.items_per_sample = p.items / p.samples;
   p.channels = static_cast<int>(layer.output.view.sizes[1]);
   p.shares = std::min(p.items_per_sample, design.blocks) / p.slices.value * design.shape.warps_of_channel();
-  return 1.0 * p.samples * p.channels * p.shares * kernels::epilogues::MergeMomentsParams::kShareBytes <=
-         kLargestScratch;
+  return shares_bytes(layer, p.shares) <= kLargestScratch;
 }
 
 // Beside the open sums, a multiplying thread holds any second set, and a mean and a spread for each channel.
@@ -156,10 +155,21 @@ bool can_fold(const Layer::Axis& depth) {
 
 ForwardKnobs ForwardKnobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  const auto if_there = [&](std::string_view name) { return static_cast<int>(config.knobs.find(name).value_or(0)); };
-  return {knob("planes"),       knob("rows"),         knob("columns"),      knob("slice"),       knob("chunk"),
-          knob("folded"),       knob("streamed"),     knob("outer"),        knob("multipliers"), knob("splits"),
-          if_there("winograd"), if_there("sideways"), if_there("in_place"), if_there("flat"),    if_there("stages")};
+  return {knob("planes"),
+          knob("rows"),
+          knob("columns"),
+          knob("slice"),
+          knob("chunk"),
+          knob("folded"),
+          knob("streamed"),
+          knob("outer"),
+          knob("multipliers"),
+          knob("splits"),
+          config.or_zero("winograd"),
+          config.or_zero("sideways"),
+          config.or_zero("in_place"),
+          config.or_zero("flat"),
+          config.or_zero("stages")};
 }
 
 core::Config ForwardKnobs::config() const {

@@ -181,7 +181,7 @@ WgradKnobs WgradKnobs::from(const core::Config& config) {
           knob("multipliers"),
           knob("swapped"),
           config.knobs.contains("in_place"),
-          static_cast<int>(config.knobs.find("segment").value_or(0))};
+          config.or_zero("segment")};
 }
 
 core::Config WgradKnobs::config() const {

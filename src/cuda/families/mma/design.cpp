@@ -77,17 +77,16 @@ bool Knobs::is_wanted(const std::optional<Knobs>& like) const {
 
 Knobs Knobs::from(const core::Config& config) {
   const auto knob = [&](std::string_view name) { return static_cast<int>(config[name]); };
-  const auto if_there = [&](std::string_view name) { return static_cast<int>(config.knobs.find(name).value_or(0)); };
   return {{knob("warps"), knob("warp_rows"), knob("warp_columns")},
           {knob("samples"), knob("planes"), knob("rows"), knob("columns")},
           knob("inner"),
           knob("chunk"),
           knob("splits"),
-          if_there("segment"),
-          if_there("folded"),
-          if_there("winograd"),
-          if_there("stem"),
-          if_there("slice")};
+          config.or_zero("segment"),
+          config.or_zero("folded"),
+          config.or_zero("winograd"),
+          config.or_zero("stem"),
+          config.or_zero("slice")};
 }
 
 core::Config Knobs::config(std::string family) const {

@@ -73,11 +73,7 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
                 .packed_filter_bytes = p.slice_bytes * p.slices.value * p.groups.value,
                 .tensor_cores = true};
   if (knobs.splits > 1) add_sum_of_splits(recipe, layer, knobs.splits);
-  if (layer.on_output.moments) {
-    const int channels = p.output.samples * layer.groups * p.output.channels;
-    recipe.launches.push_back(dense::merge_moments(channels, p.output.shares));
-    recipe.scratch_bytes = Index{kernels::epilogues::MergeMomentsParams::kShareBytes} * channels * p.output.shares;
-  }
+  if (layer.on_output.moments) add_merge_of_moments(recipe, layer, p.output.shares);
   return recipe;
 }
 
@@ -89,6 +85,7 @@ extern const Family kMma{.name = "mma",
                          .recipe = mma::recipe,
                          .fuses = true,
                          .adapt = mma::adapt,
-                         .takes_fp8 = true};
+                         .takes_fp8 = true,
+                         .uses_mma_sync = true};
 
 }  // namespace haloconv::cuda

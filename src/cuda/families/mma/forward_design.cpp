@@ -4,7 +4,7 @@
 
 #include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/dense/numbers.hpp"
-#include "epilogues/moments.h"
+#include "cuda/families/dense/side_launches.hpp"
 #include "winograd/f23.h"
 
 namespace haloconv::cuda::mma {
@@ -242,8 +242,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
       plan_blocks(layer, gpu.multiprocessors * resident_blocks(request.consumers, shared_bytes(), gpu), p);
   if (layer.on_output.moments) {
     p.output.shares = blocks / (p.slices.value * layer.groups) * knobs.tiling.warps;
-    const double summaries = 1.0 * p.output.samples * layer.groups * output.channels * p.output.shares;
-    if (summaries * kernels::epilogues::MergeMomentsParams::kShareBytes > kLargestScratch) return std::nullopt;
+    if (shares_bytes(layer, p.output.shares) > kLargestScratch) return std::nullopt;
   }
   design.work = work_of(layer, knobs, sweeps, design, blocks, gpu.arch);
   design.work.shared_bytes = shared_bytes();

@@ -77,7 +77,7 @@ bool suits(const Layer& layer, const WarpTiling& tiling) {
 
 Ranking rate_designs(const Layer& layer, core::Math math, const core::Gpu& gpu, const std::optional<Knobs>& like) {
   Ranking ranking(gpu, layer.input.stored_bytes() + layer.output.stored_bytes());
-  const bool has_stem = layer.axes[2].up == 1 && suits_stem(layer.input, layer.axes[2].taps);
+  const bool has_stem = layer.axes[2].up == 1 && can_be_stem(layer.input, layer.axes[2].taps);
   for (const WarpTiling& tiling : kWarpTilings) {
     for (int stem = has_stem ? 1 : 0; stem >= 0 && tiling.fits(gpu.arch) && suits(layer, tiling); --stem) {
       for (Knobs knobs{.tiling = tiling, .splits = 1, .stem = stem}; knobs.inner < kAxes; ++knobs.inner) {

@@ -144,12 +144,6 @@ void estimate(PatchPlan& plan, const Tensor& image, const PatchRequest& request)
 
 }  // namespace
 
-bool suits_stem(const Tensor& image, Index column_taps) {
-  const Index pixel_bytes = Index{image.channels} * image.element_bytes();
-  return column_taps > 1 && pixel_bytes <= kPieceBytes && image.assembly.is_plain() && image.element_bytes() > 1 &&
-         column_taps <= 1 << 16;
-}
-
 // A mapped patch lies in one sample. A stem's has no border along its rows, but narrow ones waste their sectors.
 Sweeps with_samples(Sweeps sweeps, const Tensor& image, bool is_stem) {
   sweeps[0].positions = static_cast<int>(image.view.sizes[0]);

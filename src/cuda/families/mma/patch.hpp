@@ -37,8 +37,6 @@ struct Sweep {
 };
 using Sweeps = std::array<Sweep, kAxes>;
 
-// Whether the taps of a filter row can become channels, and that saves products.
-bool suits_stem(const Tensor& image, core::Index column_taps);
 // Adds the sweep along the batch, and the limits that the reading of the image puts on tiles.
 Sweeps with_samples(Sweeps sweeps, const Tensor& image, bool is_stem);
 // Why the producers cannot assemble the input; empty if they can.

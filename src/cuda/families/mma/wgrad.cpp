@@ -96,6 +96,11 @@ Recipe recipe(const Convolution& convolution, const core::Gpu& gpu, const core::
 }  // namespace
 }  // namespace mma
 
-extern const Family kMmaWgrad{"mma_wgrad", mma::candidates, mma::recipe, true, mma::adapt};
+extern const Family kMmaWgrad{.name = "mma_wgrad",
+                              .candidates = mma::candidates,
+                              .recipe = mma::recipe,
+                              .fuses = true,
+                              .adapt = mma::adapt,
+                              .uses_mma_sync = true};
 
 }  // namespace haloconv::cuda

@@ -55,7 +55,7 @@ std::vector<Knobs> tap_choices(const Convolution& c, const Tensor& x) {
   constexpr int kShortRow = 16;
   const int taps = static_cast<int>(c.filter()[2]);
   std::vector<Knobs> choices;
-  for (int stem = suits_stem(x, taps) ? 1 : 0; stem >= 0; --stem) {
+  for (int stem = can_be_stem(x, taps) ? 1 : 0; stem >= 0; --stem) {
     for (Knobs knobs{.inner = kWidth, .splits = 1, .stem = stem}; knobs.inner >= 0; --knobs.inner) {
       if (knobs.inner > 0 && taps_of(c, knobs, kAxes - knobs.inner) == 1) continue;
       choices.push_back(knobs);
