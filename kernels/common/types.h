@@ -54,7 +54,7 @@ struct Operands {
 };
 
 enum FusedOperand : int { kX2, kScale, kShift, kResidual, kX2Gradient, kMoments, kXScale = kScale, kWScale = kShift };
-// Numbered as core::Fp8.
-enum Fp8Scales : int { kNoFp8, kByTensor, kByChannel };
+// Which scales multiply a sum. The first three are numbered as core::Fp8.
+enum Scales : int { kUnscaled, kByTensor, kByChannel, kBySampleAndChannel };
 
 }  // namespace haloconv::kernels

@@ -95,14 +95,15 @@ struct Epilogue {
   }
 };
 
-// What the sums of an output channel are multiplied by, where the operands are in fp8.
-template <int Scales>
-HALOCONV_DEVICE float fp8_scale_if(const Operands& operands, bool wanted, i64 channel) {
+// What the sums of an output channel are multiplied by, where the operands were scaled to fit their type.
+template <int Kind>
+HALOCONV_DEVICE float scale_if(const Operands& operands, bool wanted, int sample, i64 channel) {
   const auto load = [&](int operand, i64 index) {
     return ptx::bit_cast<float>(
         ptx::load_input_if<4>(wanted, static_cast<const float*>(operands.extra[operand]) + index));
   };
-  return Scales == kNoFp8 ? 1 : load(kXScale, 0) * load(kWScale, Scales == kByChannel ? channel : 0);
+  if constexpr (Kind == kUnscaled) return 1;
+  return load(kXScale, Kind == kBySampleAndChannel ? sample : 0) * load(kWScale, Kind == kByTensor ? 0 : channel);
 }
 
 // For a kernel whose Spec has T, kResidual and kActivation.

@@ -78,7 +78,7 @@ struct Store {
 #pragma unroll
       for (int i = 0; i < kChannels; ++i) {
         bias[i] = kPartial ? 0 : finish.bias_if(exists, i64(first_channel) + further + i);
-        scale[i] = fp8_scale_if<Tile::stores().fp8>(operands, exists, i64(first_channel) + further + i);
+        scale[i] = scale_if<Tile::stores().scales>(operands, exists, at.sample, i64(first_channel) + further + i);
       }
       Batch batches[kChannels];
 #pragma unroll

@@ -9,7 +9,7 @@ struct Stores {
   int partial;                        // Whether this is one share of a split reduction, kept in f32.
   int by_pixel;                       // Whether store_by_pixel.cuh stores; channel_vector is then 2.
   int residual, activation, moments;  // Only store.cuh does these, and only to whole sums.
-  int fp8;                            // An Fp8Scales. Only store.cuh applies them, to partial sums too.
+  int scales;                         // A Scales. Only store.cuh applies them, to partial sums too.
 };
 
 // Of that epilogue: eight pixels in f32, with a gap that spreads them over the banks.

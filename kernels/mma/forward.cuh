@@ -128,7 +128,7 @@ struct Forward {
 
   // Tensor cores keep only 14 bits of a sum of fp8 products, so each stage's sums are promoted to f32.
   HALOCONV_DEVICE static void add(const WarpTile& tile, typename WarpTile::Sums& sums, const Stage& stage) {
-    if constexpr (Spec::shape().output.fp8 == kNoFp8) {
+    if constexpr (!kSame<typename Spec::T, e4m3>) {
       tile.add(sums, stage);
     } else {
       typename WarpTile::Sums own = {};

@@ -105,7 +105,8 @@ class TileStore {
 #pragma unroll
     for (int value = 0; value < kValues; ++value) {
       const i64 channel = i64(target.channels.first + mine) + further(value);
-      scales[value] = epilogues::fp8_scale_if<Spec::shape().output.fp8>(operands_, further(value) < channels, channel);
+      scales[value] = epilogues::scale_if<Spec::shape().output.scales>(operands_, further(value) < channels,
+                                                                       target.corner.sample, channel);
     }
     if (!kPartial && operands_.bias != nullptr) {
 #pragma unroll

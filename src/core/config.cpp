@@ -50,4 +50,13 @@ Config parse_config(std::string_view text) {
   return config;
 }
 
+void add_in_order(Candidates& all, Candidates more) {
+  for (std::size_t i = 0; i < more.configs.size(); ++i) {
+    const auto after = std::ranges::upper_bound(all.estimates, more.estimates[i].cycles, {}, &Estimate::cycles);
+    all.configs.insert(all.configs.begin() + (after - all.estimates.begin()), std::move(more.configs[i]));
+    all.estimates.insert(after, std::move(more.estimates[i]));
+    all.rejection.clear();
+  }
+}
+
 }  // namespace haloconv::core

@@ -40,4 +40,7 @@ struct Candidates {
 
 inline Candidates reject(std::string reason) { return {{}, std::move(reason)}; }
 
+// Keeps the order of the estimates.
+void add_in_order(Candidates& all, Candidates more);
+
 }  // namespace haloconv::core

@@ -28,8 +28,12 @@ struct Convolution {
   Fp8 fp8 = Fp8::no;  // Only families that take fp8 see it set. It is of the two tensors that are read.
   // Then its scratch must stay within 128 MiB, and only kernels/reduction may write the output, since the sums go on.
   bool is_wgrad_slab = false;
+  Index spare_bytes = Index{256} << 20;  // What its route leaves of the workspace, for terms in fast math.
+  // Only the dense families see these set, when they run on such terms: the tensors that are read are f16 whatever
+  // `dtype` is, and each sum is multiplied by x_scale[sample] * w_scale[channel].
+  bool has_f16_operands = false, scales_sums = false;
 
-  DType operand_type() const { return fp8 != Fp8::no ? DType::e4m3 : dtype; }
+  DType operand_type() const { return fp8 != Fp8::no ? DType::e4m3 : has_f16_operands ? DType::f16 : dtype; }
   Index batch() const { return y.sizes[0]; }
   Index c_per_group() const { return w.sizes[1]; }
   Index k_per_group() const { return w.sizes[0] / groups; }

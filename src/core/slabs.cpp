@@ -104,9 +104,9 @@ Index Slabs::even_step(const Side& side, Index most_extent) const {
   return reads(0) && reads(side.parts(step) - 1) ? step : 0;
 }
 
-std::optional<Slabs> Slabs::cut(const Route& whole, Index most_bytes) {
-  // Winograd's pairs of planes and the tiles' rows stay whole, unless rows are too long for that.
-  for (const auto& [planes, rows] : {std::pair{2, 16}, {2, 4}, {1, 1}}) {
+std::optional<Slabs> Slabs::cut(const Route& whole, Index most_bytes, Index tile_planes) {
+  // The tiles' planes and rows stay whole, unless rows are too long for that.
+  for (const auto& [planes, rows] : {std::pair{tile_planes, 16}, {tile_planes, 4}, {1, 1}}) {
     if (std::optional<Slabs> slabs = Slabs(whole, planes, rows).fewest(most_bytes)) return slabs;
   }
   return std::nullopt;

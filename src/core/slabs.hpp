@@ -18,8 +18,9 @@ struct Slab {
 // *cells*: the tensor that is written, or y in a weight gradient. Each takes what it reads of the other, the *image*.
 class Slabs {
  public:
-  // Nothing if no cut keeps the parts within `most_bytes` and the tensors aligned.
-  static std::optional<Slabs> cut(const Route& whole, Index most_bytes);
+  // Nothing if no cut keeps the parts within `most_bytes` and the tensors aligned. Winograd takes so many planes
+  // together.
+  static std::optional<Slabs> cut(const Route& whole, Index most_bytes, Index tile_planes = 2);
 
   Index count() const;
   Slab operator[](Index number) const;

@@ -35,6 +35,11 @@ std::vector<const Family*> families_for(const core::Convolution& convolution, co
     const auto grouped = std::ranges::find(order, &kGrouped);
     std::rotate(grouped, grouped + 1, std::ranges::find(order, &kDirect));
   }
+  // In tf32, halo_wgrad runs only on terms, whose further passes make its estimate the less certain.
+  if (convolution.dtype == core::DType::tf32) {
+    const auto on_terms = std::ranges::find(order, &kHaloWgrad);
+    std::rotate(on_terms, on_terms + 1, order.end() - 1);
+  }
   // Near ties with gemm_wgmma go to it when measured. Small layers keep to kernels that serve any shape.
   constexpr double kFewProducts = 1 << 24;
   const double products =

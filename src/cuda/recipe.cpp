@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace haloconv::cuda {
 namespace {
 
@@ -15,6 +17,7 @@ const void* address_of(const Place& place, const kernels::Operands& operands) {
     case Buffer::x2: buffer = operands.extra[kernels::kX2]; break;
     case Buffer::residual: buffer = operands.extra[kernels::kResidual]; break;
     case Buffer::x2_gradient: buffer = operands.extra[kernels::kX2Gradient]; break;
+    case Buffer::packed_filter: buffer = operands.packed_filter; break;
   }
   return static_cast<const std::byte*>(buffer) + place.offset_bytes;
 }
@@ -70,6 +73,23 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
                 const_cast<void*>(fused.residual), fused.x2_gradient, fused.moments}};
 }
 
+Rebinding within(const Rebinding& outer, Rebinding own) {
+  static constexpr std::pair<Buffer, std::optional<Place> Rebinding::*> kMoved[] = {
+      {Buffer::image, &Rebinding::image},
+      {Buffer::other, &Rebinding::other},
+      {Buffer::output, &Rebinding::output},
+      {Buffer::residual, &Rebinding::residual}};
+  for (const auto& [buffer, member] : kMoved) {
+    const Place place = (own.*member).value_or(Place{buffer});
+    for (const auto& [source, moved] : kMoved) {
+      if (place.buffer == source && outer.*moved) own.*member = (outer.*moved)->further(place.offset_bytes);
+    }
+  }
+  if (!own.alpha) own.alpha = outer.alpha;
+  if (!own.beta) own.beta = outer.beta;
+  return own;
+}
+
 kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebinding) {
   kernels::Operands operands = call;
   if (rebinding.image) operands.image = address_of(*rebinding.image, call);
@@ -77,6 +97,9 @@ kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebind
   if (rebinding.output) operands.output = const_cast<void*>(address_of(*rebinding.output, call));
   if (rebinding.residual) operands.extra[kernels::kResidual] = const_cast<void*>(address_of(*rebinding.residual, call));
   if (rebinding.scratch) operands.scratch = const_cast<void*>(address_of(*rebinding.scratch, call));
+  if (rebinding.x_scale) operands.extra[kernels::kXScale] = const_cast<void*>(address_of(*rebinding.x_scale, call));
+  if (rebinding.w_scale) operands.extra[kernels::kWScale] = const_cast<void*>(address_of(*rebinding.w_scale, call));
+  if (rebinding.drops_bias) operands.bias = nullptr;
   if (rebinding.alpha) {
     operands.alpha = *rebinding.alpha;
     operands.alpha_f32 = static_cast<float>(*rebinding.alpha);

@@ -31,18 +31,24 @@ struct Kernel {
 };
 
 // The workspace is the scratch.
-enum class Buffer { image, other, output, workspace, x2, residual, x2_gradient };
+enum class Buffer { image, other, output, workspace, x2, residual, x2_gradient, packed_filter };
 
 struct Place {
   Buffer buffer = Buffer::image;
   core::Index offset_bytes = 0;
+
+  Place further(core::Index bytes) const { return {buffer, offset_bytes + bytes}; }
 };
 
 // What one launch receives in place of the call's own operands. Its tensor maps follow.
 struct Rebinding {
-  std::optional<Place> image, other, output, residual, scratch;
+  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale;
   std::optional<double> alpha, beta;
+  bool drops_bias = false;
 };
+
+// For a launch of a recipe that runs as part of another, which gives it `outer`.
+Rebinding within(const Rebinding& outer, Rebinding own);
 
 // A tiled tensor map of five axes, the innermost first. Reads outside the tensor give zeros.
 struct TensorMap {
@@ -67,6 +73,7 @@ struct Launch {
   // From sm_90 it may start while the launch before it still runs; the kernel must call ptx::wait_for_previous_grid.
   bool starts_early = false;
   Rebinding rebinding;
+  bool serves_any_layer = false;  // Its kernel depends on types and layouts, but on no size.
 
   template <class Params>
   void set_params(const Params& value) {

@@ -1,13 +1,11 @@
 #include "cuda/slabs.hpp"
 
 #include <algorithm>
-#include <map>
-#include <set>
-#include <tuple>
 
 #include "core/error.hpp"
 #include "cuda/families/ordinary_cores.hpp"
 #include "cuda/families/reduction.hpp"
+#include "cuda/slab_recipes.hpp"
 #include "cuda/unfused.hpp"
 
 namespace haloconv::cuda {
@@ -15,62 +13,21 @@ namespace {
 
 using core::Index;
 
-bool packs_alike(const Recipe& a, const Recipe& b) {
-  return std::ranges::equal(a.packing, b.packing, [](const Launch& left, const Launch& right) {
-    return left.kernel == right.kernel && left.params == right.params;
-  });
+SlabRecipes recipes_of(const core::Slabs& slabs, const Family& family, const core::Gpu& gpu) {
+  std::vector<core::Convolution> parts;
+  parts.reserve(slabs.count());
+  for (Index number = 0; number < slabs.count(); ++number) parts.push_back(slabs[number].route.convolution);
+  return {parts, family, gpu};
 }
 
-// All in which two slabs' convolutions can differ.
-using Geometry = std::tuple<std::array<Index, 5>, std::array<Index, 5>, core::Axes>;
-Geometry geometry_of(const core::Convolution& slab) { return {slab.x.sizes, slab.y.sizes, slab.pad}; }
-
-// A config need not suit a slab of other sizes or padding: it may, say, have more splits than that has tiles. So each
-// slab runs only what the family offers for it.
-class Recipes {
- public:
-  Recipes(const core::Slabs& slabs, const Family& family, const core::Gpu& gpu)
-      : family_(family), gpu_(gpu), first_(slabs[0].route.convolution) {
-    std::set<Geometry> seen{geometry_of(first_)};
-    for (Index number = 1; number < slabs.count(); ++number) {
-      const core::Convolution slab = slabs[number].route.convolution;
-      if (!seen.insert(geometry_of(slab)).second) continue;
-      others_.push_back({slab, family.adapt ? std::vector<core::Config>{} : family.candidates(slab, gpu).configs});
-    }
-  }
-
-  // The config is the first slab's. Empty if another has none that reads the same packed filter.
-  std::map<Geometry, Recipe> like(const core::Config& config) const {
-    std::map<Geometry, Recipe> recipes;
-    const Recipe& first = recipes[geometry_of(first_)] = family_.recipe(first_, gpu_, config);
-    for (const auto& [slab, candidates] : others_) {
-      std::vector<core::Config> offered = family_.adapt ? family_.adapt(slab, gpu_, config).configs : candidates;
-      std::ranges::stable_partition(offered, [&](const core::Config& each) { return each == config; });
-      const auto serves = [&, &slab = slab](const core::Config& each) {
-        return packs_alike(first, recipes[geometry_of(slab)] = family_.recipe(slab, gpu_, each));
-      };
-      if (std::ranges::none_of(offered, serves)) return {};
-    }
-    return recipes;
-  }
-
- private:
-  const Family& family_;
-  const core::Gpu& gpu_;
-  core::Convolution first_;
-  std::vector<std::pair<core::Convolution, std::vector<core::Config>>> others_;
-};
-
-// Points a launch at the slab's box of the tensor that stays in place, unless it uses the scratch for that operand.
-void aim(Rebinding& rebinding, const core::Slab& slab) {
-  const auto move = [&](std::optional<Place>& place, Buffer buffer) {
-    if (!place) place = {buffer, slab.offset};
-  };
+// The slab's box of the tensor that stays in place.
+Rebinding box_of(const core::Slab& slab) {
   const core::Route& route = slab.route;
-  if (route.gradient || route.replaces_other) return move(rebinding.image, Buffer::image);
-  if (route.convolution.pass == core::Pass::weight_gradient) return move(rebinding.other, Buffer::other);
-  move(rebinding.output, Buffer::output);
-  if (route.convolution.on_output.residual) move(rebinding.residual, Buffer::residual);
+  if (route.gradient || route.replaces_other) return {.image = Place{Buffer::image, slab.offset}};
+  if (route.convolution.pass == core::Pass::weight_gradient) return {.other = Place{Buffer::other, slab.offset}};
+  Rebinding box{.output = Place{Buffer::output, slab.offset}};
+  if (route.convolution.on_output.residual) box.residual = {Buffer::residual, slab.offset};
+  return box;
 }
 
 // The reductions of all slabs add up in f32, behind the rest of the scratch, and one more writes the gradient.
@@ -106,7 +63,7 @@ Room room_for(const core::Convolution& whole, const core::Gpu& gpu, bool only_co
 core::Candidates serving_all(const core::Slabs& slabs, const Family& family, const core::Gpu& gpu,
                              core::Candidates first) {
   if (first.configs.empty()) return first;
-  const Recipes recipes(slabs, family, gpu);
+  const SlabRecipes recipes = recipes_of(slabs, family, gpu);
   core::Candidates kept;
   for (std::size_t i = 0; i < first.configs.size(); ++i) {
     if (recipes.like(first.configs[i]).empty()) continue;
@@ -118,7 +75,7 @@ core::Candidates serving_all(const core::Slabs& slabs, const Family& family, con
 
 Recipe in_slabs(const core::Slabs& slabs, const Family& family, const core::Gpu& gpu, const core::Config& config) {
   const core::Convolution& whole = slabs.around().convolution;
-  const std::map<Geometry, Recipe> recipes = Recipes(slabs, family, gpu).like(config);
+  const SlabRecipes::ByGeometry recipes = recipes_of(slabs, family, gpu).like(config);
   Recipe all;
   for (Index number = 0; number < slabs.count(); ++number) {
     const core::Slab slab = slabs[number];
@@ -127,7 +84,7 @@ Recipe in_slabs(const core::Slabs& slabs, const Family& family, const core::Gpu&
     all.scratch_bytes = std::max(all.scratch_bytes, part.scratch_bytes);
     part.launches.front().starts_early = false;  // The slab before it still reads the scratch.
     for (Launch& launch : part.launches) {
-      aim(launch.rebinding, slab);
+      launch.rebinding = within(box_of(slab), launch.rebinding);
       if (number > 0 && whole.pass == core::Pass::weight_gradient) launch.rebinding.beta = 1;
       all.launches.push_back(std::move(launch));
     }

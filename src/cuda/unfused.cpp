@@ -30,14 +30,6 @@ void prepend(Recipe& recipe, std::optional<Launch> launch, const Rebinding& rebi
   recipe.launches.insert(recipe.launches.begin(), std::move(*launch));
 }
 
-// A launch of a slab has its own places already.
-Rebinding merged(const Rebinding& own, Rebinding outer) {
-  if (own.image) outer.image = own.image;
-  if (own.output) outer.output = own.output;
-  outer.residual = own.residual;
-  return outer;
-}
-
 // A dense tensor of any layout moves fastest as one row of channels-last pixels.
 core::Assembly flattened(const core::Assembly& copy) {
   const Index elements = copy.assembled.elements(), channels = std::gcd(elements, 64), pixels = elements / channels;
@@ -63,7 +55,7 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   if (route.y_copy) y_copy = reserve(recipe, *route.y_copy);
   if (route.gradient) inner.output = reserve(recipe, *route.gradient);
   if (route.gradient || route.residual) inner.beta = route.residual ? 1 : 0;
-  for (Launch& launch : recipe.launches) launch.rebinding = merged(launch.rebinding, inner);
+  for (Launch& launch : recipe.launches) launch.rebinding = within(inner, launch.rebinding);
 
   if (route.residual) {
     const core::Assembly copy = flattened(*route.residual);

@@ -98,8 +98,12 @@ Routes::Routes(const core::Problem& problem, const core::Gpu& gpu, bool in_halve
     const core::Index bytes = (route.input ? route.input->bytes() : 0) + (route.gradient ? route.gradient->bytes() : 0);
     // A weight gradient's mere copies have a limit of their own.
     const bool may_cut = problem.pass != core::Pass::weight_gradient || input_fusion(problem);
+    const bool is_cut = may_cut && bytes > (in_halves ? 0 : room.whole);
+    // Terms are a copy already.
+    core::Index& spare = route.convolution.spare_bytes;
+    spare -= only_copies ? spare : core::round_up(is_cut ? room.slab : bytes, 256) + 256;
     std::optional<core::Slabs> cut;
-    if (may_cut && bytes > (in_halves ? 0 : room.whole)) {
+    if (is_cut) {
       // A kernel measures whole channels, and slabs assemble only one tensor. Other routes serve in their place.
       if (route.convolution.on_output.moments || (route.input && route.gradient)) continue;
       cut = core::Slabs::cut(route, in_halves ? bytes - 1 : room.slab);

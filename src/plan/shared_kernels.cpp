@@ -23,7 +23,7 @@ namespace {
 
 using core::Index;
 
-// Counting those that pack the filter and add split sums, but not the further passes of a fusion.
+// Counting those that pack the filter and add split sums, but not the further passes of a fusion or fast math.
 constexpr std::size_t kMostKernels = 6, kKernelsOfAPlainPass = 2;
 // The samples of a class span these elements of the larger image. The last has too many for a split sum's scratch, and
 // too few for 64-bit offsets.
@@ -104,6 +104,7 @@ std::optional<KernelSet> places_of(const cuda::Recipe& recipe, const std::vector
   KernelSet set;
   for (const auto* launches : {&recipe.packing, &recipe.launches}) {
     for (const cuda::Launch& launch : *launches) {
+      if (launch.serves_any_layer) continue;
       const auto place = static_cast<std::size_t>(std::ranges::find(kernels, launch.kernel) - kernels.begin());
       if (place >= std::min(kernels.size(), set.size())) return std::nullopt;
       set.set(place);
@@ -120,7 +121,8 @@ struct Shared {
   KernelSet add(const Choice& choice) {
     for (const auto* launches : {&choice.recipe.packing, &choice.recipe.launches}) {
       for (const cuda::Launch& launch : *launches) {
-        if (std::ranges::count(kernels, launch.kernel) == 0) kernels.push_back(launch.kernel);
+        if (!launch.serves_any_layer && std::ranges::count(kernels, launch.kernel) == 0)
+          kernels.push_back(launch.kernel);
       }
     }
     if (std::ranges::count(configs, choice.config) == 0) configs.push_back(choice.config);

@@ -16,7 +16,7 @@ Layer::Layer(const core::Convolution& c)
       input_stride(c.w.strides[1]),
       output_stride(c.w.strides[0]),
       on_output(c.on_output),
-      fp8(c.fp8) {
+      scales(c.scales_sums ? kernels::kBySampleAndChannel : static_cast<kernels::Scales>(c.fp8)) {
   const bool backward = c.pass == core::Pass::data_gradient;
   if (backward) {
     std::swap(input, output);

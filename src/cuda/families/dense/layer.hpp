@@ -20,9 +20,10 @@ struct Layer {
   std::array<Axis, 3> axes;
   core::Index first_tap, group_stride, input_stride, output_stride;  // In the filter.
   core::OutputFusion on_output;
-  core::Fp8 fp8;
+  kernels::Scales scales;
 
   explicit Layer(const core::Convolution& convolution);
+  bool in_fp8() const { return input.dtype == core::DType::e4m3; }
   int stem_bytes() const;  // Of a pixel, or 0 if the layer is no stem.
 };
 

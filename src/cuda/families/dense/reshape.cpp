@@ -52,7 +52,8 @@ void merge_pixels(Convolution& c, int outer, int inner) {
 
 // A bias, scales and moments follow the channels of the output, which must then stay as they are.
 bool keeps_channels_of_x(const Convolution& c) {
-  return (c.bias || c.fp8 != core::Fp8::no || c.on_output.moments) && c.pass == core::Pass::data_gradient;
+  return (c.bias || c.fp8 != core::Fp8::no || c.scales_sums || c.on_output.moments) &&
+         c.pass == core::Pass::data_gradient;
 }
 
 // A filter as large as its input makes a plain matrix product, if both lie densely and in the same order.
@@ -145,7 +146,7 @@ Convolution reshaped(Convolution c) {
   merge_stride_into_channels(c);
   merge_pixels(c, kHeight, kWidth);
   merge_pixels(c, kDepth, kWidth);
-  if (c.on_output.moments) return c;
+  if (c.on_output.moments || c.scales_sums) return c;
   merge_pixels(c, kSample, kWidth);
   // A tile can span planes, but not samples.
   merge_pixels(c, kSample, kDepth);

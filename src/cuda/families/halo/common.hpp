@@ -105,13 +105,4 @@ core::Candidates best_of(const std::vector<Design>& designs) {
   return candidates;
 }
 
-// Keeps the order of the estimates.
-inline void add_in_order(core::Candidates& all, core::Candidates more) {
-  for (std::size_t i = 0; i < more.configs.size(); ++i) {
-    const auto after = std::ranges::upper_bound(all.estimates, more.estimates[i].cycles, {}, &core::Estimate::cycles);
-    all.configs.insert(all.configs.begin() + (after - all.estimates.begin()), std::move(more.configs[i]));
-    all.estimates.insert(after, std::move(more.estimates[i]));
-  }
-}
-
 }  // namespace haloconv::cuda::halo

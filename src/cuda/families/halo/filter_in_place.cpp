@@ -37,12 +37,14 @@ kernels::halo::FilterForm form_in_place(const Layer& layer) {
   const auto line = tap_line(layer);
   const int bytes = layer.input.element_bytes();
   const Index other_stride = layer.input_stride == 1 ? layer.output_stride : layer.input_stride;
-  if (!line || layer.groups > 1 || layer.input.align < 16 || other_stride == 0) return kernels::halo::kPacked;
+  if (!line || layer.input.align < 16 || other_stride == 0) return kernels::halo::kPacked;
   if ((line->step | other_stride) % (16 / bytes) != 0 || std::max(line->span(), other_stride) > kLargestStride)
     return kernels::halo::kPacked;
-  if (layer.input_stride == 1) return kernels::halo::kInputsAdjacent;
+  const bool groups_follow = layer.groups == 1 || layer.group_stride == layer.output.channels * layer.output_stride;
+  if (layer.input_stride == 1 && groups_follow) return kernels::halo::kInputsAdjacent;
   // Only 16-bit operands can be transposed.
-  return layer.output_stride == 1 && bytes == 2 ? kernels::halo::kOutputsAdjacent : kernels::halo::kPacked;
+  return layer.groups == 1 && layer.output_stride == 1 && bytes == 2 ? kernels::halo::kOutputsAdjacent
+                                                                     : kernels::halo::kPacked;
 }
 
 bool fits_in_place(const Layer& layer, const ForwardShape& shape) {
@@ -51,6 +53,8 @@ bool fits_in_place(const Layer& layer, const ForwardShape& shape) {
     return shape.output.channel_vector >= 2 && shape.filter_width_bytes() >= 32 &&
            2 * layer.output.channels % shape.filter_width_bytes() == 0;
   }
+  // The map runs on through the groups.
+  if (layer.groups > 1 && layer.output.channels % shape.slice != 0) return false;
   // A chunk that passed the last channel would run on into the next tap.
   return shape.filter_form == kernels::halo::kInputsAdjacent && layer.output.channels % shape.channel_period() == 0 &&
          layer.input.channels * layer.input.element_bytes() % shape.input.patch.pixel_bytes == 0;
@@ -75,7 +79,7 @@ TensorMap filter_map(const Layer& layer, const ForwardShape& shape) {
     // Axes 1 to 4 are the digits of an output channel, in the order that channel_of_column gives them.
     const int period = shape.channel_period(), vector = period / 4;
     const Index row = layer.output_stride * bytes;
-    map.sizes = {line.span() + layer.input.channels, 2, 4, vector / 2, layer.output.channels / period};
+    map.sizes = {line.span() + layer.input.channels, 2, 4, vector / 2, layer.groups * layer.output.channels / period};
     map.stride_bytes = {row, vector * row, 2 * row, period * row};
     map.box = {chunk, 2, 4, vector / 2, shape.slice / period};
     // With single channels, a thread's two neighbouring columns are four channels apart.

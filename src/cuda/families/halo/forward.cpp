@@ -6,7 +6,7 @@
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/forward_design.hpp"
-#include "cuda/family.hpp"
+#include "cuda/families/transform/family.hpp"
 
 namespace haloconv::cuda {
 namespace halo {
@@ -96,14 +96,12 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
   return recipe;
 }
 
+constexpr Family kFamily{
+    .name = "halo", .candidates = candidates, .recipe = recipe, .fuses = true, .adapt = adapt, .takes_fp8 = true};
+
 }  // namespace
 }  // namespace halo
 
-extern const Family kHalo{.name = "halo",
-                          .candidates = halo::candidates,
-                          .recipe = halo::recipe,
-                          .fuses = true,
-                          .adapt = halo::adapt,
-                          .takes_fp8 = true};
+extern const Family kHalo = transform::extended<halo::kFamily>();
 
 }  // namespace haloconv::cuda

@@ -50,7 +50,7 @@ void plan_stores(const Tensor& output, const core::OutputFusion& fusion, Forward
   shape.output.channel_vector = output.channel_vector(std::min(widest, values & -values));
   shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
                           output.element_bytes() == 2 && shape.slice >= 24 && shape.slice <= 128 &&
-                          !shape.swapped_operands && shape.run == 0 && !fusion && !shape.output.fp8;
+                          !shape.swapped_operands && shape.run == 0 && !fusion && !shape.output.scales;
   if (shape.output.by_pixel) shape.output.channel_vector = 2;
   shape.output.pixel_vector = 1;
   shape.output.ragged = output.channels % shape.slice != 0;
@@ -140,7 +140,6 @@ int held_registers(const ForwardShape& shape) {
 bool plan_fp8(const Layer& layer, const ForwardKnobs& knobs, ForwardShape& shape) {
   double terms = layer.input.channels;
   for (const Layer::Axis& axis : layer.axes) terms *= ceil_div(axis.taps, axis.up);
-  shape.output.fp8 = static_cast<int>(layer.fp8);
   shape.promotes = terms > dense::kLongestFp8Sum;
   if (knobs.in_place || knobs.winograd) return false;
   return !shape.promotes ||
@@ -196,7 +195,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   auto [depth, height, width] = layer.axes;
   const int element_bytes = layer.input.element_bytes();
   if (knobs.folded && (!can_fold(depth) || knobs.planes > 1)) return std::nullopt;
-  if (knobs.splits > 1 && layer.on_output) return std::nullopt;
+  if (knobs.splits > 1 && (layer.on_output || layer.scales == kernels::kBySampleAndChannel)) return std::nullopt;
   if (knobs.swapped_operands && (height.up > 1 || width.up > 1)) return std::nullopt;
   if (knobs.flat && (!can_flatten(layer) || knobs.outer > 0 || knobs.winograd)) return std::nullopt;
   ForwardDesign design{knobs};
@@ -218,9 +217,10 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   const FlatPatch flat = knobs.flat ? flat_patch(layer, knobs) : FlatPatch{shape.height.span(), shape.width.span()};
   shape.run = flat.run;
   shape.slice = knobs.slice;
+  shape.output.scales = layer.scales;
   shape.swapped_operands = knobs.swapped_operands;
   if (knobs.in_place) shape.filter_form = form_in_place(layer);
-  if (layer.fp8 != core::Fp8::no && !plan_fp8(layer, knobs, shape)) return std::nullopt;
+  if (layer.in_fp8() && !plan_fp8(layer, knobs, shape)) return std::nullopt;
   const int blocks_per_consumer = knobs.swapped_operands ? shape.strips() : shape.blocks() / knobs.consumers;
   const double sums = 1.0 * shape.pixels() * shape.height.phases() * shape.width.phases() * shape.fold * shape.slice *
                       shape.sets_of_sums() / (128 * knobs.consumers);
@@ -243,7 +243,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
                     .spare_rows = flat.spare_rows,
                     .first_column = shape.width.outer ? std::nullopt : std::optional(-p.width.pad),
                     .stem = stem});
-  if (shape.output.fp8 && !uses_tma(shape.input)) return std::nullopt;
+  if (layer.in_fp8() && !uses_tma(shape.input)) return std::nullopt;
   if (knobs.flat && shape.input.patch.boxes > 1) return std::nullopt;
   if (knobs.in_place && !fits_in_place(layer, shape)) return std::nullopt;
   if (!can_assemble(layer.input, shape.input.patch)) return std::nullopt;

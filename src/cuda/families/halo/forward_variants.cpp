@@ -13,8 +13,7 @@ std::vector<ForwardKnobs> swapped_tiles(const Layer& layer, const ForwardKnobs& 
   std::vector<ForwardKnobs> tiles;
   const int height = layer.output.size(1);
   // In fp8 there may be two sets of sums.
-  for (const auto& [columns, most_rows] :
-       {std::pair{8, layer.fp8 != core::Fp8::no ? 24 : 32}, {16, kMostSwappedPixels / 16}}) {
+  for (const auto& [columns, most_rows] : {std::pair{8, layer.in_fp8() ? 24 : 32}, {16, kMostSwappedPixels / 16}}) {
     if (8 * height < kLeastSwappedPixels) break;
     tiles.push_back({.planes = 1, .rows = even_part(height, most_rows, 1), .columns = columns, .outer = best.outer});
   }

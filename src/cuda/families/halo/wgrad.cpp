@@ -5,7 +5,7 @@
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/wgrad_design.hpp"
 #include "cuda/families/reduction.hpp"
-#include "cuda/family.hpp"
+#include "cuda/families/transform/family.hpp"
 
 namespace haloconv::cuda {
 namespace halo {
@@ -61,14 +61,14 @@ Launch sum_dw_tiles(const WgradLayer& layer, const WgradDesign& design, const Wg
                              .wrap_stride = tap_strides[2],
                              .taps = shape.taps(),
                              .align = layer.x.align};
-  return sum_partials(layer.x.dtype, layout, round.splits);
+  return sum_partials(layer.convolution.dtype, layout, round.splits);
 }
 
 std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu) {
   if (convolution.pass != core::Pass::weight_gradient) return "it serves the weight gradient";
   if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return reason;
-  return convolution.dtype == core::DType::tf32 ? "wgmma transposes only 16-bit operands"
-                                                : dense::fusion_rejection(convolution);
+  return convolution.operand_type() == core::DType::tf32 ? "wgmma transposes only 16-bit operands"
+                                                         : dense::fusion_rejection(convolution);
 }
 
 core::Candidates adapt(const core::Convolution& convolution, const core::Gpu& gpu, const core::Config& config) {
@@ -103,9 +103,12 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
   return recipe;
 }
 
+constexpr Family kFamily{
+    .name = "halo_wgrad", .candidates = candidates, .recipe = recipe, .fuses = true, .adapt = adapt};
+
 }  // namespace
 }  // namespace halo
 
-extern const Family kHaloWgrad{"halo_wgrad", halo::candidates, halo::recipe, true, halo::adapt};
+extern const Family kHaloWgrad = transform::extended<halo::kFamily>();
 
 }  // namespace haloconv::cuda

@@ -147,8 +147,9 @@ bool can_store_windows(const WgradLayer& layer, const WgradDesign& design) {
 
 bool can_finish_in_place(const WgradLayer& layer, const WgradDesign& design) {
   const WgradParams& p = design.params;
-  return !layer.convolution.is_wgrad_slab && design.knobs.segment == 0 && p.splits == 1 && p.items <= p.chain_items &&
-         can_store_windows(layer, design);
+  const core::Convolution& c = layer.convolution;
+  return !c.is_wgrad_slab && c.dtype == c.operand_type() && design.knobs.segment == 0 && p.splits == 1 &&
+         p.items <= p.chain_items && can_store_windows(layer, design);
 }
 
 }  // namespace
@@ -156,7 +157,7 @@ bool can_finish_in_place(const WgradLayer& layer, const WgradDesign& design) {
 WgradLayer::WgradLayer(const core::Convolution& original, bool swapped)
     : convolution(original),
       x(assembled_input(original)),
-      y{original.y, original.dtype, original.align, static_cast<int>(original.k_per_group())},
+      y{original.y, original.operand_type(), original.align, static_cast<int>(original.k_per_group())},
       swapped(swapped) {
   if (!swapped) return;
   std::swap(x, y);

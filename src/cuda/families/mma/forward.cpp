@@ -5,7 +5,7 @@
 #include "cuda/families/dense/side_launches.hpp"
 #include "cuda/families/mma/forward_design.hpp"
 #include "cuda/families/shape.hpp"
-#include "cuda/family.hpp"
+#include "cuda/families/transform/family.hpp"
 
 namespace haloconv::cuda {
 namespace mma {
@@ -77,15 +77,17 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
   return recipe;
 }
 
+constexpr Family kFamily{.name = "mma",
+                         .candidates = candidates,
+                         .recipe = recipe,
+                         .fuses = true,
+                         .adapt = adapt,
+                         .takes_fp8 = true,
+                         .uses_mma_sync = true};
+
 }  // namespace
 }  // namespace mma
 
-extern const Family kMma{.name = "mma",
-                         .candidates = mma::candidates,
-                         .recipe = mma::recipe,
-                         .fuses = true,
-                         .adapt = mma::adapt,
-                         .takes_fp8 = true,
-                         .uses_mma_sync = true};
+extern const Family kMma = transform::extended<mma::kFamily>();
 
 }  // namespace haloconv::cuda

@@ -45,7 +45,7 @@ kernels::Stores stores_of(const Layer& layer, const Knobs& knobs, const Tensor& 
           .residual = whole && layer.on_output.residual,
           .activation = whole ? static_cast<int>(layer.on_output.activation.kind) : 0,
           .moments = layer.on_output.moments,
-          .fp8 = static_cast<int>(layer.fp8)};
+          .scales = layer.scales};
 }
 
 // False if a tile spans more bytes than 32 bits count, or the shares of a split sum overflow the scratch.
@@ -171,7 +171,7 @@ double phases_of(const Layer& layer) { return 1.0 * layer.axes[0].up * layer.axe
 
 Sweeps sweeps_of(const Layer& layer, const Knobs& knobs) {
   Sweeps sweeps;
-  if (layer.on_output.moments) sweeps[0].most = 1;
+  if (layer.on_output.moments || layer.scales == kernels::kBySampleAndChannel) sweeps[0].most = 1;
   for (int axis = 1; axis < kAxes; ++axis) {
     const Layer::Axis a = axis_of(layer, knobs, axis);
     sweeps[axis] = {.positions = ceil_div(static_cast<int>(layer.output.view.sizes[view_axis(axis)]), a.up),
@@ -186,7 +186,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   const Sweeps sweeps = sweeps_of(layer, knobs);
   const Layer::Axis& width = layer.axes[2];
   const int chunk_steps = knobs.chunk * layer.input.element_bytes() / kStepBytes, slice = 16 * knobs.tiling.columns;
-  const bool has_more_sums = knobs.winograd != 0 || layer.fp8 != core::Fp8::no || layer.on_output.moments;
+  const bool has_more_sums = knobs.winograd != 0 || layer.in_fp8() || layer.on_output.moments;
   const PatchRequest request{.sweeps = sweeps,
                              .tile = knobs.tile,
                              .pieces = 2 * chunk_steps,
@@ -224,7 +224,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
       count_tiles(sweeps, knobs.tile) * phases_of(layer) * p.slices.value * layer.groups * knobs.splits;
   const Index steps = Index{chunk_steps} * p.phases[1].inner_taps * p.phases[2].inner_taps * p.phases[3].inner_taps;
   if (items >= 0x1p30 || steps * slice * kStepBytes > gpu.shared_bytes) return std::nullopt;
-  if (layer.fp8 != core::Fp8::no && steps * kStepBytes > dense::kLongestFp8Sum) return std::nullopt;
+  if (layer.in_fp8() && steps * kStepBytes > dense::kLongestFp8Sum) return std::nullopt;
   p.items = static_cast<int>(items);
 
   p.patch.table = kernels::mma::kFirstTable;

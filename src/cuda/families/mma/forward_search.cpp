@@ -19,7 +19,7 @@ int inputs_of(const Layer& layer, const Knobs& knobs) {
 bool can_fold(const Layer& layer, const Knobs& knobs, core::Math math) {
   const WarpTiling& tiling = knobs.tiling;
   const Sweep height = sweeps_of(layer, knobs)[kWidth - 1];
-  if (layer.fp8 != core::Fp8::no || phases_of(layer) > 1 || tiling.rows < 4 || height.reach != 1 || height.stride != 1)
+  if (layer.in_fp8() || phases_of(layer) > 1 || tiling.rows < 4 || height.reach != 1 || height.stride != 1)
     return false;
   if (knobs.winograd != 0)
     return math == core::Math::fast && layer.input.element_bytes() == 2 && height.taps == 3 && tiling.sums() == 64;
@@ -67,9 +67,9 @@ void rate_tiles(const Layer& layer, const core::Gpu& gpu, Knobs knobs, bool may_
 }
 
 bool suits(const Layer& layer, const WarpTiling& tiling) {
-  // The larger tilings leave no registers for the promoted sums of fp8, or for moments.
-  if (layer.fp8 != core::Fp8::no && tiling.sums() > 64) return false;
-  if (layer.on_output.moments && tiling.sums() > 128) return false;
+  // The larger tilings leave no registers for the promoted sums of fp8, or for moments or scales.
+  if (layer.in_fp8() && tiling.sums() > 64) return false;
+  if ((layer.on_output.moments || layer.scales != kernels::kUnscaled) && tiling.sums() > 128) return false;
   return tiling.columns == 1 || 16 * (tiling.columns - 1) < layer.output.channels;
 }
 

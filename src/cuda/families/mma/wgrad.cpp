@@ -5,7 +5,7 @@
 #include "cuda/families/mma/wgrad_design.hpp"
 #include "cuda/families/reduction.hpp"
 #include "cuda/families/shape.hpp"
-#include "cuda/family.hpp"
+#include "cuda/families/transform/family.hpp"
 
 namespace haloconv::cuda {
 namespace mma {
@@ -19,11 +19,12 @@ using kernels::mma::WgradParams;
 
 Launch wgrad_launch(const Convolution& c, const Knobs& knobs, const WgradDesign& design) {
   const kernels::mma::WgradShape shape{design.work.consumers, design.x.intake, design.y.intake, knobs.folded};
-  Launch launch{.kernel = with_shape(Kernel{"mma/wgrad.cuh", "mma::Wgrad", {}}.with_type("T", core::name(c.dtype)),
-                                     "mma::WgradShape", shape),
-                .grid = {design.params.dw_tiles.count.value * design.params.dw_tiles.splits, 1, 1},
-                .threads = shape.consumers.threads(),
-                .shared_bytes = design.work.shared_bytes};
+  Launch launch{
+      .kernel = with_shape(Kernel{"mma/wgrad.cuh", "mma::Wgrad", {}}.with_type("T", core::name(c.operand_type())),
+                           "mma::WgradShape", shape),
+      .grid = {design.params.dw_tiles.count.value * design.params.dw_tiles.splits, 1, 1},
+      .threads = shape.consumers.threads(),
+      .shared_bytes = design.work.shared_bytes};
   launch.set_params(design.params);
   add_map(launch, dense::assembled_input(c), design.x, Buffer::image);
   add_map(launch, y_of(c), design.y, Buffer::other);
@@ -93,14 +94,16 @@ Recipe recipe(const Convolution& convolution, const core::Gpu& gpu, const core::
   return recipe;
 }
 
+constexpr Family kFamily{.name = "mma_wgrad",
+                         .candidates = candidates,
+                         .recipe = recipe,
+                         .fuses = true,
+                         .adapt = adapt,
+                         .uses_mma_sync = true};
+
 }  // namespace
 }  // namespace mma
 
-extern const Family kMmaWgrad{.name = "mma_wgrad",
-                              .candidates = mma::candidates,
-                              .recipe = mma::recipe,
-                              .fuses = true,
-                              .adapt = mma::adapt,
-                              .uses_mma_sync = true};
+extern const Family kMmaWgrad = transform::extended<mma::kFamily>();
 
 }  // namespace haloconv::cuda

@@ -76,7 +76,7 @@ Index scratch_bytes_of(const kernels::mma::DwTiles& tiles, const Knobs& knobs) {
   return 4 * elements_of(tiles, knobs) * tiles.teams;
 }
 
-Tensor y_of(const Convolution& c) { return {c.y, c.dtype, c.align, static_cast<int>(c.k_per_group())}; }
+Tensor y_of(const Convolution& c) { return {c.y, c.operand_type(), c.align, static_cast<int>(c.k_per_group())}; }
 Index taps_of(const Convolution& c, const Knobs& knobs, int axis) {
   return knobs.stem != 0 && axis == kWidth ? 1 : c.filter()[axis - 1];
 }

@@ -130,7 +130,7 @@ void rate_tiles(const Convolution& c, const Tensor& x, const core::Gpu& gpu, con
 }  // namespace
 
 Ranking wgrad_designs(const Convolution& c, const core::Gpu& gpu, const std::optional<Knobs>& like) {
-  Ranking ranking(gpu, 1.0 * (c.x.elements() + c.x2.elements() + c.y.elements()) * core::size_of(c.dtype));
+  Ranking ranking(gpu, 1.0 * (c.x.elements() + c.x2.elements() + c.y.elements()) * core::size_of(c.operand_type()));
   const Tensor x = dense::assembled_input(c);
   for (Knobs knobs : tap_choices(c, x)) {
     std::vector<int> strips = strips_for(x, sweeps_of(c, x, knobs));

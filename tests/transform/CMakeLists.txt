@@ -1,0 +1,1 @@
+haloconv_test_suite(transform haloconv_test_support)
