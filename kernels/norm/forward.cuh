@@ -110,17 +110,9 @@ struct Apply {
     if (place.idle()) return;
     Channels<typename Spec::T, kChannels> channels;
     channels.load(operands, p.terms, place.sample, place.channel);
-    const bool passes_on =
-        p.terms.source == Source::moments || (p.terms.source == Source::running && place.sample == 0);
-    if (passes_on && place.split == 0 && place.row == 0) {
-#pragma unroll
-      for (int j = 0; j < kChannels; ++j) {
-        const Pair<Real> pair{channels.mean[j], channels.variance[j]};
-        pair.store(operands.extra[kStatistics], statistic_of(p.terms, place.sample, place.channel + j));
-      }
-    }
-    if (p.terms.saves && place.split == 0 && place.row == 0) {
-      channels.save(operands, p.terms, place.sample, place.channel);
+    if (place.split == 0 && place.row == 0) {
+      channels.pass_on(operands, p.terms, place.sample, place.channel);
+      if (p.terms.saves) channels.save(operands, p.terms, place.sample, place.channel);
     }
 
     const Results<Spec> results(operands, place, p.terms.y_scale);

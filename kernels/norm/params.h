@@ -15,6 +15,7 @@ enum Slot : int {
   kStatistics = 1,
   kRunningMean = 2,
   kRunningVariance = 4,
+  kShiftFactor = 3,  // The scales are then the output.
   // In the backward pass.
   kWeightGradient = 2,
   kBiasGradient = 4,
@@ -69,6 +70,11 @@ struct SweepParams {
   bool x_gradient, residual_gradient, corrected;
   i64 scratch_offset;
   i64 means_offset;  // From the pixels' scales to their means.
+};
+
+struct FactorsParams {
+  Terms terms;
+  i64 count, channels;
 };
 
 // A pixel is scaled by rsqrt(squares * weight + eps), or by `limit` if that is less.

@@ -88,6 +88,27 @@ struct PoolMoments {
   }
 };
 
+// In place of the pass that would apply them. A thread takes one channel of one sample.
+template <class Spec>
+struct Factors {
+  using Real = Accumulator<typename Spec::T>;
+  using Params = FactorsParams;
+  static constexpr int kThreads = kBlockThreads, kMinBlocks = 1;
+
+  HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    const i64 index = i64(ptx::block_index()) * kThreads + ptx::thread_index();
+    take_turn();
+    if (index >= p.count) return;
+    i64 sample = index;
+    const int channel = int(take_digit(sample, p.channels));
+    Channels<typename Spec::T, 1> terms;
+    terms.load(operands, p.terms, int(sample), channel);
+    terms.pass_on(operands, p.terms, int(sample), channel);
+    ptx::store_global(static_cast<Real*>(operands.output) + index, terms.scale[0]);
+    ptx::store_global(static_cast<Real*>(operands.extra[kShiftFactor]) + index, terms.map(0, -terms.mean[0]));
+  }
+};
+
 template <class Spec>
 struct PoolGradients {
   using T = typename Spec::T;

@@ -115,6 +115,14 @@ struct Channels {
     }
   }
 
+  // The backward pass reads the statistics, so those that came from elsewhere go there too.
+  HALOCONV_DEVICE void pass_on(const Operands& operands, const Terms& terms, int sample, int channel) const {
+    if (terms.source != Source::moments && (terms.source != Source::running || sample != 0)) return;
+#pragma unroll
+    for (int j = 0; j < Count; ++j)
+      Pair<Real>{mean[j], variance[j]}.store(operands.extra[kStatistics], statistic_of(terms, sample, channel + j));
+  }
+
   // The first channel of each statistic stores it.
   HALOCONV_DEVICE void save(const Operands& operands, const Terms& terms, int sample, int channel) const {
     if (sample != 0 && terms.statistics_per_sample == 0) return;

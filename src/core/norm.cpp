@@ -86,6 +86,8 @@ void check_parts(const Norm& norm) {
   }
   if (norm.fp8 ? norm.backward() || norm.dtype == DType::f64 : norm.y_scale)
     refuse("only a forward pass that is not f64 can write fp8, and only that has a y_scale");
+  if (norm.factors && (!norm.has_statistics() || norm.backward() || norm.residual || norm.saved || norm.fp8))
+    refuse("factors is 1: only the plain forward pass of an instance, group or batch norm has them");
   if (norm.gradients.x_sum && norm.over_channels()) {
     refuse("gradients has the sum of x's gradient: norms over channels do not give it");
   }
@@ -99,6 +101,7 @@ Index Norm::statistics() const {
 
 bool Norm::uses(NormTensor tensor) const {
   switch (tensor) {
+    case kNormY: return !factors;
     case kNormResidual: return residual && (!backward() || activation);
     case kNormXGradient: return gradients.x;
     case kNormResidualGradient: return gradients.residual;
@@ -134,6 +137,7 @@ std::string_view name(NormKind kind) {
 std::string to_text(const Norm& norm) {
   std::string words = fmt::format("{} norm x={}", name(norm.kind), text(norm, norm.sizes));
   if (norm.kind == NormKind::group) words += fmt::format(" groups={}", norm.groups);
+  if (norm.factors) words += " factors=1";
   if (norm.fp8) words += " fp8=1";
   if (norm.residual) words += " residual=1";
   if (norm.activation) words += fmt::format(" activation={}", name(norm.activation.kind));

@@ -47,6 +47,8 @@ struct Norm {
   bool narrow_saved = false;  // Those two arrays are in the tensors' type.
   bool fp8 = false;           // The forward pass writes e4m3,
   bool y_scale = false;       // and first divides by a number in f32.
+  // In place of y, the forward pass writes a scale and a shift for each sample's each channel, for a loader to apply.
+  bool factors = false;
 
   Index samples() const { return sizes[0]; }
   Index channels() const { return sizes[1]; }
@@ -92,6 +94,7 @@ struct NormBuffers {
   double momentum = 0;
   void *mean = nullptr, *inverse_deviation = nullptr;
   const void* y_scale = nullptr;
+  void *scale = nullptr, *shift = nullptr;
 };
 
 // Refuses invalid sizes.

@@ -13,7 +13,7 @@ Signature buffers_of(const Problem& problem) { return {inputs_of(problem), outpu
 
 Signature buffers_of(const Norm& norm) {
   const bool forward = !norm.backward();
-  Signature signature{.align = norm.align, .in_place = forward && !norm.fp8};
+  Signature signature{.align = norm.align, .in_place = forward && !norm.fp8 && !norm.factors};
   const auto add = [&](bool written, const Parameter& parameter) {
     (written ? signature.outputs : signature.inputs).push_back(parameter);
   };
@@ -38,6 +38,8 @@ Signature buffers_of(const Norm& norm) {
   parameter(Role::bias_gradient, norm.gradients.bias, true);
   parameter(Role::x_gradient_sum, norm.gradients.x_sum, true);
   list(Role::y_scale, norm.y_scale, false, DType::f32, 1);
+  for (const Role role : {Role::scale, Role::shift})
+    list(role, norm.factors, true, norm.real(), norm.samples() * norm.channels());
   list(Role::statistics, !norm.saved, forward, norm.real(), 2 * norm.statistics());
   const bool saves = norm.saved && !norm.reads_running();
   list(Role::mean, saves && norm.kind != NormKind::rms, forward, norm.saved_type(), norm.saved_statistics());
@@ -124,7 +126,9 @@ NormBuffers Call::of_norm() const {
           .momentum = momentum,
           .mean = written(Role::mean),
           .inverse_deviation = written(Role::inverse_deviation),
-          .y_scale = call[Role::y_scale]};
+          .y_scale = call[Role::y_scale],
+          .scale = written(Role::scale),
+          .shift = written(Role::shift)};
 }
 
 }  // namespace haloconv::core

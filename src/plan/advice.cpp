@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include "cpu/family.hpp"
+#include "cuda/rates.hpp"
 #include "fft/params.h"
+#include "plan/plan.hpp"
 #include "plan/routes.hpp"
 
 namespace haloconv::plan {
@@ -31,6 +33,24 @@ std::string fast_math_advice(const core::Problem& problem, const Device& device)
   fast.math = core::Math::fast;
   const double gain = std::visit([&](const auto& on) { return time_of(problem, on) / time_of(fast, on); }, device);
   return gain > kGainWorthSaying ? fmt::format("fast math would be about {:.0f} times as fast, by FFT", gain) : "";
+}
+
+bool gains_by_loading_norm(const core::Problem& forward, bool with_weight_gradient, const core::Gpu& gpu) {
+  // What loaders spend on it is reasoned, and not fitted.
+  constexpr double kDoubt = 1.15;
+  const auto cost_of = [&](core::Problem problem) {
+    const Choice fused = choice_for(problem, gpu, {});
+    const bool is_in_loader = (fused.config.or_zero(kRouteKnob) & core::kInputUnfused) == 0;
+    problem.on_input.scaling = core::Scaling::none, problem.on_input.activation = {};
+    return fused.microseconds * (is_in_loader ? kDoubt : 1) - choice_for(problem, gpu, {}).microseconds;
+  };
+  core::Problem gradient = forward;
+  gradient.pass = core::Pass::weight_gradient, gradient.bias = false, gradient.on_output = {};
+  // A launch that writes the factors takes the place of the pass's, and a tie would only cost the host more.
+  const cuda::Rates rates = cuda::rates_of(gpu);
+  const double bytes = 2.0 * view_of(forward, core::Tensor::x).elements() * size_of(forward.dtype);
+  const double saved = (bytes / rates.bytes_per_cycle - cuda::kFirstLaunchCycles) / rates.cycles_per_microsecond;
+  return saved > 0 && cost_of(forward) + (with_weight_gradient ? cost_of(gradient) : 0) < saved;
 }
 
 }  // namespace haloconv::plan

@@ -10,4 +10,8 @@ namespace haloconv::plan {
 // Empty for any other.
 std::string fast_math_advice(const core::Problem& problem, const Device& device);
 
+// Whether a forward pass with an input's scaling and activation is estimated to beat the same without them, after a
+// pass that applies them. A weight gradient has to apply them again.
+bool gains_by_loading_norm(const core::Problem& forward, bool with_weight_gradient, const core::Gpu& gpu);
+
 }  // namespace haloconv::plan

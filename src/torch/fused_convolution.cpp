@@ -1,6 +1,7 @@
 #include "core/precision.hpp"
 #include "core/problem_text.hpp"
 #include "core/text.hpp"
+#include "plan/advice.hpp"
 #include "plan/devices.hpp"
 #include "plan/floor.hpp"
 #include "torch/convolution.hpp"
@@ -255,8 +256,13 @@ Kernels fused_convolution_kernels() {
 
 std::string reason_not_to_fuse(Problem problem, int device, bool with_weight_gradient) {
   if (device >= 0 && problem.fp8 != core::Fp8::no) return reason_against_fp8(problem, device);
-  if (device < 0 || !settings.load().fallback) return "";
   const Layer layer{with_settings(problem, device, Flags::current()), device};
+  if (problem.on_input.scaling != core::Scaling::none && !settings.load().everything) {
+    const bool gains = device >= 0 && plan::gains_by_loading_norm(layer.problem, with_weight_gradient,
+                                                                  std::get<core::Gpu>(plan::describe_device(device)));
+    if (!gains) return "a pass of the norm's own would be as fast";
+  }
+  if (device < 0 || !settings.load().fallback) return "";
   const Problem plain = layer.plain_pass(Pass::forward);
   // Each fusion saves a launch and about one more pass over the layer's tensors.
   constexpr double kLaunchMicroseconds = 4;

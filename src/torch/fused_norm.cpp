@@ -18,7 +18,7 @@ struct Options {
   double eps;
   const std::optional<std::string>& activation;
   double slope, factor;
-  bool fp8 = false;
+  bool fp8 = false, factors = false;
 };
 
 struct Inputs {
@@ -90,6 +90,7 @@ Norm described(const Inputs& in, const Options& options, const Blank& image) {
   norm.weight = static_cast<bool>(in.weight), norm.bias = static_cast<bool>(in.bias);
   norm.residual = static_cast<bool>(in.residual);
   norm.fp8 = options.fp8, norm.y_scale = static_cast<bool>(in.y_scale);
+  norm.factors = options.factors;
   norm.per_sample = parameter && parameter.dim() == 2;
   norm.narrow_parameters =
       std::ranges::all_of(std::array{&in.weight, &in.bias, &in.running_mean, &in.running_variance},
@@ -126,8 +127,13 @@ Route decide(const Inputs& in, const Options& options, Mask<4> wanted) {
 
   std::vector<Slot> results;
   const Blank y{image.sizes, image.strides, norm.fp8 ? ScalarType::e4m3 : image.type, image.device};
-  if (!in.y_gradient)
-    results = {{Role::y, y, 0}, {Role::statistics, Blank::contiguous(statistics_shape(norm), real, x.device()), 1}};
+  const Blank statistics = Blank::contiguous(statistics_shape(norm), real, x.device());
+  if (norm.factors) {
+    const Blank factor = Blank::contiguous({norm.samples(), norm.channels()}, real, x.device());
+    results = {{Role::scale, factor, 0}, {Role::shift, factor, 1}, {Role::statistics, statistics, 2}};
+  } else if (!in.y_gradient) {
+    results = {{Role::y, y, 0}, {Role::statistics, statistics, 1}};
+  }
   if (norm.gradients.x) results.push_back({Role::x_gradient, image, 0});
   if (norm.gradients.weight) results.push_back({Role::weight_gradient, list_like(in.weight, parameters), 1});
   if (norm.gradients.bias) results.push_back({Role::bias_gradient, list_like(in.bias, parameters), 2});
@@ -142,8 +148,8 @@ Route decide(const Inputs& in, const Options& options, Mask<4> wanted) {
 
 Results run(const Inputs& in, const Options& options, Mask<4> wanted, double momentum) {
   const Key key("norm", in.x, in.weight, in.bias, in.residual, in.moments, in.running_mean, in.running_variance,
-                in.y_gradient, in.statistics, in.y_scale, options.fp8, options.kind, options.groups, options.eps,
-                options.activation, options.slope, options.factor, wanted);
+                in.y_gradient, in.statistics, in.y_scale, options.fp8, options.factors, options.kind, options.groups,
+                options.eps, options.activation, options.slope, options.factor, wanted);
   const RoutePointer route = route_for(key, Operator::ours, [&] { return decide(in, options, wanted); });
   const bool updates = options.kind == "batch";
   return route->run({{Role::x, in.x},
@@ -159,6 +165,10 @@ Results run(const Inputs& in, const Options& options, Mask<4> wanted, double mom
                     momentum);
 }
 
+void refuse_to_update(const std::string& kind, const Tensor& running_mean) {
+  if (kind == "batch" && running_mean) core::refuse("kind is 'batch': the operator does not update a running_mean");
+}
+
 // Gives y and the statistics. A batch norm updates any running statistics.
 Results updating(const Tensor& x, const Maybe& weight, const Maybe& bias, const Maybe& residual, const Maybe& moments,
                  const Maybe& mean, const Maybe& variance, const std::string& kind, const Index& groups,
@@ -172,7 +182,7 @@ Results forward(const Tensor& x, const Maybe& weight, const Maybe& bias, const M
                 const Maybe& mean, const Maybe& variance, const std::string& kind, const Index& groups,
                 const double& eps, const std::optional<std::string>& activation, const double& slope,
                 const double& factor) {
-  if (kind == "batch" && mean && variance) core::refuse("kind is 'batch': the operator does not update a running_mean");
+  if (variance) refuse_to_update(kind, mean);
   return updating(x, weight, bias, residual, moments, mean, variance, kind, groups, eps, activation, slope, factor, 0);
 }
 
@@ -181,9 +191,25 @@ Results in_fp8(const Tensor& x, const Maybe& weight, const Maybe& bias, const Ma
                const Maybe& mean, const Maybe& variance, const std::string& kind, const Index& groups,
                const double& eps, const std::optional<std::string>& activation, const double& slope,
                const double& factor) {
-  if (kind == "batch" && mean) core::refuse("kind is 'batch': the operator does not update a running_mean");
+  refuse_to_update(kind, mean);
   return run({x, weight, bias, {}, moments, mean, variance, {}, {}, y_scale},
              {kind, groups, eps, activation, slope, factor, true}, {}, 0);
+}
+
+// Gives the scale, the shift and the statistics. The activation is left to whatever applies those.
+Results factors_updating(const Tensor& x, const Maybe& weight, const Maybe& bias, const Maybe& moments,
+                         const Maybe& mean, const Maybe& variance, const std::string& kind, const Index& groups,
+                         const double& eps, const std::optional<std::string>& /*activation*/, const double& /*slope*/,
+                         const double& factor, const double& momentum) {
+  return run({x, weight, bias, {}, moments, mean, variance, {}, {}, {}},
+             {kind, groups, eps, std::nullopt, 0, factor, false, true}, {}, momentum);
+}
+
+Results factors(const Tensor& x, const Maybe& weight, const Maybe& bias, const Maybe& moments, const Maybe& mean,
+                const Maybe& variance, const std::string& kind, const Index& groups, const double& eps,
+                const std::optional<std::string>& activation, const double& slope, const double& factor) {
+  refuse_to_update(kind, mean);
+  return factors_updating(x, weight, bias, moments, mean, variance, kind, groups, eps, activation, slope, factor, 0);
 }
 
 // The gradients of x, the weight, the bias and the residual, as far as they are wanted.
@@ -202,9 +228,15 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Maybe& weig
 }  // namespace
 
 Kernels fused_norm_kernels() {
-  return {kernel<forward>("norm"),      kernel<updating>("norm_updating"),      kernel<backward>("norm_backward"),
-          kernel<forward>("norm_bare"), kernel<updating>("norm_updating_bare"), kernel<backward>("norm_backward_bare"),
-          kernel<in_fp8>("norm_e4m3")};
+  return {kernel<forward>("norm"),
+          kernel<updating>("norm_updating"),
+          kernel<backward>("norm_backward"),
+          kernel<forward>("norm_bare"),
+          kernel<updating>("norm_updating_bare"),
+          kernel<backward>("norm_backward_bare"),
+          kernel<in_fp8>("norm_e4m3"),
+          kernel<factors>("norm_factors"),
+          kernel<factors_updating>("norm_factors_updating")};
 }
 
 }  // namespace haloconv::torch

@@ -10,7 +10,7 @@ struct alignas(8) Settings {
   bool fast_math = false;
   bool fallback = true;
   bool cpu = false;
-  // For tests: also the copies that are too small to gain; and on the CPU, copies and timing as on a GPU.
+  // For tests: also the copies and loaded norms that would not gain; and on the CPU, those and timing as on a GPU.
   bool everything = false;
   // How many kernels of a pass are timed, where PyTorch's settings ask for that. With none, nothing is timed.
   std::int16_t most_candidates = 4;

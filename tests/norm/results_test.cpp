@@ -149,6 +149,24 @@ void check_fp8(const Target& target, int count) {
   }
 }
 
+void check_factors(const Target& target, int count) {
+  for (int seed = 0; seed < count; ++seed) {
+    RandomNorms random(seed);
+    Norm norm{.kind = NormKind(seed % 4), .dtype = DType::bf16};
+    norm.sizes = {random.between(1, 3), 8 * random.between(1, 20), 1, random.between(2, 9), 8};
+    norm.strides.fill(dense_strides(norm, Layout::last));
+    random.draw_options(norm);
+    EXPECT_TRUE(has_accurate_factors(norm, target)) << "number " << seed;
+  }
+}
+
+TEST(Factors, OnTheCpu) { check_factors(on_cpu(), 40); }
+TEST(Factors, OnTheEmulator) { check_factors(on_emulator(), count_from_environment(8)); }
+TEST(Factors, OnTheGpu) {
+  if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
+  check_factors(on_gpu(), 40);
+}
+
 TEST(Fp8Results, OnTheCpu) { check_fp8(on_cpu(), 12); }
 TEST(Fp8Results, OnTheEmulator) { check_fp8(on_emulator(), count_from_environment(3)); }
 TEST(Fp8Results, OnTheGpu) {

@@ -110,6 +110,21 @@ class NormTrial {
     running_variance_.expect(expected_.running_variance);
   }
 
+  // Applied as a loader applies them, they must give the argument of the activation.
+  void factors(const Target& target) {
+    forward_.factors = true;
+    Pass pass = pass_of(forward_, x_, nullptr);
+    pass.written = {&scale_, &shift_, &statistics_};
+    if (norm_.updates_running) pass.written.insert(pass.written.end(), {&running_mean_, &running_variance_});
+    run_twice(pass, target, data_.seed);
+    const Values scales = scale_.values(), shifts = shift_.values();
+    Tensor arguments("x * scale + shift", norm_.real(), std::ssize(inputs_.x));
+    arguments.draw([&](Index i) { return inputs_.x[i] * scales[i / norm_.pixels()] + shifts[i / norm_.pixels()]; });
+    arguments.expect({{expected_.arguments.begin(), expected_.arguments.end()}, expected_.y.sizes});
+    statistics_.expect(expected_.statistics);
+    if (norm_.updates_running) running_variance_.expect(expected_.running_variance);
+  }
+
   void backward(const Target& target) {
     avoid_the_kink();
     const std::array<std::tuple<bool, Tensor*, const Expected*>, 5> outputs{
@@ -173,7 +188,10 @@ class NormTrial {
                                workspace,
                                inputs_.momentum,
                                at(mean_),
-                               at(inverse_deviation_)};
+                               at(inverse_deviation_),
+                               nullptr,
+                               at(scale_),
+                               at(shift_)};
     };
     Pass pass{[&](const core::Cpu& cpu) { return cpu::NormRoutine(norm, cpu).workspace_bytes(); },
               [&norm, buffers](const core::Cpu& cpu, const Locate& at, void* workspace) {
@@ -219,6 +237,8 @@ class NormTrial {
   Tensor mean_{"mean", norm_.real(), norm_.saved_statistics()};
   Tensor inverse_deviation_{"inverse_deviation", norm_.real(), norm_.saved_statistics()};
   Tensor moments_{"moments", norm_.real(), 2 * norm_.samples() * norm_.channels()};
+  Tensor scale_{"scale", norm_.real(), norm_.samples() * norm_.channels()};
+  Tensor shift_{"shift", norm_.real(), norm_.samples() * norm_.channels()};
 };
 
 void finish(const Norm& norm, const Target& target, const NormData& data) {
@@ -281,6 +301,10 @@ std::string describe(const Norm& norm) {
     trial.forward(target);
     if (norm.backward()) trial.backward(target);
   });
+}
+
+::testing::AssertionResult has_accurate_factors(const Norm& norm, const Target& target, const NormData& data) {
+  return attempt(norm, data, [&] { NormTrial(norm, data).factors(target); });
 }
 
 ::testing::AssertionResult finishes_accurately(const Norm& norm, const Target& target, const NormData& data) {

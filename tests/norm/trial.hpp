@@ -27,4 +27,8 @@ std::string describe(const core::Norm& norm);
 // The same for what completes a convolution's output, which lies as x does: the activation, and perhaps `moments`.
 ::testing::AssertionResult finishes_accurately(const core::Norm& norm, const Target& target, const NormData& data = {});
 
+// The forward pass that writes scales and shifts in place of y.
+::testing::AssertionResult has_accurate_factors(const core::Norm& norm, const Target& target,
+                                                const NormData& data = {});
+
 }  // namespace haloconv::testing

@@ -20,6 +20,7 @@ import haloconv.torch
 import workloads
 from fuse_support import fuse, kinds
 from haloconv.torch._report import tallies
+from torch_support import enabled
 
 UP, DOWN = ("UpDecoderBlock2D",) * 2, ("DownEncoderBlock2D",) * 2
 VOLUME, PICTURE = (1, 1, 32, 32, 32), (2, 3, 64, 64)
@@ -134,6 +135,12 @@ def test_a_fused_network_is_the_same(name):
     listed = haloconv.torch.fusions(fused)
     left_whole = tuple(f"{each.module}." for each in listed if "linear layers" in each.reason)
     assert {layer for layer in ran if not layer.startswith(left_whole)} <= {each.module for each in listed}
+
+
+@pytest.mark.parametrize("name", ["nnunet", "sd"])
+def test_with_norms_in_the_loaders(name):
+    with enabled(everything=True):
+        test_a_fused_network_is_the_same(name)
 
 
 def test_monais_tensor_keeps_its_class_and_what_it_carries():

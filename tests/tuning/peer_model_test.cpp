@@ -8,6 +8,7 @@
 
 #include "core/problem_text.hpp"
 #include "core/text.hpp"
+#include "plan/advice.hpp"
 #include "plan/shared_kernels.hpp"
 
 namespace haloconv::plan {
@@ -127,6 +128,19 @@ TEST(PeerModel, ASlowerCardTakesLongerByItsOwnRates) {
   EXPECT_LT(on(kWide, "sm_80"), 4 * on(kWide, "sm_90"));
   const std::string streaming = "n=64 c=64 k=64 input=256x256 filter=1 dtype=f16 layout=last";
   EXPECT_GT(on(streaming, "sm_80"), 2.0 * 2 * 64 * 64 * 256 * 256 / 2039e3);
+}
+
+TEST(LoadedNorms, PayOnLargeNarrowLayers) {
+  const auto gains = [](const std::string& sizes, const std::string& type, bool trains) {
+    const std::string rest = " filter=3 pad=1 layout=last scaling=sample input_activation=relu dtype=";
+    return gains_by_loading_norm(core::parse_problem(sizes + rest + type), trains, core::typical_gpu("sm_90"));
+  };
+  EXPECT_TRUE(gains("n=2 c=32 k=32 input=96x96x96", "f16", true));
+  EXPECT_TRUE(gains("c=128 k=128 input=768x768", "bf16", false));
+  EXPECT_FALSE(gains("n=2 c=32 k=32 input=16x16x16", "f16", false));
+  EXPECT_FALSE(gains("n=2 c=512 k=512 input=32x32x32", "f16", true));
+  // No loader scales f32, so the weight gradient would repeat the pass.
+  EXPECT_FALSE(gains("n=2 c=32 k=32 input=96x96x96", "tf32", true));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -63,14 +64,14 @@ def norm(
         results = _run_updating(*tensors, *settings, momentum) if updates else _run(*tensors, *settings)
     elif updates and running_mean is not None and running_var is not None:
         results = _norm.default(*tensors[:5], None, None, *settings)
-        _update_running(x, results[1], running_mean, running_var, momentum)
+        update_running(x, results[1], running_mean, running_var, momentum)
     else:
         results = _norm.default(*tensors, *settings)
     y: Tensor = results[0]
     return y
 
 
-def _update_running(x: Tensor, statistics: Tensor, mean: Tensor, variance: Tensor, momentum: float) -> None:
+def update_running(x: Tensor, statistics: Tensor, mean: Tensor, variance: Tensor, momentum: float) -> None:
     if x.numel() == 0:
         return
     count = x.numel() // x.shape[1]
@@ -135,17 +136,19 @@ class _Norm(torch.autograd.Function):
             return (None,) * len(needed)
         x, weight, bias, residual, statistics = ctx.saved_tensors
         wanted = (*needed[:3], needed[3] and residual is not None)
-        if needs_pytorch_backward(y_gradient):
-            inputs = Inputs(x, weight, bias, residual, y_gradient=y_gradient, statistics=statistics)
-            gradients = differentiable_gradients(inputs, ctx.settings, wanted)
-        else:
-            made = iter(
-                without_autograd(_backward, y_gradient, x, weight, bias, residual, statistics, *ctx.settings, wanted)
-            )
-            gradients = [next(made) if each else None for each in wanted]
+        inputs = Inputs(x, weight, bias, residual, y_gradient=y_gradient, statistics=statistics)
+        find = differentiable_gradients if needs_pytorch_backward(y_gradient) else gradients
+        found = find(inputs, ctx.settings, wanted)
         if needed[3] and residual is None:
-            gradients[3] = y_gradient
-        return *gradients, *[None] * (len(needed) - 4)
+            found[3] = y_gradient
+        return *found, *[None] * (len(needed) - 4)
+
+
+def gradients(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> list[Tensor | None]:
+    """Of x, the weight, the bias and the residual."""
+    arguments = inputs.y_gradient, *inputs[:4], inputs.statistics, *settings, wanted
+    made = iter(without_autograd(_backward, *arguments) if any(wanted) else ())
+    return [next(made) if each else None for each in wanted]
 
 
 class _NormBackward(torch.autograd.Function):

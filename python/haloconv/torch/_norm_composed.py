@@ -36,7 +36,7 @@ def composed_norm(*arguments: Any) -> Tensor:
     inputs = Inputs(*arguments[:7])
     if inputs.running_mean is not None and inputs.running_var is not None:
         inputs = inputs._replace(statistics=torch.stack([inputs.running_mean, inputs.running_var], 1))
-    return _composed(inputs, Settings(*arguments[7:13]))
+    return composed_of(inputs, Settings(*arguments[7:13]))
 
 
 def differentiable_gradients(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> list[Tensor | None]:
@@ -44,14 +44,14 @@ def differentiable_gradients(inputs: Inputs, settings: Settings, wanted: Sequenc
     with torch.enable_grad(), torch.autocast(inputs.x.device.type, enabled=False):
         # Views keep apart the gradients of operands that are the same tensor, or that depend on each other.
         views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in inputs[:4]]
-        y = _composed(Inputs._make([*views, *inputs[4:]]), settings)
+        y = composed_of(Inputs._make([*views, *inputs[4:]]), settings)
     sources = [view for view, is_wanted in zip(views, wanted, strict=True) if is_wanted]
     again = torch.is_grad_enabled()
     found = iter(torch.autograd.grad(y, sources, inputs.y_gradient, create_graph=again) if sources else ())
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
-def _composed(inputs: Inputs, settings: Settings) -> Tensor:
+def composed_of(inputs: Inputs, settings: Settings) -> Tensor:
     x = inputs.x
 
     def along_channels(parameter: Tensor) -> Tensor:

@@ -82,6 +82,16 @@ void apply(const Call<Real>& call) {
   });
 }
 
+template <class Real>
+void write_factors(const Call<Real>& call) {
+  const Index channels = call.norm.channels();
+  for (Index i = 0; i < call.norm.samples() * channels; ++i) {
+    const Terms<Real> terms = call.terms(i / channels, i % channels);
+    static_cast<Real*>(call.buffers.scale)[i] = terms.scale;
+    static_cast<Real*>(call.buffers.shift)[i] = std::fma(-terms.mean, terms.scale, terms.bias);
+  }
+}
+
 }  // namespace
 
 Index forward_workspace_bytes(const core::Norm& norm, const Tiling& tiling) {
@@ -95,8 +105,9 @@ void measure(const core::Norm& norm, const Tiling& tiling, const core::NormBuffe
 
 void forward(const core::Norm& norm, const Tiling& tiling, const core::NormBuffers& buffers) {
   measure(norm, tiling, buffers);
-  if (norm.dtype == core::DType::f64) return apply(Call<double>{norm, tiling, buffers});
-  apply(Call<float>{norm, tiling, buffers});
+  const auto finish = [&](const auto& call) { norm.factors ? write_factors(call) : apply(call); };
+  if (norm.dtype == core::DType::f64) return finish(Call<double>{norm, tiling, buffers});
+  finish(Call<float>{norm, tiling, buffers});
 }
 
 }  // namespace haloconv::cpu::norm

@@ -100,6 +100,12 @@ void add_apply(Recipe& recipe, const Norm& norm, const core::Gpu& gpu, bool in_p
   add(recipe, sweep.launch, "forward", "Apply", device::SweepParams{sweep.walk, terms_of(norm, source), in_place});
 }
 
+void add_factors(Recipe& recipe, const Norm& norm, Source source) {
+  const Index count = norm.samples() * norm.channels();
+  add(recipe, pooling(norm, core::ceil_div(count, device::kBlockThreads)), "pool", "Factors",
+      device::FactorsParams{terms_of(norm, source), count, norm.channels()});
+}
+
 // Returns where the statistics then are.
 Source add_statistics(Recipe& recipe, const Norm& norm, const core::Gpu& gpu) {
   if (!norm.measures()) return norm.kind == NormKind::running ? Source::running : Source::none;
@@ -218,6 +224,8 @@ Recipe norm_recipe(const Norm& norm, const core::Gpu& gpu) {
   Recipe recipe;
   if (norm.over_channels()) {
     add_pixel_pass(recipe, norm, norm::pixel_sweep(norm, gpu), {.terms = terms_of(norm, Source::none)});
+  } else if (norm.factors) {
+    add_factors(recipe, norm, add_statistics(recipe, norm, gpu));
   } else {
     add_apply(recipe, norm, gpu, false, add_statistics(recipe, norm, gpu));
   }
@@ -242,6 +250,7 @@ kernels::Operands norm_operands(const Norm& norm, const core::NormBuffers& buffe
   operands.extra[device::kBiasGradient] = either(buffers.running_variance, buffers.bias_gradient);
   operands.extra[device::kResidualGradient] = either(buffers.moments, buffers.residual_gradient);
   operands.extra[device::kXGradientSum] = buffers.x_gradient_sum;
+  if (norm.factors) operands.output = buffers.scale, operands.extra[device::kShiftFactor] = buffers.shift;
   if (norm.saved) {
     operands.extra[device::kSavedMean] = norm.reads_running() ? buffers.running_mean : buffers.mean;
     operands.extra[device::kSavedSpread] = norm.reads_running() ? buffers.running_variance : buffers.inverse_deviation;

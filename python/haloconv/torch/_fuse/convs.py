@@ -12,7 +12,8 @@ from ..._problem import pad_modes
 from .. import _fp8
 from .._operator import call_conv
 from .._operator.options import Operands, Options
-from .norms import is_norm
+from .._switch import Settings, current_settings
+from .norms import LoadedNorm, is_norm, loaded_norm
 from .specs import CACHE_ENTRIES, LAST, has_channels_last, is_widening
 from .steps import Activation, joined
 from .values import Value, is_residual, other_input, tail_ending_at
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .deferral import Deferral
 
 _NONE = Activation("")
+_FEWEST_LOADED_ELEMENTS = 1 << 21
 
 
 class Source(NamedTuple):
@@ -31,6 +33,7 @@ class Source(NamedTuple):
     names: tuple[str, ...] = ()
     pieces: Sequence[Value] = ()  # Of x2.
     is_private: bool = True  # Whether every value on the way is.
+    norm: LoadedNorm | None = None  # That x is the result of, if it is still pending.
 
 
 def gather(deferral: "Deferral", conv: Value) -> Source:
@@ -39,9 +42,13 @@ def gather(deferral: "Deferral", conv: Value) -> Source:
     dtype, trains = conv.spec.dtype, conv.spec.requires_grad
     while (longer := _longer(source, dtype, trains)) is not None:
         source = longer
-    if source.is_private and not source.pieces and _suits_fp8(conv, source) and _comes_from_norm(source.x):
-        deferral.compute(source.x, _fp8.E4M3)
-    for value in (source.x, *source.pieces):
+    if _suits_fp8(conv, source):
+        if source.is_private and not source.pieces and _comes_from_norm(source.x):
+            deferral.compute(source.x, _fp8.E4M3)
+    elif _may_load_norm(source) and (norm := loaded_norm(tail_ending_at(source.x, is_head), dtype, trains)):
+        norm.read(deferral)
+        source = source._replace(norm=norm)
+    for value in source.pieces if source.norm else (source.x, *source.pieces):
         deferral.compute(value, dtype if source.is_private else None)
     # PyTorch's backward pass would read a copy, so the model may overwrite these.
     if trains and source.x is not plain.x and any(value.root().is_exposed for value in (source.x, *source.pieces)):
@@ -51,7 +58,7 @@ def gather(deferral: "Deferral", conv: Value) -> Source:
 
 
 def _longer(source: Source, dtype: torch.dtype, trains: bool) -> Source | None:
-    x, options, names, pieces, is_private = source
+    x, options, names, pieces, is_private, _ = source
     if not x.can_be_skipped() or options.input_activation or not x.inputs:
         return None
     kind, detail, before = x.kind, x.step.detail, x.inputs[0]
@@ -81,6 +88,15 @@ def _longer(source: Source, dtype: torch.dtype, trains: bool) -> Source | None:
         return None
     names = (name, *names) if name and name not in names else names
     return Source(before, changed, names, pieces, is_private and x.is_private())
+
+
+def _may_load_norm(source: Source) -> bool:
+    """The estimates decide. This only spares the host asking them about small tensors."""
+    x, options = source.x, source.options
+    if x.tensor is not None or options.input_activation or not (source.is_private and x.is_private()):
+        return False
+    is_large = x.spec.device.type == "cuda" and x.spec.shape.numel() >= _FEWEST_LOADED_ELEMENTS
+    return is_large or (current_settings() or Settings()).everything
 
 
 def _suits_fp8(conv: Value, source: Source) -> bool:
@@ -132,10 +148,12 @@ def _padded(options: Options, sides: tuple[tuple[int, int], ...], mode: str) -> 
 
 
 @functools.lru_cache(CACHE_ENTRIES)
-def _finished(options: Options, activation: Activation, moments: bool, bias_cancels: bool) -> tuple[Options, str]:
+def _finished(options: Options, activation: Activation, moments: bool, bias_cancels: bool) -> Options:
     name, slope = activation
-    options = options._replace(activation=name or None, slope=slope, moments=moments, bias_cancels=bias_cancels)
-    return options, options.text()
+    return options._replace(activation=name or None, slope=slope, moments=moments, bias_cancels=bias_cancels)
+
+
+_text_of = functools.lru_cache(CACHE_ENTRIES)(Options.text)
 
 
 def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cancels: bool) -> Tensor | None:
@@ -159,6 +177,14 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
     after = ("residual",) * (residual is not None) + (activation.name,) * (activation is not _NONE)
     names = (*source.names, "conv", *after, *("moments",) * moments)
     w, bias = (value and deferral.compute(value) for value in conv.inputs[1:])
+    options = _finished(source.options, activation, moments, bias_cancels and len(chain) == 1)
+    if source.norm:
+        operands = _operands(deferral, conv, source, source.norm.read(deferral), w, bias, residual)
+        _, w, bias, *_ = operands
+        if loaded := _after_norm(deferral, conv, source.norm, operands, options):
+            return _result(deferral, chain, loaded, ("norm", *names), overwrites)
+        deferral.compute(source.x, dtype)
+
     scale = source.x.fp8_scale
     if scale and deferral.compute(source.x).dtype != _fp8.E4M3:
         scale = scale if _suits_fp8(conv, source) and _fp8.repays_rounding(w.shape) else None
@@ -170,29 +196,54 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
         deferral.record(conv, "nothing next to it can be fused")
         return _as_written(deferral, conv, source.x, w, bias)
 
-    read = deferral.lend if conv.spec.requires_grad and source.x is not conv.inputs[0] else deferral.compute
-    x = _laid_out(deferral, conv, read(source.x))
-    pieces = [_like(read(piece), x) for piece in source.pieces]
-    x2 = joined(pieces, 2, x) if len(pieces) > 1 else pieces[0] if pieces else None
-    if w.dtype != dtype:
-        w = w.to(dtype)
-    if bias is not None and bias.dtype != dtype:
-        bias = bias.to(dtype)
-    operands = Operands(x, w, bias, x2, None, None, deferral.compute(residual) if residual else None)
-    options, text = _finished(source.options, activation, moments, bias_cancels and len(chain) == 1)
+    x = _laid_out(deferral, conv, _read(deferral, conv, source, source.x))
+    operands = _operands(deferral, conv, source, x, w, bias, residual)
     if not scale and (reason := deferral.reason_to_leave(operands, options)):
         deferral.left.add(conv.step)
         if len(chain) > 1:
             return None
         deferral.record(conv, reason)
-        return _as_written(deferral, conv, conv.inputs[0], w, bias)
-    results: tuple[Tensor, Tensor] = (
-        _fp8.conv(operands, scale(), text, conv.module) if scale else call_conv(*operands, text)
-    )
-    y, measured = results
-    last.moments = measured if moments else None
-    deferral.record(conv, names)
-    if activation.name == "leaky_relu" and last.spec.requires_grad and not overwrites:
+        return _as_written(deferral, conv, conv.inputs[0], operands.w, operands.bias)
+    text = _text_of(options)
+    results = _fp8.conv(operands, scale(), text, conv.module) if scale else call_conv(*operands, text)
+    return _result(deferral, chain, results, names, overwrites)
+
+
+def _read(deferral: "Deferral", conv: Value, source: Source, value: Value) -> Tensor:
+    is_lent = conv.spec.requires_grad and source.x is not conv.inputs[0]
+    return deferral.lend(value) if is_lent else deferral.compute(value)
+
+
+def _operands(
+    deferral: "Deferral", conv: Value, source: Source, x: Tensor, w: Tensor, bias: Tensor | None, residual: Value | None
+) -> Operands:
+    dtype, pieces = conv.spec.dtype, [_like(_read(deferral, conv, source, piece), x) for piece in source.pieces]
+    x2 = joined(pieces, 2, x) if len(pieces) > 1 else pieces[0] if pieces else None
+    if w.dtype != dtype:
+        w = w.to(dtype)
+    if bias is not None and bias.dtype != dtype:
+        bias = bias.to(dtype)
+    return Operands(x, w, bias, x2, None, None, deferral.compute(residual) if residual else None)
+
+
+def _after_norm(deferral: "Deferral", conv: Value, norm: LoadedNorm, operands: Operands, options: Options) -> Any:
+    """The results, or None if the norm is better off with a pass of its own."""
+    name, slope = norm.chain.activation or (None, 0)
+    options, trains = _changed(options, input_activation=name, input_slope=slope), conv.spec.requires_grad
+    if deferral.reason_to_leave(operands, options, with_norm=True):
+        return None
+    x = _laid_out(deferral, conv, norm.lend(deferral) if trains else operands.x)
+    x2 = None if operands.x2 is None else _like(operands.x2, x)
+    return norm.run(deferral, operands._replace(x=x, x2=x2), _text_of(options), trains)
+
+
+def _result(
+    deferral: "Deferral", chain: list[Value], results: tuple[Tensor, Tensor], names: tuple[str, ...], overwrites: bool
+) -> Tensor:
+    (y, moments), last = results, chain[-1]
+    last.moments = moments if "moments" in names else None
+    deferral.record(chain[0], names)
+    if last.spec.requires_grad and not overwrites and "leaky_relu" in names[names.index("conv") :]:
         last.is_shared = True  # PyTorch would keep the activation's input instead.
         return deferral.alias(y)
     return y

@@ -57,13 +57,14 @@ class Deferral:
         """Returns the object by which the model knows the tensor from now on."""
         return tensor
 
-    def reason_to_leave(self, operands: Operands, options: Options) -> str:
+    def reason_to_leave(self, operands: Operands, options: Options, with_norm: bool = False) -> str:
         tensors = [each is not None and spec_of(each) for each in operands]
-        key = (options, current_settings(), _private.convolution_precision(), torch.is_grad_enabled(), *tensors)
+        modes = current_settings(), _private.convolution_precision(), torch.is_grad_enabled()
+        key = (options, with_norm, *modes, *tensors)
         if key not in _reasons:
             if len(_reasons) >= CACHE_ENTRIES:
                 _reasons.clear()
-            _reasons[key] = reason_to_leave(operands, options)
+            _reasons[key] = reason_to_leave(operands, options, with_norm)
         return _reasons[key]
 
     def defer(self, step: Step, operands: Sequence[Value]) -> Value:

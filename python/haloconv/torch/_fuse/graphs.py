@@ -264,12 +264,12 @@ class _Rewriter(Interceptor):
         super().watch(value, tensor)
         value.version = None
 
-    def reason_to_leave(self, operands: Operands, options: Options) -> str:
+    def reason_to_leave(self, operands: Operands, options: Options, with_norm: bool = False) -> str:
         def traced(tensor: Tensor) -> Tensor:
             return tensor.new_empty_strided(_traced(tensor.shape), _traced(tensor.stride()))
 
         with self.recorder.off():
-            return super().reason_to_leave(Operands(*replaced(tuple(operands), traced)), options)
+            return super().reason_to_leave(Operands(*replaced(tuple(operands), traced)), options, with_norm)
 
     def alias(self, tensor: Tensor) -> Tensor:
         return tensor

@@ -4,13 +4,16 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _fp8
 from .._norm import norm as fused_norm
+from .._norm_composed import Inputs, Settings
+from .._norm_conv import norm_conv
+from .._operator.options import Operands
 from .specs import has_channels_last, is_widening, lies
 from .steps import Activation, Norm
 from .values import Value, is_residual, other_input
@@ -160,12 +163,8 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
     in_fp8 = narrow is _fp8.E4M3 and is_bounded and chain.x.spec.dtype != torch.float64
     if in_fp8 or (narrow == chain.x.spec.dtype and chain.residual is None):
         dtype = chain.x.spec.dtype
-    is_measured = norm.kind in _MEASURED and norm.training
-    subtracts_channel_means = norm.kind != "group" or norm.groups == chain.x.spec.shape[1]
-    cancels_bias = is_measured and subtracts_channel_means and chain.x is head.inputs[0] and chain.x.is_private()
-    x = deferral.compute(chain.x, moments=is_measured, bias_cancels=cancels_bias)
+    x, moments = _input_of(deferral, chain, head)
     residual = deferral.compute(chain.residual) if chain.residual else None
-    moments = chain.x.moments if is_measured else None
 
     is_alone = len(values) == 1 and head.kind == "norm" and dtype == last.spec.dtype == x.dtype and moments is None
     # PyTorch's instance and group norms would copy the tensor to channels first.
@@ -205,12 +204,70 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
     else:
         y = run(x.movedim(axis, 1), norm.kind, weight, bias, **keywords).movedim(1, axis)
 
-    is_modulated = any(vector is not None and vector.dim() == 2 for vector in (weight, bias))
-    names = ["scale and shift" if norm.kind == "scale" else f"{norm.kind} norm"]
-    names += ["scale and shift"] * (is_modulated and norm.kind != "scale") + ["residual"] * (residual is not None)
-    deferral.record(head, (*names, chain.activation.name) if chain.activation else tuple(names))
+    deferral.record(head, _names(chain, weight, bias))
     deferral.paid(head)
     return y
+
+
+def _input_of(deferral: "Deferral", chain: _Chain, head: Value) -> tuple[Tensor, Tensor | None]:
+    """With its moments, if the norm needs them and a convolution could measure them."""
+    norm = chain.norm
+    is_measured = norm.kind in _MEASURED and norm.training
+    subtracts_channel_means = norm.kind != "group" or norm.groups == chain.x.spec.shape[1]
+    cancels_bias = is_measured and subtracts_channel_means and chain.x is head.inputs[0] and chain.x.is_private()
+    x = deferral.compute(chain.x, moments=is_measured, bias_cancels=cancels_bias)
+    return x, chain.x.moments if is_measured else None
+
+
+def _names(chain: _Chain, weight: Tensor | None, bias: Tensor | None) -> tuple[str, ...]:
+    kind = chain.norm.kind
+    is_modulated = any(vector is not None and vector.dim() == 2 for vector in (weight, bias))
+    names = ["scale and shift" if kind == "scale" else f"{kind} norm"]
+    names += ["scale and shift"] * (is_modulated and kind != "scale") + ["residual"] * (chain.residual is not None)
+    return (*names, chain.activation.name) if chain.activation else tuple(names)
+
+
+class LoadedNorm(NamedTuple):
+    """A pending chain that the loader of a convolution could apply, since its terms are constant over each channel."""
+
+    chain: _Chain
+    head: Value
+
+    def read(self, deferral: "Deferral") -> Tensor:
+        return _input_of(deferral, self.chain, self.head)[0]
+
+    def lend(self, deferral: "Deferral") -> Tensor:
+        return (
+            self.read(deferral) if self.chain.is_kept and self.head.spec.requires_grad else deferral.lend(self.chain.x)
+        )
+
+    def run(self, deferral: "Deferral", operands: Operands, text: str, trains: bool) -> Any:
+        """Gives the convolution's results."""
+        (chain, head), norm = self, self.chain.norm
+        _, moments = _input_of(deferral, chain, head)
+        weight, bias, mean, variance = (value and deferral.compute(value) for value in chain.vectors)
+        weight, bias, factor = _folded(deferral, weight, bias, chain.terms, head.spec.dim, trains)
+        activation, slope = chain.activation or (None, 0)
+        settings = Settings(norm.kind if norm.training else "running", norm.groups, norm.eps, activation, slope, factor)
+        inputs = Inputs(operands.x, weight, bias, None, moments, mean, variance)
+        results = norm_conv(operands, text, inputs, settings, norm.momentum)
+        deferral.record(head, (*_names(chain, weight, bias), "into the next conv"))
+        deferral.paid(head)
+        return results
+
+
+def loaded_norm(values: list[Value], dtype: torch.dtype, trains: bool) -> LoadedNorm | None:
+    """If the values are such a chain, which ends in that type."""
+    head = values[0]
+    if not (head.is_pending("norm") and head.step.detail.kind in _MEASURED):
+        return None
+    chain = _started(head)
+    fits = all(_extend(chain, before, value) for before, value in itertools.pairwise(values))
+    if not fits or chain.residual or chain.x.spec.dtype != dtype:
+        return None
+    # The weight gradient reads x, even if the norm's own backward pass would not.
+    is_kept = chain.is_kept and head.spec.requires_grad
+    return None if trains and not is_kept and chain.x.root().is_exposed else LoadedNorm(chain, head)
 
 
 def _folded(

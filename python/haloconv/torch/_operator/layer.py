@@ -17,9 +17,12 @@ from .options import Operands, Options
 DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 
 
-def reason_to_leave(operands: Operands, options: Options) -> str:
-    """Why PyTorch's separate calls should run this chain; empty if the operator should. No tensor's values are read."""
-    x, w, bias, x2, scale, _, residual = operands
+def reason_to_leave(operands: Operands, options: Options, with_norm: bool = False) -> str:
+    """Why PyTorch's separate calls should run this chain; empty if the operator should. No tensor's values are read.
+
+    `with_norm` asks instead why its loader should not also apply a norm.
+    """
+    x, w, bias, x2, _, _, residual = operands
     if x.dtype not in DTYPES or not (x.is_cuda or x.is_cpu):
         return f"haloconv has no kernels for {x.dtype} on {x.device}"
     if any(t is not None and (t.dtype, t.device) != (x.dtype, x.device) for t in (w, bias, x2, residual)):
@@ -29,7 +32,7 @@ def reason_to_leave(operands: Operands, options: Options) -> str:
         f"input={sizes_text(x.shape[2:])} filter={sizes_text(w.shape[2:])} dtype={DTYPES[x.dtype]}",
         f"layout={layout_of(x, w)} bias={int(bias is not None)} residual={int(residual is not None)}",
         "" if x2 is None else f"join_{options.join}={x2.shape[join_axis(options)]}",
-        "" if scale is None else f"scaling={'channel' if scale.dim() == 1 else 'sample'}",
+        "scaling=sample" * with_norm,
         options._replace(join=None, bias_cancels=False).text(),
     ]
     return reason_against(" ".join(words), x.device, w.requires_grad and torch.is_grad_enabled())

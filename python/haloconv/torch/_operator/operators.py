@@ -1,7 +1,7 @@
 """haloconv::conv and haloconv::conv_backward, with their shapes, derivatives and casts."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -43,9 +43,9 @@ def _backward_shapes(y: Tensor, x: Tensor, w: Tensor, x2: Tensor | None, *rest: 
     return [*gradients, x.new_empty(y.shape[1])] if "b" in passes else gradients
 
 
-_conv = define(_library, f"conv({_OPERANDS}) -> (Tensor, Tensor)", forward_shapes, [torch.Tag.pt2_compliant_tag])
-conv_operator = _conv.default
-_below_autograd = functools.partial(without_autograd, _conv)
+conv = define(_library, f"conv({_OPERANDS}) -> (Tensor, Tensor)", forward_shapes, [torch.Tag.pt2_compliant_tag])
+conv_operator = conv.default
+_below_autograd = functools.partial(without_autograd, conv)
 
 
 def call_conv(*arguments: Any) -> Any:
@@ -55,7 +55,7 @@ def call_conv(*arguments: Any) -> Any:
     return _with_autograd(*arguments)
 
 
-def _surveyed(operands: Operands, text: str) -> tuple[Tensor, Tensor]:
+def surveyed(operands: Operands, text: str) -> tuple[Tensor, Tensor]:
     torch.ops.haloconv.conv_ahead(*operands, text, torch.is_grad_enabled())
     with surveying(Survey.PAUSED):
         y, moments = composed(operands, options_from(text))
@@ -85,22 +85,29 @@ class _Convolution(torch.autograd.Function):
         if dy is None:
             return (None,) * 8
         x, w, x2, scale, shift, y = ctx.saved_tensors
-        operands, options = Operands(x, w, None, x2, scale, shift), options_from(ctx.text)
-        if options.activation == "relu":
-            dy = torch.ops.aten.threshold_backward.default(dy, y, 0)
-        elif options.activation:
-            dy = torch.ops.aten.leaky_relu_backward.default(dy, y, options.slope, True)
-        assert dy is not None
+        operands, options, needs = Operands(x, w, None, x2, scale, shift), options_from(ctx.text), ctx.needs_input_grad
+        dy = through_activation(dy, y, options)
         if needs_pytorch_backward(dy):
-            gradients = _differentiable_gradients(dy, operands, options, ctx.needs_input_grad)
+            gradients = differentiable_gradients(dy, operands, functools.partial(convolved, options=options), needs)
         else:
-            gradients = _gradients(dy, operands, ctx.text, ctx.needs_input_grad)
-        return tuple(
-            g if needed else None for g, needed in zip((*gradients, dy, None), ctx.needs_input_grad, strict=True)
-        )
+            dx, *others = conv_gradients(dy, operands, ctx.text, needs)
+            dscale = dshift = None
+            if dx is not None and (scale is not None or options.input_activation) and any((needs[0], *needs[4:6])):
+                dx, dscale, dshift = _through_scaling(dx, x, scale, shift, options)
+            gradients = [dx, *others, dscale, dshift]
+        return tuple(g if needed else None for g, needed in zip((*gradients, dy, None), needs, strict=True))
 
 
-def _gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...]) -> Gradients:
+def through_activation(dy: Tensor, y: Tensor | None, options: Options) -> Tensor:
+    if options.activation == "relu":
+        dy = torch.ops.aten.threshold_backward.default(dy, y, 0)
+    elif options.activation:
+        dy = torch.ops.aten.leaky_relu_backward.default(dy, y, options.slope, True)
+    return dy
+
+
+def conv_gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...]) -> Gradients:
+    """Of x once it is scaled and activated, and of w, the bias and x2."""
     x, w, _, x2, scale, shift, _ = operands
     options = options_from(text)
     passes = _gradient_passes(needs, options)
@@ -114,10 +121,7 @@ def _gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...
             dx, dx2 = dx.split_with_sizes([x.shape[axis], x2.shape[axis]], axis)
         else:
             dx2, dx = dx.split_with_sizes([x2.shape[axis], x.shape[axis]], axis)
-    dscale = dshift = None
-    if dx is not None and (scale is not None or options.input_activation) and (needs[0] or needs[4] or needs[5]):
-        dx, dscale, dshift = _through_scaling(dx, x, scale, shift, options)
-    return [dx, dw, dbias, dx2, dscale, dshift]
+    return [dx, dw, dbias, dx2]
 
 
 def _through_scaling(dx: Tensor, x: Tensor, scale: Tensor | None, shift: Tensor | None, options: Options) -> Gradients:
@@ -129,7 +133,9 @@ def _through_scaling(dx: Tensor, x: Tensor, scale: Tensor | None, shift: Tensor 
     return [*found, None, None][:3]
 
 
-def _differentiable_gradients(dy: Tensor, operands: Operands, options: Options, needs: tuple[bool, ...]) -> Gradients:
+def differentiable_gradients(
+    dy: Tensor, operands: Operands, convolve: Callable[[Operands], Tensor], needs: tuple[bool, ...]
+) -> Gradients:
     # Views keep apart the gradients of operands that are the same tensor, or that depend on each other.
     with torch.enable_grad():
         views: list[Any] = [tensor if tensor is None else tensor.view_as(tensor) for tensor in operands]
@@ -137,7 +143,7 @@ def _differentiable_gradients(dy: Tensor, operands: Operands, options: Options, 
     gradients: Gradients = [None, None, dy.sum([0, *range(2, dy.dim())]) if needs[2] else None, None, None, None]
     if wanted:
         with torch.enable_grad(), torch.autocast(dy.device.type, enabled=False):
-            y = convolved(Operands(*views), options)
+            y = convolve(Operands(*views))
         found = torch.autograd.grad(y, [views[index] for index in wanted], dy, create_graph=torch.is_grad_enabled())
         for index, gradient in zip(wanted, found, strict=True):
             gradients[index] = gradient
@@ -149,7 +155,7 @@ def _with_autograd(*arguments: Any) -> Any:
     if _private.is_in_dual_level() or _private.is_in_func_transform():
         return composed(Operands(*tensors), options_from(text))
     if this_thread.survey and not (torch.compiler.is_compiling() or needs_dispatch(tensors)):
-        return _surveyed(Operands(*tensors), text)
+        return surveyed(Operands(*tensors), text)
     if not (torch.is_grad_enabled() and _private.any_requires_grad(*tensors)):
         return _below_autograd(*arguments)
     options = options_from(text)
