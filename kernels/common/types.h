@@ -53,7 +53,17 @@ struct Operands {
   void* extra[7];  // For a convolution, by FusedOperand.
 };
 
-enum FusedOperand : int { kX2, kScale, kShift, kResidual, kX2Gradient, kMoments, kXScale = kScale, kWScale = kShift };
+enum FusedOperand : int {
+  kX2,
+  kScale,
+  kShift,
+  kResidual,
+  kX2Gradient,
+  kMoments,
+  kGain,
+  kXScale = kScale,
+  kWScale = kShift
+};
 // Which scales multiply a sum. The first three are numbered as core::Fp8.
 enum Scales : int { kUnscaled, kByTensor, kByChannel, kBySampleAndChannel };
 

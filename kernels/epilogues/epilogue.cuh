@@ -46,7 +46,11 @@ struct Epilogue {
 #pragma unroll
       for (int i = 0; i < Count; ++i) sums.at[i] = ptx::fma(beta(), ptx::widen(old.at[i]), sums.at[i]);
     }
-    // The activation takes the rounded sum, as it would in a pass of its own.
+    return store_activated_if(wanted, address, sums);
+  }
+
+  // The last steps alone. The activation takes the rounded sum, as it would in a pass of its own.
+  HALOCONV_DEVICE Words store_activated_if(bool wanted, void* address, Vector<Sum, Count> sums) const {
     if constexpr (Activation != kNoActivation) {
       const Words rounded = narrowed(sums);
 #pragma unroll

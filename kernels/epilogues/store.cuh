@@ -2,6 +2,7 @@
 
 #include "epilogues/epilogue.cuh"
 #include "epilogues/moments.cuh"
+#include "epilogues/pixel_norm.cuh"
 #include "epilogues/store.h"
 #include "loaders/patch.h"
 
@@ -14,15 +15,16 @@ namespace haloconv::kernels::epilogues {
 //   kLinesAtOnce, for which there are registers to hold the addresses.
 template <class Element, class Tile>
 struct Store {
-  const Tile& tile;
+  Tile& tile;
   const Operands& operands;
   const Image& image;
   const Corner& at;
   float slope;
+  const PixelNorm& norm;
   RunningMoments<Tile::kValues>& moments;
 
   HALOCONV_DEVICE void run() const {
-    if (!kPartial && !kAddsResidual && operands.beta_f32 != 0) {
+    if (!kPartial && !kAddsResidual && !kNormalises && operands.beta_f32 != 0) {
       write<true, 0>();
     } else {
       write<false, 0>();
@@ -32,6 +34,7 @@ struct Store {
  private:
   static constexpr bool kPartial = Tile::stores().partial, kRagged = Tile::stores().ragged;
   static constexpr bool kAddsResidual = Tile::stores().residual, kKeepsMoments = Tile::stores().moments;
+  static constexpr bool kNormalises = Tile::stores().normalises;
   static constexpr int kActivation = Tile::stores().activation;
   static constexpr int kChannels = Tile::stores().channel_vector, kPixels = Tile::stores().pixel_vector;
   static constexpr int kCount = kChannels * kPixels, kVectorsInLine = Tile::kRun / kPixels;
@@ -48,6 +51,9 @@ struct Store {
     const int thread = ptx::here(ptx::thread_index());
     const int first_channel =
         at.channel + Tile::first_channel(thread) + channel_of_value(0, u32(thread) % 4, kChannels);
+    PixelScales<T, Tile> pixel_scales;
+    if constexpr (kNormalises)
+      pixel_scales.measure(tile, operands, norm, first_channel, at.channel_end - first_channel);
     char* sample = static_cast<char*>(kPartial ? operands.scratch : operands.output) + at.sample * image.sample_bytes;
     char* addresses[kPlaces];
     bool inside[kPlaces];
@@ -77,8 +83,9 @@ struct Store {
       float bias[kChannels], scale[kChannels];
 #pragma unroll
       for (int i = 0; i < kChannels; ++i) {
-        bias[i] = kPartial ? 0 : finish.bias_if(exists, i64(first_channel) + further + i);
+        bias[i] = kPartial || kNormalises ? 0 : finish.bias_if(exists, i64(first_channel) + further + i);
         scale[i] = scale_if<Tile::stores().scales>(operands, exists, at.sample, i64(first_channel) + further + i);
+        if constexpr (kNormalises) scale[i] = pixel_scales.gain_if(exists, operands, i64(first_channel) + further + i);
       }
       Batch batches[kChannels];
 #pragma unroll
@@ -87,14 +94,15 @@ struct Store {
         Vector<float, kCount> sums;
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          sums.at[i] = tile.sum(FirstLine + place / kVectorsInLine, place % kVectorsInLine * kPixels + i % kPixels,
-                                value + i / kPixels) *
-                       scale[i / kPixels];
+          const int line = FirstLine + place / kVectorsInLine, column = place % kVectorsInLine * kPixels + i % kPixels;
+          const float factor = kNormalises ? scale[i / kPixels] * pixel_scales(line, column) : scale[i / kPixels];
+          sums.at[i] = tile.sum(line, column, value + i / kPixels) * factor;
         }
         const auto bias_of = [&](int i) { return bias[i / kPixels]; };
         const Words words =
-            kPartial ? Finish::store_rounded_if(inside[place] & exists, address, sums)
-                     : finish.store_if(inside[place] & exists, address, sums, bias_of, residuals[place], AddsOld);
+            kPartial      ? Finish::store_rounded_if(inside[place] & exists, address, sums)
+            : kNormalises ? finish.store_activated_if(inside[place] & exists, address, sums)
+                          : finish.store_if(inside[place] & exists, address, sums, bias_of, residuals[place], AddsOld);
 #pragma unroll
         for (int i = 0; i < kCount * kKeepsMoments; ++i) {
           moments.add(batches[i / kPixels], value + i / kPixels, Finish::element_of(words, i), inside[place],

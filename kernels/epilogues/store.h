@@ -10,6 +10,12 @@ struct Stores {
   int by_pixel;                       // Whether store_by_pixel.cuh stores; channel_vector is then 2.
   int residual, activation, moments;  // Only store.cuh does these, and only to whole sums.
   int scales;                         // A Scales. Only store.cuh applies them, to partial sums too.
+  int normalises;                     // Whether pixel_norm.cuh comes before the activation.
+};
+
+// A pixel is scaled by `factor`, and by rsqrt(squares * weight + eps) or by `limit` if that is less.
+struct PixelNorm {
+  float weight, eps, limit, factor;
 };
 
 // Of that epilogue: eight pixels in f32, with a gap that spreads them over the banks.

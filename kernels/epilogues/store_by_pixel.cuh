@@ -9,7 +9,7 @@ namespace haloconv::kernels::epilogues {
 // store covers 32 channels of one pixel. `Tile` is as for Store.
 template <class T, class Tile>
 struct StoreByPixel {
-  HALOCONV_DEVICE static void run(const Tile& tile, const Operands& operands, const Image& image, const Corner& at,
+  HALOCONV_DEVICE static void run(Tile& tile, const Operands& operands, const Image& image, const Corner& at,
                                   u32 staging) {
     const u32 thread = ptx::here(ptx::thread_index()), lane = thread % 32;
     const u32 mine = staging + thread / 32 * staging_bytes_per_warp(kSlice);

@@ -146,7 +146,7 @@ struct Forward {
       epilogues::StoreByPixel<typename Spec::Y, Sums>::run(tile, operands, p.output, at,
                                                            ptx::shared_base() + Patches::kBytes);
     } else {
-      epilogues::Store<typename Spec::Y, Sums>{tile, operands, p.output, at, p.slope, moments}.run();
+      epilogues::Store<typename Spec::Y, Sums>{tile, operands, p.output, at, p.slope, p.norm, moments}.run();
     }
   }
 

@@ -115,6 +115,7 @@ struct ForwardParams {
   // For moments: each warp leaves a share for each sample in the scratch, as [sample][channel][share].
   int items_per_sample, channels, shares;
   FilterWalk filter;
+  PixelNorm norm;
 };
 
 }  // namespace haloconv::kernels::halo

@@ -84,7 +84,7 @@ class Tile {
             column * shape.width.up};
   }
 
-  HALOCONV_DEVICE float sum(int line, int column, int value) const {
+  HALOCONV_DEVICE float& sum(int line, int column, int value) {
     const int block = block_of(line) + column / kColumnPhases;
     const int phase = line % kRowPhases * kColumnPhases + column % kColumnPhases;
     return sums_[block * kPhases + phase][value / 2 * 4 + half_of(line) * 2 + value % 2];

@@ -26,8 +26,10 @@ Bounds bounds_of(const core::Problem& problem, const cpu::Sum& sum, double summi
   if (!activation) return {sum.value, stored, low, high};
 
   const double result = cpu::activated(activation, stored);
+  // A norm's own pass activates its result before it rounds.
+  const double unrounded = output_fusion(problem).norm ? std::abs(sum.value - stored) + error : 0;
   const double reach =
-      cpu::steepest_slope(activation) * std::max(high - stored, stored - low) +
+      cpu::steepest_slope(activation) * std::max({high - stored, stored - low, unrounded}) +
       std::max(cpu::activation_error(activation, type, low), cpu::activation_error(activation, type, high));
   return {cpu::activated(activation, sum.value), rounded(type, result), rounded(type, result - reach),
           rounded(type, result + reach)};

@@ -50,7 +50,7 @@ Allowance on_reals(const core::Problem& problem, const Tolerance& tolerance, con
   // Each part of a data gradient is a sum of its own, which may also round the other way.
   const double sums = problem.pass == core::Pass::data_gradient && is_fused(problem) ? 2.0 * sum.parts : 1;
   const double gain = steepest * cpu::steepest_slope(input_fusion(problem).activation);
-  return {wanted, rounding, gain * sums * tolerance.for_summing(sum.value)};
+  return {wanted, rounding, gain * sums * sum.magnification * tolerance.for_summing(sum.value)};
 }
 
 // Where sums cancel, one element's error in fast math may be many times that in strict math, so the promise is about
@@ -154,7 +154,8 @@ std::vector<Expectation> expectations_of(const core::Problem& problem, const Wor
 double cost_of_fusions(const core::Problem& problem) {
   constexpr double kCostOfFusedTerm = 8;
   if (!is_fused(problem) && problem.fp8 == core::Fp8::no) return 1;
-  if (problem.pass != core::Pass::data_gradient) return kCostOfFusedTerm;
+  if (problem.pass != core::Pass::data_gradient)
+    return kCostOfFusedTerm * (output_fusion(problem).norm ? problem.k : 1);
   return kCostOfFusedTerm * core::product(assembled_size(problem)) / core::product(problem.input);
 }
 

@@ -40,7 +40,7 @@ Distribution powers_of_two() {
 Distribution distribution_of(const core::Problem& problem, Role role, Values values) {
   if (role == Role::bias || role == Role::residual) return values == Values::real ? bell(0.25) : small_integers(1);
   if (role == Role::x_scale || role == Role::w_scale) return powers_of_two();
-  if (role == Role::scale) return values == Values::real ? bell(0.75) : small_integers(1);
+  if (role == Role::scale || role == Role::gain) return values == Values::real ? bell(0.75) : small_integers(1);
   const double terms = terms_per_output(plain_convolution(problem));
   // The bias gradient has one factor, which must stay within f16's range: its outputs are larger.
   if (values == Values::real) return bell(std::pow(terms, -0.25) * (role == Role::shift ? 0.5 : 1));

@@ -37,11 +37,23 @@ struct InputFusion {
   bool operator==(const InputFusion&) const = default;
 };
 
-// What the forward pass does with its sums, after the bias, in the order of the members.
+// Over the channels of each pixel, as in core::Norm, with a gain for each. Its input and its result
+// may be rounded or not.
+struct OutputNorm {
+  enum class Kind { none, rms, l2 };
+  Kind kind = Kind::none;
+  double eps = 0, factor = 1;
+
+  explicit operator bool() const { return kind != Kind::none; }
+  bool operator==(const OutputNorm&) const = default;
+};
+
+// What the forward pass does with its sums, after the bias, in the order of the members, but for the norm.
 struct OutputFusion {
   bool residual = false;  // It lies as y does. The sum is then rounded to the tensor's type.
   Activation activation;  // The result is rounded again.
   bool moments = false;   // The mean and the variance of each sample's each channel, as stored.
+  OutputNorm norm;        // Before the activation.
 
   explicit operator bool() const { return *this != OutputFusion{}; }
   bool operator==(const OutputFusion&) const = default;
@@ -52,6 +64,7 @@ struct FusedBuffers {
   const void *x2 = nullptr, *scale = nullptr, *shift = nullptr, *residual = nullptr;
   void *x2_gradient = nullptr, *moments = nullptr;
   const void *x_scale = nullptr, *w_scale = nullptr;  // In fp8.
+  const void* gain = nullptr;
 };
 
 }  // namespace haloconv::core

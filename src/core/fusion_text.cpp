@@ -14,6 +14,7 @@ using PadModes = std::array<PadMode, 3>;
 constexpr std::array<std::string_view, 6> kActivations{"none", "relu", "leaky_relu", "silu", "gelu", "gelu_tanh"};
 constexpr std::array<std::string_view, 4> kPadModes{"zeros", "replicate", "reflect", "circular"};
 constexpr std::array<std::string_view, 3> kScalings{"none", "channel", "sample"};
+constexpr std::array<std::string_view, 3> kNorms{"none", "rms", "l2"};
 constexpr double kUsualSlope = 0.01;
 
 Activation read_activation(const Values& values, std::string_view key, std::string_view slope_key) {
@@ -54,6 +55,8 @@ void read_fusions(const Values& values, Problem& problem) {
   input.pad_mode = read_pad_modes(values, "pad_mode", problem.rank);
   input.pad_mode_end = read_pad_modes(values, values.has("pad_mode_end") ? "pad_mode_end" : "pad_mode", problem.rank);
   problem.on_output = {values.flag("residual"), read_activation(values, "activation", "slope"), values.flag("moments")};
+  problem.on_output.norm = {static_cast<OutputNorm::Kind>(parse_word("norm", values.text("norm", "none"), kNorms)),
+                            values.real("eps", 0), values.real("factor", 1)};
 }
 
 std::string fusion_words(const Problem& problem) {
@@ -74,6 +77,10 @@ std::string fusion_words(const Problem& problem) {
   if (input.pad_mode != PadModes{}) add("pad_mode", text(input.pad_mode, problem.rank));
   if (input.pad_mode_end != input.pad_mode) add("pad_mode_end", text(input.pad_mode_end, problem.rank));
   if (problem.on_output.residual) add("residual", 1);
+  if (const OutputNorm& norm = problem.on_output.norm) {
+    add("norm", kNorms.at(static_cast<std::size_t>(norm.kind))), add("eps", norm.eps);
+    if (norm.factor != 1) add("factor", norm.factor);
+  }
   add_activation("activation", "slope", problem.on_output.activation);
   if (problem.on_output.moments) add("moments", 1);
   return words;

@@ -160,4 +160,12 @@ Norm in_place_norm(NormKind kind, const View& view, DType dtype, int align, Acti
           .activation = activation};
 }
 
+Norm norm_of(const OutputNorm& norm, const View& view, DType dtype, int align, Activation activation) {
+  Norm whole =
+      in_place_norm(norm.kind == OutputNorm::Kind::l2 ? NormKind::l2 : NormKind::rms, view, dtype, align, activation);
+  whole.eps = norm.eps, whole.factor = norm.factor;
+  whole.weight = whole.narrow_parameters = true;
+  return whole;
+}
+
 }  // namespace haloconv::core

@@ -116,6 +116,10 @@ PixelScale pixel_scale(const Norm& norm);
 // The norm that applies an activation to a tensor in place, or measures the channels of the result.
 Norm in_place_norm(NormKind kind, const View& view, DType dtype, int align, Activation activation);
 
+// That of a convolution's output, in place.
+Norm norm_of(const OutputNorm& norm, const View& view, DType dtype = DType::f32, int align = 16,
+             Activation activation = {});
+
 // A norm's tensors with as few axes as their strides allow. Samples, and then channels, count as pixels if nothing
 // tells them apart.
 struct NormLayout {

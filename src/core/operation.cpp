@@ -5,9 +5,9 @@
 namespace haloconv::core {
 namespace {
 
-constexpr std::array kConvolutionRoles{Role::x,      Role::w,           Role::y,        Role::x2,      Role::bias,
-                                       Role::scale,  Role::shift,       Role::residual, Role::x_scale, Role::w_scale,
-                                       Role::output, Role::x2_gradient, Role::moments};
+constexpr std::array kConvolutionRoles{Role::x,       Role::w,      Role::y,           Role::x2,     Role::bias,
+                                       Role::scale,   Role::shift,  Role::residual,    Role::gain,   Role::x_scale,
+                                       Role::w_scale, Role::output, Role::x2_gradient, Role::moments};
 
 Signature buffers_of(const Problem& problem) { return {inputs_of(problem), outputs_of(problem), problem.align}; }
 

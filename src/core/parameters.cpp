@@ -16,6 +16,7 @@ auto visit_pointer(Call& arguments, Role role, const Visit& visit) {
     case Role::scale: return visit(arguments.fused.scale);
     case Role::shift: return visit(arguments.fused.shift);
     case Role::residual: return visit(arguments.fused.residual);
+    case Role::gain: return visit(arguments.fused.gain);
     case Role::x_scale: return visit(arguments.fused.x_scale);
     case Role::w_scale: return visit(arguments.fused.w_scale);
     case Role::output: return visit(arguments.output);
@@ -33,7 +34,7 @@ Parameter tensor(const Problem& problem, Role role, Tensor shape) {
 std::string_view name(Role role) {
   // clang-format off
   constexpr std::array kNames{
-      "x", "w", "y", "x2", "bias", "scale", "shift", "residual", "x_scale", "w_scale",
+      "x", "w", "y", "x2", "bias", "scale", "shift", "residual", "gain", "x_scale", "w_scale",
       "output", "x2_gradient", "moments",
       "weight", "statistics", "mean", "inverse_deviation", "running_mean", "running_variance",
       "y_gradient", "x_gradient", "weight_gradient", "bias_gradient", "residual_gradient", "x_gradient_sum",
@@ -62,6 +63,7 @@ std::vector<Parameter> inputs_of(const Problem& problem) {
       inputs.push_back({role, real_type(problem.dtype), adjacent(count)});
   }
   if (output_fusion(problem).residual) inputs.push_back(tensor(problem, Role::residual, Tensor::y));
+  if (output_fusion(problem).norm) inputs.push_back({Role::gain, problem.dtype, adjacent(problem.k)});
   if (problem.fp8 != Fp8::no) {
     inputs.push_back({Role::x_scale, DType::f32, adjacent(1)});
     inputs.push_back({Role::w_scale, DType::f32, adjacent(problem.fp8 == Fp8::channel ? problem.k : 1)});

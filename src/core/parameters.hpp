@@ -11,7 +11,7 @@ namespace haloconv::core {
 // The pointers of a call. The first four are numbered as Tensor is.
 // clang-format off
 enum class Role {
-  x, w, y, x2, bias, scale, shift, residual, x_scale, w_scale, output, x2_gradient, moments,
+  x, w, y, x2, bias, scale, shift, residual, gain, x_scale, w_scale, output, x2_gradient, moments,
   weight, statistics, mean, inverse_deviation, running_mean, running_variance,
   y_gradient, x_gradient, weight_gradient, bias_gradient, residual_gradient, x_gradient_sum,
   y_scale, indices, packed_filter, workspace

@@ -1,6 +1,7 @@
 #include "core/route.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace haloconv::core {
 namespace {
@@ -92,7 +93,11 @@ int fused_sides(const Problem& problem) {
 
 double Route::bytes_moved() const {
   const auto elements = [](const View& view) { return static_cast<double>(view.elements()); };
-  double total = (activation ? 2 : moments ? 1 : 0) * elements(output()) + (residual ? 3 * elements(output()) : 0);
+  double total = (activation || norm ? 2
+                  : moments          ? 1
+                                     : 0) *
+                     elements(output()) +
+                 (residual ? 3 * elements(output()) : 0);
   total *= static_cast<double>(size_of(convolution.dtype));
   for (const auto* assembly : {&input, &y_copy, &gradient}) {
     if (!*assembly) continue;
@@ -106,7 +111,7 @@ double Route::bytes_moved() const {
 }
 
 int Route::passes() const {
-  std::size_t count = moments ? 2 : activation ? 1 : 0;
+  std::size_t count = moments ? 2 : activation || norm ? 1 : 0;
   for (const auto* assembly : {&input, &y_copy, &gradient, &residual})
     count += *assembly ? (*assembly)->parts.size() : 0;
   return static_cast<int>(count);
@@ -150,6 +155,8 @@ Route route_of(const Problem& problem, int unfused, bool for_copy_engine) {
     inner.on_output = {};
   }
   route.convolution = lower(inner);
+  if (const OutputNorm norm = output_fusion(problem).norm; norm && !inner.on_output.norm)
+    route.norm = norm_of(norm, route.output(), problem.dtype, problem.align, std::exchange(route.activation, {}));
   return route;
 }
 

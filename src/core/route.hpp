@@ -5,6 +5,7 @@
 
 #include "core/assembly.hpp"
 #include "core/convolution.hpp"
+#include "core/norm.hpp"
 
 // What a family does not fuse runs in passes of its own, before and after its convolution.
 namespace haloconv::core {
@@ -26,8 +27,9 @@ struct Route {
   // These two are left for a pass over the output, in place.
   Activation activation;
   bool moments = false;
+  std::optional<Norm> norm;  // In place of those. It has the activation, and the gain is its weight.
 
-  bool is_direct() const { return !input && !y_copy && !gradient && !residual && !activation && !moments; }
+  bool is_direct() const { return !input && !y_copy && !gradient && !residual && !activation && !moments && !norm; }
   // Of the forward pass, whether transposed or not.
   const View& output() const { return convolution.pass == Pass::forward ? convolution.y : convolution.x; }
   // What the passes read and write.

@@ -127,6 +127,15 @@ void check_fusions(const Problem& problem) {
   }
 }
 
+void check_norm(const Problem& problem) {
+  const OutputNorm& norm = problem.on_output.norm;
+  if (!norm && norm != OutputNorm{}) refuse("norm is none: there can be no eps and no factor");
+  if (!std::isfinite(norm.eps) || norm.eps < 0) refuse("eps is {}: it must be finite and at least 0", norm.eps);
+  if (!std::isfinite(norm.factor)) refuse("factor is {}: it must be finite", norm.factor);
+  if (norm && (problem.on_output.moments || problem.fp8 != Fp8::no))
+    refuse("norm is set: there can be no moments and no fp8");
+}
+
 void check_fp8(const Problem& problem) {
   if (problem.fp8 == Fp8::no) return;
   if (problem.pass != Pass::forward) refuse("fp8 is set: only the forward pass takes operands in e4m3");
@@ -214,6 +223,7 @@ void validate(const Problem& problem) {
   check_range(problem, "pad_end", problem.pad_end, 0, -kLargest);
   check_range(problem, "output_pad", problem.output_pad, 0, 0);
   check_fusions(problem);
+  check_norm(problem);
   check_fp8(problem);
   for (int axis = 0; axis < 3; ++axis) check_axis(problem, axis);
 

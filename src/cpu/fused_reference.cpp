@@ -199,6 +199,35 @@ Sum FusedReference::gathered(Role role, const Position& position) const {
 
 Sum FusedReference::sum(Role role, const Position& position) const {
   if (is_plain(problem_)) return {reference_element(plain_, lower(problem_, arguments_), position)};
+  return output_fusion(problem_).norm ? normalised(position) : before_norm(role, position);
+}
+
+// An error of the pixel's other sums moves its length by at most their own length.
+Sum FusedReference::normalised(const Position& position) const {
+  const core::OutputNorm& norm = problem_.on_output.norm;
+  const DType type = problem_.dtype;
+  Sum own, squares;
+  for (Position at{position[0], 0, position[2], position[3], position[4]}; at[1] < problem_.k; ++at[1]) {
+    Sum each = before_norm(Role::output, at);
+    each.doubt += std::abs(rounded(type, each.value) - each.value);
+    if (at[1] == position[1]) own = each;
+    squares.value += each.value * each.value;
+    squares.magnitude += each.magnitude * each.magnitude;
+    squares.doubt += each.doubt * each.doubt;
+  }
+  const double length = norm.kind == core::OutputNorm::Kind::l2 ? std::max(std::sqrt(squares.value), norm.eps)
+                                                                : std::sqrt(squares.value / problem_.k + norm.eps);
+  const double factor = norm.factor * load_element(type, arguments_.fused.gain, position[1]) / length;
+  const double share = squares.value > 0 ? std::abs(own.value) / std::sqrt(squares.value) : 0;
+  const double value = own.value * factor, size = std::abs(factor);
+  const double arithmetic = (8 + std::sqrt(problem_.k)) * roundoff(real_type(type)) * std::abs(value);
+  return {.value = value,
+          .magnitude = size * (own.magnitude + share * std::sqrt(squares.magnitude)),
+          .doubt = size * (own.doubt + share * std::sqrt(squares.doubt)) * (1 + 4 * roundoff(type)) + arithmetic,
+          .magnification = std::max(2 * size, 1.0)};
+}
+
+Sum FusedReference::before_norm(Role role, const Position& position) const {
   Sum sum = problem_.pass == Pass::data_gradient ? gathered(role, position) : convolved(position);
   const auto add = [&](double factor, const void* tensor, Index offset) {
     const double term = factor * load_element(problem_.dtype, tensor, offset);

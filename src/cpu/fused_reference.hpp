@@ -13,7 +13,8 @@ struct Sum {
   double magnitude = 0;  // The same sum, of absolute values.
   // How far the value may move because intermediate tensors are rounded, even if every addition is exact.
   double doubt = 0;
-  core::Index parts = 1;  // Of a data gradient: the convolution's sums that it gathers.
+  core::Index parts = 1;     // Of a data gradient: the convolution's sums that it gathers.
+  double magnification = 1;  // Of the convolution's errors, by a norm.
 };
 
 // The definition of every fusion, in float64 and one element at a time. It shares no code with the passes that run.
@@ -42,6 +43,8 @@ class FusedReference {
   core::Index joined_position(int axis, core::Index assembled) const;
   Value input(const core::Position& assembled) const;
   Sum convolved(const core::Position& position) const;
+  Sum before_norm(core::Role role, const core::Position& position) const;
+  Sum normalised(const core::Position& position) const;
   Sum gathered(core::Role role, const core::Position& position) const;
 
   core::Problem problem_;

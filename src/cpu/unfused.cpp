@@ -27,6 +27,7 @@ class UnfusedRoutine final : public Routine {
     if (route_.activation || route_.moments) {
       finisher_.emplace(route_.output(), route_.convolution.dtype, route_.activation, route_.moments, cpu);
     }
+    if (route_.norm) norm_.emplace(*route_.norm, cpu);
   }
 
   Index workspace_bytes() const override {
@@ -56,6 +57,7 @@ class UnfusedRoutine final : public Routine {
     convolution_->run(inner);
     if (route_.gradient) fold(*route_.gradient, cpu_, assembled(), buffers);
     if (finisher_) finisher_->run(buffers.output, buffers.fused.moments, buffers.workspace);
+    if (norm_) norm_->run({.x = buffers.output, .weight = buffers.fused.gain, .y = buffers.output});
   }
 
  private:
@@ -64,6 +66,7 @@ class UnfusedRoutine final : public Routine {
   std::unique_ptr<Routine> convolution_;
   Index assembled_at_;
   std::optional<OutputFinisher> finisher_;
+  std::optional<NormRoutine> norm_;
 };
 
 }  // namespace

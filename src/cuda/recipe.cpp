@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "norm/params.h"
+
 namespace haloconv::cuda {
 namespace {
 
@@ -17,6 +19,7 @@ const void* address_of(const Place& place, const kernels::Operands& operands) {
     case Buffer::x2: buffer = operands.extra[kernels::kX2]; break;
     case Buffer::residual: buffer = operands.extra[kernels::kResidual]; break;
     case Buffer::x2_gradient: buffer = operands.extra[kernels::kX2Gradient]; break;
+    case Buffer::gain: buffer = operands.extra[kernels::kGain]; break;
     case Buffer::packed_filter: buffer = operands.packed_filter; break;
   }
   return static_cast<const std::byte*>(buffer) + place.offset_bytes;
@@ -70,7 +73,7 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
       .beta_f32 = static_cast<float>(buffers.beta),
       .extra = {const_cast<void*>(fused.x2), const_cast<void*>(fused.x_scale != nullptr ? fused.x_scale : fused.scale),
                 const_cast<void*>(fused.w_scale != nullptr ? fused.w_scale : fused.shift),
-                const_cast<void*>(fused.residual), fused.x2_gradient, fused.moments}};
+                const_cast<void*>(fused.residual), fused.x2_gradient, fused.moments, const_cast<void*>(fused.gain)}};
 }
 
 Rebinding within(const Rebinding& outer, Rebinding own) {
@@ -92,13 +95,14 @@ Rebinding within(const Rebinding& outer, Rebinding own) {
 
 kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebinding) {
   kernels::Operands operands = call;
-  if (rebinding.image) operands.image = address_of(*rebinding.image, call);
-  if (rebinding.other) operands.other = address_of(*rebinding.other, call);
-  if (rebinding.output) operands.output = const_cast<void*>(address_of(*rebinding.output, call));
-  if (rebinding.residual) operands.extra[kernels::kResidual] = const_cast<void*>(address_of(*rebinding.residual, call));
-  if (rebinding.scratch) operands.scratch = const_cast<void*>(address_of(*rebinding.scratch, call));
-  if (rebinding.x_scale) operands.extra[kernels::kXScale] = const_cast<void*>(address_of(*rebinding.x_scale, call));
-  if (rebinding.w_scale) operands.extra[kernels::kWScale] = const_cast<void*>(address_of(*rebinding.w_scale, call));
+  const auto move = [&](const std::optional<Place>& place, auto*& pointer) {
+    if (place) pointer = const_cast<void*>(address_of(*place, call));
+  };
+  move(rebinding.image, operands.image), move(rebinding.other, operands.other);
+  move(rebinding.output, operands.output), move(rebinding.scratch, operands.scratch);
+  move(rebinding.residual, operands.extra[kernels::kResidual]);
+  move(rebinding.x_scale, operands.extra[kernels::kXScale]), move(rebinding.w_scale, operands.extra[kernels::kWScale]);
+  move(rebinding.norm_weight, operands.extra[kernels::norm::kWeight]);
   if (rebinding.drops_bias) operands.bias = nullptr;
   if (rebinding.alpha) {
     operands.alpha = *rebinding.alpha;

@@ -31,7 +31,7 @@ struct Kernel {
 };
 
 // The workspace is the scratch.
-enum class Buffer { image, other, output, workspace, x2, residual, x2_gradient, packed_filter };
+enum class Buffer { image, other, output, workspace, x2, residual, x2_gradient, gain, packed_filter };
 
 struct Place {
   Buffer buffer = Buffer::image;
@@ -42,7 +42,7 @@ struct Place {
 
 // What one launch receives in place of the call's own operands. Its tensor maps follow.
 struct Rebinding {
-  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale;
+  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale, norm_weight;
   std::optional<double> alpha, beta;
   bool drops_bias = false;
 };

@@ -47,6 +47,10 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   if (route.activation || route.moments) {
     finish = finish_output(route.output(), convolution.dtype, convolution.align, route.activation, route.moments, gpu);
   }
+  if (route.norm) {
+    finish = norm_recipe(*route.norm, gpu);
+    finish.launches.at(0).rebinding = {.image = Place{Buffer::output}, .norm_weight = Place{Buffer::gain}};
+  }
 
   Rebinding inner;
   std::optional<Place>& input = route.replaces_other ? inner.other : inner.image;

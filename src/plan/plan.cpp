@@ -100,8 +100,9 @@ struct Plan::State {
   void bind(const core::Problem& problem) {
     if (device == kCpuDevice) routine = routine_for(problem, std::get<core::Cpu>(description), choice);
     packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.packed_filter_bytes;
-    launch = [this, &problem, adds_residual = output_fusion(problem).residual](const Call& call) {
-      if (adds_residual && call.beta != 0) core::refuse("beta is {}: with a residual it must be 0", call.beta);
+    launch = [this, &problem, fusion = output_fusion(problem)](const Call& call) {
+      if ((fusion.residual || fusion.norm) && call.beta != 0)
+        core::refuse("beta is {}: with a {} it must be 0", call.beta, fusion.residual ? "residual" : "norm");
       core::Buffers buffers = lower(problem, call.of_convolution());
       if (!operands.uses_packed_filter(call)) buffers.packed_filter = nullptr;
       if (routine) routine->run(buffers);

@@ -40,7 +40,7 @@ Fuses fusions_of(const cuda::Family& family) {
 Fuses fusions_needed(const Routes& routes, const core::Route& route) {
   const core::Convolution& c = route.convolution;
   // Only the families that fuse everything gain by a mere copy.
-  if (c.on_input || c.on_output.moments || routes.is_copy(route)) return Fuses::everything;
+  if (c.on_input || c.on_output.moments || c.on_output.norm || routes.is_copy(route)) return Fuses::everything;
   return c.on_output ? Fuses::epilogue : Fuses::nothing;
 }
 

@@ -187,6 +187,26 @@ Results in_fp8(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const 
                      {Role::w_scale, w_scale}});
 }
 
+// The options name a norm, of which this is the gain. It has no gradients.
+Results with_norm(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const MaybeTensor& x2, const Tensor& gain,
+                  const std::string& options) {
+  const Flags flags = Flags::current();
+  const Key key("conv_norm", x, w, bias, x2, gain, options, flags);
+  const RoutePointer route = route_for(key, Operator::ours, [&] {
+    const Tensor none;
+    const Operands operands{x, w, bias, x2, none, none, none};
+    check_operands(operands);
+    const Layer layer = layer_of(operands, options, flags);
+    const Blank channels = layer.bias_blank();
+    check_type("gain", gain, x.type(), x),
+        check_shape("gain", gain, channels.sizes, ", a value for each output channel");
+    Route made = route_with(layer, operands, none, flags, kForwardOnly, {});
+    if (!gain.is_dense(core::Layout::first)) made.stage(Role::gain, channels);
+    return made;
+  });
+  return route->run({{Role::x, x}, {Role::w, w}, {Role::bias, bias}, {Role::x2, x2}, {Role::gain, gain}});
+}
+
 // Starts on the kernels of a call of `forward` and of its gradients, and runs nothing.
 Results ahead(const Tensor& x, const Tensor& w, const MaybeTensor& bias, const MaybeTensor& x2,
               const MaybeTensor& scale, const MaybeTensor& shift, const MaybeTensor& residual,
@@ -250,8 +270,8 @@ std::string reason_against_fp8(const Problem& narrow, int device) {
 }  // namespace
 
 Kernels fused_convolution_kernels() {
-  return {kernel<forward>("conv"), kernel<forward>("conv_bare"), kernel<ahead>("conv_ahead"),
-          kernel<backward>("conv_backward"), kernel<in_fp8>("conv_e4m3")};
+  return {kernel<forward>("conv"),           kernel<forward>("conv_bare"), kernel<ahead>("conv_ahead"),
+          kernel<backward>("conv_backward"), kernel<in_fp8>("conv_e4m3"),  kernel<with_norm>("conv_norm")};
 }
 
 std::string reason_not_to_fuse(Problem problem, int device, bool with_weight_gradient) {
@@ -269,7 +289,8 @@ std::string reason_not_to_fuse(Problem problem, int device, bool with_weight_gra
   const double each =
       kLaunchMicroseconds + plan::Floor(plain, std::get<core::Gpu>(plan::describe_device(device))).memory;
   const core::OutputFusion& output = problem.on_output;
-  const int fusions = (problem.on_input ? 1 : 0) + (output.residual ? 1 : 0) + (output.activation ? 1 : 0);
+  const bool saves_activation = output.activation && !output.norm;  // A norm's own pass would apply it.
+  const int fusions = (problem.on_input ? 1 : 0) + (output.residual ? 1 : 0) + (saves_activation ? 1 : 0);
   std::string reason = reason_to_leave(plain, {device}, fusions * each);
   // The operator would have to run that gradient too.
   if (reason.empty() && with_weight_gradient && (problem.on_input || problem.pad != problem.pad_end)) {

@@ -86,6 +86,22 @@ TEST_P(Fusions, EveryStepOnEveryRoute) {
   for (const Job& job : jobs) EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
 }
 
+TEST_P(Fusions, ANormOverChannelsOnEveryRoute) {
+  std::vector<Job> jobs;
+  for (const char* layer :
+       {"n=2 c=16 k=40 input=3x9x10 filter=3 pad=1 bias=1 dtype=bf16 layout=last norm=l2 eps=1e-12 factor=6 "
+        "activation=silu",
+        "n=2 c=16 k=21 input=9x16 filter=3 pad=1 transposed=1 stride=2 dtype=tf32 norm=rms eps=1e-5"}) {
+    const std::vector<Job> routes = each_route(core::parse_problem(std::string(layer) + " passes=f"), target());
+    if (GetParam() == Kind::emulator) {
+      EXPECT_EQ(routes.size(), 2U) << "the norm may be fused or not";
+    }
+    jobs.insert(jobs.end(), routes.begin(), routes.end());
+  }
+  expect_right(jobs);
+  for (const Job& job : jobs) EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
+}
+
 TEST_P(Fusions, AwkwardLayers) {
   std::vector<Job> jobs;
   for (const char* layer : kAwkwardLayers) {

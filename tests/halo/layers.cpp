@@ -63,7 +63,8 @@ std::string random_fusions(std::mt19937_64& random, const core::Problem& problem
   if (random() % 5 == 0) text += fmt::format(" input_activation={}", activation());
   if (random() % 3 == 0) text += fmt::format(" activation={}", activation());
   text += among({"", "", " residual=1"});
-  return text + among({"", "", " moments=1"});
+  return text +
+         among({"", "", "", "", " moments=1", " moments=1", " norm=rms eps=1e-5", " norm=l2 eps=1e-12 factor=3"});
 }
 
 }  // namespace

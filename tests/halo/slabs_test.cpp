@@ -105,7 +105,9 @@ TEST(Slabs, BoundTheWorkspaceOfEveryCandidate) {
       const Target target = on_emulator({}, 90, multiprocessors);
       for (const core::Config& config : halo_configs(problem, target)) {
         const plan::Choice choice = plan::choice_of(problem, target.emulated, config);
-        ASSERT_LE(choice.recipe.scratch_bytes, Index{problem.pass == core::Pass::weight_gradient ? 192 : 96} << 20)
+        const bool has_terms = config.knobs.contains("terms");  // Those share the limit with the packed filter.
+        const Index limit = has_terms ? 256 : problem.pass == core::Pass::weight_gradient ? 192 : 96;
+        ASSERT_LE(has_terms ? choice.workspace_bytes : choice.recipe.scratch_bytes, limit << 20)
             << to_text(problem) << " " << to_text(config);
         cut += copies_in(choice) > 2;
       }

@@ -44,6 +44,9 @@ const std::vector<std::pair<const char*, const char*>> kHopperVariants{
     {"n=2 c=384 k=384 input=8x8x8 filter=3 pad=1 dtype=f16 layout=last passes=w", "halo_wgrad:in_place=1"},
     {"n=96 c=256 k=256 input=14x14 filter=3 pad=1 dtype=bf16 layout=last passes=f", "halo:sideways=1"},
     {"n=128 c=160 k=160 input=17x17 filter=1x7 pad=0x3 dtype=f16 layout=first passes=f", "halo:flat=1"},
+    {"c=192 k=192 input=4x240x416 filter=3 pad=0x1x1 bias=1 dtype=bf16 layout=last math=fast join_depth=2 norm=l2 "
+     "activation=silu passes=f",
+     "halo:unfused=0,winograd=1"},
     {"c=512 k=512 input=7x66x66 filter=3 dtype=bf16 layout=first math=fast residual=1 passes=f", "halo:terms=6"},
     {"n=2 c=256 k=256 input=32x64x64 filter=3 pad=1 dtype=tf32 layout=last math=fast passes=f",
      "halo:terms=1,winograd=1"},

@@ -71,8 +71,8 @@ def test_cached_frames_at_one_size_and_then_at_any():
     with torch.no_grad():
         for width in (6, 5, 3):
             assert_same(model, fused, volume()[..., :width].contiguous(), compiled)
-    assert backend.fused() == [2 * 5, 2 * 4]
-    assert kinds(fused)["l2 norm + silu"] == 4
+    assert (backend.fused(), backend.calls["haloconv.conv_norm"]) == ([2 * 3, 2 * 2], 2 * 2)
+    assert kinds(fused)["l2 norm + silu"] == kinds(fused)["l2 norm + silu + in the last conv"] == 2
     assert kinds(fused)["join on depth + pad + conv + residual"] == 1
 
 

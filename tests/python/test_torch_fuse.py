@@ -146,6 +146,32 @@ def test_habits(steps, layout):
     assert_same(model, fused, x)
 
 
+NORMS_AFTER_A_CONV = {
+    "l2 norm + silu": lambda y, gain: F.silu(F.normalize(y) * 8**0.5 * gain.view(8, 1, 1, 1) + 0.0),
+    "rms norm": lambda y, gain: F.rms_norm(y.movedim(1, -1), (8,), gain, 1e-3),
+    "rms norm + gelu": lambda y, gain: F.gelu((written_out_rms(y.movedim(1, -1)) * gain).movedim(-1, 1)),
+}
+
+
+@pytest.mark.parametrize("steps", NORMS_AFTER_A_CONV)
+def test_in_inference_a_convolution_applies_a_norm_over_its_channels(steps, device):
+    def function(x, conv, gains, keeps=False):
+        y = conv(F.pad(x, (1, 1)))
+        z, y = NORMS_AFTER_A_CONV[steps](y, gains.bias), y if keeps else x
+        return z, y
+
+    for keeps in (False, True):
+        layers = nn.Conv3d(2, 8, 3), nn.Conv1d(1, 8, 1)
+        model, fused = (each.to(device) for each in pair(Lambda(functools.partial(function, keeps=keeps), *layers)))
+        x = volume().to(device)
+        with haloconv.torch.enable(fallback=False):
+            with torch.no_grad():
+                haloconv.torch.prepare(fused, x, progress=False)
+                assert_same(model, fused, x)
+            assert kinds(fused)["pad + conv + norm"] == kinds(fused)[f"{steps} + in the last conv"] == (not keeps)
+            assert_same(model, fused, x)
+
+
 def test_the_older_weight_norm():
     def make():
         torch.manual_seed(0)

@@ -70,7 +70,7 @@ Experiment::Experiment(const core::Problem& problem, const Trial& trial)
       image_(reads(problem.pass, core::Tensor::x) ? Role::x : Role::y),
       other_(problem.pass == Pass::weight_gradient ? Role::y : Role::w) {
   if (problem.transposed && problem.pass == Pass::weight_gradient) std::swap(image_, other_);
-  if (output_fusion(problem).residual) trial_.beta = 0;
+  if (output_fusion(problem).residual || output_fusion(problem).norm) trial_.beta = 0;
   const auto add = [&](std::map<Role, Array>& arrays, const core::Parameter& parameter) {
     const Index alignment = std::max<Index>(size_of(parameter.dtype), parameter.is_tensor ? problem.align : 1);
     arrays.try_emplace(parameter.role, std::string(name(parameter.role)), parameter.dtype, parameter.view, alignment);
@@ -110,7 +110,7 @@ void Experiment::fill_with_integers() {
   fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
   fill(array(Role::shift), seed_of(Role::shift, trial_), 2);
   fill(array(Role::residual), seed_of(Role::residual, trial_), 20);
-  for (const Role role : {Role::x_scale, Role::w_scale}) fill(array(role), seed_of(role, trial_), 3);
+  for (const Role role : {Role::gain, Role::x_scale, Role::w_scale}) fill(array(role), seed_of(role, trial_), 3);
 }
 
 void Experiment::fill_with_reals() {
@@ -127,7 +127,7 @@ void Experiment::fill_with_reals() {
   for (auto& [role, old_output] : old_outputs_) fill(old_output, seed + 3);
   fill(array(Role::x2), seed_of(Role::x2, trial_), scales_other || image_ != Role::x ? 1 : scale);
   fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
-  for (const Role role : {Role::shift, Role::residual, Role::x_scale, Role::w_scale})
+  for (const Role role : {Role::shift, Role::residual, Role::gain, Role::x_scale, Role::w_scale})
     fill(array(role), seed_of(role, trial_));
 }
 

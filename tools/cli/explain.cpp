@@ -40,7 +40,8 @@ std::vector<std::string> unfused_steps(const core::Problem& problem, const plan:
   if (route.input) steps.emplace_back("input");
   if (route.residual) steps.emplace_back("residual");
   if (route.gradient) steps.emplace_back("gradient");
-  if (route.activation) steps.emplace_back("activation");
+  if (route.norm) steps.emplace_back("norm");
+  if (route.activation || (route.norm && route.norm->activation)) steps.emplace_back("activation");
   if (route.moments) steps.emplace_back("moments");
   return steps;
 }

@@ -17,7 +17,7 @@ from . import _private
 from ._running_model import layers_of_running_model
 
 _WITH_BARE = ("conv", "norm", "norm_updating", "norm_backward")
-_WITHOUT_BARE = ("conv_backward", "conv_e4m3", "norm_e4m3", "norm_factors", "norm_factors_updating")
+_WITHOUT_BARE = ("conv_backward", "conv_e4m3", "conv_norm", "norm_e4m3", "norm_factors", "norm_factors_updating")
 OWN_OPERATORS = (*_WITHOUT_BARE, *_WITH_BARE, *(f"{name}_bare" for name in _WITH_BARE))
 
 

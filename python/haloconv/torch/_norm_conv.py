@@ -1,4 +1,4 @@
-"""A convolution whose loader applies the norm and the activation before it, so that their result is never stored."""
+"""A convolution whose loader applies the norm before it, or whose epilogue applies the norm after it."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from ._dispatch import needs_dispatch, without_autograd
 from ._norm_composed import Inputs, Settings, composed_of
 from ._operator import operators
 from ._operator.composed import convolved, needs_pytorch_backward, sum_type
+from ._operator.layer import laid_out, layout_of
 from ._operator.options import Operands, options_from
-from ._survey import this_thread
+from ._survey import Survey, surveying, this_thread
 
 _library = torch.library.Library("haloconv", "FRAGMENT")
 _INPUTS = "Tensor x, Tensor? weight, Tensor? bias, Tensor? moments"
@@ -27,6 +28,11 @@ _library.define(
     f" str options, Tensor scale, Tensor shift, Tensor statistics, {_norm.SETTINGS}) -> (Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
+_library.define(
+    "conv_norm(Tensor x, Tensor w, Tensor? bias, Tensor? x2, Tensor gain, str options) -> (Tensor, Tensor)",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_conv_norm = torch.ops.haloconv.conv_norm.default
 _factors = torch.ops.haloconv.norm_factors.default
 _factors_updating = torch.ops.haloconv.norm_factors_updating.default
 _operator = torch.ops.haloconv.norm_conv.default
@@ -41,6 +47,27 @@ def norm_conv(operands: Operands, text: str, norm: Inputs, settings: Settings, m
         return operators.call_conv(x, w, bias, x2, scale, shift, residual, text)
     is_seen = torch.compiler.is_compiling() or needs_dispatch(tensors)
     return (_operator if is_seen else _with_autograd)(*tensors, text, scale, shift, statistics, *settings)
+
+
+def conv_norm(operands: Operands, gain: Tensor, text: str) -> Any:
+    """For inference. `text` names the norm."""
+    x, w, bias, x2, *_ = operands
+    if this_thread.survey and not (torch.compiler.is_compiling() or needs_dispatch(operands)):
+        return _surveyed_with_norm(operands, gain, text)
+    return _conv_norm(x, w, bias, x2, gain, text)
+
+
+def _surveyed_with_norm(operands: Operands, gain: Tensor, text: str) -> Any:
+    options = options_from(text)
+    torch.ops.haloconv.conv_ahead(*operands, text, False)
+    settings = Settings(options.norm or "", 1, options.eps, options.activation, options.slope, options.factor)
+    with surveying(Survey.PAUSED):
+        y = composed_of(Inputs(convolved(operands, options), gain, None, None), settings)
+        return laid_out(y, layout_of(operands.x, operands.w)), None
+
+
+def _conv_norm_shapes(x: Tensor, w: Tensor, bias: Tensor | None, x2: Tensor | None, _: Tensor, text: str) -> Any:
+    return operators.forward_shapes(x, w, bias, x2, None, None, None, text)
 
 
 def _factors_of(x: Tensor, norm: Inputs, settings: Settings, momentum: float) -> Any:
@@ -113,6 +140,8 @@ def _with_autograd(*arguments: Any) -> Any:
 _private.hide_from_dynamo(_with_autograd)
 _library.impl("norm_conv", _with_autograd, "Autograd")
 _library.impl("norm_conv", lambda *arguments: operators.conv.bare(*_of_conv(arguments)), "CompositeExplicitAutograd")
+_library.impl("conv_norm", torch.library.fallthrough_kernel, "Autograd")
+_library.impl("conv_norm", _conv_norm_shapes, "Meta")
 for _name in ("norm_factors", "norm_factors_updating"):
     _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
     _library.impl(_name, _factors_shapes, "Meta")

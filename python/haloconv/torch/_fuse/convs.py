@@ -10,10 +10,11 @@ from torch import Tensor
 
 from ..._problem import pad_modes
 from .. import _fp8
+from .._norm_conv import conv_norm
 from .._operator import call_conv
 from .._operator.options import Operands, Options
 from .._switch import Settings, current_settings
-from .norms import LoadedNorm, is_norm, loaded_norm
+from .norms import LoadedNorm, OutputNorm, is_norm, loaded_norm
 from .specs import CACHE_ENTRIES, LAST, has_channels_last, is_widening
 from .steps import Activation, joined
 from .values import Value, is_residual, other_input, tail_ending_at
@@ -156,7 +157,9 @@ def _finished(options: Options, activation: Activation, moments: bool, bias_canc
 _text_of = functools.lru_cache(CACHE_ENTRIES)(Options.text)
 
 
-def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cancels: bool) -> Tensor | None:
+def run_conv(
+    deferral: "Deferral", chain: list[Value], moments: bool, bias_cancels: bool, norm: OutputNorm | None = None
+) -> Tensor | None:
     """The chain's last value, or None if not all of its steps can be fused. Its first is a convolution."""
     conv, last = chain[0], chain[-1]
     residual, activation, overwrites = None, _NONE, False
@@ -170,7 +173,8 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
     # The backward pass has only the output, from which it cannot tell the other activations' slopes.
     if last.spec.requires_grad and (activation.name not in ("", "relu", "leaky_relu") or not conv.spec.requires_grad):
         return None
-    if len(chain) > 1 and conv.step in deferral.left:
+    is_longer = len(chain) > 1 or norm is not None
+    if is_longer and conv.step in deferral.left:
         return None
 
     source, dtype = gather(deferral, conv), conv.spec.dtype
@@ -178,11 +182,14 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
     names = (*source.names, "conv", *after, *("moments",) * moments)
     w, bias = (value and deferral.compute(value) for value in conv.inputs[1:])
     options = _finished(source.options, activation, moments, bias_cancels and len(chain) == 1)
-    if source.norm:
+    if norm:
+        names, options = (*names, "norm"), _changed(options, **norm.options)
+    if source.norm and not norm:
         operands = _operands(deferral, conv, source, source.norm.read(deferral), w, bias, residual)
         _, w, bias, *_ = operands
         if loaded := _after_norm(deferral, conv, source.norm, operands, options):
             return _result(deferral, chain, loaded, ("norm", *names), overwrites)
+    if source.norm:
         deferral.compute(source.x, dtype)
 
     scale = source.x.fp8_scale
@@ -200,11 +207,13 @@ def run_conv(deferral: "Deferral", chain: list[Value], moments: bool, bias_cance
     operands = _operands(deferral, conv, source, x, w, bias, residual)
     if not scale and (reason := deferral.reason_to_leave(operands, options)):
         deferral.left.add(conv.step)
-        if len(chain) > 1:
+        if is_longer:
             return None
         deferral.record(conv, reason)
         return _as_written(deferral, conv, conv.inputs[0], operands.w, operands.bias)
     text = _text_of(options)
+    if norm:
+        return _result(deferral, chain, conv_norm(operands, norm.gain, text), names, overwrites)
     results = _fp8.conv(operands, scale(), text, conv.module) if scale else call_conv(*operands, text)
     return _result(deferral, chain, results, names, overwrites)
 

@@ -14,7 +14,7 @@ from .._operator import reason_to_leave
 from .._operator.options import Operands, Options
 from .._switch import current_settings
 from .convs import gather, is_head, run_conv
-from .norms import is_norm, run_norm, run_scaling
+from .norms import OutputNorm, is_norm, run_norm, run_scaling
 from .specs import CACHE_ENTRIES, spec_of
 from .steps import Step, silu_like
 from .values import Value, tail_ending_at
@@ -197,6 +197,10 @@ class Deferral:
         if tensor is not None:
             value.base = None
         return tensor
+
+    def compute_normalised(self, conv: Value, norm: OutputNorm) -> Tensor | None:
+        """The norm of a pending convolution, which stays pending. None if the library leaves that to PyTorch."""
+        return run_conv(self, [conv], False, False, norm)
 
     def _before_shuffle(self, activation: Value) -> Tensor:
         """A pixel shuffle only moves elements, so the convolution before it can apply the activation."""

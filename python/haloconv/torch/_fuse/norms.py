@@ -163,6 +163,9 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
     in_fp8 = narrow is _fp8.E4M3 and is_bounded and chain.x.spec.dtype != torch.float64
     if in_fp8 or (narrow == chain.x.spec.dtype and chain.residual is None):
         dtype = chain.x.spec.dtype
+    is_plain = not (trains or chain.residual or _fp8.is_wanted()) and dtype == chain.x.spec.dtype
+    if is_plain and (y := _in_epilogue(deferral, chain, head)) is not None:
+        return y
     x, moments = _input_of(deferral, chain, head)
     residual = deferral.compute(chain.residual) if chain.residual else None
 
@@ -225,6 +228,43 @@ def _names(chain: _Chain, weight: Tensor | None, bias: Tensor | None) -> tuple[s
     names = ["scale and shift" if kind == "scale" else f"{kind} norm"]
     names += ["scale and shift"] * (is_modulated and kind != "scale") + ["residual"] * (chain.residual is not None)
     return (*names, chain.activation.name) if chain.activation else tuple(names)
+
+
+class OutputNorm(NamedTuple):
+    gain: Tensor
+    options: dict[str, Any]  # Of the convolution before it.
+
+
+def _in_epilogue(deferral: "Deferral", chain: _Chain, head: Value) -> Tensor | None:
+    """Lets the convolution that makes x apply a norm over its channels, if nothing else needs x."""
+    norm, x = chain.norm, chain.x
+    conv, axis = (x.inputs[0], x.step.detail[norm.axis]) if x.is_pending("permute") else (x, norm.axis)
+    if norm.kind not in ("rms", "l2") or axis != 1 or not conv.is_pending("conv") or not _only_feeds(conv, head):
+        return None
+    vectors = [each for each in (*chain.vectors, *(term for _, term in chain.terms)) if isinstance(each, Value)]
+    if len(vectors) != 1 or (vectors[0].spec.shape.numel(), vectors[0].spec.dtype) != (
+        conv.spec.shape[1],
+        x.spec.dtype,
+    ):
+        return None
+    weight = chain.vectors[0] and deferral.compute(chain.vectors[0])
+    gain, bias, factor = _folded(deferral, weight, None, chain.terms, x.spec.dim, False)
+    if gain is None or gain.dim() != 1 or bias is not None or factor == 0:
+        return None
+    name, slope = chain.activation or (None, 0)
+    options = {"norm": norm.kind, "eps": norm.eps, "factor": factor, "activation": name, "slope": slope}
+    y = deferral.compute_normalised(conv, OutputNorm(gain, options))
+    if y is None:
+        return None
+    deferral.record(head, (*_names(chain, gain, None), "in the last conv"))
+    y = y if x is conv else x.step.run(y)
+    return y.permute(*chain.order) if chain.order else y
+
+
+def _only_feeds(value: Value, head: Value) -> bool:
+    """Whether every step that can read it leads to the head, and the model has none of their results."""
+    readers = value.readers() if value.handle() is None and value.serial < head.serial else ()
+    return value is head or (bool(readers) and all(_only_feeds(reader, head) for reader in readers))
 
 
 class LoadedNorm(NamedTuple):

@@ -47,6 +47,9 @@ class Options(NamedTuple):
     join: str | None = None  # "channels" or "depth", if there is an x2.
     pad_mode: tuple[str, ...] = ()
     pad_mode_end: tuple[str, ...] = ()
+    norm: str | None = None  # "rms" or "l2". Only haloconv::conv_norm takes it.
+    eps: float = 0
+    factor: float = 0  # Of a norm. 0 leaves it out, and stands for 1.
     activation: str | None = None
     slope: float = 0
     moments: bool = False
@@ -72,7 +75,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(_SIZES, lambda text: tuple(map(int, text.split("x")))),
     **dict.fromkeys(_MODES, lambda text: () if text == "zeros" else tuple(text.split("/"))),
     **dict.fromkeys(("transposed", "moments", "bias_cancels"), bool),
-    **dict.fromkeys(("slope", "input_slope"), float),
+    **dict.fromkeys(("slope", "input_slope", "eps", "factor"), float),
     "groups": int,
 }
 

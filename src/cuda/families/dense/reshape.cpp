@@ -50,9 +50,9 @@ void merge_pixels(Convolution& c, int outer, int inner) {
   merge(c.y, outer, inner);
 }
 
-// A bias, scales and moments follow the channels of the output, which must then stay as they are.
+// A bias, scales, moments and a norm follow the channels of the output, which must then stay as they are.
 bool keeps_channels_of_x(const Convolution& c) {
-  return (c.bias || c.fp8 != core::Fp8::no || c.scales_sums || c.on_output.moments) &&
+  return (c.bias || c.fp8 != core::Fp8::no || c.scales_sums || c.on_output.moments || c.on_output.norm) &&
          c.pass == core::Pass::data_gradient;
 }
 

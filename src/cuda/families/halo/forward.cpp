@@ -62,6 +62,8 @@ std::string rejection(const core::Convolution& convolution, const core::Gpu& gpu
     return "it serves the forward pass and the data gradient";
   }
   if (std::string reason = common_rejection(convolution, gpu); !reason.empty()) return reason;
+  if (convolution.on_output.norm && (convolution.groups > 1 || convolution.on_output.residual))
+    return "it normalises only one group, with no residual";
   return dense::fusion_rejection(convolution);
 }
 

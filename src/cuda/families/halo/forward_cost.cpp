@@ -45,7 +45,8 @@ double phase_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape
 double fusion_cycles(const kernels::halo::ForwardShape& shape, double elements) {
   constexpr double kMemoryLatency = 800;
   const kernels::Stores& stores = shape.output;
-  const int instructions = 2 * stores.residual + dense::activation_instructions(stores.activation) + 5 * stores.moments;
+  const int instructions = 2 * stores.residual + dense::activation_instructions(stores.activation) +
+                           5 * stores.moments + 8 * stores.normalises;
   const int batches =
       shape.values() / stores.channel_vector * (shape.swapped_operands ? ceil_div(shape.pixels(), 32) : 1);
   return (instructions + 4 * shape.swapped_operands) * elements / 128 / shape.roles.consumers +

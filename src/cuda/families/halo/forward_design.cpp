@@ -1,5 +1,6 @@
 #include "cuda/families/halo/forward_design.hpp"
 
+#include "core/norm.hpp"
 #include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/dense/side_launches.hpp"
 #include "cuda/families/halo/common.hpp"
@@ -46,6 +47,7 @@ void plan_stores(const Tensor& output, const core::OutputFusion& fusion, Forward
   shape.output.residual = fusion.residual;
   shape.output.activation = static_cast<int>(fusion.activation.kind);
   shape.output.moments = fusion.moments;
+  shape.output.normalises = static_cast<bool>(fusion.norm);
   shape.interleave = 1;
   shape.output.channel_vector = output.channel_vector(std::min(widest, values & -values));
   shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
@@ -146,6 +148,13 @@ bool plan_fp8(const Layer& layer, const ForwardKnobs& knobs, ForwardShape& shape
          (!knobs.folded && 1.0 * shape.height.taps * shape.width.taps * knobs.chunk_bytes <= dense::kLongestFp8Sum);
 }
 
+kernels::PixelNorm pixel_norm_of(const Layer& layer) {
+  const core::OutputNorm& norm = layer.on_output.norm;
+  const auto [weight, eps, limit] = pixel_scale(norm_of(norm, layer.output.view));
+  return {static_cast<float>(weight), static_cast<float>(eps), static_cast<float>(limit),
+          static_cast<float>(norm.factor)};
+}
+
 bool can_fold(const Layer::Axis& depth) {
   return depth.taps > 1 && depth.stride == 1 && depth.up == 1 && depth.dilation == 1;
 }
@@ -197,6 +206,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   if (knobs.folded && (!can_fold(depth) || knobs.planes > 1)) return std::nullopt;
   if (knobs.splits > 1 && (layer.on_output || layer.scales == kernels::kBySampleAndChannel)) return std::nullopt;
   if (knobs.swapped_operands && (height.up > 1 || width.up > 1)) return std::nullopt;
+  if (layer.on_output.norm && (knobs.swapped_operands || knobs.slice < layer.output.channels)) return std::nullopt;
   if (knobs.flat && (!can_flatten(layer) || knobs.outer > 0 || knobs.winograd)) return std::nullopt;
   ForwardDesign design{knobs};
   ForwardShape& shape = design.shape;
@@ -269,6 +279,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   p.output = output.image();
   if (!shape.input.assembly.is_plain()) p.assembly = assembly_params(layer.input);
   p.slope = static_cast<float>(layer.on_output.activation.slope);
+  if (layer.on_output.norm) p.norm = pixel_norm_of(layer);
   p.samples = static_cast<int>(output.view.sizes[0]);
   p.inputs_per_group = layer.input.channels;
   p.outputs_per_group = output.channels;

@@ -120,9 +120,9 @@ bool cut(const Convolution& c, int axis, Index room, Design& design) {
 Index room_for(const Convolution& c, const core::Gpu& gpu) { return std::min(c.spare_bytes, gpu.memory_bytes / 32); }
 
 std::vector<Knobs> knobs_for(const Convolution& c, const core::Gpu& gpu) {
-  if (c.math != core::Math::fast || c.fp8 != core::Fp8::no || c.on_input || c.on_output.moments || c.is_wgrad_slab ||
-      c.groups > 1 || std::min(c.c_per_group(), c.k_per_group()) < kLeastChannels || room_for(c, gpu) <= 0 ||
-      !dense::common_rejection(c).empty())
+  if (c.math != core::Math::fast || c.fp8 != core::Fp8::no || c.on_input || c.on_output.moments || c.on_output.norm ||
+      c.is_wgrad_slab || c.groups > 1 || std::min(c.c_per_group(), c.k_per_group()) < kLeastChannels ||
+      room_for(c, gpu) <= 0 || !dense::common_rejection(c).empty())
     return {};
   for (const View* view : {&c.x, &c.y, &c.w}) {
     if (view->elements() == 0 || view->elements() / view->sizes[1] > kMostPositions) return {};
