@@ -19,8 +19,11 @@ constexpr double kSamples = 1, kPixels = 8, kChannels = 32, kGroups = 16;
 
 constexpr double kMostCost = 64;
 
-// Keeps the remainder by 16 where it can, since alignment picks kernels.
-Index halved(Index size) { return size < 32 ? (size + 1) / 2 : size - size / 32 * 16; }
+// Keeps the remainder by 16 where it can, or else an odd size odd, since alignment picks kernels.
+Index halved(Index size) {
+  if (size >= 32) return size - size / 32 * 16;
+  return size > 3 && size % 2 == 1 ? size / 2 | 1 : (size + 1) / 2;
+}
 
 // For other sizes: the axes keep their order, and a gap after one stays a gap of the same alignment.
 core::Strides restrided(const core::View& old, const core::View& resized) {
@@ -71,6 +74,13 @@ std::vector<Cut<core::Problem>> cuts_of(const core::Problem& problem) {
       cut<Problem>(problem.groups, kGroups, halve_groups),
       cut<Problem>(problem.c / problem.groups, kChannels, halve_inputs),
       cut<Problem>(problem.k / problem.groups, kChannels, [=](Problem& p) { halve_channels(p.k, p.groups); })};
+  // Half may be too few for a route, or no longer fill the same tiles.
+  for (Index Problem::*const channels : {&Problem::c, &Problem::k}) {
+    for (const Index fewer : {192, 64}) {
+      cuts.push_back(cut<Problem>(problem.*channels / problem.groups - fewer, 4 * kChannels,
+                                  [=](Problem& p) { p.*channels -= fewer * p.groups; }));
+    }
+  }
   for (int axis = 0; axis < 3; ++axis) {
     cuts.push_back(
         cut<Problem>(problem.input[axis], kPixels, [=](Problem& p) { p.input[axis] = halved(p.input[axis]); }));

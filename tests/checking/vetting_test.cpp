@@ -57,7 +57,8 @@ TEST(Miniature, OfALargeOperationIsSmallAndRunsTheSameKernels) {
        {"n=2 c=32 k=32 input=128x128x128 filter=3 pad=1 dtype=f16 layout=last",
         "n=64 c=512 k=512 input=14x14 filter=3 pad=1 dtype=bf16",
         "n=32 c=96 k=96 groups=96 input=56x56 filter=7 pad=3 dtype=f16",
-        "n=8 c=64 k=64 input=200000 filter=7 dilation=3 pad=9",
+        "n=1 c=32 k=64 input=95x95x95 filter=1 bias=1 dtype=f16",
+        "n=2 c=320 k=320 input=8x8x8 filter=3 pad=1 dtype=f16", "n=8 c=64 k=64 input=200000 filter=7 dilation=3 pad=9",
         "n=4 c=96 k=32 input=32x64x64 filter=3 pad=1 upsample=2 join_channels=32 dtype=f16",
         "c=96 k=96 input=4x480x832 filter=3 pad=1 pad_mode=replicate join_depth=2 dtype=bf16 layout=last",
         "n=8 c=32 k=32 input=256x256 filter=3 dtype=f16 x_strides=4194304x1x16384x64"}) {
