@@ -62,7 +62,8 @@ enum FusedOperand : int {
   kMoments,
   kGain,
   kXScale = kScale,
-  kWScale = kShift
+  kWScale = kShift,
+  kVerdict = kGain
 };
 // Which scales multiply a sum. The first three are numbered as core::Fp8.
 enum Scales : int { kUnscaled, kByTensor, kByChannel, kBySampleAndChannel };

@@ -41,6 +41,7 @@ struct MeasureParams {
   Box box;
   Divisor channel_tiles, ranges;
   int positions, range_positions;
+  int follows_other, unused;  // Whether the other operand has a verdict already.
 };
 constexpr int kSharesOfASample = kLanes * kTermChannels / 32;  // From each block.
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "norm/params.h"
@@ -44,13 +45,22 @@ std::string Kernel::entry() const {
 }
 
 std::string Kernel::source() const {
+  const std::string plain = fmt::format("haloconv::kernels::{}<haloconv::kernels::Spec>", name);
+  const bool is_guarded = guard != Guard::none;
   return fmt::format(
-      "#include \"{}\"\n"
+      "#include \"{}\"\n{}"
       "namespace haloconv::kernels {{\n"
       "struct Spec {{\n{}}};\n"
       "}}\n"
-      "HALOCONV_ENTRY({}, haloconv::kernels::{}<haloconv::kernels::Spec>)\n",
-      header, spec, entry(), name);
+      "using Entered = {};\n"
+      "HALOCONV_ENTRY({}, Entered)\n",
+      header, is_guarded ? "#include \"common/guard.cuh\"\n" : "", spec,
+      is_guarded ? fmt::format("haloconv::kernels::Guarded<{}, {}>", plain, static_cast<int>(guard)) : plain, entry());
+}
+
+core::Index Recipe::prepacked_bytes() const {
+  const auto falls_back = [](const Launch& launch) { return launch.kernel.guard == Guard::fallback; };
+  return std::ranges::any_of(launches, falls_back) ? 0 : packed_filter_bytes;
 }
 
 kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffers) {
@@ -103,6 +113,7 @@ kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebind
   move(rebinding.residual, operands.extra[kernels::kResidual]);
   move(rebinding.x_scale, operands.extra[kernels::kXScale]), move(rebinding.w_scale, operands.extra[kernels::kWScale]);
   move(rebinding.norm_weight, operands.extra[kernels::norm::kWeight]);
+  move(rebinding.verdict, operands.extra[kernels::kVerdict]);
   if (rebinding.drops_bias) operands.bias = nullptr;
   if (rebinding.alpha) {
     operands.alpha = *rebinding.alpha;

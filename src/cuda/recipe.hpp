@@ -14,11 +14,15 @@
 
 namespace haloconv::cuda {
 
+// The verdict that a launch needs if it is to do anything: the value at Rebinding::verdict.
+enum class Guard { none = -1, usual, fallback };
+
 // One specialisation of a kernel template. See kernels/common/entry.cuh for what the template provides.
 struct Kernel {
   std::string header;  // Under kernels/: "halo/convolve.cuh".
   std::string name;    // The template, in namespace haloconv::kernels: "halo::Convolve".
   std::string spec;    // The members of the struct that it is given.
+  Guard guard = Guard::none;
 
   Kernel& with_type(const std::string& member, std::string_view type);  // using member = type;
   Kernel& with(const std::string& member, core::Index value);           // static constexpr int member = value;
@@ -42,7 +46,7 @@ struct Place {
 
 // What one launch receives in place of the call's own operands. Its tensor maps follow.
 struct Rebinding {
-  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale, norm_weight;
+  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale, norm_weight, verdict;
   std::optional<double> alpha, beta;
   bool drops_bias = false;
 };
@@ -91,6 +95,9 @@ struct Recipe {
   core::Index packed_filter_bytes = 0;
   core::Index scratch_bytes = 0;  // At Operands::scratch.
   bool tensor_cores = false;
+
+  // Of the packed filter that a caller may bring in place of the filter. A fallback reads the filter as it is.
+  core::Index prepacked_bytes() const;
 
   // The caller's workspace holds the scratch, then the packed filter.
   core::Index packed_filter_offset() const { return core::round_up(scratch_bytes, 256); }

@@ -99,7 +99,7 @@ struct Plan::State {
 
   void bind(const core::Problem& problem) {
     if (device == kCpuDevice) routine = routine_for(problem, std::get<core::Cpu>(description), choice);
-    packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.packed_filter_bytes;
+    packed_filter_bytes = routine ? routine->packed_filter_bytes() : choice.recipe.prepacked_bytes();
     launch = [this, &problem, fusion = output_fusion(problem)](const Call& call) {
       if ((fusion.residual || fusion.norm) && call.beta != 0)
         core::refuse("beta is {}: with a {} it must be 0", call.beta, fusion.residual ? "residual" : "norm");

@@ -212,7 +212,7 @@ void Experiment::run_on_gpu(const Target& target) {
 void Experiment::run_on_emulator(const Target& target) {
   const cuda::Recipe recipe = choice_for(problem_, target).recipe;
   const emulator::Machine machine{target.emulated, scramble(trial_.seed, runs_), target.overlay};
-  Scratch scratch(recipe.workspace_bytes(), recipe.packed_filter_bytes, trial_.prepack);
+  Scratch scratch(recipe.workspace_bytes(), recipe.prepacked_bytes(), trial_.prepack);
   std::vector<cuda::Launch> launches = recipe.packing;
   std::vector regions{region(scratch.workspace, true)};
   for (const core::Parameter& output : outputs_) regions.push_back(region(array(output.role), true));

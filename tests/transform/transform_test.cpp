@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <map>
@@ -126,6 +127,52 @@ TEST(Terms, NothingOverflowsOrVanishesAtTheEndsOfTheRange) {
   }
 }
 
+// One scale cannot hold both this value and the rest, so the plan must fall back.
+int outputs_spoiled_by(double fill, bool in_image, const Job& job) {
+  Experiment experiment(job.problem, {.alpha = 2, .beta = job.problem.on_output ? 0. : -1., .prepack = true});
+  experiment.fill_with_integers();
+  Array& operand = in_image ? experiment.image() : experiment.other();
+  operand.set({operand.view().sizes[0] - 1, operand.view().sizes[1] - 1, 0, 0, 0}, fill);
+  experiment.run(job.target);
+  const auto activation =
+      job.problem.pass == core::Pass::forward ? job.problem.on_output.activation : core::Activation{};
+  std::atomic<int> spoiled = 0;
+  experiment.output().for_each([&](const Position& at, int) {
+    const double wanted = cpu::activated(activation, experiment.expected(at));
+    if (!(std::abs(experiment.output().get(at) - wanted) <= 0x1p-8 * std::abs(wanted))) ++spoiled;
+  });
+  return spoiled;
+}
+
+TEST(Terms, AFillValueSpoilsNothing) {
+  for (const auto& [layer, knobs] : {std::pair{kSixTerms, "terms=6"}, {kTf32, "terms=1"}}) {
+    for (const Job& job : jobs_of(layer, knobs)) {
+      EXPECT_EQ(outputs_spoiled_by(0x1p40, true, job), 0) << to_text(job.problem);
+      EXPECT_EQ(outputs_spoiled_by(-0x1p100, false, job), 0) << to_text(job.problem);
+    }
+  }
+}
+
+// The fallback would keep the twelfth bit, which f16 drops.
+TEST(Terms, FadingOrSparseValuesDoNotFallBack) {
+  for (const auto& [problem, target] : jobs_of("c=32 k=32 input=8x8 filter=1 dtype=tf32 passes=f", "terms=1")) {
+    for (const auto& [loud, faint, faint_channels, falls_back] : {std::tuple{128., 0x1p-40, 8, false},
+                                                                  {256., 0x1p-30, 1, false},
+                                                                  {256., 0x1p-30, 2, true},
+                                                                  {256., 0x1p-40, 1, true},
+                                                                  {0x1p40, 0x1p13, 8, false},
+                                                                  {0x1p40, 0x1p12, 8, true}}) {
+      Experiment experiment(problem);
+      experiment.image().fill([](Index) { return 0; });
+      experiment.other().fill([](Index) { return 1; });
+      experiment.image().set({}, loud * (1 + 0x1p-12));
+      for (int channel = 0; channel < faint_channels; ++channel) experiment.image().set({0, channel, 0, 5, 5}, faint);
+      experiment.run(target);
+      EXPECT_EQ(experiment.output().get({}) != loud, falls_back) << loud << " beside " << faint;
+    }
+  }
+}
+
 TEST(Terms, ANanStaysWithinThreeOutputsOfItsReceptiveField) {
   for (const auto& [problem, target] : jobs_of(fmt::format("{} passes=f", kSixTerms), "terms=6,along=2")) {
     for (const double bad : {NAN, INFINITY}) {
@@ -161,6 +208,7 @@ TEST(Terms, SlabsJoinUp) {
       target.emulated.memory_bytes = (problem.dtype == core::DType::bf16 ? 10 : 3) << 20;
       EXPECT_GT(count_of("transform::MakeTerms", choice_for(problem, target).recipe), 4) << to_text(problem);
       EXPECT_TRUE(is_exact(problem, target, {.alpha = 2, .beta = -1}));
+      EXPECT_EQ(outputs_spoiled_by(0x1p100, true, {problem, target}), 0) << to_text(problem);
     }
   }
 }
@@ -225,6 +273,9 @@ TEST(Terms, RandomLayersAreExact) {
   for (const auto& [problem, target] : jobs) {
     EXPECT_TRUE(is_exact(problem, target, {.alpha = 2, .beta = -1, .prepack = random() % 2 == 0}))
         << "as sm_" << target.emulated.arch << " with " << target.emulated.memory_bytes << " bytes";
+    // Copies of the value could cancel, and take the rest of an f32 sum with them.
+    if (problem.dtype == core::DType::f16 || problem.on_input) continue;
+    EXPECT_EQ(outputs_spoiled_by(0x1p50, random() % 2 == 0, {problem, target}), 0) << to_text(problem);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/families/transform/design.hpp"
+#include "cuda/families/transform/fallback.hpp"
 #include "cuda/rates.hpp"
 #include "cuda/slab_recipes.hpp"
 
@@ -26,8 +27,9 @@ SlabRecipes inner_recipes(const Design& design, const Family& inner, const core:
 struct Layout {
   Index scratch_bytes = 0, packed_bytes = 0;
   Place image, other, sums, image_scales, other_scales;
+  std::optional<Recipe> fallback;  // It takes the scratch in front of the scales.
 
-  Layout(const Design& design, const SlabRecipes::ByGeometry& inner, const core::Gpu& gpu) {
+  Layout(const Convolution& c, const Design& design, const SlabRecipes::ByGeometry& inner, const core::Gpu& gpu) {
     for (const auto& [geometry, recipe] : inner) {
       scratch_bytes = std::max(scratch_bytes, recipe.scratch_bytes);
       packed_bytes = std::max(packed_bytes, recipe.packed_filter_bytes);
@@ -42,6 +44,8 @@ struct Layout {
     image = reserve(Buffer::workspace, largest(&Part::image));
     other = reserve(of_other, largest(&Part::other));
     sums = reserve(Buffer::workspace, design.combines ? largest(&Part::result) : 0);
+    if (design.image_scales != Scaled::nothing) fallback = transform::fallback(c, gpu, scratch_bytes);
+    if (fallback) scratch_bytes = std::max(scratch_bytes, fallback->scratch_bytes);
     image_scales = reserve(Buffer::workspace, scales_bytes(design.whole.image.lines.view, design.image_scales, gpu));
     other_scales = reserve(of_other, scales_bytes(design.whole.other.lines.view, design.other_scales, gpu));
   }
@@ -58,13 +62,12 @@ struct Layout {
 class Builder {
  public:
   Builder(const Convolution& c, const Design& design, const SlabRecipes::ByGeometry& inner, const core::Gpu& gpu)
-      : c_(c), design_(design), inner_(inner), gpu_(gpu), at_(design, inner, gpu) {}
+      : c_(c), design_(design), inner_(inner), gpu_(gpu), at_(c, design, inner, gpu) {}
 
   Recipe build() {
     const bool is_wgrad = c_.pass == core::Pass::weight_gradient;
     const Part& whole = design_.whole;
-    add_scales(recipe_.launches, whole.image, Buffer::image);
-    add_scales(is_wgrad ? recipe_.launches : recipe_.packing, whole.other, Buffer::other);
+    if (design_.image_scales != Scaled::nothing) add_scales(is_wgrad ? recipe_.launches : recipe_.packing);
     if (!is_wgrad) {
       recipe_.packing.push_back(terms_of(whole, Buffer::other));
       for (Launch launch : inner_.at(geometry_of(design_.slabs[0].inner)).packing) {
@@ -79,18 +82,34 @@ class Builder {
       if (design_.combines && !is_wgrad) add_combining(slab, image_scales_of(slab), at_.other_scales);
     }
     if (is_wgrad) add_combining(whole, at_.other_scales, at_.image_scales);
+    if (at_.fallback) add_fallback();
     return std::move(recipe_);
   }
 
  private:
-  void add_scales(std::vector<Launch>& launches, const Side& side, Buffer buffer) const {
-    const bool is_image = buffer == Buffer::image;
-    const Scaled scaled = is_image ? design_.image_scales : design_.other_scales;
-    if (scaled == Scaled::nothing) return;
+  void add_scales(std::vector<Launch>& of_other) {
+    const Lines &image = design_.whole.image.lines, &other = design_.whole.other.lines;
     std::ranges::move(
-        find_scales(side.lines, buffer, scaled, is_image ? design_.algorithm.image : design_.algorithm.other,
-                    is_image ? at_.image_scales : at_.other_scales, gpu_),
-        std::back_inserter(launches));
+        find_scales(other, Buffer::other, design_.other_scales, design_.algorithm.other, at_.other_scales, {}, gpu_),
+        std::back_inserter(of_other));
+    std::ranges::move(find_scales(image, Buffer::image, design_.image_scales, design_.algorithm.image, at_.image_scales,
+                                  verdict_behind(at_.other_scales, other.view, design_.other_scales), gpu_),
+                      std::back_inserter(recipe_.launches));
+    verdict_ = verdict_behind(at_.image_scales, image.view, design_.image_scales);
+  }
+
+  // Only one of the two ways may write the result, since beta reads it.
+  void add_writer(Launch launch, Guard guard) {
+    if (verdict_) launch.kernel.guard = guard;
+    launch.rebinding.verdict = verdict_;
+    recipe_.launches.push_back(std::move(launch));
+  }
+
+  void add_fallback() {
+    for (Launch& launch : at_.fallback->launches) {
+      launch.serves_any_layer = true;
+      add_writer(std::move(launch), Guard::fallback);
+    }
   }
 
   Place image_scales_of(const Part& slab) const {
@@ -120,7 +139,7 @@ class Builder {
     const std::size_t first = recipe_.launches.size();
     for (Launch launch : inner_.at(geometry_of(slab.inner)).launches) {
       launch.rebinding = rebinding;
-      recipe_.launches.push_back(std::move(launch));
+      add_writer(std::move(launch), design_.combines ? Guard::none : Guard::usual);
     }
     recipe_.launches[first].starts_early = false;  // It reads its image before it waits.
   }
@@ -129,7 +148,7 @@ class Builder {
     Launch launch = combine_terms(part.result.terms, design_.algorithm.result, part.result.lines,
                                   design_.image_scales != Scaled::nothing, c_.on_output);
     launch.rebinding = {.image = at_.sums, .x_scale = of_samples, .w_scale = of_channels};
-    recipe_.launches.push_back(std::move(launch));
+    add_writer(std::move(launch), Guard::usual);
   }
 
   const Convolution& c_;
@@ -137,6 +156,7 @@ class Builder {
   const SlabRecipes::ByGeometry& inner_;
   const core::Gpu& gpu_;
   Layout at_;
+  std::optional<Place> verdict_;
   Recipe recipe_{.packed_filter_bytes = at_.packed_bytes, .scratch_bytes = at_.scratch_bytes, .tensor_cores = true};
 };
 
@@ -150,6 +170,7 @@ double cycles_of_passes(const Design& design, const core::Gpu& gpu) {
     launches += with_terms ? 1 : 2;
   };
   if (design.image_scales != Scaled::nothing) add(design.whole.image, false), add(design.whole.other, false);
+  if (design.image_scales != Scaled::nothing) launches += is_wgrad ? 2 : 1;  // The fallback's.
   add(is_wgrad ? design.whole.result : design.whole.other, true);
   for (const Part& slab : design.slabs) {
     add(slab.image, true);
@@ -171,7 +192,8 @@ core::Candidates candidates_with(const Knobs& knobs, const Family& inner, const 
   for (std::size_t i = 0; i < first.configs.size() && kept.configs.size() < kMostOfADesign; ++i) {
     const SlabRecipes::ByGeometry parts = recipes.like(first.configs[i]);
     if (parts.empty()) continue;
-    const Layout layout(*design, parts, gpu);
+    const Layout layout(c, *design, parts, gpu);
+    if (design->image_scales != Scaled::nothing && !layout.fallback) break;
     if (core::round_up(layout.scratch_bytes, 256) + layout.packed_bytes > c.spare_bytes) continue;
     core::Config& config = kept.configs.emplace_back(std::move(first.configs[i]));
     config.knobs.add("terms", knobs.terms);

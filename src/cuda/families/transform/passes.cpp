@@ -17,7 +17,7 @@ using namespace kernels::transform;
 static_assert(std::has_unique_object_representations_v<MeasureParams> && sizeof(Params) == offsetof(Params, slope) + 4,
               "slabs compare their bytes, so they may have no padding");
 
-constexpr Index kTileChannels = Index{kLanes} * kTermChannels;
+constexpr Index kTileChannels = Index{kLanes} * kTermChannels, kShareBytes = 8;
 
 Box box_of(const Lines& lines, const core::Axes& positions, Scaled scaled) {
   const auto& [sizes, strides] = lines.view;
@@ -87,28 +87,34 @@ Launch over_tiles(Kernel kernel, const Matrix& matrix, const Lines& lines, const
 
 Index scales_bytes(const core::View& view, Scaled scaled, const core::Gpu& gpu) {
   if (scaled == Scaled::nothing) return 0;
-  return 4 * view.sizes[static_cast<int>(scaled)] * (1 + shares_of(measuring(view, scaled, gpu)));
+  const Index shares = view.sizes[static_cast<int>(scaled)] * shares_of(measuring(view, scaled, gpu));
+  return verdict_behind({}, view, scaled).offset_bytes + kShareBytes * (1 + shares);
+}
+
+Place verdict_behind(Place scales, const core::View& view, Scaled scaled) {
+  return scales.further(core::round_up(4 * view.sizes[static_cast<int>(scaled)], kShareBytes));
 }
 
 std::array<Launch, 2> find_scales(const Lines& operand, Buffer buffer, Scaled scaled, const Matrix& matrix,
-                                  Place scales, const core::Gpu& gpu) {
+                                  Place scales, std::optional<Place> earlier, const core::Gpu& gpu) {
   const core::View& view = operand.view;
   const Index count = view.sizes[static_cast<int>(scaled)];
-  const Place shares = scales.further(4 * count);
+  const Place verdict = verdict_behind(scales, view, scaled), shares = verdict.further(kShareBytes);
   MeasureParams p = measuring(view, scaled, gpu);
   p.box.origin = operand.origin;
+  p.follows_other = earlier ? 1 : 0;
   Launch measure{.kernel = kernel_for(operand, read_vector(operand), "transform/scales.cuh", "Measure"),
                  .grid = {(p.box.scales_channels ? 1 : count) * p.ranges.value * p.channel_tiles.value, 1, 1},
                  .threads = kThreads,
-                 .shared_bytes = Index{4} * kPositions * (kTileChannels + 1),
-                 .rebinding = {.image = Place{buffer}, .output = shares},
+                 .shared_bytes = kShareBytes * kPositions * (kTileChannels + 1),
+                 .rebinding = {.image = Place{buffer}, .other = earlier, .output = shares, .verdict = verdict},
                  .serves_any_layer = true};
   measure.set_params(p);
   Launch scale{.kernel = {"transform/scales.cuh", "transform::Scale", {}},
                .grid = {count, 1, 1},
                .threads = kThreads,
-               .shared_bytes = 4 * kThreads / 32,
-               .rebinding = {.image = shares, .output = scales},
+               .shared_bytes = kShareBytes * kThreads / 32,
+               .rebinding = {.image = shares, .output = scales, .verdict = verdict},
                .serves_any_layer = true};
   scale.set_params(ScaleParams{shares_of(p), growth_bits(matrix)});
   return {std::move(measure), std::move(scale)};

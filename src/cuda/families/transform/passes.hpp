@@ -28,10 +28,12 @@ struct Terms {
 // What has a scale of its own, numbered as the axes are.
 enum class Scaled { nothing = -1, samples, channels };
 
-// The scales of an operand, followed by the shares from which they are found.
+// The scales of an operand, followed by its verdict and by the shares from which both are found.
 core::Index scales_bytes(const core::View& view, Scaled scaled, const core::Gpu& gpu);
+Place verdict_behind(Place scales, const core::View& view, Scaled scaled);
+// The verdict calls for the fallback also if an earlier one does.
 std::array<Launch, 2> find_scales(const Lines& operand, Buffer buffer, Scaled scaled, const Matrix& matrix,
-                                  Place scales, const core::Gpu& gpu);
+                                  Place scales, std::optional<Place> earlier, const core::Gpu& gpu);
 
 // These two are left to be rebound.
 Launch make_terms(const Lines& operand, const Matrix& matrix, const Terms& terms, Scaled scaled);
