@@ -28,9 +28,12 @@ std::string between(const std::string& text, const std::string& before, const st
 
 // The stand-in NVRTC's binary ends with Kernel::source().
 cuda::Kernel kernel_in(const std::string& binary) {
+  const std::string entered = between(binary, "using Entered = haloconv::kernels::", ";");
+  const bool is_guarded = entered.starts_with("Guarded<");
   cuda::Kernel kernel{between(binary, "#include \"", "\""),
-                      between(binary, ", haloconv::kernels::", "<haloconv::kernels::Spec>"),
-                      between(binary, "struct Spec {\n", "};\n}\nHALOCONV_ENTRY")};
+                      between(entered, is_guarded ? "<haloconv::kernels::" : "", "<haloconv::kernels::Spec>"),
+                      between(binary, "struct Spec {\n", "};\n}\nusing Entered")};
+  if (is_guarded) kernel.guard = entered.ends_with("1>") ? cuda::Guard::fallback : cuda::Guard::usual;
   require(binary.ends_with(kernel.source()), "the card was given a damaged binary: {}", binary);
   return kernel;
 }
