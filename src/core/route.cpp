@@ -93,11 +93,8 @@ int fused_sides(const Problem& problem) {
 
 double Route::bytes_moved() const {
   const auto elements = [](const View& view) { return static_cast<double>(view.elements()); };
-  double total = (activation || norm ? 2
-                  : moments          ? 1
-                                     : 0) *
-                     elements(output()) +
-                 (residual ? 3 * elements(output()) : 0);
+  const int finishing = activation || norm ? 2 : moments ? 1 : 0;
+  double total = (finishing + (residual ? 3 : 0)) * elements(output());
   total *= static_cast<double>(size_of(convolution.dtype));
   for (const auto* assembly : {&input, &y_copy, &gradient}) {
     if (!*assembly) continue;

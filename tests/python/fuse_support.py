@@ -60,6 +60,17 @@ def assert_same(model, fused, x, run=None):
         torch.testing.assert_close(outcome(fused, x, run), truth)
 
 
+def assert_same_in_both_modes(model, fused, x):
+    """With no gradients, and with them if PyTorch can find them."""
+    with torch.no_grad():
+        assert_same(model, fused, x)
+    try:
+        outcome(copy.deepcopy(model), x)
+    except RuntimeError:  # It overwrites what its own backward pass needs.
+        return
+    assert_same(model, fused, x)
+
+
 def kinds(model):
     return Counter(" + ".join(fusion.steps) for fusion in fusions(model) if fusion.steps)
 

@@ -1,6 +1,5 @@
 """Norms that the next convolution's loader applies. The estimates choose that only for large tensors on a GPU."""
 
-import copy
 import os
 
 import pytest
@@ -10,7 +9,7 @@ from torch import nn
 
 import fuse_models
 import haloconv.torch
-from fuse_support import Lambda, assert_same, kinds, outcome, pair, volume
+from fuse_support import Lambda, assert_same, assert_same_in_both_modes, kinds, pair, volume
 from test_fuse_compiled import Backend
 from torch_support import enabled, peak_bytes
 
@@ -129,10 +128,4 @@ def test_prepare_leaves_the_running_statistics():
 def test_random_graphs(seed):
     model, fused = pair(fuse_models.RandomGraph(seed).train(seed % 4 > 0))
     x = torch.randn(2, model.CHANNELS, 4, 5, dtype=torch.double)
-    with torch.no_grad():
-        assert_same(model, fused, x)
-    try:
-        outcome(copy.deepcopy(model), x)
-    except RuntimeError:  # It overwrites what its own backward pass needs.
-        return
-    assert_same(model, fused, x)
+    assert_same_in_both_modes(model, fused, x)

@@ -14,7 +14,7 @@ from torch import nn
 
 import fuse_models
 import haloconv.torch
-from fuse_support import Lambda, assert_same, fuse, kinds, outcome, pair, reasons, volume
+from fuse_support import Lambda, assert_same, assert_same_in_both_modes, fuse, kinds, pair, reasons, volume
 from haloconv.torch import Fusion, fusions
 
 # A longer run is `HALOCONV_TEST_GRAPHS=1000 pytest -k random_graphs`.
@@ -74,13 +74,7 @@ def test_random_graphs(seed):
     model, fused = pair(fuse_models.RandomGraph(seed).train(seed % 4 > 0))
     x = torch.randn(2, model.CHANNELS, 4, 5, dtype=torch.double)
     x = x.contiguous(memory_format=torch.channels_last) if seed % 2 else x
-    with torch.no_grad():
-        assert_same(model, fused, x)
-    try:
-        outcome(copy.deepcopy(model), x)
-    except RuntimeError:  # It overwrites what its own backward pass needs.
-        return
-    assert_same(model, fused, x)
+    assert_same_in_both_modes(model, fused, x)
 
 
 def per_sample(x):

@@ -277,9 +277,11 @@ class LoadedNorm(NamedTuple):
         return _input_of(deferral, self.chain, self.head)[0]
 
     def lend(self, deferral: "Deferral") -> Tensor:
-        return (
-            self.read(deferral) if self.chain.is_kept and self.head.spec.requires_grad else deferral.lend(self.chain.x)
-        )
+        return self.read(deferral) if self.keeps_input() else deferral.lend(self.chain.x)
+
+    def keeps_input(self) -> bool:
+        """Whether PyTorch's norm would keep x for its own backward pass."""
+        return self.chain.is_kept and self.head.spec.requires_grad
 
     def run(self, deferral: "Deferral", operands: Operands, text: str, trains: bool) -> Any:
         """Gives the convolution's results."""
@@ -306,8 +308,8 @@ def loaded_norm(values: list[Value], dtype: torch.dtype, trains: bool) -> Loaded
     if not fits or chain.residual or chain.x.spec.dtype != dtype:
         return None
     # The weight gradient reads x, even if the norm's own backward pass would not.
-    is_kept = chain.is_kept and head.spec.requires_grad
-    return None if trains and not is_kept and chain.x.root().is_exposed else LoadedNorm(chain, head)
+    norm = LoadedNorm(chain, head)
+    return None if trains and not norm.keeps_input() and chain.x.root().is_exposed else norm
 
 
 def _folded(
