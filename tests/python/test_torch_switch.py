@@ -66,6 +66,23 @@ def haloconv_only_forward(model):
     return run
 
 
+def test_the_compilers_dispatcher_survives_the_switch():
+    program = """
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch_support import *
+
+for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+    model, x = small_network(device)
+    model.append(torch.nn.ZeroPad3d(1))
+    truth = true_results(model, x)
+    for settings in (Settings(cpu=True, everything=True), None) * 2:
+        with switch(settings), enable_python_dispatcher():
+            assert_exact(results_of(model, x), truth)
+"""
+    python("-c", program)
+
+
 def test_math_reaches_the_library_and_is_checked():
     with haloconv.torch.enable(math="fast", cpu=True):
         assert is_taken()

@@ -36,6 +36,17 @@ EXTENSION_PATH = Path(_find("torch:_C.__file__") or "")
 CUDNN_BACKENDS = _find("torch:_C._ConvBackend.Cudnn"), _find("torch:_C._ConvBackend.CudnnTranspose")
 _find("torch.library:get_kernel")
 unregister = _find("torch.library:Library._destroy")
+_operators_dispatched_in_python = _find("torch._ops:get_cached_ops")
+_uncache_dispatch = _find("torch._ops:OpOverload._uncache_dispatch")
+
+
+def forget_resolved_kernels() -> None:
+    """The compiler's dispatcher remembers where it found each kernel, and crashes if that one has since gone."""
+    keys = DispatchKey.CPU, DispatchKey.CUDA, DispatchKey.AutogradCPU, DispatchKey.AutogradCUDA
+    for operator in [*_operators_dispatched_in_python()]:
+        for key in keys:
+            _uncache_dispatch(operator, key)
+
 
 # What the package's own operators need for autograd, autocast and their shapes.
 any_requires_grad = _find("torch:_C._any_requires_grad")
@@ -154,6 +165,11 @@ def graph_pass_class() -> Any:
 
 def is_fake(tensor: object) -> bool:
     return type(tensor) is torch._subclasses.FakeTensor
+
+
+def traced_sizes(sizes: Sequence[Any]) -> tuple[Any, ...]:
+    """Their values in the call that is being traced. Unlike int(), this does not tie the graph to those."""
+    return tuple(size if isinstance(size, int) else size.node.hint for size in sizes)
 
 
 def set_for_all_threads(config: Any, name: str, value: object) -> None:

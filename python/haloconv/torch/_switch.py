@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from .. import _abi
 from .._problem import check_choice
-from . import _inductor, _native
+from . import _inductor, _native, _private
 from ._report import tallies
 from ._stand_ins import StandIns
 
@@ -89,6 +89,7 @@ def switch(settings: Settings | None) -> Enabled:
                 _settings, _stand_ins = settings, StandIns(settings.cpu and settings.everything)
                 if _layouts_mix:
                     _stand_ins.add_activation_gradients()
+            _private.forget_resolved_kernels()
         return Enabled(before)
 
 
