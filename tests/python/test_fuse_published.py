@@ -19,6 +19,7 @@ from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
 import haloconv.torch
 import workloads
 from fuse_support import fuse, kinds
+from haloconv.torch._fuse.model import _FEWEST_BYTES
 from haloconv.torch._report import tallies
 from torch_support import enabled
 
@@ -141,6 +142,17 @@ def test_a_fused_network_is_the_same(name):
 def test_with_norms_in_the_loaders(name):
     with enabled(everything=True):
         test_a_fused_network_is_the_same(name)
+
+
+@pytest.mark.parametrize("name", ["nnunet", "wan"])
+def test_with_small_blocks_left_to_enable(name, monkeypatch):
+    make, shape, entry, _ = NETWORKS[name]
+    monkeypatch.setitem(_FEWEST_BYTES, "cpu", 1 << 18)
+    model, x = make().double(), torch.randn(shape, dtype=torch.double)
+    fused = fuse(copy.deepcopy(model))
+    with haloconv.torch.enable():
+        torch.testing.assert_close(step(fused, entry, x), step(model, entry, x), rtol=1e-5, atol=1e-5)
+    assert kinds(fused) and any("so small" in each.reason for each in haloconv.torch.fusions(fused))
 
 
 def test_monais_tensor_keeps_its_class_and_what_it_carries():

@@ -16,6 +16,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 import haloconv
 from fuse_support import Lambda, assert_same, fuse, kinds, pair, reasons, volume
+from haloconv.torch._fuse.model import _FEWEST_BYTES
 from torch_support import needs_gpu
 
 needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
@@ -244,6 +245,34 @@ class AfterAStem(nn.Module):
 def test_programs(function, trains):
     with torch.set_grad_enabled(trains):
         assert_same(*pair(AfterAStem(function)), volume())
+
+
+class WithASmallInput(AfterAStem):
+    def forward(self, _, hidden):
+        return self.function(hidden.pop(), *self.layers[1:])
+
+
+@pytest.mark.parametrize("fewest_bytes", [1 << 11, 1 << 30], ids=["until a layer", "throughout"])
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_programs_in_a_block_that_is_not_watched(function, trains, fewest_bytes, monkeypatch):
+    monkeypatch.setitem(_FEWEST_BYTES, "cpu", fewest_bytes)
+    block = WithASmallInput(function)
+    model, fused = pair(Lambda(lambda x, stem, block: block(torch.ones(1, 1, 1), [stem(x)]), layers()[0], block))
+    with torch.set_grad_enabled(trains), haloconv.torch.enable():
+        assert_same(model, fused, volume())
+    assert "so small" in reasons(fused)["layers.1"] or function in (exports_a_tensor, maps_over_samples)
+
+
+def test_a_block_is_fused_from_where_its_tensors_are_large(monkeypatch):
+    monkeypatch.setitem(_FEWEST_BYTES, "cpu", 1 << 16)
+    stages = [(nn.Conv3d(2, 2, 1), nn.ReLU(), nn.Upsample(scale_factor=2)) for _ in range(3)]
+    model, fused = pair(nn.Sequential(nn.Sequential(*(layer for stage in stages for layer in stage))))
+    with haloconv.torch.enable():
+        assert_same(model, fused, volume())
+    assert kinds(fused) == {"conv + relu": 1, "upsample + conv + relu": 1}
+    assert_same(model, fused := fuse(copy.deepcopy(model)), volume())
+    assert kinds(fused) == {"conv + relu": 1, "upsample + conv + relu": 2}
 
 
 def test_a_module_that_reaches_compiled_code_says_so():

@@ -61,6 +61,7 @@ class Scope(TorchFunctionMode, Interceptor):
         self._home = self._seen = _Context(*_context())
         self.modes = self._home.modes
         self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+        self._modes_left: int | None = None  # How many others were on PyTorch's stack, while this one is off it.
 
     def run(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         outer, _thread.scope = _thread.scope, self
@@ -79,6 +80,32 @@ class Scope(TorchFunctionMode, Interceptor):
             return returned
         finally:
             _thread.scope = outer
+
+    def run_unwatched(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        """Its calls cost what they do unfused. No step is pending meanwhile, and placeholders expose themselves."""
+        modes = _private.function_modes()
+        # A checkpoint's second run must save the same tensors, even if the library is off by then.
+        if modes[-1:] != [self] or self._home.saved_tensor_hooks:
+            return function(*arguments, **keywords)
+        self.found.append((self.module, "its input is so small that fusing would cost the host more than it saves"))
+        with self._at_home():
+            self.before_any_call([each for each in (*arguments, *keywords.values()) if isinstance(each, Tensor)])
+            self.compute_all()
+        self.__exit__(None, None, None)
+        self._modes_left = len(modes) - 1
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            self.watch_again(always=True)
+
+    def is_unwatched(self) -> bool:
+        return self._modes_left is not None
+
+    def watch_again(self, always: bool = False) -> None:
+        """A mode that the model has entered since must stay on top, or leaving it would remove this one."""
+        if self._modes_left is not None and (always or self._modes_left == len(_private.function_modes())):
+            self._modes_left = None
+            self.__enter__()
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..._abi import InvalidArgumentError
 from .. import _inductor, _private
-from .._switch import can_run
+from .._switch import can_run, current_settings
 from .deferral import Finding
 from .eager import Scope, listening_scope, run_aside
 from .reach import compiled_callee
@@ -23,6 +23,10 @@ Model = TypeVar("Model", bound=nn.Module)
 # Module.__call__ calls what is under the first name, which copies and pickles leave out. The second puts it back.
 _SLOT, _MARK = "_compiled_call_impl", "_haloconv_fused"
 _MODULE_CALL = nn.Module.__call__.__code__
+# Of a block's input, by device. A GPU needs as long for so many as the host needs to fuse a layer. Python's backward
+# passes make that four times as long in training.
+_FEWEST_BYTES = {"cuda": 64 << 20}
+_PRODUCTS_IN_A_BYTES_TIME = 750
 _said: set[str] = set()
 
 
@@ -76,7 +80,7 @@ class _Entry:
         self.module, self.verbose, self.is_root = weakref.ref(module), verbose, is_root
         self.findings: Counter[tuple[str, ...] | str] = Counter()  # The most that any one call has found.
         self.reported: set[int] = set()
-        self.role = ""
+        self.role, self._mean_filter = "", 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _armed, (self.module(), self.verbose, self.is_root)
@@ -100,6 +104,11 @@ class _Entry:
             return run_aside(functools.partial(self._outermost, module), arguments, keywords)
         outer, scope.module = scope.module, self
         try:
+            if role == "opens" and scope.is_unwatched():
+                if not self._has_little_work(module, arguments, keywords):
+                    scope.watch_again()
+            elif role == "opens" and module._modules and self._has_little_work(module, arguments, keywords):
+                return scope.run_unwatched(module._call_impl, arguments, keywords)
             return module._call_impl(*arguments, **keywords)
         finally:
             scope.module = outer
@@ -108,7 +117,9 @@ class _Entry:
         """Transformer blocks and the like have nothing to fuse, and PyTorch has faster ways for some if not watched."""
         with _private.DisableFunctions():
             tensors = (*module.parameters(), *module.buffers())
-            has_filters = any(nn.parameter.is_lazy(tensor) or tensor.dim() > 2 for tensor in tensors)
+            filters = [each.numel() for each in tensors if not nn.parameter.is_lazy(each) and each.dim() > 2]
+        has_filters = bool(filters) or any(map(nn.parameter.is_lazy, tensors))
+        self._mean_filter = sum(filters) / max(len(filters), 1)
         is_dense = any(isinstance(part, nn.Linear) for part in module.modules() if part is not module)
         is_compiled = isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules
         reason = ""
@@ -123,6 +134,21 @@ class _Entry:
         else:
             self.role = "opens" if has_filters or self.is_root else "follows"
         return self.role
+
+    def _has_little_work(self, module: nn.Module, arguments: Any, keywords: Any) -> bool:
+        """Whether `enable` alone is faster. An input with few channels counts as what a stem would make of it."""
+        settings = current_settings()
+        if settings is None or settings.everything or not settings.fallback:
+            return False
+        scale, found = 4 if module.training and torch.is_grad_enabled() else 1, False
+        with _private.DisableFunctions():
+            for x in (*arguments, *keywords.values()):
+                if isinstance(x, Tensor) and not x.is_nested and len(shape := x.shape) > 2:
+                    of_a_pixel = max(shape[1], 32) * x.dtype.itemsize + self._mean_filter / _PRODUCTS_IN_A_BYTES_TIME
+                    if shape[0] * shape[2:].numel() * of_a_pixel >= scale * _FEWEST_BYTES.get(x.device.type, 0):
+                        return False
+                    found = True
+        return found
 
     def _outermost(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
         if self.role != "opens" or _private.is_watched():
