@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 import fuse_models
 import haloconv.torch
 from fuse_support import Lambda, assert_same, kinds, outcome, pair, volume
-from torch_support import python
+from torch_support import enabled, python
 
 GRAPHS = int(os.environ.get("HALOCONV_TEST_GRAPHS", 6))
 
@@ -105,6 +105,28 @@ def test_compiled_parts_inside_a_fused_model():
     model, fused = pair(nn.Sequential(fuse_models.Unit(2, 8), Lambda(function), inner, nn.Conv3d(8, 2, 1)))
     fused[2].compile(backend="eager")
     assert_same(model, fused, volume())
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "is_taken"),
+    [
+        ((2, 2, 3, 4, 5), {"scale_factor": 2, "mode": "trilinear"}, True),
+        ((2, 3, 4, 5), {"size": (7, 3), "mode": "bilinear", "align_corners": True}, True),
+        ((2, 3, 4, 5), {"scale_factor": (1.5, 3), "mode": "nearest-exact"}, True),
+        ((2, 3, 5), {"size": 11}, True),
+        ((2, 3, 4, 5), {"scale_factor": 1.7, "mode": "bilinear", "recompute_scale_factor": True}, False),
+        ((2, 3, 4, 5), {"scale_factor": 2, "mode": "bicubic"}, False),
+    ],
+)
+def test_the_gradient_of_interpolate_is_kept_from_the_compiler(shape, options, is_taken, device):
+    model, backend = Lambda(lambda x: F.interpolate(x.sin(), **options).cos()), Backend()
+    compiled = torch.compile(model, backend=backend, fullgraph=True)
+    for width in (5, 6):  # The second compiles for any width.
+        x = torch.randn(*shape[:-1], width, dtype=torch.double, device=device)
+        truth = outcome(model, x)
+        with enabled(everything=True):
+            torch.testing.assert_close(outcome(model, x, compiled), truth)
+    assert backend.calls["haloconv.interpolate"] == 2 * is_taken
 
 
 def test_forward_mode_keeps_its_tangents():

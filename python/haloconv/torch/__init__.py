@@ -1,5 +1,6 @@
 """haloconv for PyTorch: after `enable()`, an unmodified model uses the library for its convolutions."""
 
+from . import _interpolation  # noqa: F401 - A graph from Inductor's cache may call its operator.
 from ._compare import Comparison, compare
 from ._fuse import Fusion, fuse, fusions
 from ._norm import norm

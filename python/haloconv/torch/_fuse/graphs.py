@@ -12,7 +12,9 @@ from torch.fx import Graph, Node, map_arg
 from torch.overrides import TorchFunctionMode
 
 from .. import _private
+from .._interpolation import take_gradient
 from .._operator.options import Operands, Options
+from .._private import traced_sizes
 from .calls import KNOWN, ONLY_READS, Handle, Interceptor, replaced, tensors_in
 from .deferral import Finding
 from .specs import LAST, Spec, are_equivalent, spec, suggested_layout
@@ -60,6 +62,8 @@ def rewrite(graph: Graph, takes_cpu: bool) -> list[Finding]:
     for node in reversed(graph.nodes):
         if node.op not in ("placeholder", "output") and (node in originals) == is_done:
             graph.erase_node(node)
+        else:
+            take_gradient(node, takes_cpu)
     return rewriter.found
 
 
@@ -253,7 +257,7 @@ class _Rewriter(Interceptor):
             or (tensor.is_cpu and not self._takes_cpu)
         ):
             return None
-        shape, strides = _traced(tensor.shape), _traced(tensor.stride())
+        shape, strides = traced_sizes(tensor.shape), traced_sizes(tensor.stride())
         is_known = None not in (*shape, *strides)
         return spec(shape, strides, tensor.dtype, tensor.device, tensor.requires_grad) if is_known else None
 
@@ -266,7 +270,7 @@ class _Rewriter(Interceptor):
 
     def reason_to_leave(self, operands: Operands, options: Options, with_norm: bool = False) -> str:
         def traced(tensor: Tensor) -> Tensor:
-            return tensor.new_empty_strided(_traced(tensor.shape), _traced(tensor.stride()))
+            return tensor.new_empty_strided(traced_sizes(tensor.shape), traced_sizes(tensor.stride()))
 
         with self.recorder.off():
             return super().reason_to_leave(Operands(*replaced(tuple(operands), traced)), options, with_norm)
@@ -277,7 +281,7 @@ class _Rewriter(Interceptor):
     def as_promised(self, value: Value, tensor: Tensor) -> Tensor:
         example = self._examples.get(value)
         x = value.spec if example is None else self.spec_of(example) or value.spec
-        strides, layout = _traced(tensor.stride()), suggested_layout(x.shape, x.strides)
+        strides, layout = traced_sizes(tensor.stride()), suggested_layout(x.shape, x.strides)
         is_same = are_equivalent(x.shape, strides, x.strides) and suggested_layout(x.shape, strides) == layout
         if is_same and not value.is_shared:
             return tensor
@@ -306,11 +310,6 @@ def _thawed(item: Any) -> Any:
         return {name: _thawed(each) for name, each in item.items()}
     kind = list if isinstance(item, list) else tuple if type(item) is tuple else None
     return kind(map(_thawed, item)) if kind else item
-
-
-def _traced(sizes: Sequence[Any]) -> tuple[Any, ...]:
-    """Their values in the call that is being traced. Unlike int(), this does not tie the graph to those."""
-    return tuple(size if isinstance(size, int) else size.node.hint for size in sizes)
 
 
 def _has_symbols(example: Any) -> bool:
