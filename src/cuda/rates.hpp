@@ -8,6 +8,10 @@ namespace haloconv::cuda {
 // What a launch adds to the time of a call: the first, and each further one.
 constexpr double kFirstLaunchCycles = 9000, kNextLaunchCycles = 4000;
 
+// An H100 that multiplies all the time meets its power limit, and slows by a tenth more than estimates say. Fast math
+// does not.
+constexpr double kPaceOfFewerProducts = 0.9;
+
 // A card's speeds, from its maker's figures.
 struct Rates {
   double cycles_per_microsecond = 0;

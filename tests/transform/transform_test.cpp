@@ -40,11 +40,13 @@ std::vector<Job> jobs_of(std::string_view layer, std::string_view knobs, int arc
   return jobs;
 }
 
+void expect_right(const Job& job) {
+  EXPECT_TRUE(is_exact(job.problem, job.target, {.alpha = 2, .beta = -1, .prepack = true}));
+  EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target, 2));
+}
+
 void expect_right(std::string_view layer, std::string_view knobs, int arch = 90) {
-  for (const auto& [problem, target] : jobs_of(layer, knobs, arch)) {
-    EXPECT_TRUE(is_exact(problem, target, {.alpha = 2, .beta = -1, .prepack = true}));
-    EXPECT_TRUE(is_accurate_and_repeatable(problem, target, 2));
-  }
+  for (const Job& job : jobs_of(layer, knobs, arch)) expect_right(job);
 }
 
 constexpr std::string_view kSixTerms = "n=2 c=40 k=36 input=5x6x10 filter=3 pad=1 bias=1 dtype=bf16";
@@ -58,7 +60,13 @@ TEST(Terms, FourServeWeightGradientsInF16) {
 
 TEST(Terms, OneTakesTf32ToTheSixteenBitCores) {
   expect_right(kTf32, "terms=1");
-  expect_right(fmt::format("{} residual=1 activation=relu passes=f", kTf32), "terms=1,winograd=1");
+  // On a whole card, only a large layer has Winograd's among its candidates.
+  constexpr std::string_view kFused = " residual=1 activation=relu passes=f", kPaired = "halo:terms=1,winograd=1";
+  expect_right({passes_of(fmt::format("{}{}", kTf32, kFused)).at(0), on_emulator(std::string(kPaired))});
+  if (has_gpu() && cuda::gpu_at(0).arch == 90) {
+    constexpr std::string_view kLarge = "c=192 k=192 input=4x120x104 filter=3 pad=1 bias=1 dtype=tf32 layout=last";
+    expect_right({passes_of(fmt::format("{}{}", kLarge, kFused)).at(0), on_gpu(std::string(kPaired))});
+  }
   expect_right("n=3 c=33 k=48 input=9x12 filter=4 stride=2 pad=1 bias=1 dtype=tf32 passes=d", "terms=1", 86);
 }
 

@@ -14,7 +14,7 @@ using core::Convolution;
 using core::Index;
 
 constexpr std::size_t kMostOfADesign = 4;
-// A near tie is not worth the workspace, or the further kernels to compile.
+// Where nothing was measured, a near tie is not worth the workspace, or the further kernels to compile.
 constexpr double kLeadNeeded = 1.1;
 
 SlabRecipes inner_recipes(const Design& design, const Family& inner, const core::Gpu& gpu) {
@@ -162,7 +162,7 @@ class Builder {
 
 // Of all but the inner convolutions.
 double cycles_of_passes(const Design& design, const core::Gpu& gpu) {
-  constexpr double kShareOfACopy = 0.8;
+  constexpr double kShareOfACopy = 0.9;
   const bool is_wgrad = design.whole.inner.pass == core::Pass::weight_gradient;
   double bytes = 0, launches = 0;
   const auto add = [&](const Side& side, bool with_terms) {
@@ -171,7 +171,9 @@ double cycles_of_passes(const Design& design, const core::Gpu& gpu) {
   };
   if (design.image_scales != Scaled::nothing) add(design.whole.image, false), add(design.whole.other, false);
   if (design.image_scales != Scaled::nothing) launches += is_wgrad ? 2 : 1;  // The fallback's.
-  add(is_wgrad ? design.whole.result : design.whole.other, true);
+  const Side& filter = is_wgrad ? design.whole.result : design.whole.other;
+  add(filter, true);
+  bytes += filter.bytes;  // Fitted on an H100, where a large filter's terms cost twice their writing.
   for (const Part& slab : design.slabs) {
     add(slab.image, true);
     if (design.combines) add(is_wgrad ? slab.other : slab.result, true);
@@ -199,7 +201,8 @@ core::Candidates candidates_with(const Knobs& knobs, const Family& inner, const 
     config.knobs.add("terms", knobs.terms);
     if (knobs.terms > 1) config.knobs.add("along", knobs.axis + 1);
     core::Estimate& estimate = kept.estimates.emplace_back(std::move(first.estimates[i]));
-    estimate.cycles = kLeadNeeded * (estimate.cycles * design->work_over_first + passes);
+    const double products = estimate.cycles * design->work_over_first;
+    estimate.cycles = gpu.arch == 90 ? kPaceOfFewerProducts * products + passes : kLeadNeeded * (products + passes);
   }
   return kept;
 }
