@@ -25,11 +25,14 @@ struct Epilogue {
   }
 
   // The residual lies as the output does.
+  HALOCONV_DEVICE const void* in_residual(const void* address) const {
+    const u64 shift = reinterpret_cast<u64>(operands.extra[kResidual]) - reinterpret_cast<u64>(operands.output);
+    return reinterpret_cast<const void*>(reinterpret_cast<u64>(address) + shift);
+  }
+
   HALOCONV_DEVICE Words residual_if(bool wanted, const void* address) const {
     if constexpr (!AddsResidual) return {};
-    const u64 shift = reinterpret_cast<u64>(operands.extra[kResidual]) - reinterpret_cast<u64>(operands.output);
-    return ptx::load_input_if<Count * sizeof(T)>(wanted,
-                                                 reinterpret_cast<const void*>(reinterpret_cast<u64>(address) + shift));
+    return ptx::load_input_if<Count * sizeof(T)>(wanted, in_residual(address));
   }
 
   // Returns what it stored. `bias(i)` is that of element i.

@@ -1,14 +1,16 @@
 #pragma once
 
+#include "epilogues/gradient_sums.cuh"
 #include "epilogues/moments.cuh"
 #include "epilogues/moments.h"
 
 namespace haloconv::kernels::epilogues {
 
-// A warp merges the summaries of one sample's one channel, in a fixed order.
+// A warp merges the shares of one sample's one channel, in a fixed order. Spec: Share.
 template <class Spec>
 struct MergeMoments {
   using Params = MergeMomentsParams;
+  using Share = typename Spec::Share;
   static constexpr int kThreads = Params::kThreads, kMinBlocks = 1, kBatch = 8;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
@@ -16,23 +18,20 @@ struct MergeMoments {
               lane = ptx::thread_index() % 32;
     ptx::wait_for_previous_grid();
     if (channel >= p.channels) return;
-    const Summary* shares = static_cast<const Summary*>(operands.scratch) + channel * p.shares;
-    Summary total{};
+    const Share* shares = static_cast<const Share*>(operands.scratch) + channel * p.shares;
+    Share total{};
 #pragma unroll 1
     for (int first = lane; first < p.shares; first += 32 * kBatch) {
-      Summary batch[kBatch] = {};
+      Share batch[kBatch] = {};
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (first + 32 * i < p.shares) batch[i] = ptx::load_global<Summary>(shares + first + 32 * i);
+        if (first + 32 * i < p.shares) batch[i] = ptx::load_global<Share>(shares + first + 32 * i);
       }
 #pragma unroll
-      for (const Summary& share : batch) total.merge(share);
+      for (const Share& share : batch) total.merge(share);
     }
-    total.merge_lanes(1);
-    if (lane > 0) return;
-    float* moments = static_cast<float*>(operands.extra[kMoments]) + 2 * channel;
-    ptx::store_global(moments, total.mean);
-    ptx::store_global(moments + 1, total.spread < 0 ? 0 : total.spread / total.count);
+    merge_lanes(total, 1);
+    if (lane == 0) total.store(static_cast<float*>(operands.extra[kMoments]), channel, p.channels);
   }
 };
 

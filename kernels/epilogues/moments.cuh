@@ -18,14 +18,35 @@ struct alignas(16) Summary {
     count = total;
   }
 
-  // Merges those of every `step`-th lane. The first `step` lanes get the results.
-  HALOCONV_DEVICE void merge_lanes(int step) {
-#pragma unroll
-    for (; step < 32; step *= 2) {
-      merge({ptx::shuffle_xor(count, step), ptx::shuffle_xor(mean, step), ptx::shuffle_xor(spread, step)});
-    }
+  HALOCONV_DEVICE Summary of_lane(int mask) const {
+    return {ptx::shuffle_xor(count, mask), ptx::shuffle_xor(mean, mask), ptx::shuffle_xor(spread, mask)};
+  }
+
+  HALOCONV_DEVICE void store(float* moments, int channel, int /*channels*/) const {
+    ptx::store_global(moments + 2 * channel, mean);
+    ptx::store_global(moments + 2 * channel + 1, spread < 0 ? 0 : spread / count);
   }
 };
+
+// Merges the shares of every `step`-th lane. The first `step` lanes get the results.
+template <class Share>
+HALOCONV_DEVICE void merge_lanes(Share& share, int step) {
+#pragma unroll
+  for (; step < 32; step *= 2) share.merge(share.of_lane(step));
+}
+
+// Writes the warp's share of each of its first `channels` channels, `pitch` apart.
+template <int Values, class ShareOf>
+HALOCONV_DEVICE void leave_shares(Summary* to, int pitch, int channels, int channel_vector, ShareOf share_of) {
+  const u32 lane = u32(ptx::here(ptx::thread_index())) % 32;
+#pragma unroll
+  for (int value = 0; value < Values; ++value) {
+    auto share = share_of(value);
+    merge_lanes(share, 4);
+    const int channel = channel_of_value(value, lane, channel_vector);
+    ptx::store_global_if((lane < 4) & (channel < channels), to + channel * pitch, ptx::bit_cast<Words4>(share));
+  }
+}
 
 // One thread's summaries of the `Values` channels that it stores. They grow by a batch of pixels at a time.
 template <int Values>
@@ -55,16 +76,10 @@ class RunningMoments {
     spreads_[value] += ptx::fma(-batch.sum, move, batch.squares);
   }
 
-  // Writes the warp's summary of each of its first `channels` channels, `pitch` apart, and starts afresh.
   HALOCONV_DEVICE void flush(Summary* to, int pitch, int channels, int channel_vector) {
-    const u32 lane = u32(ptx::here(ptx::thread_index())) % 32;
-#pragma unroll
-    for (int value = 0; value < Values; ++value) {
-      Summary summary{count_, means_[value], spreads_[value]};
-      summary.merge_lanes(4);
-      const int channel = channel_of_value(value, lane, channel_vector);
-      ptx::store_global_if((lane < 4) & (channel < channels), to + channel * pitch, ptx::bit_cast<Words4>(summary));
-    }
+    leave_shares<Values>(to, pitch, channels, channel_vector, [&](int value) {
+      return Summary{count_, means_[value], spreads_[value]};
+    });
     *this = {};
   }
 

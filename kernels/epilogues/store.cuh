@@ -1,12 +1,18 @@
 #pragma once
 
 #include "epilogues/epilogue.cuh"
+#include "epilogues/gradient_sums.cuh"
 #include "epilogues/moments.cuh"
 #include "epilogues/pixel_norm.cuh"
 #include "epilogues/store.h"
 #include "loaders/patch.h"
 
 namespace haloconv::kernels::epilogues {
+
+// What a thread keeps from one tile to the next.
+template <class Tile>
+using Running = If<Tile::stores().sums != 0, GradientSums<Tile::kValues, Tile::stores().summed_through>,
+                   RunningMoments<Tile::kValues>>;
 
 // Stores a tile of an image straight from the accumulators, with the fusions of Tile::stores().
 // `Tile` says what a thread holds:
@@ -21,7 +27,8 @@ struct Store {
   const Corner& at;
   float slope;
   const PixelNorm& norm;
-  RunningMoments<Tile::kValues>& moments;
+  Running<Tile>& running;
+  int channels;  // Of a sample.
 
   HALOCONV_DEVICE void run() const {
     if (!kPartial && !kAddsResidual && !kNormalises && operands.beta_f32 != 0) {
@@ -31,9 +38,31 @@ struct Store {
     }
   }
 
+  // With channels first it would take an instruction for each channel, which costs more than it saves.
+  static constexpr bool kPrefetches =
+      (Tile::stores().residual || Tile::stores().sums) && Tile::stores().channel_vector > 1;
+
+  // For before the tile's products. Blocks reach their stores together, and would then all wait for memory at once.
+  HALOCONV_DEVICE void prefetch_residual() const {
+    constexpr int kStep = 64 / sizeof(T);
+    const int thread = ptx::here(ptx::thread_index());
+    const int first = kStep * (u32(thread) % 4), channel = at.channel + Tile::first_channel(thread) + first;
+    const int left = lesser(4 * Tile::kValues - first, at.channel_end - channel);
+    const char* sample =
+        static_cast<const char*>(Finish{operands}.in_residual(operands.output)) + at.sample * image.sample_bytes;
+#pragma unroll
+    for (int place = 0; place < Tile::kLines * kVectorsInLine; ++place) {
+      const Spot spot = spot_of(thread, place, channel);
+#pragma unroll
+      for (int further = 0; further < 4 * Tile::kValues; further += 4 * kStep)
+        ptx::prefetch_if(spot.inside & (further < left), sample + spot.offset + sizeof(T) * further);
+    }
+  }
+
  private:
   static constexpr bool kPartial = Tile::stores().partial, kRagged = Tile::stores().ragged;
-  static constexpr bool kAddsResidual = Tile::stores().residual, kKeepsMoments = Tile::stores().moments;
+  static constexpr bool kAddsResidual = Tile::stores().residual, kSums = Tile::stores().sums;
+  static constexpr bool kKeepsMoments = Tile::stores().moments && !kSums;
   static constexpr bool kNormalises = Tile::stores().normalises;
   static constexpr int kActivation = Tile::stores().activation;
   static constexpr int kChannels = Tile::stores().channel_vector, kPixels = Tile::stores().pixel_vector;
@@ -42,8 +71,21 @@ struct Store {
   using Finish = Epilogue<T, kCount, kAddsResidual, kActivation>;
   using Words = typename Finish::Words;
   using Batch = typename RunningMoments<Tile::kValues>::Batch;
+  using Summed = GradientSums<Tile::kValues, Tile::stores().summed_through>;
+
+  struct Spot {
+    bool inside;
+    i64 offset;  // In the sample.
+  };
 
   // A place is one vector of a line.
+  HALOCONV_DEVICE Spot spot_of(int thread, int place, int channel) const {
+    const auto start = tile.line(thread, place / kVectorsInLine);
+    const int plane = at.plane + start.plane, row = at.row + start.row;
+    const int column = at.column + start.column + place % kVectorsInLine * kPixels;
+    return {bool(image.holds(plane, row) & (column < image.columns)), image.offset(channel, plane, row, column)};
+  }
+
   template <bool AddsOld, int FirstLine>
   HALOCONV_DEVICE void write() const {
     constexpr int kEndLine = lesser(FirstLine + Tile::kLinesAtOnce, Tile::kLines);
@@ -60,37 +102,39 @@ struct Store {
     int pixels = 0;
 #pragma unroll
     for (int place = 0; place < kPlaces; ++place) {
-      const auto start = tile.line(thread, FirstLine + place / kVectorsInLine);
-      const int plane = at.plane + start.plane, row = at.row + start.row;
-      const int column = at.column + start.column + place % kVectorsInLine * kPixels;
-      inside[place] = image.holds(plane, row) & (column < image.columns);
-      addresses[place] = sample + image.offset(first_channel, plane, row, column);
+      const Spot spot = spot_of(thread, FirstLine * kVectorsInLine + place, first_channel);
+      inside[place] = spot.inside;
+      addresses[place] = sample + spot.offset;
       pixels += inside[place] * kPixels;
     }
-    if constexpr (kKeepsMoments) moments.open_batches(pixels);
+    if constexpr (kKeepsMoments) running.open_batches(pixels);
 
     const Finish finish{operands, slope};
-    const u32 channel_bytes = kChannels > 1 ? sizeof(T) : ptx::here(image.channel_bytes);
+    const u32 pitch = kChannels > 1 ? sizeof(T) : ptx::here(image.channel_bytes);
 #pragma unroll
     for (int value = 0; value < Tile::kValues; value += kChannels) {
       const int further = channel_of_value(value, 0, kChannels);
       const bool exists = !kRagged || further < at.channel_end - first_channel;
-      Words residuals[kPlaces];
+      Words residuals[kPlaces];  // For the sums, x takes their place.
 #pragma unroll
-      for (int place = 0; place < kPlaces * kAddsResidual; ++place) {
-        residuals[place] = finish.residual_if(inside[place] & exists, addresses[place] + u64(channel_bytes) * further);
+      for (int place = 0; place < kPlaces * (kAddsResidual || kSums); ++place) {
+        residuals[place] = ptx::load_input_if<kCount * sizeof(T)>(
+            inside[place] & exists, finish.in_residual(addresses[place] + u64(pitch) * further));
       }
       float bias[kChannels], scale[kChannels];
+      typename Summed::Factors factors[kChannels];
 #pragma unroll
       for (int i = 0; i < kChannels; ++i) {
-        bias[i] = kPartial || kNormalises ? 0 : finish.bias_if(exists, i64(first_channel) + further + i);
+        bias[i] = kPartial || kNormalises || kSums ? 0 : finish.bias_if(exists, i64(first_channel) + further + i);
         scale[i] = scale_if<Tile::stores().scales>(operands, exists, at.sample, i64(first_channel) + further + i);
         if constexpr (kNormalises) scale[i] = pixel_scales.gain_if(exists, operands, i64(first_channel) + further + i);
+        if constexpr (kSums)
+          factors[i] = Summed::factors_if(exists, operands, at.sample * channels + first_channel + further + i);
       }
       Batch batches[kChannels];
 #pragma unroll
       for (int place = 0; place < kPlaces; ++place) {
-        char* address = addresses[place] + u64(channel_bytes) * further;
+        char* address = addresses[place] + u64(pitch) * further;
         Vector<float, kCount> sums;
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
@@ -104,13 +148,20 @@ struct Store {
             : kNormalises ? finish.store_activated_if(inside[place] & exists, address, sums)
                           : finish.store_if(inside[place] & exists, address, sums, bias_of, residuals[place], AddsOld);
 #pragma unroll
-        for (int i = 0; i < kCount * kKeepsMoments; ++i) {
-          moments.add(batches[i / kPixels], value + i / kPixels, Finish::element_of(words, i), inside[place],
-                      place == 0 && i % kPixels == 0);
+        for (int i = 0; i < kCount; ++i) {
+          const int channel = i / kPixels;
+          const float stored = Finish::element_of(words, i);
+          if constexpr (kSums)
+            running.add(value + channel, factors[channel], slope, Finish::element_of(residuals[place], i), stored,
+                        inside[place]);
+          if constexpr (kKeepsMoments)
+            running.add(batches[channel], value + channel, stored, inside[place], place == 0 && i % kPixels == 0);
         }
       }
+      if constexpr (kKeepsMoments) {
 #pragma unroll
-      for (int i = 0; i < kChannels * kKeepsMoments; ++i) moments.close(batches[i], value + i);
+        for (int i = 0; i < kChannels; ++i) running.close(batches[i], value + i);
+      }
     }
     if constexpr (kEndLine < Tile::kLines) write<AddsOld, kEndLine>();
   }

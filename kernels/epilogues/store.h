@@ -11,6 +11,7 @@ struct Stores {
   int residual, activation, moments;  // Only store.cuh does these, and only to whole sums.
   int scales;                         // A Scales. Only store.cuh applies them, to partial sums too.
   int normalises;                     // Whether pixel_norm.cuh comes before the activation.
+  int sums, summed_through;           // Whether gradient_sums.cuh stands in for the moments, and its activation.
 };
 
 // A pixel is scaled by `factor`, and by rsqrt(squares * weight + eps) or by `limit` if that is less.

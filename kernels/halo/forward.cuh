@@ -62,7 +62,8 @@ struct Forward {
   using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), Loader::kLandings, Spec::shape().roles.teams>;
   static constexpr int kSparesAt = Patches::kBytes + Spec::shape().staging_bytes();
   using Sums = If<Spec::shape().swapped_operands != 0, SwappedTile<Spec>, Tile<Spec>>;
-  using Moments = epilogues::RunningMoments<Sums::kValues>;
+  using Moments = epilogues::Running<Sums>;
+  using Store = epilogues::Store<typename Spec::Y, Sums>;
   using Filters = Ring<kStreamed ? Spec::shape().filter_stages : 1, kTapBytes>;
   using TensorCores = PingPongBarrier<Spec::shape().roles.consumers>;
   using Work = Schedule<Spec>;
@@ -118,6 +119,8 @@ struct Forward {
     Moments moments;
     const auto take = [&](const Step& step) {
       constexpr bool kPromotes = Spec::shape().promotes;
+      if (Store::kPrefetches && step.stores)
+        Store{tile, operands, p.output, Work::output_corner(p, step), p.slope, p.norm, moments}.prefetch_residual();
       float promoted[Sums::kSums] = {};
       Work::for_each_patch(p, step, [&](const Corner&, int number) {
         add_patch(tile, patches, filters, ping_pong, number);
@@ -146,7 +149,7 @@ struct Forward {
       epilogues::StoreByPixel<typename Spec::Y, Sums>::run(tile, operands, p.output, at,
                                                            ptx::shared_base() + Patches::kBytes);
     } else {
-      epilogues::Store<typename Spec::Y, Sums>{tile, operands, p.output, at, p.slope, p.norm, moments}.run();
+      Store{tile, operands, p.output, at, p.slope, p.norm, moments, p.channels}.run();
     }
   }
 

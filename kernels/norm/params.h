@@ -21,6 +21,7 @@ enum Slot : int {
   kBiasGradient = 4,
   kResidualGradient = 5,
   kXGradientSum = 6,
+  kGivenSums = 3,  // Only without a residual.
   // With saved statistics, in either pass.
   kSavedMean = 5,
   kSavedSpread = 6,
@@ -111,6 +112,7 @@ struct PoolGradientsParams {
   XGradientSum x_gradient_sum;
   i64 scratch_offset;  // Of the corrections.
   double inverse_count;
+  i64 given_sums;  // If they are given: from those of g * x to those of g.
 };
 
 }  // namespace haloconv::kernels::norm

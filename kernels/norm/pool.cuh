@@ -126,12 +126,19 @@ struct PoolGradients {
   }
 
  private:
+  HALOCONV_DEVICE static Sums<Real> sums_of(const Operands& operands, const Params& p, const Entry& entry, Real mean) {
+    if (p.given_sums == 0) return Sums<Real>::load(operands, entry.index);
+    const Real* given = static_cast<const Real*>(operands.extra[kGivenSums]) + entry.index;
+    const Real sum = ptx::load_common<Real>(given + p.given_sums);
+    return {sum, ptx::fma(-mean, sum, ptx::load_common<Real>(given)), 0};
+  }
+
   HALOCONV_DEVICE static void make_corrections(const Operands& operands, const Params& p) {
     const Pooler pooler(p.corrections, ptx::block_index());
     const auto total = pooler.merged<Sums<Real>>([&](const Entry& entry) {
-      const Sums<Real> sums = Sums<Real>::load(operands, entry.index);
       Channels<T, 1> channel;
       channel.load(operands, p.terms, entry.sample, entry.channel);
+      const Sums<Real> sums = sums_of(operands, p, entry, channel.mean[0]);
       const Real scale = channel.scale[0], inverse = channel.inverse_deviation[0];
       return Sums<Real>{scale * sums.at[0], scale * (sums.at[1] * inverse) * inverse, 0};
     });
@@ -143,9 +150,9 @@ struct PoolGradients {
   HALOCONV_DEVICE static void make_parameter_gradients(const Operands& operands, const Params& p) {
     const Pooler pooler(p.parameters, ptx::block_index() - p.correction_blocks);
     const auto total = pooler.merged<Sums<Real>>([&](const Entry& entry) {
-      const Sums<Real> sums = Sums<Real>::load(operands, entry.index);
       Channels<T, 1> channel;
       channel.load(operands, p.terms, entry.sample, entry.channel);
+      const Sums<Real> sums = sums_of(operands, p, entry, channel.mean[0]);
       Real dx = channel.scale[0] * sums.at[0];
       if (p.x_gradient_sum == XGradientSum::corrected) {
         const i64 statistic = statistic_of(p.terms, entry.sample, entry.channel);

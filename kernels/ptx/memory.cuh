@@ -72,6 +72,10 @@ HALOCONV_DEVICE Vector<u32, (Bytes + 3) / 4> load_input_if(bool wanted, const vo
 #undef HALOCONV_LOAD
   return v;
 }
+// Starts bringing a sector into L2.
+HALOCONV_DEVICE void prefetch_if(bool wanted, const void* from) {
+  asm volatile("{.reg .pred on; setp.ne.b32 on, %0, 0; @on prefetch.global.L2 [%1];}" ::"r"(int(wanted)), "l"(from));
+}
 template <class T>
 HALOCONV_DEVICE T load_global(const void* from) {
   return bit_cast<T>(__ldcg(static_cast<const detail::Whole<T>*>(from)));

@@ -111,6 +111,7 @@ void write_fusions(const core::Problem& problem, haloconv_problem& plain) {
     plain.pad_mode_end[i] = static_cast<std::int32_t>(input.pad_mode_end[first_axis + i]);
   }
   if (problem.on_output.norm) core::refuse("norm is set, but the C interface has no field for it");
+  if (problem.on_output.sums) core::refuse("sums is set, but the C interface has no field for it");
   plain.residual = problem.on_output.residual ? 1 : 0;
   plain.activation = static_cast<std::int32_t>(problem.on_output.activation.kind);
   if (plain.activation == HALOCONV_LEAKY_RELU) plain.slope = problem.on_output.activation.slope;

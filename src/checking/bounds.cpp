@@ -53,27 +53,4 @@ double fft_error_on_integers(const core::Problem& problem) {
   return problem.math == core::Math::fast && core::product(problem.filter) >= kernels::fft::kLeastTerms ? 1.0 / 32 : 0;
 }
 
-void Moments::add(double value) {
-  const double step = value - mean_;
-  mean_ += step / ++count_;
-  squares_ += step * (value - mean_);
-}
-
-// Partial means are rounded at the size of the values, and a mean that is off by e moves the variance by about
-// 2 e deviations. Sums of raw squares would be off by roundings of mean^2, which this does not allow.
-std::string Moments::fault_of(core::DType type, double mean, double variance) const {
-  const double wanted = squares_ / count_, deviation = std::sqrt(wanted);
-  const double roundings = roundoff(real_type(type)) * (16 + std::pow(count_, type == core::DType::f64 ? 0.5 : 0.25));
-  const double underflow =
-      type == core::DType::f64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
-  const double mean_error = roundings * (std::abs(mean_) + deviation + underflow);
-  const double variance_error = 4 * roundings * (wanted + underflow) + mean_error * (2 * deviation + mean_error);
-  const bool right = std::isfinite(wanted) ? std::abs(mean - mean_) <= mean_error && variance >= 0 &&
-                                                 std::abs(variance - wanted) <= variance_error
-                                           : !std::isfinite(mean) && !std::isfinite(variance);
-  if (right) return {};
-  return fmt::format("are {:.9g} and {:.9g}, and should be {:.9g} within {:.2g} and {:.9g} within {:.2g}", mean,
-                     variance, mean_, mean_error, wanted, variance_error);
-}
-
 }  // namespace haloconv::checking

@@ -31,15 +31,4 @@ double summing_error_on_integers(const core::Problem& problem, double terms);
 // problem that no FFT serves.
 double fft_error_on_integers(const core::Problem& problem);
 
-// The moments of values that come in any order, in float64.
-class Moments {
- public:
-  void add(double value);
-  // Empty if a mean and a biased variance are as near as the arithmetic of `type` explains; else what is wrong.
-  std::string fault_of(core::DType type, double mean, double variance) const;
-
- private:
-  double count_ = 0, mean_ = 0, squares_ = 0;
-};
-
 }  // namespace haloconv::checking

@@ -8,6 +8,7 @@
 
 #include "checking/accuracy.hpp"
 #include "checking/bounds.hpp"
+#include "checking/moments.hpp"
 #include "checking/parallel.hpp"
 #include "checking/tolerance.hpp"
 #include "core/route.hpp"
@@ -89,20 +90,6 @@ class Reader {
   std::vector<std::byte> window_;
 };
 
-Moments moments_of(Reader& reader, const core::View& view, Index sample, Index channel) {
-  std::array axes{2, 3, 4};
-  std::ranges::sort(axes, std::greater{}, [&](int axis) { return view.strides[axis]; });
-  const auto [outer, middle, inner] = axes;
-  Moments moments;
-  Position at{sample, channel};
-  for (at[outer] = 0; at[outer] < view.sizes[outer]; ++at[outer]) {
-    for (at[middle] = 0; at[middle] < view.sizes[middle]; ++at[middle]) {
-      for (at[inner] = 0; at[inner] < view.sizes[inner]; ++at[inner]) moments.add(reader.at(offset_of(view, at)));
-    }
-  }
-  return moments;
-}
-
 }  // namespace
 
 Expectation::Expectation(const core::Problem& problem, const core::Parameter& output, const Workload& workload,
@@ -162,22 +149,20 @@ double cost_of_fusions(const core::Problem& problem) {
 std::string fault_of_moments(const core::Problem& problem, const Workload& workload, Index count, std::uint64_t seed) {
   if (!output_fusion(problem).moments) return {};
   const core::View view = output_view(problem);
-  const Index channels = problem.n * problem.k;
+  const Index channels = view.sizes[0] * view.sizes[1];
   Reader output(workload.output(), problem.dtype),
       pairs(workload.output(core::Role::moments), real_type(problem.dtype));
   for (Index i = 0; i < 2 * channels; ++i) {
-    if (!std::isfinite(pairs.at(i)))
-      return fmt::format("the moments of [{}, {}] are unwritten or not finite", i / 2 / problem.k, i / 2 % problem.k);
+    if (!std::isfinite(pairs.at(i))) return fmt::format("element {} of the moments is unwritten or not finite", i);
   }
+  const StoredValues stored{[&](Index at) { return output.at(at); }, [&](Index at) { return pairs.at(at); },
+                            workload.on_host()};
   for (Index i = 0; i < std::min(count, channels); ++i) {
     // The last is the likeliest to lie in a ragged tile.
     const Index pick = count >= channels ? i
                        : i == 0          ? channels - 1
                                          : static_cast<Index>(scramble(seed + i) % channels);
-    const Index sample = pick / problem.k, channel = pick % problem.k;
-    const double mean = pairs.at(2 * pick), variance = pairs.at(2 * pick + 1);
-    const std::string fault = moments_of(output, view, sample, channel).fault_of(problem.dtype, mean, variance);
-    if (!fault.empty()) return fmt::format("the moments of [{}, {}] {}", sample, channel, fault);
+    if (std::string fault = fault_of_moments(problem, stored, pick); !fault.empty()) return fault;
   }
   return {};
 }

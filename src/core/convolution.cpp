@@ -72,6 +72,7 @@ Buffers lower(const Problem& problem, const Arguments& arguments) {
                   .beta = arguments.beta,
                   .fused = arguments.fused};
   if (problem.fp8 == Fp8::no) buffers.fused.x_scale = buffers.fused.w_scale = nullptr;
+  if (problem.pass == Pass::data_gradient) buffers.fused.residual = arguments.x;  // It lies as the output does.
   if (reads(problem.pass, Tensor::w)) {
     buffers.other = arguments.w;
     buffers.packed_filter = arguments.packed_filter;

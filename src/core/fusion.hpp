@@ -54,6 +54,10 @@ struct OutputFusion {
   Activation activation;  // The result is rounded again.
   bool moments = false;   // The mean and the variance of each sample's each channel, as stored.
   OutputNorm norm;        // Before the activation.
+  // Only a data gradient has these. With g the stored gradient, taken back through the input's activation, they are the
+  // sums of g * x and of g over each sample's each channel: the gradients of the scale and of the shift, as (2, n, c).
+  bool sums = false;
+  Activation summed_through;  // output_fusion sets this, and `moments`, whose place they take.
 
   explicit operator bool() const { return *this != OutputFusion{}; }
   bool operator==(const OutputFusion&) const = default;

@@ -57,6 +57,7 @@ void read_fusions(const Values& values, Problem& problem) {
   problem.on_output = {values.flag("residual"), read_activation(values, "activation", "slope"), values.flag("moments")};
   problem.on_output.norm = {static_cast<OutputNorm::Kind>(parse_word("norm", values.text("norm", "none"), kNorms)),
                             values.real("eps", 0), values.real("factor", 1)};
+  problem.on_output.sums = values.flag("sums");
 }
 
 std::string fusion_words(const Problem& problem) {
@@ -83,6 +84,7 @@ std::string fusion_words(const Problem& problem) {
   }
   add_activation("activation", "slope", problem.on_output.activation);
   if (problem.on_output.moments) add("moments", 1);
+  if (problem.on_output.sums) add("sums", 1);
   return words;
 }
 

@@ -88,6 +88,8 @@ void check_parts(const Norm& norm) {
     refuse("only a forward pass that is not f64 can write fp8, and only that has a y_scale");
   if (norm.factors && (!norm.has_statistics() || norm.backward() || norm.residual || norm.saved || norm.fp8))
     refuse("factors is 1: only the plain forward pass of an instance, group or batch norm has them");
+  if (norm.sums && (!norm.has_statistics() || !norm.backward() || norm.residual || norm.gradients.x_sum))
+    refuse("sums is 1: only the plain backward pass of an instance, group or batch norm takes them");
   if (norm.gradients.x_sum && norm.over_channels()) {
     refuse("gradients has the sum of x's gradient: norms over channels do not give it");
   }
@@ -138,6 +140,7 @@ std::string to_text(const Norm& norm) {
   std::string words = fmt::format("{} norm x={}", name(norm.kind), text(norm, norm.sizes));
   if (norm.kind == NormKind::group) words += fmt::format(" groups={}", norm.groups);
   if (norm.factors) words += " factors=1";
+  if (norm.sums) words += " sums=1";
   if (norm.fp8) words += " fp8=1";
   if (norm.residual) words += " residual=1";
   if (norm.activation) words += fmt::format(" activation={}", name(norm.activation.kind));
@@ -166,6 +169,13 @@ Norm norm_of(const OutputNorm& norm, const View& view, DType dtype, int align, A
   whole.eps = norm.eps, whole.factor = norm.factor;
   whole.weight = whole.narrow_parameters = true;
   return whole;
+}
+
+Norm summing_norm(const View& view, DType dtype, int align, Activation activation) {
+  Norm norm = in_place_norm(NormKind::scale, view, dtype, align, activation);
+  norm.weight = norm.bias = norm.per_sample = true;
+  norm.gradients = {.weight = true, .bias = true};
+  return norm;
 }
 
 }  // namespace haloconv::core

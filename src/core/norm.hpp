@@ -49,6 +49,7 @@ struct Norm {
   bool y_scale = false;       // and first divides by a number in f32.
   // In place of y, the forward pass writes a scale and a shift for each sample's each channel, for a loader to apply.
   bool factors = false;
+  bool sums = false;  // The backward pass is given the gradients of those, as OutputFusion::sums has them.
 
   Index samples() const { return sizes[0]; }
   Index channels() const { return sizes[1]; }
@@ -119,6 +120,9 @@ Norm in_place_norm(NormKind kind, const View& view, DType dtype, int align, Acti
 // That of a convolution's output, in place.
 Norm norm_of(const OutputNorm& norm, const View& view, DType dtype = DType::f32, int align = 16,
              Activation activation = {});
+
+// The backward pass that makes OutputFusion::sums of x and a gradient that lie alike.
+Norm summing_norm(const View& view, DType dtype, int align, Activation activation);
 
 // A norm's tensors with as few axes as their strides allow. Samples, and then channels, count as pixels if nothing
 // tells them apart.

@@ -44,7 +44,7 @@ Signature buffers_of(const Norm& norm) {
   const bool saves = norm.saved && !norm.reads_running();
   list(Role::mean, saves && norm.kind != NormKind::rms, forward, norm.saved_type(), norm.saved_statistics());
   list(Role::inverse_deviation, saves, forward, norm.saved_type(), norm.saved_statistics());
-  list(Role::moments, forward && norm.moments, false, norm.real(), 2 * norm.samples() * norm.channels());
+  list(Role::moments, forward ? norm.moments : norm.sums, false, norm.real(), 2 * norm.samples() * norm.channels());
   const bool running = forward ? norm.updates_running || norm.kind == NormKind::running : norm.reads_running();
   for (const Role role : {Role::running_mean, Role::running_variance}) {
     list(role, running, norm.updates_running, norm.parameter_type(), norm.channels());

@@ -39,7 +39,7 @@ void for_each_field(Norm& norm, const Field& field) {
   field("per_sample", norm.per_sample), field("narrow_parameters", norm.narrow_parameters);
   field("moments", norm.moments), field("updates_running", norm.updates_running);
   field("saved", norm.saved), field("narrow_saved", norm.narrow_saved);
-  field("fp8", norm.fp8), field("y_scale", norm.y_scale), field("factors", norm.factors);
+  field("fp8", norm.fp8), field("y_scale", norm.y_scale), field("factors", norm.factors), field("sums", norm.sums);
   field("dx", norm.gradients.x), field("dweight", norm.gradients.weight), field("dbias", norm.gradients.bias);
   field("dresidual", norm.gradients.residual), field("dx_sum", norm.gradients.x_sum), field("align", norm.align);
   for (int tensor = 0; tensor < kNormTensors; ++tensor) field(kStrides.at(tensor), norm.strides[tensor]);

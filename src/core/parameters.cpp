@@ -53,11 +53,12 @@ void set_pointer(Arguments& arguments, Role role, const void* pointer) {
 
 std::vector<Parameter> inputs_of(const Problem& problem) {
   std::vector<Parameter> inputs;
+  const bool sums = output_fusion(problem).sums;
   for (const Tensor which : tensors_of(problem)) {
-    if (reads(problem.pass, which)) inputs.push_back(tensor(problem, static_cast<Role>(which), which));
+    if (sums || reads(problem.pass, which)) inputs.push_back(tensor(problem, static_cast<Role>(which), which));
   }
   if (problem.bias && problem.pass == Pass::forward) inputs.push_back({Role::bias, problem.dtype, adjacent(problem.k)});
-  if (const Scaling scaling = input_fusion(problem).scaling; scaling != Scaling::none) {
+  if (const Scaling scaling = sums ? Scaling::sample : input_fusion(problem).scaling; scaling != Scaling::none) {
     const Index count = (scaling == Scaling::sample ? problem.n : 1) * (problem.c - problem.on_input.join_channels);
     for (const Role role : {Role::scale, Role::shift})
       inputs.push_back({role, real_type(problem.dtype), adjacent(count)});
@@ -77,8 +78,9 @@ std::vector<Parameter> outputs_of(const Problem& problem) {
                               : Parameter{Role::output, problem.dtype, adjacent(problem.k)}};
   if (written == Tensor::x && problem.on_input.joins())
     outputs.push_back(tensor(problem, Role::x2_gradient, Tensor::x2));
-  if (output_fusion(problem).moments) {
-    outputs.push_back({Role::moments, real_type(problem.dtype), adjacent(problem.n * problem.k * 2)});
+  if (const OutputFusion fusion = output_fusion(problem); fusion.moments) {
+    const Index channels = problem.n * (fusion.sums ? problem.c : problem.k);
+    outputs.push_back({Role::moments, real_type(problem.dtype), adjacent(2 * channels)});
   }
   return outputs;
 }

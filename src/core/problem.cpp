@@ -1,6 +1,7 @@
 #include "core/problem.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/rank.hpp"
 
@@ -110,7 +111,10 @@ InputFusion input_fusion(const Problem& problem) {
 }
 
 OutputFusion output_fusion(const Problem& problem) {
-  return problem.pass == Pass::forward ? problem.on_output : OutputFusion{};
+  OutputFusion fusion = problem.on_output;
+  if (std::exchange(fusion.sums, false) && problem.pass == Pass::data_gradient)
+    return {.moments = true, .sums = true, .summed_through = problem.on_input.activation};
+  return problem.pass == Pass::forward ? fusion : OutputFusion{};
 }
 
 double flops(const Problem& problem) {

@@ -53,7 +53,7 @@ struct Problem {
   Axes pad{}, pad_end{}, output_pad{};
   Strides x_strides{}, w_strides{}, y_strides{};  // With Layout::strided.
   InputFusion on_input;    // `input` is the size of x itself, and `c` counts the channels of x2 too.
-  OutputFusion on_output;  // Only the forward pass has it.
+  OutputFusion on_output;  // Only the forward pass has it, but for its sums.
   Strides x2_strides{};    // With Layout::strided.
   Fp8 fp8 = Fp8::no;
 
@@ -83,6 +83,10 @@ bool reads(Pass pass, Tensor tensor);
 // The fusions that make a difference to this pass. A side with no padding has no mode.
 InputFusion input_fusion(const Problem& problem);
 OutputFusion output_fusion(const Problem& problem);
+// Whether the layer may have OutputFusion::sums.
+inline bool can_sum(const Problem& problem) {
+  return !problem.transposed && problem.on_input == InputFusion{Scaling::sample, problem.on_input.activation};
+}
 inline bool is_fused(const Problem& problem) { return input_fusion(problem) || output_fusion(problem); }
 
 // Of direct convolution, counting a multiply-add as two.

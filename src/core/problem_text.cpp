@@ -15,7 +15,8 @@ constexpr std::string_view kPassLetters = "fdwb";
 constexpr std::string_view kKeys =
     "n c k input filter stride pad pad_end output_pad dilation groups transposed bias dtype math layout "
     "x_strides w_strides y_strides align passes name class scaling input_activation input_slope upsample "
-    "join_channels join_depth x2_strides pad_mode pad_mode_end residual norm eps factor activation slope moments fp8";
+    "join_channels join_depth x2_strides pad_mode pad_mode_end residual norm eps factor activation slope moments sums "
+    "fp8";
 constexpr std::array<std::string_view, 3> kFp8Names{"no", "tensor", "channel"};
 
 constexpr std::array<std::pair<std::string_view, Axes Problem::*>, 7> kAxisKeys{{{"input", &Problem::input},

@@ -9,7 +9,9 @@ namespace {
 constexpr Index kPitchBytes = 16;
 // Kernels read so few channels best as they lie, and a wider pitch would multiply the traffic.
 constexpr Index kMostStemChannels = 6;
-constexpr Index kLeastWideChannels = 96, kMostCopiedBytes = Index{160} << 20;
+constexpr Index kLeastWideChannels = 96;
+// The rest of the workspace is for a family's partial sums, and the copies' padding.
+constexpr Index kMostCopiedBytes = Index{184} << 20;
 // From so many output channels, several tiles read the same pixels.
 constexpr Index kLeastSlicedChannels = 160;
 
@@ -93,7 +95,7 @@ int fused_sides(const Problem& problem) {
 
 double Route::bytes_moved() const {
   const auto elements = [](const View& view) { return static_cast<double>(view.elements()); };
-  const int finishing = activation || norm ? 2 : moments ? 1 : 0;
+  const int finishing = activation || norm || sums ? 2 : moments ? 1 : 0;
   double total = (finishing + (residual ? 3 : 0)) * elements(output());
   total *= static_cast<double>(size_of(convolution.dtype));
   for (const auto* assembly : {&input, &y_copy, &gradient}) {
@@ -108,7 +110,7 @@ double Route::bytes_moved() const {
 }
 
 int Route::passes() const {
-  std::size_t count = moments ? 2 : activation || norm ? 1 : 0;
+  std::size_t count = moments || sums ? 2 : activation || norm ? 1 : 0;
   for (const auto* assembly : {&input, &y_copy, &gradient, &residual})
     count += *assembly ? (*assembly)->parts.size() : 0;
   return static_cast<int>(count);
@@ -140,7 +142,10 @@ Route route_of(const Problem& problem, int unfused, bool for_copy_engine) {
     lay_out(route.y_copy.emplace(copy_of_y(problem)), true, true);
     substitute(inner, Tensor::y, *route.y_copy);
   }
-  if ((unfused & kOutputUnfused) != 0 && problem.pass == Pass::data_gradient) {
+  if ((unfused & kOutputUnfused) != 0 && output_fusion(problem).sums) {
+    route.sums = summing_norm(view_of(problem, Tensor::x), problem.dtype, problem.align, problem.on_input.activation);
+    inner.on_output = {};
+  } else if ((unfused & kOutputUnfused) != 0 && problem.pass == Pass::data_gradient) {
     Assembly& gradient = route.gradient.emplace(assembly_of_input(problem));
     lay_out(gradient, is_channels_last(gradient.parts[0].view),
             for_copy_engine && suits_copy_engine(problem, gradient.assembled));

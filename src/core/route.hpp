@@ -28,8 +28,11 @@ struct Route {
   Activation activation;
   bool moments = false;
   std::optional<Norm> norm;  // In place of those. It has the activation, and the gain is its weight.
+  std::optional<Norm> sums;  // Likewise.
 
-  bool is_direct() const { return !input && !y_copy && !gradient && !residual && !activation && !moments && !norm; }
+  bool is_direct() const {
+    return !input && !y_copy && !gradient && !residual && !activation && !moments && !norm && !sums;
+  }
   // Of the forward pass, whether transposed or not.
   const View& output() const { return convolution.pass == Pass::forward ? convolution.y : convolution.x; }
   // What the passes read and write.

@@ -136,6 +136,11 @@ void check_norm(const Problem& problem) {
     refuse("norm is set: there can be no moments and no fp8");
 }
 
+void check_sums(const Problem& problem) {
+  if (problem.on_output.sums && !can_sum(problem))
+    refuse("sums is 1: the layer must not be transposed, and x must have scaling=sample and at most an activation");
+}
+
 void check_fp8(const Problem& problem) {
   if (problem.fp8 == Fp8::no) return;
   if (problem.pass != Pass::forward) refuse("fp8 is set: only the forward pass takes operands in e4m3");
@@ -224,6 +229,7 @@ void validate(const Problem& problem) {
   check_range(problem, "output_pad", problem.output_pad, 0, 0);
   check_fusions(problem);
   check_norm(problem);
+  check_sums(problem);
   check_fp8(problem);
   for (int axis = 0; axis < 3; ++axis) check_axis(problem, axis);
 

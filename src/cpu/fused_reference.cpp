@@ -40,6 +40,26 @@ double activated(const core::Activation& activation, double value) {
   }
 }
 
+double slope_at(const core::Activation& activation, double value) {
+  using std::numbers::pi, std::numbers::sqrt2;
+  switch (activation.kind) {
+    case ActivationKind::relu:
+    case ActivationKind::leaky_relu: return value > 0 ? 1 : activation.slope;
+    case ActivationKind::silu: {
+      const double half = std::tanh(value / 2);
+      return (1 + half) / 2 + value * (1 - half * half) / 4;
+    }
+    case ActivationKind::gelu:
+      return (1 + std::erf(value / sqrt2)) / 2 + value * std::exp(-value * value / 2) / std::sqrt(2 * pi);
+    case ActivationKind::gelu_tanh: {
+      const double root = std::sqrt(2 / pi), inner = root * (value + 0.044715 * value * value * value);
+      return (1 + std::tanh(inner)) / 2 +
+             value / 2 / std::pow(std::cosh(inner), 2) * root * (1 + 3 * 0.044715 * value * value);
+    }
+    default: return 1;
+  }
+}
+
 // Each smooth activation is x times a factor in [0, 1]. A GPU's exponential, reciprocal and erf are good to 2 units in
 // the last place, which is 4 roundings each; the error of the argument, damped by the factor's slope, adds under 2.
 double activation_error(const core::Activation& activation, DType type, double value) {

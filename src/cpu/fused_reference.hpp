@@ -57,6 +57,8 @@ class FusedReference {
 };
 
 double activated(const core::Activation& activation, double value);
+// At zero, that from below.
+double slope_at(const core::Activation& activation, double value);
 // The most that computing it in the arithmetic of `type` may add, and the most by which it magnifies a difference.
 double activation_error(const core::Activation& activation, core::DType type, double value);
 double steepest_slope(const core::Activation& activation);

@@ -28,12 +28,13 @@ class UnfusedRoutine final : public Routine {
       finisher_.emplace(route_.output(), route_.convolution.dtype, route_.activation, route_.moments, cpu);
     }
     if (route_.norm) norm_.emplace(*route_.norm, cpu);
+    if (route_.sums) sums_.emplace(*route_.sums, cpu);
   }
 
   Index workspace_bytes() const override {
     const auto& assembly = route_.input ? route_.input : route_.gradient;
-    return std::max(assembly ? assembled_at_ + assembly->bytes() : convolution_->workspace_bytes(),
-                    finisher_ ? finisher_->workspace_bytes() : 0);
+    return std::max({assembly ? assembled_at_ + assembly->bytes() : convolution_->workspace_bytes(),
+                     finisher_ ? finisher_->workspace_bytes() : 0, sums_ ? sums_->workspace_bytes() : 0});
   }
   Index packed_filter_bytes() const override { return convolution_->packed_filter_bytes(); }
   void pack_filter(const void* filter, void* packed) const override { convolution_->pack_filter(filter, packed); }
@@ -58,15 +59,27 @@ class UnfusedRoutine final : public Routine {
     if (route_.gradient) fold(*route_.gradient, cpu_, assembled(), buffers);
     if (finisher_) finisher_->run(buffers.output, buffers.fused.moments, buffers.workspace);
     if (norm_) norm_->run({.x = buffers.output, .weight = buffers.fused.gain, .y = buffers.output});
+    if (route_.sums) sum(*route_.sums, buffers);
   }
 
  private:
+  void sum(const core::Norm& norm, const core::Buffers& buffers) const {
+    auto* sums = static_cast<std::byte*>(buffers.fused.moments);
+    sums_->run({.x = buffers.fused.residual,
+                .weight = buffers.fused.scale,
+                .bias = buffers.fused.shift,
+                .y_gradient = buffers.output,
+                .weight_gradient = sums,
+                .bias_gradient = sums + norm.parameters() * size_of(norm.real()),
+                .workspace = buffers.workspace});
+  }
+
   core::Route route_;
   core::Cpu cpu_;
   std::unique_ptr<Routine> convolution_;
   Index assembled_at_;
   std::optional<OutputFinisher> finisher_;
-  std::optional<NormRoutine> norm_;
+  std::optional<NormRoutine> norm_, sums_;
 };
 
 }  // namespace

@@ -21,6 +21,9 @@ const void* address_of(const Place& place, const kernels::Operands& operands) {
     case Buffer::residual: buffer = operands.extra[kernels::kResidual]; break;
     case Buffer::x2_gradient: buffer = operands.extra[kernels::kX2Gradient]; break;
     case Buffer::gain: buffer = operands.extra[kernels::kGain]; break;
+    case Buffer::scale: buffer = operands.extra[kernels::kScale]; break;
+    case Buffer::shift: buffer = operands.extra[kernels::kShift]; break;
+    case Buffer::moments: buffer = operands.extra[kernels::kMoments]; break;
     case Buffer::packed_filter: buffer = operands.packed_filter; break;
   }
   return static_cast<const std::byte*>(buffer) + place.offset_bytes;
@@ -112,7 +115,9 @@ kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebind
   move(rebinding.output, operands.output), move(rebinding.scratch, operands.scratch);
   move(rebinding.residual, operands.extra[kernels::kResidual]);
   move(rebinding.x_scale, operands.extra[kernels::kXScale]), move(rebinding.w_scale, operands.extra[kernels::kWScale]);
-  move(rebinding.norm_weight, operands.extra[kernels::norm::kWeight]);
+  move(rebinding.norm_weight, operands.extra[kernels::norm::kWeight]), move(rebinding.norm_bias, operands.bias);
+  move(rebinding.norm_weight_gradient, operands.extra[kernels::norm::kWeightGradient]);
+  move(rebinding.norm_bias_gradient, operands.extra[kernels::norm::kBiasGradient]);
   move(rebinding.verdict, operands.extra[kernels::kVerdict]);
   if (rebinding.drops_bias) operands.bias = nullptr;
   if (rebinding.alpha) {

@@ -35,7 +35,20 @@ struct Kernel {
 };
 
 // The workspace is the scratch.
-enum class Buffer { image, other, output, workspace, x2, residual, x2_gradient, gain, packed_filter };
+enum class Buffer {
+  image,
+  other,
+  output,
+  workspace,
+  x2,
+  residual,
+  x2_gradient,
+  gain,
+  scale,
+  shift,
+  moments,
+  packed_filter
+};
 
 struct Place {
   Buffer buffer = Buffer::image;
@@ -46,7 +59,8 @@ struct Place {
 
 // What one launch receives in place of the call's own operands. Its tensor maps follow.
 struct Rebinding {
-  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale, norm_weight, verdict;
+  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale, verdict;
+  std::optional<Place> norm_weight, norm_bias, norm_weight_gradient, norm_bias_gradient;
   std::optional<double> alpha, beta;
   bool drops_bias = false;
 };

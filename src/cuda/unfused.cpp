@@ -37,6 +37,19 @@ core::Assembly flattened(const core::Assembly& copy) {
   return core::copy_of({{1, channels, 1, 1, pixels}, {0, 1, 0, 0, channels}}, copy.dtype, copy.align);
 }
 
+Recipe summing(const core::Norm& norm, const core::Gpu& gpu) {
+  Recipe recipe = norm_recipe(norm, gpu);
+  for (Launch& launch : recipe.launches) {
+    launch.rebinding = {.image = Place{Buffer::residual},
+                        .other = Place{Buffer::output},
+                        .norm_weight = Place{Buffer::scale},
+                        .norm_bias = Place{Buffer::shift},
+                        .norm_weight_gradient = Place{Buffer::moments},
+                        .norm_bias_gradient = Place{Buffer::moments, norm.parameters() * size_of(norm.real())}};
+  }
+  return recipe;
+}
+
 }  // namespace
 
 // The scratch holds the convolution's own, then the assembled tensors. The pass over the output reuses it.
@@ -51,6 +64,7 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
     finish = norm_recipe(*route.norm, gpu);
     finish.launches.at(0).rebinding = {.image = Place{Buffer::output}, .norm_weight = Place{Buffer::gain}};
   }
+  if (route.sums) finish = summing(*route.sums, gpu);
 
   Rebinding inner;
   std::optional<Place>& input = route.replaces_other ? inner.other : inner.image;

@@ -11,7 +11,10 @@ namespace haloconv::plan {
 std::string fast_math_advice(const core::Problem& problem, const Device& device);
 
 // Whether a forward pass with an input's scaling and activation is estimated to beat the same without them, after a
-// pass that applies them. A weight gradient has to apply them again.
-bool gains_by_loading_norm(const core::Problem& forward, bool with_weight_gradient, const core::Gpu& gpu);
+// pass that applies them. In training the weight gradient has to apply them again, but the data gradient may sum.
+bool gains_by_loading_norm(const core::Problem& forward, bool trains, const core::Gpu& gpu);
+
+// Whether that layer's data gradient is estimated to make OutputFusion::sums sooner than a pass after it would.
+bool gains_by_summing(const core::Problem& forward, const core::Gpu& gpu);
 
 }  // namespace haloconv::plan

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "core/precision.hpp"
 #include "core/problem_text.hpp"
 #include "core/text.hpp"
@@ -114,10 +116,13 @@ Route route_with(const Layer& layer, const Operands& operands, const Tensor& y, 
   check_shape("residual", residual, output.sizes, ", as the output is");
   check_type("the gradient", y, x.type(), x), check_shape("the gradient", y, output.sizes, "");
 
-  const Placements placements{layer.placement_of(core::Tensor::x, operands.x),
-                              layer.placement_of(core::Tensor::w, operands.w), layer.placement_of(core::Tensor::y, y),
-                              layer.placement_of(core::Tensor::x2, operands.x2)};
+  Placements placements{layer.placement_of(core::Tensor::x, operands.x),
+                        layer.placement_of(core::Tensor::w, operands.w), layer.placement_of(core::Tensor::y, y),
+                        layer.placement_of(core::Tensor::x2, operands.x2)};
+  // The sums read x as its gradient lies.
+  const bool copies_x = layer.problem.on_output.sums && !passes[0] && std::exchange(placements[0], {});
   Route route = route_of(layer, placements, passes, flags, gradients);
+  if (copies_x) route.stage(Role::x, layer.blank(core::Tensor::x));
   if (layer.placement_of(core::Tensor::y, residual)) route.stage(Role::residual, output);
   for (const auto& [role, list, is_written] : {Binding{Role::bias, bias}, {Role::scale, scale}, {Role::shift, shift}}) {
     if (list && !list.is_dense(core::Layout::first)) {
@@ -237,7 +242,8 @@ void add_gradients_by_pytorch(Results& results, const Route& route, const Tensor
   route.count_left();
 }
 
-// The gradients of x, x2, w and the bias, as far as `passes` asks. If the layer only joins, x's is the joined input's.
+// The gradients of x, x2, w and the bias, as far as `passes` asks, and any sums. If the layer only joins, x's is the
+// joined input's.
 std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Tensor& w, const MaybeTensor& x2,
                              const MaybeTensor& scale, const MaybeTensor& shift, const std::string& options,
                              const std::string& passes) {
@@ -252,7 +258,7 @@ std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Tensor& w, 
       {{Role::x, x}, {Role::w, w}, {Role::y, y}, {Role::x2, x2}, {Role::scale, scale}, {Role::shift, shift}});
   if (!route->left.empty()) add_gradients_by_pytorch(results, *route, y, x, w);
   std::vector<Tensor> gradients;
-  for (const int position : {0, 3, 1, 2}) {
+  for (const int position : {0, 3, 1, 2, 4}) {
     if (results.at(position)) gradients.push_back(std::move(results.at(position)));
   }
   return gradients;
@@ -267,6 +273,14 @@ std::string reason_against_fp8(const Problem& narrow, int device) {
   return gains ? "" : "fp8 would be no faster";
 }
 
+std::string reason_against_sums(const Layer& layer) {
+  if (settings.load().everything) return "";
+  const bool gains = layer.device >= 0 &&
+                     reason_to_leave(layer.plain_pass(Pass::data_gradient), {layer.device}).empty() &&
+                     plan::gains_by_summing(layer.problem, std::get<core::Gpu>(plan::describe_device(layer.device)));
+  return gains ? "" : "the norm's own sums would be as fast";
+}
+
 }  // namespace
 
 Kernels fused_convolution_kernels() {
@@ -277,6 +291,7 @@ Kernels fused_convolution_kernels() {
 std::string reason_not_to_fuse(Problem problem, int device, bool with_weight_gradient) {
   if (device >= 0 && problem.fp8 != core::Fp8::no) return reason_against_fp8(problem, device);
   const Layer layer{with_settings(problem, device, Flags::current()), device};
+  if (problem.on_output.sums) return reason_against_sums(layer);
   if (problem.on_input.scaling != core::Scaling::none && !settings.load().everything) {
     const bool gains = device >= 0 && plan::gains_by_loading_norm(layer.problem, with_weight_gradient,
                                                                   std::get<core::Gpu>(plan::describe_device(device)));

@@ -21,6 +21,7 @@ struct Options {
   bool fp8 = false, factors = false;
 };
 
+// In the backward pass, `moments` are a convolution's sums.
 struct Inputs {
   const Tensor &x, &weight, &bias, &residual, &moments, &running_mean, &running_variance, &y_gradient, &statistics,
       &y_scale;
@@ -72,7 +73,7 @@ void check_inputs(const Inputs& in, const Norm& norm) {
   if (in.weight) parameter = {parameter.at(in.weight.dim() - 1)};
   check("bias", in.bias, parameter, {}, in.x);
   check("residual", in.residual, {image}, in.x.type(), in.x);
-  check("moments", in.moments, {{n, c, 2}}, real, in.x);
+  check(in.y_gradient ? "sums" : "moments", in.moments, {in.y_gradient ? Ints{2, n, c} : Ints{n, c, 2}}, real, in.x);
   check("running_mean", in.running_mean, {{c}}, {}, in.x);
   check("running_var", in.running_variance, {{c}}, {}, in.x);
   check("y_gradient", in.y_gradient, {image}, in.x.type(), in.x);
@@ -95,7 +96,8 @@ Norm described(const Inputs& in, const Options& options, const Blank& image) {
   norm.narrow_parameters =
       std::ranges::all_of(std::array{&in.weight, &in.bias, &in.running_mean, &in.running_variance},
                           [&](const Tensor* list) { return !*list || list->type() == in.x.type(); });
-  norm.moments = in.moments && norm.measures();
+  norm.moments = in.moments && !in.y_gradient && norm.measures();
+  norm.sums = in.moments && in.y_gradient;
   norm.updates_running = norm.kind == NormKind::batch && in.running_mean;
   return norm;
 }
@@ -214,11 +216,12 @@ Results factors(const Tensor& x, const Maybe& weight, const Maybe& bias, const M
 
 // The gradients of x, the weight, the bias and the residual, as far as they are wanted.
 std::vector<Tensor> backward(const Tensor& y, const Tensor& x, const Maybe& weight, const Maybe& bias,
-                             const Maybe& residual, const Tensor& statistics, const std::string& kind,
-                             const Index& groups, const double& eps, const std::optional<std::string>& activation,
-                             const double& slope, const double& factor, const Mask<4>& wanted) {
+                             const Maybe& residual, const Tensor& statistics, const Maybe& sums,
+                             const std::string& kind, const Index& groups, const double& eps,
+                             const std::optional<std::string>& activation, const double& slope, const double& factor,
+                             const Mask<4>& wanted) {
   std::vector<Tensor> gradients;
-  for (Tensor& each : run({x, weight, bias, residual, {}, {}, {}, y, statistics, {}},
+  for (Tensor& each : run({x, weight, bias, residual, sums, {}, {}, y, statistics, {}},
                           {kind, groups, eps, activation, slope, factor}, wanted, 0)) {
     if (each) gradients.push_back(std::move(each));
   }

@@ -83,11 +83,14 @@ Problem Layer::plain_pass(Pass pass) const {
 }
 
 Problem Layer::dense_pass(Pass pass) const {
-  if (pass == Pass::bias_gradient || (pass == Pass::data_gradient && only_joins())) return plain_pass(pass);
+  const bool sums = pass == Pass::data_gradient && problem.on_output.sums;
+  if (pass == Pass::bias_gradient || (pass == Pass::data_gradient && only_joins() && !sums)) return plain_pass(pass);
   Problem result = problem;
   result.pass = pass;
   if (pass != Pass::forward) result.bias = false, result.on_output = {};
-  if (pass == Pass::data_gradient) result.on_input.scaling = core::Scaling::none, result.on_input.activation = {};
+  result.on_output.sums = sums;
+  if (pass == Pass::data_gradient && !sums)
+    result.on_input.scaling = core::Scaling::none, result.on_input.activation = {};
   return result;
 }
 
@@ -113,6 +116,11 @@ std::vector<Slot> Layer::results(Pass pass) const {
   }
   if (pass == Pass::data_gradient && own.problem.on_input.joins()) {
     slots.push_back({Role::x2_gradient, blank(core::Tensor::x2), 3});
+  }
+  if (own.problem.on_output.sums) {
+    slots.push_back({Role::moments,
+                     Blank::contiguous({2, problem.n, problem.c}, scalar_type_of(real_type(problem.dtype)), device),
+                     4});
   }
   return slots;
 }

@@ -32,7 +32,7 @@ struct Layer {
 
   Blank blank(core::Tensor tensor) const;
   Blank bias_blank() const;
-  // The forward pass gives y and the moments; a backward call, the gradients of x, w, the bias and x2.
+  // The forward pass gives y and the moments; a backward call, the gradients of x, w, the bias and x2, and any sums.
   std::vector<Slot> results(core::Pass pass) const;
   std::optional<Placement> placement_of(core::Tensor which, const Tensor& tensor) const;
   // In the words that the program takes.

@@ -102,6 +102,22 @@ TEST_P(Fusions, ANormOverChannelsOnEveryRoute) {
   for (const Job& job : jobs) EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
 }
 
+TEST_P(Fusions, AGradientsSumsOnEveryRoute) {
+  std::vector<Job> jobs;
+  for (const char* layer :
+       {"n=3 c=40 k=16 input=3x9x10 filter=3 pad=1 dtype=f16 layout=last input_activation=leaky_relu",
+        "n=2 c=21 k=16 input=18x32 filter=3 pad=1 stride=2 dtype=bf16 input_activation=silu"}) {
+    const std::vector<Job> routes =
+        each_route(core::parse_problem(std::string(layer) + " scaling=sample sums=1 passes=d"), target());
+    if (GetParam() == Kind::emulator) {
+      EXPECT_EQ(routes.size(), 2U) << "the sums may be fused or not";
+    }
+    jobs.insert(jobs.end(), routes.begin(), routes.end());
+  }
+  expect_right(jobs);
+  for (const Job& job : jobs) EXPECT_TRUE(is_accurate_and_repeatable(job.problem, job.target));
+}
+
 TEST_P(Fusions, AwkwardLayers) {
   std::vector<Job> jobs;
   for (const char* layer : kAwkwardLayers) {

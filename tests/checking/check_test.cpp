@@ -7,6 +7,7 @@
 #include <set>
 
 #include "checking/bounds.hpp"
+#include "checking/moments.hpp"
 #include "checking/sample.hpp"
 #include "core/problem_text.hpp"
 

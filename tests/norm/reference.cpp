@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
+
+#include "cpu/fused_reference.hpp"
 
 namespace haloconv::testing {
 namespace {
@@ -10,29 +11,6 @@ namespace {
 using core::ActivationKind;
 using core::Index;
 using core::NormKind;
-
-// The value and the derivative.
-std::pair<double, double> activated(const core::Activation& activation, double z) {
-  switch (activation.kind) {
-    case ActivationKind::relu:
-    case ActivationKind::leaky_relu:
-      return z > 0 ? std::pair{z, 1.0} : std::pair{z * activation.slope, activation.slope};
-    case ActivationKind::silu: {
-      const double half = std::tanh(z / 2);
-      return {z * (1 + half) / 2, (1 + half) / 2 + z * (1 - half * half) / 4};
-    }
-    case ActivationKind::gelu: {
-      const double below = (1 + std::erf(z / std::sqrt(2))) / 2;
-      return {z * below, below + z * std::exp(-z * z / 2) / std::sqrt(2 * std::numbers::pi)};
-    }
-    case ActivationKind::gelu_tanh: {
-      const double root = std::sqrt(2 / std::numbers::pi), inner = root * (z + 0.044715 * z * z * z);
-      const double gate = (1 + std::tanh(inner)) / 2;
-      return {z * gate, gate + z / 2 / std::pow(std::cosh(inner), 2) * root * (1 + 3 * 0.044715 * z * z)};
-    }
-    default: return {z, 1};
-  }
-}
 
 Expected zeros(Index count) { return {std::vector<long double>(count), Values(count)}; }
 
@@ -118,7 +96,7 @@ NormResults reference_norm(const core::Norm& norm, const NormInputs& in) {
       const double bias = norm.bias ? in.bias[parameter(i)] : 0, residual = norm.residual ? in.residual[i] : 0;
       const double z = out.arguments[i] = u[i] * weight(i) + bias + residual;
       const double z_size = u_size[i] * std::abs(weight(i)) + std::abs(bias) + std::abs(residual);
-      const auto [y, slope] = activated(norm.activation, z);
+      const double y = cpu::activated(norm.activation, z), slope = cpu::slope_at(norm.activation, z);
       add(out.y, i, y, z_size);
       const bool curved = norm.activation.kind >= ActivationKind::silu;
       const double g = in.y_gradient[i] * slope, g_size = std::abs(in.y_gradient[i]) * (curved ? 1 + z_size : 1);

@@ -157,6 +157,9 @@ void check_factors(const Target& target, int count) {
     norm.strides.fill(dense_strides(norm, Layout::last));
     random.draw_options(norm);
     EXPECT_TRUE(has_accurate_factors(norm, target)) << "number " << seed;
+    norm.residual = false, norm.sums = true;
+    norm.gradients = {.x = true, .weight = norm.weight, .bias = norm.bias};
+    EXPECT_TRUE(is_accurate(norm, target)) << "with the factors' gradients given, number " << seed;
   }
 }
 

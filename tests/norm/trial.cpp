@@ -77,7 +77,7 @@ Values draw_x(Tensor& x, const Norm& norm, const NormData& data, std::mt19937_64
 class NormTrial {
  public:
   NormTrial(const Norm& norm, const NormData& data) : norm_(norm), forward_(norm), data_(data) {
-    forward_.gradients = {};
+    forward_.gradients = {}, forward_.sums = false;
     std::mt19937_64 random(data.seed);
     std::normal_distribution<double> normal;
     const auto any = [&](Index /*index*/) { return normal(random); };
@@ -127,6 +127,7 @@ class NormTrial {
 
   void backward(const Target& target) {
     avoid_the_kink();
+    if (norm_.sums) give_sums();
     const std::array<std::tuple<bool, Tensor*, const Expected*>, 5> outputs{
         {{norm_.gradients.residual, &residual_gradient_, &expected_.residual_gradient},
          {norm_.gradients.bias, &bias_gradient_, &expected_.bias_gradient},
@@ -166,6 +167,18 @@ class NormTrial {
     }
     inputs_.y_gradient = y_gradient_.values();
     expected_ = reference_norm(norm_, inputs_);
+  }
+
+  // As a convolution's data gradient would.
+  void give_sums() {
+    const Index channels = norm_.samples() * norm_.channels();
+    Values sums(2 * channels);
+    for (Index i = 0; i < std::ssize(inputs_.x); ++i) {
+      const auto g = static_cast<double>(expected_.residual_gradient.values[i]);
+      sums[i / norm_.pixels()] += g * inputs_.x[i];
+      sums[channels + i / norm_.pixels()] += g;
+    }
+    moments_.draw([&](Index i) { return sums[i]; });
   }
 
   Pass pass_of(const Norm& norm, Tensor& x, Tensor* y) {
@@ -210,7 +223,7 @@ class NormTrial {
     allow(norm.bias, bias_);
     allow(norm.uses(core::kNormResidual), residual_);
     allow(norm.backward(), y_gradient_);
-    allow(!norm.backward() && norm.moments, moments_);
+    allow(norm.backward() ? norm.sums : norm.moments, moments_);
     const bool reads_running = norm.reads_running() || (!norm.backward() && norm.kind == core::NormKind::running);
     allow(reads_running, running_mean_), allow(reads_running, running_variance_);
     allow(norm.saved, mean_), allow(norm.saved, inverse_deviation_);

@@ -168,7 +168,7 @@ def test_opcheck(device, kind, groups):
     torch.library.opcheck(torch.ops.haloconv.norm, arguments)
     y, statistics = torch.ops.haloconv.norm(*arguments)
     tensors = [each.detach() for each in (y, x, weight, bias, residual, statistics)]
-    torch.library.opcheck(torch.ops.haloconv.norm_backward, (*tensors, *rest, [True, False, True, True]))
+    torch.library.opcheck(torch.ops.haloconv.norm_backward, (*tensors, None, *rest, [True, False, True, True]))
 
 
 def test_compiles_as_one_graph_for_any_size(device):

@@ -10,6 +10,7 @@
 #include "checking/accuracy.hpp"
 #include "checking/bounds.hpp"
 #include "checking/expectation.hpp"
+#include "checking/moments.hpp"
 #include "core/problem_text.hpp"
 #include "support/experiment.hpp"
 
@@ -80,20 +81,17 @@ AssertionResult catching(const Experiment& experiment, Check check) {
   }
 }
 
-// Those of the output as it was stored.
+// Those of the output as it was stored, or its sums.
 AssertionResult check_moments(const Experiment& experiment) {
-  const Array &output = experiment.output(), &moments = experiment.array(Role::moments);
-  const auto [samples, channels, depth, height, width] = output.view().sizes;
-  for (Index i = 0; i < moments.view().elements() / 2; ++i) {
-    checking::Moments wanted;
-    for (Index pixel = 0; pixel < depth * height * width; ++pixel) {
-      wanted.add(
-          output.get({i / channels, i % channels, pixel / width / height, pixel / width % height, pixel % width}));
-    }
-    const std::string fault =
-        wanted.fault_of(experiment.problem().dtype, moments.get({2 * i}), moments.get({2 * i + 1}));
-    if (!fault.empty())
-      return failure(experiment, fmt::format("the moments of [{}, {}] {}", i / channels, i % channels, fault));
+  const auto values_of = [&](Role role, core::DType type) {
+    return [data = experiment.array(role).data(), type](Index offset) { return load_element(type, data, offset); };
+  };
+  const core::DType type = experiment.problem().dtype;
+  const checking::StoredValues stored{values_of(Role::output, type), values_of(Role::moments, real_type(type)),
+                                      experiment.host_arguments()};
+  for (Index channel = 0; channel < experiment.array(Role::moments).view().elements() / 2; ++channel) {
+    if (const std::string fault = fault_of_moments(experiment.problem(), stored, channel); !fault.empty())
+      return failure(experiment, fault);
   }
   return ::testing::AssertionSuccess();
 }

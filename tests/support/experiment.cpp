@@ -110,6 +110,7 @@ void Experiment::fill_with_integers() {
   fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
   fill(array(Role::shift), seed_of(Role::shift, trial_), 2);
   fill(array(Role::residual), seed_of(Role::residual, trial_), 20);
+  if (output_fusion(problem_).sums) fill(array(Role::x), seed_of(Role::x, trial_), 3);
   for (const Role role : {Role::gain, Role::x_scale, Role::w_scale}) fill(array(role), seed_of(role, trial_), 3);
 }
 
@@ -127,6 +128,7 @@ void Experiment::fill_with_reals() {
   for (auto& [role, old_output] : old_outputs_) fill(old_output, seed + 3);
   fill(array(Role::x2), seed_of(Role::x2, trial_), scales_other || image_ != Role::x ? 1 : scale);
   fill(array(Role::scale), seed_of(Role::scale, trial_), 3);
+  if (output_fusion(problem_).sums) fill(array(Role::x), seed_of(Role::x, trial_));
   for (const Role role : {Role::shift, Role::residual, Role::gain, Role::x_scale, Role::w_scale})
     fill(array(role), seed_of(role, trial_));
 }

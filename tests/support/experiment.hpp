@@ -46,12 +46,13 @@ class Experiment {
   // An element of the output before its rounding and activation.
   double expected(const Position& position) const;
 
+  core::Arguments host_arguments() const;
+
  private:
   struct Scratch;
   template <class Locate>
   core::Arguments arguments(Scratch& scratch, Locate locate);
   // With the old outputs.
-  core::Arguments host_arguments() const;
   void run_on_cpu(const Target& target);
   void run_on_gpu(const Target& target);
   void run_on_emulator(const Target& target);

@@ -104,6 +104,10 @@ void draw_fusions(Dice& dice, core::Problem& problem) {
   problem.on_output = {dice.one_in(3), draw_activation(dice), dice.one_in(3)};
   if (!problem.on_output.moments && dice.one_in(5))
     problem.on_output.norm = {static_cast<core::OutputNorm::Kind>(dice.between(1, 2)), 1e-5, dice.among({1.0, -2.5})};
+  if (problem.pass == core::Pass::data_gradient && !problem.transposed && dice.one_in(4)) {
+    input = {core::Scaling::sample, input.activation};
+    problem.on_output.sums = true;
+  }
 }
 
 core::Problem draw_problem(std::mt19937_64& random, bool fused) {

@@ -43,6 +43,7 @@ std::vector<std::string> unfused_steps(const core::Problem& problem, const plan:
   if (route.norm) steps.emplace_back("norm");
   if (route.activation || (route.norm && route.norm->activation)) steps.emplace_back("activation");
   if (route.moments) steps.emplace_back("moments");
+  if (route.sums) steps.emplace_back("sums");
   return steps;
 }
 

@@ -113,7 +113,7 @@ std::string plain_value(const std::string& key, const std::string& cell) {
     return cell.substr(guarded ? 1 : 0);
   }
   const std::string value = without_exponent(core::lower_case(cell));
-  if (key == "transposed" || key == "bias" || key == "residual" || key == "moments") {
+  if (key == "transposed" || key == "bias" || key == "residual" || key == "moments" || key == "sums") {
     if (value == "yes" || value == "no") return value == "yes" ? "1" : "0";
   }
   if (key.ends_with("slope")) {

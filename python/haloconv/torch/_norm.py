@@ -92,7 +92,7 @@ TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
 _library = torch.library.Library("haloconv", "FRAGMENT")
 _FORWARD = f"{_INPUTS}, Tensor? moments, Tensor? running_mean, Tensor? running_var, {SETTINGS}"
 _UPDATING = f"{_INPUTS}, Tensor? moments, Tensor(a!)? running_mean, Tensor(b!)? running_var, {SETTINGS}"
-_BACKWARD = f"Tensor y_gradient, {_INPUTS}, Tensor statistics, {SETTINGS}, bool[4] wanted"
+_BACKWARD = f"Tensor y_gradient, {_INPUTS}, Tensor statistics, Tensor? sums, {SETTINGS}, bool[4] wanted"
 
 
 def forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -144,9 +144,11 @@ class _Norm(torch.autograd.Function):
         return *found, *[None] * (len(needed) - 4)
 
 
-def gradients(inputs: Inputs, settings: Settings, wanted: Sequence[bool]) -> list[Tensor | None]:
-    """Of x, the weight, the bias and the residual."""
-    arguments = inputs.y_gradient, *inputs[:4], inputs.statistics, *settings, wanted
+def gradients(
+    inputs: Inputs, settings: Settings, wanted: Sequence[bool], sums: Tensor | None = None
+) -> list[Tensor | None]:
+    """Of x, the weight, the bias and the residual. A convolution's `sums` save a pass."""
+    arguments = inputs.y_gradient, *inputs[:4], inputs.statistics, sums, *settings, wanted
     made = iter(without_autograd(_backward, *arguments) if any(wanted) else ())
     return [next(made) if each else None for each in wanted]
 

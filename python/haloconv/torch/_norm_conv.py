@@ -121,10 +121,10 @@ class _NormConvolution(torch.autograd.Function):
 
             gradients = operators.differentiable_gradients(dy, Operands(x, w, None, x2, weight, bias), convolve, needs)
         else:
-            dx, *others = operators.conv_gradients(dy, Operands(x, w, None, x2, scale, shift), ctx.text, needs)
+            dx, *others, sums = operators.conv_gradients(dy, Operands(x, w, None, x2, scale, shift), ctx.text, needs)
             wanted = needs[0], needs[4], needs[5], False
             inputs = Inputs(x, weight, bias, None, y_gradient=dx, statistics=statistics)
-            dx, *of_norm = _norm.gradients(inputs, ctx.settings, wanted)[:3]
+            dx, *of_norm = _norm.gradients(inputs, ctx.settings, wanted, sums)[:3]
             gradients = [dx, *others, *of_norm]
         return tuple(
             gradient if needed else None for gradient, needed in zip((*gradients, dy, *[None] * 10), needs, strict=True)

@@ -106,15 +106,20 @@ void add_factors(Recipe& recipe, const Norm& norm, Source source) {
       device::FactorsParams{terms_of(norm, source), count, norm.channels()});
 }
 
+// As if one had left the sums that a convolution has.
+Sweep sweep_of_given(const Norm& norm) {
+  Sweep given{.samples = norm.samples(), .pixels = norm.pixels(), .chunk_pixels = norm.pixels()};
+  given.walk.channels = static_cast<int>(norm.channels());
+  given.walk.splits = kernels::divisor_of(1);
+  return given;
+}
+
 // Returns where the statistics then are.
 Source add_statistics(Recipe& recipe, const Norm& norm, const core::Gpu& gpu) {
   if (!norm.measures()) return norm.kind == NormKind::running ? Source::running : Source::none;
   if (norm.moments && norm.kind == NormKind::instance) return Source::moments;
   if (norm.moments) {
-    Sweep given{.samples = norm.samples(), .pixels = norm.pixels(), .chunk_pixels = norm.pixels()};
-    given.walk.channels = static_cast<int>(norm.channels());
-    given.walk.splits = kernels::divisor_of(1);
-    add_pool_of_moments(recipe, norm, given, Source::moments, Source::statistics);
+    add_pool_of_moments(recipe, norm, sweep_of_given(norm), Source::moments, Source::statistics);
   } else {
     Norm plain = norm;
     plain.activation = {};
@@ -145,7 +150,8 @@ void add_pools_of_gradients(Recipe& recipe, const Norm& norm, const Sweep& sweep
                                      .bias_gradient = norm.gradients.bias,
                                      .x_gradient_sum = x_gradient_sum(norm),
                                      .scratch_offset = shared.scratch_offset,
-                                     .inverse_count = 1 / static_cast<double>(std::max<Index>(norm.population(), 1))};
+                                     .inverse_count = 1 / static_cast<double>(std::max<Index>(norm.population(), 1)),
+                                     .given_sums = norm.sums ? norm.samples() * norm.channels() : 0};
   const auto add_blocks = [&](Index for_corrections, Index for_parameters) {
     params.correction_blocks = static_cast<int>(for_corrections);
     add(recipe, pooling(norm, for_corrections + for_parameters), "pool", "PoolGradients", params);
@@ -202,10 +208,10 @@ Recipe backward_over_channels(const Norm& norm, const core::Gpu& gpu) {
 Recipe backward(const Norm& norm, const core::Gpu& gpu) {
   if (norm.over_channels()) return backward_over_channels(norm, gpu);
   Recipe recipe;
-  const Sweep sums = norm::channel_sweep(norm, gpu, true);
+  const Sweep sums = norm.sums ? sweep_of_given(norm) : norm::channel_sweep(norm, gpu, true);
   device::SweepParams params = start_backward(recipe, norm, sums, 2 * norm.statistics());
   if (params.corrected || norm.gradients.of_parameters()) {
-    add_gradient_sums(recipe, norm, sums, params);
+    if (!norm.sums) add_gradient_sums(recipe, norm, sums, params);
     add_pools_of_gradients(recipe, norm, sums, params);
   }
   if (norm.gradients.of_tensors()) {
@@ -250,6 +256,7 @@ kernels::Operands norm_operands(const Norm& norm, const core::NormBuffers& buffe
   operands.extra[device::kBiasGradient] = either(buffers.running_variance, buffers.bias_gradient);
   operands.extra[device::kResidualGradient] = either(buffers.moments, buffers.residual_gradient);
   operands.extra[device::kXGradientSum] = buffers.x_gradient_sum;
+  if (norm.sums) operands.extra[device::kGivenSums] = const_cast<void*>(buffers.moments);
   if (norm.factors) operands.output = buffers.scale, operands.extra[device::kShiftFactor] = buffers.shift;
   if (norm.saved) {
     operands.extra[device::kSavedMean] = norm.reads_running() ? buffers.running_mean : buffers.mean;

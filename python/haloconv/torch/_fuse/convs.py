@@ -241,6 +241,8 @@ def _after_norm(deferral: "Deferral", conv: Value, norm: LoadedNorm, operands: O
     options, trains = _changed(options, input_activation=name, input_slope=slope), conv.spec.requires_grad
     if deferral.reason_to_leave(operands, options, with_norm=True):
         return None
+    if trains and not deferral.reason_to_leave(operands, summing := _changed(options, sums=True), with_norm=True):
+        options = summing
     x = _laid_out(deferral, conv, norm.lend(deferral) if trains else operands.x)
     x2 = None if operands.x2 is None else _like(operands.x2, x)
     return norm.run(deferral, operands._replace(x=x, x2=x2), _text_of(options), trains)

@@ -20,7 +20,7 @@ DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", to
 def reason_to_leave(operands: Operands, options: Options, with_norm: bool = False) -> str:
     """Why PyTorch's separate calls should run this chain; empty if the operator should. No tensor's values are read.
 
-    `with_norm` asks instead why its loader should not also apply a norm.
+    `with_norm` asks instead why its loader should not also apply a norm, or its data gradient make any sums.
     """
     x, w, bias, x2, _, _, residual = operands
     if x.dtype not in DTYPES or not (x.is_cuda or x.is_cpu):

@@ -40,7 +40,11 @@ def _backward_shapes(y: Tensor, x: Tensor, w: Tensor, x2: Tensor | None, *rest: 
     inputs = [joined_shape(x, x2, options)] if options.only_joins() else [t.shape for t in (x, x2) if t is not None]
     shapes = inputs * ("d" in passes) + [w.shape] * ("w" in passes)
     gradients = [dense_like(x, shape, layout_of(x, w)) for shape in shapes]
-    return [*gradients, x.new_empty(y.shape[1])] if "b" in passes else gradients
+    if "b" in passes:
+        gradients.append(x.new_empty(y.shape[1]))
+    if "d" in passes and options.sums:
+        gradients.append(x.new_empty((2, *x.shape[:2]), dtype=sum_type(x.dtype)))
+    return gradients
 
 
 conv = define(_library, f"conv({_OPERANDS}) -> (Tensor, Tensor)", forward_shapes, [torch.Tag.pt2_compliant_tag])
@@ -90,7 +94,7 @@ class _Convolution(torch.autograd.Function):
         if needs_pytorch_backward(dy):
             gradients = differentiable_gradients(dy, operands, functools.partial(convolved, options=options), needs)
         else:
-            dx, *others = conv_gradients(dy, operands, ctx.text, needs)
+            dx, *others, _ = conv_gradients(dy, operands, ctx.text, needs)
             dscale = dshift = None
             if dx is not None and (scale is not None or options.input_activation) and any((needs[0], *needs[4:6])):
                 dx, dscale, dshift = _through_scaling(dx, x, scale, shift, options)
@@ -107,11 +111,12 @@ def through_activation(dy: Tensor, y: Tensor | None, options: Options) -> Tensor
 
 
 def conv_gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool, ...]) -> Gradients:
-    """Of x once it is scaled and activated, and of w, the bias and x2."""
+    """Of x once it is scaled and activated, and of w, the bias and x2; then the sums, if the options ask."""
     x, w, _, x2, scale, shift, _ = operands
     options = options_from(text)
     passes = _gradient_passes(needs, options)
     results: list[Tensor] = _backward_operator(dy, x, w, x2, scale, shift, text, passes) if passes else []
+    sums = results.pop() if "d" in passes and options.sums else None
     dbias = results.pop() if "b" in passes else dy.new_zeros(dy.shape[1]) if needs[2] else None
     dw = results.pop() if "w" in passes else None
     dx, dx2 = [*results, None, None][:2]
@@ -121,7 +126,7 @@ def conv_gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool,
             dx, dx2 = dx.split_with_sizes([x.shape[axis], x2.shape[axis]], axis)
         else:
             dx2, dx = dx.split_with_sizes([x2.shape[axis], x.shape[axis]], axis)
-    return [dx, dw, dbias, dx2]
+    return [dx, dw, dbias, dx2, sums]
 
 
 def _through_scaling(dx: Tensor, x: Tensor, scale: Tensor | None, shift: Tensor | None, options: Options) -> Gradients:

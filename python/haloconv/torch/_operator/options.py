@@ -53,6 +53,7 @@ class Options(NamedTuple):
     activation: str | None = None
     slope: float = 0
     moments: bool = False
+    sums: bool = False  # The backward pass also gives the gradients of the scale and the shift, as (2, n, c).
     bias_cancels: bool = False  # The output's only user subtracts each channel's mean, so the bias has no gradient.
 
     def text(self) -> str:
@@ -74,7 +75,7 @@ _SIZES, _MODES = ("stride", "pad", "pad_end", "dilation", "output_pad", "upsampl
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(_SIZES, lambda text: tuple(map(int, text.split("x")))),
     **dict.fromkeys(_MODES, lambda text: () if text == "zeros" else tuple(text.split("/"))),
-    **dict.fromkeys(("transposed", "moments", "bias_cancels"), bool),
+    **dict.fromkeys(("transposed", "moments", "sums", "bias_cancels"), bool),
     **dict.fromkeys(("slope", "input_slope", "eps", "factor"), float),
     "groups": int,
 }

@@ -22,6 +22,8 @@ void order_by_memory(Pack& p, const std::array<Index, Pack::kDigits>& sizes, int
   strides[Pack::kPiece] = p.input_stride * piece_channels;
   strides[Pack::kColumn] = p.output_stride;
   strides[Pack::kSlice] = p.output_stride * p.slice;
+  // A piece that is read whole fills half a sector wherever it lies, so its threads follow the packed order instead.
+  if (p.whole) strides[Pack::kColumn] = 0;
   std::array<int, Pack::kDigits> order{};
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return strides[a] < strides[b]; });
@@ -64,13 +66,13 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
     p.term_stride = p.to_strides[digit];
     sizes[digit] = 1;
   }
-  order_by_memory(p, sizes, piece_channels);
 
   const Index misfit = layer.group_stride | layer.output_stride | depth.tap_stride | height.tap_stride |
                        width.tap_stride | layer.input.channels;
   // A stem's channels run on through the taps of a row, so those must follow each other too.
   const bool adjacent = layer.input_stride == 1 && (!layout.is_stem || width.tap_stride == layer.input.channels);
   p.whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
+  order_by_memory(p, sizes, piece_channels);
   Launch launch{.kernel = Kernel{"packing/pack_filter.cuh", "packing::PackFilter", {}}
                               .with_type("T", core::name(layer.input.dtype))
                               .with("kStem", layout.is_stem)
@@ -94,7 +96,8 @@ double shares_bytes(const Layer& layer, int shares) {
 void add_merge_of_moments(Recipe& recipe, const Layer& layer, int shares) {
   using Params = kernels::epilogues::MergeMomentsParams;
   const auto channels = static_cast<int>(layer.output.view.sizes[0] * layer.output.view.sizes[1]);
-  Launch launch{.kernel = {"epilogues/merge_moments.cuh", "epilogues::MergeMoments", {}},
+  Launch launch{.kernel = Kernel{"epilogues/merge_moments.cuh", "epilogues::MergeMoments", {}}.with_type(
+                    "Share", layer.on_output.sums ? "epilogues::GradientShare" : "epilogues::Summary"),
                 .grid = {ceil_div(channels, Params::kThreads / 32), 1, 1},
                 .threads = Params::kThreads,
                 .starts_early = true};

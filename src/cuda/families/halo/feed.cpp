@@ -237,15 +237,19 @@ LoadCost reading_cost(const Tensor& tensor, const Feed& feed, const kernels::War
 
 LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::WarpRoles& roles, bool paired) {
   constexpr double kSharedLatency = 80;
+  // Fitted on an H100. A scheduler has one or two such warps, whose instructions mostly wait for the one before.
+  constexpr double kCyclesPerActivating = 4.2, kStolenByAPiece = 0.55;
   LoadCost cost = reading_cost(tensor, feed, roles);
   if (!paired && !feed.assembly.changes_values()) return cost;
   // The team waits for the patch to land, and goes over it in batches of two pieces.
   const double passing = feed.patch.bytes() / 128.0, pieces = feed.patch.bytes() / 16.0 / roles.team_threads;
-  const int instructions = paired ? 8 : 40 + 8 * dense::activation_instructions(feed.assembly.activation);
+  const double piece_cycles =
+      paired ? 8 * kCyclesPerInstruction
+             : (40 + 8 * dense::activation_instructions(feed.assembly.activation)) * kCyclesPerActivating;
   if (paired) cost = {2 * cost.bytes, 2 * cost.shared_cycles + passing, 0, 2 * cost.team_cycles};
   cost.shared_cycles += 2 * passing;
-  cost.team_cycles +=
-      uses_tma(feed) * kLoadLatency + pieces * (kSharedLatency / 2 + instructions * kCyclesPerInstruction);
+  cost.team_cycles += uses_tma(feed) * kLoadLatency + pieces * (kSharedLatency / 2 + piece_cycles);
+  if (!paired) cost.stolen_cycles = kStolenByAPiece * feed.patch.bytes() / 16;
   return cost;
 }
 

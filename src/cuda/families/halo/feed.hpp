@@ -70,6 +70,7 @@ struct LoadCost {
   double shared_cycles = 0;  // Of the data path that L1 and wgmma share.
   double lines = 0;          // Of L1.
   double team_cycles = 0;    // That it takes its team, or TMA.
+  double stolen_cycles = 0;  // From the multiplying warps, however well it keeps up with them.
 };
 LoadCost load_cost(const Tensor& tensor, const kernels::Feed& feed, const kernels::WarpRoles& roles,
                    bool paired = false);

@@ -5,6 +5,7 @@
 #include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/halo/common.hpp"
 #include "cuda/families/halo/forward_design.hpp"
+#include "cuda/rates.hpp"
 
 namespace haloconv::cuda::halo {
 namespace {
@@ -46,11 +47,12 @@ double fusion_cycles(const kernels::halo::ForwardShape& shape, double elements) 
   constexpr double kMemoryLatency = 800;
   const kernels::Stores& stores = shape.output;
   const int instructions = 2 * stores.residual + dense::activation_instructions(stores.activation) +
-                           5 * stores.moments + 8 * stores.normalises;
+                           5 * stores.moments + 8 * stores.normalises +
+                           stores.sums * (2 + dense::activation_instructions(stores.summed_through));
   const int batches =
       shape.values() / stores.channel_vector * (shape.swapped_operands ? ceil_div(shape.pixels(), 32) : 1);
   return (instructions + 4 * shape.swapped_operands) * elements / 128 / shape.roles.consumers +
-         stores.residual * batches * kMemoryLatency;
+         (stores.residual + stores.sums) * batches * kMemoryLatency;
 }
 
 }  // namespace
@@ -71,8 +73,8 @@ Cost estimate_cost(const Layer& layer, const ForwardDesign& design) {
   const double filter_bytes = streamed ? patches * shape.taps() * shape.tap_bytes() : 0;
   const double outputs =
       (shape.paired() ? 2.0 : 1.0) * shape.pixels() * shape.height.phases() * shape.width.phases() * shape.slice;
-  const double output_bytes =
-      (1 + shape.output.residual) * outputs * (shape.output.partial ? 4 : layer.output.element_bytes());
+  const int output_passes = 1 + shape.output.residual + shape.output.sums;
+  const double output_bytes = output_passes * outputs * (shape.output.partial ? 4 : layer.output.element_bytes());
   const LoadCost load = load_cost(layer.input, shape.input, shape.roles, shape.paired());
   const double stores = store_cycles(layer, shape, outputs);
   const double l2_rate = std::min(kL2RatePerBlock, kL2Rate / design.blocks);
@@ -94,15 +96,14 @@ Cost estimate_cost(const Layer& layer, const ForwardDesign& design) {
                           0.009 * outputs * shape.fold / shape.roles.consumers + fusion_cycles(shape, outputs);
   const double serial = tensor / shape.roles.consumers + epilogue +
                         patches * (290 + streamed * shape.taps() * 90 + shape.promotes * 3 * shape.sums());
-  const double step =
-      overlapped({std::max(tensor, shared), traffic, loading, latency, serial}) + epilogue * (streamed ? 0.55 : 0.12);
+  const double step = overlapped({std::max(tensor, shared), traffic, loading, latency, serial}) +
+                      epilogue * (streamed ? 0.55 : 0.12) + patches * load.stolen_cycles;
 
   const double waves = ceil_div(p.items, design.blocks) * std::max(1.0, 1.0 * design.blocks / design.multiprocessors);
   const double busy = 1.0 * p.items / (waves * design.multiprocessors);
   const double all_steps = waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5));
   const double steps = all_steps * pace_when_idle(busy, all_steps * step);
-  const double memory =
-      (layer.input.stored_bytes() + (1 + shape.output.residual) * layer.output.stored_bytes()) / kMemoryRate;
+  const double memory = (layer.input.stored_bytes() + output_passes * layer.output.stored_bytes()) / kMemoryRate;
   const double scatter = scatter_cycles(layer, design, waves);
   // Nothing overlaps the first patch or the last tile's stores.
   const double uncovered = (load.bytes + output_bytes) * design.blocks / kMemoryRate;
@@ -116,7 +117,10 @@ Cost estimate_cost(const Layer& layer, const ForwardDesign& design) {
       10500 + packing + clearing + (streamed ? 0 : p.slice_bytes * (1 / l2_rate + row_cycles)) + uncovered;
   const double finish = shape.output.partial ? 3300 + 17 * layer.output.view.elements() * p.splits.value / kL2Rate
                                              : 3300 * shape.output.moments;
-  return cost_of(start + overlapped({steps * step, memory + scatter + phase_cycles(layer, shape)}) + finish,
+  return cost_of(start +
+                     overlapped({steps * step * (shape.paired() ? kPaceOfFewerProducts : 1),
+                                 memory + scatter + phase_cycles(layer, shape)}) +
+                     finish,
                  {steps * tensor, steps * shared, steps * traffic, steps * loading, steps * latency, steps * epilogue,
                   steps * serial, memory, start, finish, steps, busy, 1.0 * shape.stages, 1.0 * shape.product_columns(),
                   1.0 * shape.input.access.loader, 1.0 * shape.output.channel_vector * shape.output.pixel_vector,

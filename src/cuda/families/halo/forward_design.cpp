@@ -48,6 +48,8 @@ void plan_stores(const Tensor& output, const core::OutputFusion& fusion, Forward
   shape.output.activation = static_cast<int>(fusion.activation.kind);
   shape.output.moments = fusion.moments;
   shape.output.normalises = static_cast<bool>(fusion.norm);
+  shape.output.sums = fusion.sums;
+  shape.output.summed_through = static_cast<int>(fusion.summed_through.kind);
   shape.interleave = 1;
   shape.output.channel_vector = output.channel_vector(std::min(widest, values & -values));
   shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
@@ -278,7 +280,8 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   p.input = layer.input.image();
   p.output = output.image();
   if (!shape.input.assembly.is_plain()) p.assembly = assembly_params(layer.input);
-  p.slope = static_cast<float>(layer.on_output.activation.slope);
+  p.slope =
+      static_cast<float>((layer.on_output.sums ? layer.on_output.summed_through : layer.on_output.activation).slope);
   if (layer.on_output.norm) p.norm = pixel_norm_of(layer);
   p.samples = static_cast<int>(output.view.sizes[0]);
   p.inputs_per_group = layer.input.channels;

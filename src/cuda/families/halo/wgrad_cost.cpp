@@ -72,7 +72,7 @@ Cost estimate_cost(const WgradLayer& layer, const WgradDesign& design) {
                                   l1_cycles(x.lines + y.lines, design.shared_bytes));
   const double latency = 930 / (free_stages + 0.25);
   const double step = overlapped({std::max(tensor, shared), traffic, loading, latency}) +
-                      (shape.roles.consumers > 1 ? kLeastStepCycles : 260);
+                      (shape.roles.consumers > 1 ? kLeastStepCycles : 260) + x.stolen_cycles;
 
   const double items = ceil_div(p.items, p.splits);
   const double busy = 1.0 * p.items * p.dw_tiles.count.value / (items * design.multiprocessors);

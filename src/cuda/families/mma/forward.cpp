@@ -51,6 +51,7 @@ core::Candidates search(const core::Convolution& convolution, const core::Gpu& g
   if (std::string reason = rejection(convolution, gpu); !reason.empty()) return core::reject(std::move(reason));
   if (convolution.on_output.norm) return core::reject("its epilogue has no norm");
   const Layer layer(dense::reshaped(convolution));
+  if (layer.on_output.sums) return core::reject("it keeps no sums of a gradient");
   if (layer.on_output.moments && std::ranges::any_of(layer.axes, [](const Layer::Axis& axis) { return axis.up > 1; }))
     return core::reject("it keeps no moments of an output that it writes in phases");
   return rate_designs(layer, convolution.math, gpu, like).best("mma");

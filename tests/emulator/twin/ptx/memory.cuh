@@ -40,6 +40,9 @@ template <class T>
 T load_global(const void* from) {
   return detail::read<T>(emulator::read_global(from, sizeof(T), false));
 }
+inline void prefetch_if(bool wanted, const void* from) {
+  if (wanted) load_input<u8>(from);
+}
 template <class T>
 T load_common(const void* from) {
   return load_global<T>(from);
