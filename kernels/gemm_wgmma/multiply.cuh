@@ -27,8 +27,8 @@ struct Multiply {
     if (ptx::thread_index() == 0) {
       TensorCores::init(turns);
       panels.init(1, 4 * kConsumers);
-      terms.init(32, 4 * kConsumers);
-      places.init(Output::kListingThreads, 4 * kConsumers);
+      terms.init(32, 128 * kConsumers);
+      places.init(Output::kListingThreads, 128 * kConsumers);
     }
     ptx::sync_block();
 
@@ -98,7 +98,7 @@ struct Multiply {
     const auto start_gather = [&] {
       terms.wait_for_data();
       image.start(terms.data(), p.product.guards);
-      terms.release();
+      terms.release_own();
       terms.advance();
     };
     aim(ptx::block_index());
@@ -120,7 +120,7 @@ struct Multiply {
       });
       places.wait_for_data();
       Output::run(operands, p.product, p.first_split + Tile(p.product, ptx::here(item)).split, sums, places.data());
-      places.release();
+      places.release_own();
       places.advance();
     });
   }

@@ -16,7 +16,7 @@ struct Forward {
   static constexpr int kThreads = Spec::shape().consumers.threads(), kMinBlocks = Spec::shape().consumers.blocks;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    Ring::init(kWarps);
+    Ring::init(kWarps, kCopies);
     write_run_tables<kRun, kFolding != kUnfolded>(p, kThreads);
     Load::write_table(p.patch, kThreads);
     TileStore<Spec>::write_table(p, kThreads);
@@ -31,7 +31,7 @@ struct Forward {
  private:
   static constexpr int kWarps = Spec::shape().consumers.warps, kColumns = Spec::shape().consumers.columns;
   static constexpr int kRun = Spec::shape().run(), kFolding = Spec::shape().folding;
-  static constexpr bool kUsesTma = Spec::shape().input.reading == kTma;
+  static constexpr bool kUsesTma = Spec::shape().input.reading == kTma, kCopies = HALOCONV_ARCH >= 80 && !kUsesTma;
   struct X {
     HALOCONV_DEVICE static constexpr Intake intake() { return Spec::shape().input; }
   };
@@ -97,7 +97,7 @@ struct Forward {
           ptx::store_shared(ring.note() + 16, target.corner);
           ptx::store_shared(ring.note() + 32, target.channels);
         }
-        ring.hand_over<HALOCONV_ARCH >= 80 && !kUsesTma, kUsesTma>();
+        ring.hand_over<kCopies, kUsesTma>();
       }
     }
   }

@@ -14,7 +14,7 @@ struct Wgrad {
   static constexpr int kThreads = Spec::shape().consumers.threads(), kMinBlocks = Spec::shape().consumers.blocks;
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    Ring::init(kWarps);
+    Ring::init(kWarps, kCopies);
     LoadX::write_table(p.x, kThreads);
     LoadY::write_table(p.y, kThreads);
     DwProducts::write_table(p, kThreads);
@@ -32,6 +32,7 @@ struct Wgrad {
   static constexpr int kWarps = Spec::shape().consumers.warps;
   static constexpr int kRows = Spec::shape().consumers.rows, kColumns = Spec::shape().consumers.columns;
   static constexpr int kReadingX = Spec::shape().x.reading, kReadingY = Spec::shape().y.reading;
+  static constexpr bool kCopies = Spec::shape().x.copies() || Spec::shape().y.copies();
   struct X {
     HALOCONV_DEVICE static constexpr Intake intake() { return Spec::shape().x; }
   };
@@ -69,7 +70,7 @@ struct Wgrad {
         LoadY(p.y, operands, operands.other, operands.maps[kReadingX == kTma], ptx::here(producer))
             .load(of_y, lane, ring);
         DwProducts::prepare(p, ring, ptx::shuffle(lead, lane), ptx::shuffle(overhang, lane), producer);
-        ring.hand_over<X::intake().copies() || Y::intake().copies(), kReadingX == kTma || kReadingY == kTma>();
+        ring.hand_over<kCopies, kReadingX == kTma || kReadingY == kTma>();
       }
     }
     ring.leave();

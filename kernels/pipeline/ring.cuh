@@ -32,11 +32,11 @@ class Ring {
   HALOCONV_DEVICE Ring(u32 data, u32 barriers) : data_(data), barriers_(barriers) {}
 
   // By one thread, before the block synchronises.
-  HALOCONV_DEVICE void init(int writer_arrivals, int reader_warps) const {
+  HALOCONV_DEVICE void init(int writer_arrivals, int reader_arrivals) const {
 #pragma unroll 1
     for (int stage = 0; stage < Stages; ++stage) {
       ptx::init_barrier(barriers_ + 16 * stage, writer_arrivals);
-      ptx::init_barrier(barriers_ + 16 * stage + 8, reader_warps);
+      ptx::init_barrier(barriers_ + 16 * stage + 8, reader_arrivals);
       if constexpr (Landings > 0) ptx::init_barrier(barriers_ + 16 * Stages + 8 * stage, Landings);
     }
     ptx::fence_async_proxy();
@@ -56,6 +56,9 @@ class Ring {
     ptx::sync_warp();
     if (ptx::thread_index() % 32 == 0) ptx::arrive(barriers_ + 16 * stage(back) + 8);
   }
+
+  // By each thread that has. racecheck follows its loads only so.
+  HALOCONV_DEVICE void release_own() const { ptx::arrive(full() + 8); }
 
   HALOCONV_DEVICE void advance() {
     if (++stage_ < Stages) return;

@@ -28,9 +28,9 @@ HALOCONV_DEVICE void arrive(u32 barrier) {
 #endif
 }
 
-// sm_80: the current phase then also waits for this thread's earlier calls of copy_async, which need no commit.
-HALOCONV_DEVICE void expect_copies(u32 barrier) {
-  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(barrier) : "memory");
+// sm_80: one arrival, made once this thread's earlier calls of copy_async have landed. They need no commit.
+HALOCONV_DEVICE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 // Returns once the barrier's current phase has the other parity. A new barrier passes a wait for parity 1. Before sm_90

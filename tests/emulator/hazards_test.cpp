@@ -139,15 +139,13 @@ TEST(Hazards, AsynchronousCopies) {
 
 TEST(Hazards, CopiesThatCompleteOnABarrier) {
   const Small copies{R"(
-      if (t == 0) init_barrier(shared + 4096, 1);
+      if (t == 0) init_barrier(shared + 4096, 64);
       sync_block();
       copy_async<16>(shared + 16 * t, in + 4 * t, true);
-      expect_copies(shared + 4096);
-      sync_block();
-      if (t == 0) arrive(shared + 4096);
+      arrive_after_copies(shared + 4096);
       wait(shared + 4096, 0);
       store_global(out + 4 * t, load_matrices<false>(shared + 16 * (t ^ 32)));)"};
-  EXPECT_THAT(copies.without("expect_copies(shared + 4096);"), HasSubstr("before the wait for the copy_async"));
+  EXPECT_THAT(copies.without("_after_copies"), HasSubstr("before the wait for the copy_async"));
   EXPECT_THAT(copies.without("wait(shared + 4096, 0);"), HasSubstr("before the wait for the copy_async"));
 }
 

@@ -158,7 +158,7 @@ std::vector<ProbeCase> warp_cases() {
       {"load_input_if", any},
       {"fma_pairs", awkward},
       {"store_global_if", any},
-      {"expect_copies", any}};
+      {"arrive_after_copies", any}};
   std::vector<ProbeCase> cases;
   for (const auto& [label, input] : groups) {
     cuda::Launch launch = launch_of("WarpProbe", "warp.cuh", kThreads, 32 * kThreads, static_cast<int>(cases.size()));

@@ -105,19 +105,18 @@ void arrive(u32 barrier, int expected_bytes) {
   if (end_phase_if_complete(state)) block().scheduler.yield_to(state.waiters);
 }
 
-void expect_copies(u32 barrier) {
-  require_arch(80, "expect_copies");
+void arrive_after_copies(u32 barrier) {
+  require_arch(80, "arrive_after_copies");
   std::vector<Piece> pieces;
   block().thread().copies.commit();
   block().thread().copies.retire(0, [&](const AsyncCopy& copy) {
-    if (copy.bytes != kChunk) fault("expect_copies: only copies of 16 bytes are emulated");
+    if (copy.bytes != kChunk) fault("arrive_after_copies: only copies of 16 bytes are emulated");
     pieces.push_back(
         {copy.to, copy.from != nullptr ? kChunk : 0, static_cast<std::byte*>(const_cast<void*>(copy.from))});
   });
-  if (pieces.empty()) return;
-  MemoryBarrier& state = barrier_at(barrier);
-  state.bytes += static_cast<int>(kChunk * pieces.size());
-  state.loads.push_back(std::move(pieces));
+  const int bytes = static_cast<int>(kChunk * pieces.size());
+  if (bytes > 0) barrier_at(barrier).loads.push_back(std::move(pieces));
+  arrive(barrier, bytes);
 }
 
 void wait(u32 barrier, int parity) {

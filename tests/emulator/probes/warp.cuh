@@ -97,12 +97,10 @@ struct WarpProbe {
   HALOCONV_DEVICE static Words copy_on_barrier(const Words& in, const Words4* from) {
     const int thread = ptx::thread_index();
     const u32 barrier = slot(0) + kThreads * 16;
-    if (thread == 0) ptx::init_barrier(barrier, kThreads / 32);
+    if (thread == 0) ptx::init_barrier(barrier, kThreads);
     ptx::sync_block();
     ptx::copy_async<16, /*ThroughL1=*/true>(slot(thread), from + 1, in.low.at[0] % 3 != 0);
-    ptx::expect_copies(barrier);
-    ptx::sync_warp();
-    if (thread % 32 == 0) ptx::arrive(barrier);
+    ptx::arrive_after_copies(barrier);
     ptx::wait(barrier, 0);
     return {ptx::load_shared<Words4>(slot(thread + 37)), in.low};
   }

@@ -55,7 +55,7 @@ void mma(Element element, float* d, const u32* a, u32 b0, u32 b1);
 
 void init_barrier(u32 barrier, int arrivals);
 void arrive(u32 barrier, int expected_bytes);
-void expect_copies(u32 barrier);
+void arrive_after_copies(u32 barrier);
 void wait(u32 barrier, int parity);
 void fence_async_proxy();
 void load_bytes(u32 to, const void* from, int bytes, u32 barrier);

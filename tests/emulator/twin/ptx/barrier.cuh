@@ -4,7 +4,7 @@
 
 namespace haloconv::kernels::ptx {
 
-using emulator::expect_copies;
+using emulator::arrive_after_copies;
 using emulator::init_barrier;
 
 inline void arrive(u32 barrier) { emulator::arrive(barrier, 0); }
