@@ -191,6 +191,8 @@ class RandomGraph(nn.Module):
         return (F.relu, F.leaky_relu, F.silu)[way % 4](a, inplace=way % 3 == 0)
 
     def add(self, way, a, b):
+        if len(a) == 1 and a is not b:  # PyTorch takes a view with another stride for that one sample as an overlap.
+            return a + b if way % 2 else a.add_(b.clone())
         return a + b if way % 4 == 0 else b + a if way % 4 == 1 else a.add_(b) if way % 4 == 2 else b.add_(a)
 
     def other(self, way, a, b):
@@ -202,7 +204,7 @@ class RandomGraph(nn.Module):
             case 0:
                 return a.view(len(a), -1).view(a.shape) if a.is_contiguous() else a.contiguous()
             case 1:
-                return a.permute(0, 2, 3, 1).reshape(-1, self.CHANNELS).view(2, 4, 5, -1).movedim(-1, 1)
+                return a.permute(0, 2, 3, 1).reshape(-1, self.CHANNELS).view(len(a), 4, 5, -1).movedim(-1, 1)
             case 2:
                 return F.max_pool2d(a, 3, 1, 1)
             case 3:

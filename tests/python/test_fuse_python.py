@@ -381,6 +381,23 @@ def test_a_copy_that_the_model_keeps_is_an_ordinary_tensor_to_its_owner():
     torch.testing.assert_close(kept, model.layers[1].kept, check_stride=True)
 
 
+@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize("tracks", [False, True])
+def test_pytorchs_instance_norm_of_one_sample_gets_its_gradient_channels_first(is_inside, tracks):
+    """On the CPU it reads any other layout wrongly."""
+
+    def block(x, conv):
+        held = conv(x.detach()).relu()
+        return conv(F.relu(conv(held) + x)).relu().sum(2)
+
+    norm = nn.InstanceNorm3d(8, track_running_stats=tracks)
+    model = nn.Sequential(norm, Lambda(block, nn.Conv3d(8, 8, 3, padding=1))).double()
+    fused = copy.deepcopy(model)
+    fuse(fused if is_inside else fused[1])
+    assert_same(model, fused, torch.randn(1, 8, 4, 5, 6, dtype=torch.double))
+    assert kinds(fused)["conv + residual + relu"] == 1
+
+
 class Labelled(torch.Tensor):
     """Counts the calls that led to it, as MONAI's MetaTensor carries its metadata along."""
 

@@ -72,7 +72,7 @@ def test_models_in_well_known_styles(style, device):
 @pytest.mark.parametrize("seed", range(GRAPHS))
 def test_random_graphs(seed):
     model, fused = pair(fuse_models.RandomGraph(seed).train(seed % 4 > 0))
-    x = torch.randn(2, model.CHANNELS, 4, 5, dtype=torch.double)
+    x = torch.randn(1 if seed % 4 == 2 else 2, model.CHANNELS, 4, 5, dtype=torch.double)
     x = x.contiguous(memory_format=torch.channels_last) if seed % 2 else x
     assert_same_in_both_modes(model, fused, x)
 

@@ -156,6 +156,17 @@ class Scope(TorchFunctionMode, Interceptor):
                 return NotImplemented  # It would update their copies.
         return super()._deferred(step, given)
 
+    def watch(self, value: Value, tensor: Tensor) -> None:
+        super().watch(value, tensor)
+        if value.spec.requires_grad and not value.kind:
+            _keep_gradient_channels_first(tensor)
+
+    def _as_written(self, value: Value) -> Tensor:
+        tensor = super()._as_written(value)
+        if value.kind == "norm":
+            _keep_gradient_channels_first(tensor)
+        return tensor
+
     def plain(self, tensor: Tensor) -> Tensor:
         if _is_mapped_parameter(tensor):
             return tensor.clone()
@@ -281,6 +292,15 @@ class Scope(TorchFunctionMode, Interceptor):
         if value.kind not in ("clone", "cat") or x.requires_grad or x.dim != 5:
             return False
         return not are_equivalent(x.shape, self.compute(value).stride(), x.strides)
+
+
+def _keep_gradient_channels_first(tensor: Tensor) -> None:
+    """For one sample on the CPU, PyTorch's `instance_norm` misreads a gradient with channels last, as ours may have."""
+    if tensor.is_cpu and tensor.grad_fn and tensor.dim() > 3 and len(tensor) == 1 and tensor.is_contiguous():
+        place = tensor.output_nr
+        tensor.grad_fn.register_prehook(
+            lambda given: tuple(g.contiguous() if at == place and g is not None else g for at, g in enumerate(given))
+        )
 
 
 def _has_plain_memory(cls: type) -> bool:
