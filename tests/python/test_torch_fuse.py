@@ -16,6 +16,7 @@ import fuse_models
 import haloconv.torch
 from fuse_support import Lambda, assert_same, assert_same_in_both_modes, fuse, kinds, pair, reasons, volume
 from haloconv.torch import Fusion, fusions
+from torch_support import peak_bytes
 
 # A longer run is `HALOCONV_TEST_GRAPHS=1000 pytest -k random_graphs`.
 GRAPHS = int(os.environ.get("HALOCONV_TEST_GRAPHS", 40))
@@ -435,3 +436,18 @@ def test_one_filter_may_be_expanded_over_the_channels():
 def test_it_says_what_it_fused(capsys):
     haloconv.torch.fuse(nn.Conv1d(1, 1, 3, padding=1, padding_mode="circular"))(torch.ones(1, 1, 4))
     assert capsys.readouterr().err == "haloconv: fused in Conv1d: 1 × pad + conv\n"
+
+
+def test_branches_that_are_summed_take_no_more_memory_than_unfused():
+    def branches(x, *convs):
+        total = x + convs[0](convs[1](x).relu())
+        for first, second in zip(convs[2::2], convs[3::2], strict=True):
+            y = x + second(first(x).relu())
+            total += y + second(first(y).relu())
+        return total
+
+    model = Lambda(branches, *(nn.Conv1d(8, 8, 3, padding=1) for _ in range(8)))
+    fused, x = fuse(copy.deepcopy(model)), torch.randn(1, 8, 1 << 18)
+    with torch.no_grad(), haloconv.torch.enable(cpu=True):
+        assert peak_bytes(lambda: fused(x)) <= peak_bytes(lambda: model(x))
+    assert kinds(fused)["conv + residual"] == 7

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -61,6 +62,8 @@ class Scope(TorchFunctionMode, Interceptor):
         self._home = self._seen = _Context(*_context())
         self.modes = self._home.modes
         self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+        self._sums: list[weakref.ref[Value]] = []  # Since the last convolution.
+        self._older_sums: list[weakref.ref[Value]] = []
         self._modes_left: int | None = None  # How many others were on PyTorch's stack, while this one is off it.
 
     def run(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
@@ -155,6 +158,18 @@ class Scope(TorchFunctionMode, Interceptor):
             if any(map(_is_mapped_parameter, statistics)):
                 return NotImplemented  # It would update their copies.
         return super()._deferred(step, given)
+
+    def defer(self, step: Step, operands: Sequence[Value]) -> Value:
+        value = super().defer(step, operands)
+        if step.kind == "add":
+            self._sums.append(weakref.ref(value))
+        elif step.kind == "conv":
+            # A sum that the model has set aside for two convolutions would keep both its terms in memory.
+            for ref in reversed(self._older_sums):
+                if (total := ref()) and total.tensor is None and total.handle() is not None and not total.readers():
+                    self.compute(total)
+            self._older_sums, self._sums = self._sums, []
+        return value
 
     def watch(self, value: Value, tensor: Tensor) -> None:
         super().watch(value, tensor)
