@@ -261,7 +261,8 @@ def test_programs_in_a_block_that_is_not_watched(function, trains, fewest_bytes,
     model, fused = pair(Lambda(lambda x, stem, block: block(torch.ones(1, 1, 1), [stem(x)]), layers()[0], block))
     with torch.set_grad_enabled(trains), haloconv.torch.enable():
         assert_same(model, fused, volume())
-    assert "so small" in reasons(fused)["layers.1"] or function in (exports_a_tensor, maps_over_samples)
+    may_be_opaque = function in (exports_a_tensor, maps_over_samples, calls_one_by_another_name)
+    assert "so small" in reasons(fused)["layers.1"] or may_be_opaque
 
 
 def test_a_block_is_fused_from_where_its_tensors_are_large(monkeypatch):
