@@ -105,6 +105,8 @@ function_modes = _find("torch.overrides:_get_current_function_mode_stack")
 _DeviceContext = _find("torch.utils._device:DeviceContext")
 _are_subclass_functions_enabled = _find("torch:_C._is_torch_function_enabled")
 _storage_address = _find("torch:_C._storage_address")
+is_any_autocast_enabled = _find("torch:_C._is_any_autocast_enabled")
+_find("torch.cuda:_initialized")
 is_tracing = _find("torch:_C._is_tracing")
 frame_callback = _find("torch:_C._dynamo.eval_frame.get_eval_frame_callback")
 _without_dispatch_modes = _find("torch.utils._python_dispatch:_disable_current_modes")
@@ -125,7 +127,7 @@ def convolution_precision() -> object:
 
 
 def current_stream() -> int:
-    return torch._C._cuda_getCurrentRawStream(-1) if torch.cuda.is_initialized() else 0
+    return torch._C._cuda_getCurrentRawStream(-1) if torch.cuda._initialized else 0
 
 
 def is_transformed() -> bool:

@@ -18,7 +18,7 @@ from . import layer_readers, tensor_readers  # noqa: F401 - They fill READERS.
 from .deferral import VIEWS, Deferral
 from .specs import CACHE_ENTRIES, FLOATS, Spec, lies, spec, suggested_layout
 from .steps import READERS, Function, Operand, Step, functions_named
-from .values import Value
+from .values import Handle, Value, handled, value_of
 
 # A chain may start with these. Other steps are deferred only if they continue one.
 _OPENING = frozenset(("conv", "norm", "pad", "cat", "upsample", "activation", "cast", "square", "mean", "sigmoid"))
@@ -37,18 +37,13 @@ _READ_ONLY = frozenset(
 )
 KNOWN = frozenset((*READERS, *_READ_ONLY, *_REPORTED))
 _KEYS = frozenset((int, str, types.NoneType, types.EllipsisType, torch.dtype, torch.device, torch.memory_format))
-_INTS = frozenset((int,))
+_SEQUENCES = frozenset((tuple, list, torch.Size))
 _TRUTHS = (object(), object())  # Python finds True equal to 1.
 
 ONLY_READS = object()
+Given = list[tuple[Any, Spec, Value | None]]  # A call's tensors and handles, each with its spec and a handle's value.
 
 _steps: dict[object, Step | tuple[Step, ...] | None] = {}
-
-
-class Handle:
-    """What the model has in place of a pending or held tensor."""
-
-    haloconv_value: Value
 
 
 class _UnreadableError(Exception):
@@ -68,13 +63,19 @@ class Interceptor(Deferral):
     def plain(self, tensor: Tensor) -> Tensor:
         return tensor
 
+    def can_update(self, statistics: Sequence[Any]) -> bool:
+        """Whether a deferred norm would write to these running statistics themselves."""
+        return True
+
     def call(self, function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Returns NotImplemented or ONLY_READS if the call must run as written."""
-        given: list[Any] = []
+        given: Given = []
+        parts = [function, self.modes, len(keywords), *keywords]
         try:
-            key = (function, self.modes, self._key(arguments, given), *keywords, self._key(keywords.values(), given))
+            is_held = self._describe((*arguments, *keywords.values()) if keywords else arguments, parts, given)
         except _UnreadableError:
             return self._declined(function, "it is given a tensor or an argument that the library does not take")
+        key = tuple(parts)
         try:
             step = _steps[key]
         except KeyError:
@@ -82,21 +83,29 @@ class Interceptor(Deferral):
                 _steps.clear()
             step = _steps[key] = self.read(function, arguments, keywords, [each[1] for each in given])
 
-        is_held = any(isinstance(each, Handle) for each, _ in given)
         if step is None:
             if is_held and function in _READ_ONLY:
                 return self._read_only(function, arguments, keywords, given)
             return self._declined(function, "it has arguments that the library does not take")
-        if type(step) is tuple:
-            return tuple(self._deferred(each, given) for each in step) if is_held else self._reading()
-        assert isinstance(step, Step)
+        if isinstance(step, tuple):
+            return (
+                tuple(self._handle(self.defer(each, self._operands(given))) for each in step)
+                if is_held
+                else self._reading()
+            )
         if step.kind == "itself":
             return given[0][0]
         if step.in_place:
             return self._in_place(step, given)
-        if is_held or (step.kind in _OPENING and step.spec.dim > 2):
-            return self._deferred(step, given)
-        return self._reading()
+        if not (is_held or (step.kind in _OPENING and step.spec.dim > 2)):
+            return self._reading()
+        if (
+            step.kind == "norm"
+            and step.detail.training
+            and not self.can_update([given[each.place][0] for each in step.inputs[3:] if each])
+        ):
+            return NotImplemented
+        return self._handle(self.defer(step, self._operands(given)))
 
     def _reading(self) -> Any:
         """Pending steps need not run before such a call, unless they write running statistics."""
@@ -107,30 +116,37 @@ class Interceptor(Deferral):
             self.found.append((self.module, reason))
         return NotImplemented
 
-    def _key(self, items: Iterable[Any], given: list[Any]) -> tuple[object, ...]:
-        """Appends each tensor or handle to `given`, with its spec."""
-        key: list[object] = []
+    def _describe(self, items: Iterable[Any], key: list[Any], given: Given) -> bool:
+        """Extends the call's key, and `given`. Says whether any item is a handle."""
+        is_held = False
         for item in items:
             kind = type(item)
             if kind in _KEYS:
                 key.append(item)
-            elif isinstance(item, (Handle, Tensor)):
-                found = item.haloconv_value.spec if isinstance(item, Handle) else self.spec_of(item)
-                if found is None:
+            elif value := handled.get(id(item)):
+                is_held = True
+                given.append((item, value.spec, value))
+                key.append(value.spec)
+            elif kind is slice:
+                start, stop, step = item.start, item.stop, item.step
+                if not (type(start) in _KEYS and type(stop) in _KEYS and type(step) in _KEYS):
                     raise _UnreadableError
-                given.append((item, found))
-                key.append(found)
+                key += kind, start, stop, step
+            elif kind in _SEQUENCES:
+                key += kind, len(item)
+                is_held |= self._describe(item, key, given)
             elif kind is bool:
                 key.append(_TRUTHS[item])
-            elif kind in (tuple, list, torch.Size):
-                key.append((kind, *(item if _INTS.issuperset(map(type, item)) else self._key(item, given))))
-            elif kind is slice and _KEYS.issuperset(map(type, parts := (item.start, item.stop, item.step))):
-                key.append((kind, parts))
+            elif kind is float:
+                key += kind, item.hex()
+            elif isinstance(item, Tensor) and (found := self.spec_of(item)):
+                given.append((item, found, None))
+                key.append(found)
             elif isinstance(item, (float, numbers.Integral)):
-                key.append((kind, repr(item)))
+                key += kind, repr(item)
             else:
                 raise _UnreadableError
-        return tuple(key)
+        return is_held
 
     def read(self, function: Function, arguments: Sequence[Any], keywords: Any, specs: Sequence[Spec]) -> Any:
         if function not in READERS or len({each.device for each in specs}) != 1 or not _has_kernels(specs[0].device):
@@ -147,46 +163,44 @@ class Interceptor(Deferral):
         except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
             return None
 
-    def _operands(self, given: Sequence[tuple[Any, Spec]]) -> list[Value]:
+    def _operands(self, given: Given) -> list[Value]:
         values = []
-        for each, its_spec in given:
-            if isinstance(each, Handle):
-                values.append(each.haloconv_value)
-            else:
-                values.append(value := Value(its_spec, "", self.plain(each), True))
-                self.watch(value, value.tensor)  # type: ignore[arg-type]
+        for each, its_spec, value in given:
+            if value is None:
+                value = Value(its_spec, "", tensor := self.plain(each), True)
+                self.watch(value, tensor)
+            values.append(value)
         return values
-
-    def _deferred(self, step: Step, given: Sequence[tuple[Any, Spec]]) -> Any:
-        return self._handle(self.defer(step, self._operands(given)))
 
     def _handle(self, value: Value) -> Any:
         handle = self.new_handle(value)
-        handle.haloconv_value, value.handle = value, weakref.ref(handle)
+        key = id(handle)
+        handled[key], value.handle = value, weakref.ref(handle, functools.partial(handled.pop, key))
         return handle
 
-    def _in_place(self, step: Step, given: Sequence[tuple[Any, Spec]]) -> Any:
+    def _in_place(self, step: Step, given: Given) -> Any:
         """The handle moves on to a new value. Views would have to move with it, so there must be none."""
-        handle, before = given[step.inputs[0].place]  # type: ignore[union-attr]
-        if not isinstance(handle, Handle) or before.requires_grad != step.spec.requires_grad:
+        handle, before, old = given[step.inputs[0].place]  # type: ignore[union-attr]
+        if old is None or before.requires_grad != step.spec.requires_grad:
             return NotImplemented
-        old = handle.haloconv_value
         if old.base or any(reader.kind in VIEWS for reader in old.readers()):
             return NotImplemented
-        handle.haloconv_value = new = self.defer(step, self._operands(given))
+        handled[id(handle)] = new = self.defer(step, self._operands(given))
         new.handle, old.handle = old.handle, new.handle
         return handle
 
-    def _read_only(self, function: Function, arguments: Any, keywords: Any, given: Sequence[tuple[Any, Spec]]) -> Any:
+    def _read_only(self, function: Function, arguments: Any, keywords: Any, given: Given) -> Any:
         if keywords.keys() & {"out", "dtype"} or keywords.get("return_indices") or given[0][1].dtype not in FLOATS:
             return NotImplemented
         values = self._operands(given)
         tensors = [self.compute(value) for value in values]
-        if any(value.is_exposed for value, (each, _) in zip(values, given, strict=True) if isinstance(each, Handle)):
+        if any(value.is_exposed for _, _, value in given if value):
             return NotImplemented
-        is_as_promised = all(tensor.stride() == each.strides for tensor, (_, each) in zip(tensors, given, strict=True))
+        is_as_promised = all(
+            tensor.stride() == each.strides for tensor, (_, each, _) in zip(tensors, given, strict=True)
+        )
         is_first = all(
-            lies(each, "first") and suggested_layout(each.shape, each.strides) == "first" for _, each in given
+            lies(each, "first") and suggested_layout(each.shape, each.strides) == "first" for _, each, _ in given
         )
         if not (is_as_promised or is_first):
             return NotImplemented
@@ -209,7 +223,7 @@ class Interceptor(Deferral):
     def before_any_call(self, arguments: Any) -> None:
         """For a call that may do anything with its tensors."""
         found = list(tensors_in(arguments))
-        values = [each.haloconv_value for each in found if isinstance(each, Handle)]
+        values = [value_of(each) for each in found if isinstance(each, Handle)]
         tensors = [each for each in found if not isinstance(each, Handle)]
         for tensor in [*map(self.expose, values), *tensors]:
             self.protect(tensor)

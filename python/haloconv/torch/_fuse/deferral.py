@@ -33,6 +33,7 @@ class Deferral:
     splits_bias = False  # Whether PyTorch would add a convolution's bias in a pass of its own.
     fuses_elementwise = False  # Whether it would run a row of elementwise steps in one pass.
     has_fixed_sizes = True
+    keeps_memory_low = True  # A compiler orders the steps itself.
 
     def __init__(self) -> None:
         self.module: Any = None  # That is running.
@@ -44,6 +45,8 @@ class Deferral:
         self._exposed: dict[int, list[weakref.ref[Value]]] = {}  # By storage.
         self._owed: dict[Value, list[int]] = {}  # Norms that must run, with the storages of their running statistics.
         self._last_conv: weakref.ref[Value] | None = None
+        self._sums: list[weakref.ref[Value]] = []  # Since the last convolution.
+        self._older_sums: list[weakref.ref[Value]] = []
 
     def alias(self, tensor: Tensor) -> Tensor:
         """The same memory and the same gradient, but untouched by what `as_promised` later does to the tensor."""
@@ -68,28 +71,41 @@ class Deferral:
         return _reasons[key]
 
     def defer(self, step: Step, operands: Sequence[Value]) -> Value:
+        kind = step.kind
         inputs: list[Any] = [each and operands[each.place] for each in step.inputs]
-        if step.kind == "conv":
-            # By now the model has dropped the temporaries before the last convolution, and the device needs work.
-            if self._last_conv and (last := self._last_conv()) and last.tensor is None:
-                gather(self, last)
-        elif step.kind == "mul" and not step.in_place:
+        if kind == "conv":
+            return self._add_conv(step, inputs)
+        if kind == "mul" and not step.in_place and "sigmoid" in (inputs[0].kind, inputs[1].kind):
             for x, gate in (inputs, inputs[::-1]):
                 is_gate = gate.is_pending("sigmoid") and not gate.spec.requires_grad and x.is_same(gate.inputs[0])
                 if is_gate:
                     step, inputs = silu_like(step), [x]
         value = self._add(step, inputs)
-        if step.kind == "conv":
-            self._last_conv, value.depth = weakref.ref(value), 0
-        elif step.kind == "norm" and step.detail.training and inputs[3]:
+        if kind == "add":
+            self._sums.append(weakref.ref(value))
+        if kind == "norm" and step.detail.training and inputs[3]:
             self._owe(value, inputs[3:])
-        elif (step.kind == "clone" and not step.spec.requires_grad) or value.depth > _MOST_STEPS:
+        elif (kind == "clone" and not step.spec.requires_grad) or value.depth > _MOST_STEPS:
             self.compute(value)  # A copy of a few frames must not keep all of them in memory.
+        return value
+
+    def _add_conv(self, step: Step, inputs: Sequence[Any]) -> Value:
+        # By now the model has dropped the temporaries before the last convolution, and the device needs work.
+        if self._last_conv and (last := self._last_conv()) and last.tensor is None:
+            gather(self, last)
+        value = self._add(step, inputs)
+        self._last_conv, value.depth = weakref.ref(value), 0
+        # A sum that the model has set aside for two convolutions would keep both its terms in memory.
+        for ref in reversed(self._older_sums) if self.keeps_memory_low else ():
+            if (total := ref()) and total.tensor is None and total.handle() is not None and not total.readers():
+                self.compute(total)
+        self._older_sums, self._sums = self._sums, []
         return value
 
     def _add(self, step: Step, inputs: Sequence[Any]) -> Value:
         value = Value(step.spec, step.kind)
         value.step, value.inputs, value.module, value.serial = step, inputs, self.module, next(self._serials)
+        value.owner = self
         ref, depth = weakref.ref(value), 0
         for each in inputs:
             if each is not None:
@@ -103,6 +119,7 @@ class Deferral:
         return value
 
     def hold(self, value: Value) -> None:
+        value.owner = self
         self._values.append(weakref.ref(value))
 
     def _owe(self, norm: Value, statistics: Sequence[Value]) -> None:

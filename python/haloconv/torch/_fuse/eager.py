@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +14,7 @@ from .. import _private
 from .calls import KNOWN, ONLY_READS, Interceptor, tensors_in
 from .placeholder import HARMLESS, Placeholder, new_placeholder, turn_into
 from .specs import Spec, are_equivalent, spec_of
-from .steps import Step
-from .values import Value
+from .values import Value, value_of
 
 _PLAIN = frozenset((Tensor, torch.nn.Parameter, Placeholder))
 
@@ -31,8 +29,10 @@ class _Context(NamedTuple):
 
 
 def _context() -> tuple[Any, ...]:
-    cuda = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
-    cpu = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+    cuda = cpu = None
+    if _private.is_any_autocast_enabled():
+        cuda = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+        cpu = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
     return (
         (torch.is_grad_enabled(), torch.is_inference_mode_enabled(), cuda, cpu),
         _private.saved_tensor_hooks(True),
@@ -62,8 +62,6 @@ class Scope(TorchFunctionMode, Interceptor):
         self._home = self._seen = _Context(*_context())
         self.modes = self._home.modes
         self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
-        self._sums: list[weakref.ref[Value]] = []  # Since the last convolution.
-        self._older_sums: list[weakref.ref[Value]] = []
         self._modes_left: int | None = None  # How many others were on PyTorch's stack, while this one is off it.
 
     def run(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
@@ -152,24 +150,8 @@ class Scope(TorchFunctionMode, Interceptor):
         # Memory that NumPy or another library also has cannot be resized.
         return spec_of(tensor) if tensor.untyped_storage().resizable() or _is_mapped_parameter(tensor) else None
 
-    def _deferred(self, step: Step, given: Sequence[tuple[Any, Spec]]) -> Any:
-        if step.kind == "norm" and step.detail.training:
-            statistics = (given[each.place][0] for each in step.inputs[3:] if each)
-            if any(map(_is_mapped_parameter, statistics)):
-                return NotImplemented  # It would update their copies.
-        return super()._deferred(step, given)
-
-    def defer(self, step: Step, operands: Sequence[Value]) -> Value:
-        value = super().defer(step, operands)
-        if step.kind == "add":
-            self._sums.append(weakref.ref(value))
-        elif step.kind == "conv":
-            # A sum that the model has set aside for two convolutions would keep both its terms in memory.
-            for ref in reversed(self._older_sums):
-                if (total := ref()) and total.tensor is None and total.handle() is not None and not total.readers():
-                    self.compute(total)
-            self._older_sums, self._sums = self._sums, []
-        return value
+    def can_update(self, statistics: Sequence[Any]) -> bool:
+        return not any(map(_is_mapped_parameter, statistics))
 
     def watch(self, value: Value, tensor: Tensor) -> None:
         super().watch(value, tensor)
@@ -188,7 +170,7 @@ class Scope(TorchFunctionMode, Interceptor):
         return tensor if type(tensor) in _PLAIN else tensor.as_subclass(Tensor)
 
     def new_handle(self, value: Value) -> Placeholder:
-        return new_placeholder(value, self._expose_from_outside)
+        return new_placeholder(value.spec)
 
     def hand_over(self, value: Value, tensor: Tensor) -> Tensor:
         placeholder = value.handle()
@@ -221,7 +203,7 @@ class Scope(TorchFunctionMode, Interceptor):
         tensor.data = moved  # It stays the tensor through which earlier readers' gradients flow.
         return tensor
 
-    def _expose_from_outside(self, value: Value) -> Tensor:
+    def expose_from_outside(self, value: Value) -> Tensor:
         with self._at_home():
             tensor = self.expose(value)
             self.protect(tensor)
@@ -295,7 +277,7 @@ class Scope(TorchFunctionMode, Interceptor):
         with self._at_home():
             for each in tensors_in([returned]):
                 if isinstance(each, Placeholder):
-                    self.expose(each.haloconv_value)
+                    self.expose(value_of(each))
             for value in self.live_values():
                 if not (may_stay and self._is_a_kept_copy(value)):
                     self.expose(value)

@@ -15,11 +15,11 @@ from .. import _private
 from .._interpolation import take_gradient
 from .._operator.options import Operands, Options
 from .._private import traced_sizes
-from .calls import KNOWN, ONLY_READS, Handle, Interceptor, replaced, tensors_in
+from .calls import KNOWN, ONLY_READS, Interceptor, replaced, tensors_in
 from .deferral import Finding
 from .specs import LAST, Spec, are_equivalent, spec, suggested_layout
 from .steps import Function
-from .values import Value
+from .values import Handle, Value, value_of
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OPERATORS: dict[object, Function] = {
@@ -158,6 +158,7 @@ class _Recorder(TorchFunctionMode):
 
 class _Rewriter(Interceptor):
     splits_bias = fuses_elementwise = True
+    keeps_memory_low = False
 
     def __init__(self, graph: Graph, takes_cpu: bool) -> None:
         super().__init__()
@@ -194,7 +195,7 @@ class _Rewriter(Interceptor):
         return replaced(found, lambda each: self.recorder.node_of(self._tensor_of(each)))
 
     def _tensor_of(self, each: Any) -> Tensor:
-        return self.compute(each.haloconv_value) if isinstance(each, _Stub) else each
+        return self.compute(value_of(each)) if isinstance(each, _Stub) else each
 
     def _result_of(self, node: Node) -> Any:
         if node.op == "placeholder":
@@ -223,7 +224,7 @@ class _Rewriter(Interceptor):
 
     def _described(self, returned: Any, node: Node) -> Any:
         if isinstance(returned, _Stub):
-            self._examples[returned.haloconv_value] = _example(node)
+            self._examples[value_of(returned)] = _example(node)
         return returned
 
     def _set_mode(self, node: Node) -> None:

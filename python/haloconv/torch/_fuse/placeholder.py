@@ -3,7 +3,6 @@
 import functools
 import math
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,8 +10,9 @@ from torch import Tensor
 
 from ..._abi import Error
 from .. import _private
-from .calls import Handle, replaced
-from .values import Value
+from .calls import replaced
+from .specs import Spec
+from .values import Handle, handled, value_of
 
 # These read nothing that a placeholder lacks.
 _PROPERTIES = "shape dtype device ndim layout requires_grad is_cuda is_cpu is_meta is_sparse is_nested"
@@ -24,47 +24,25 @@ HARMLESS = frozenset(
 )
 
 
-class _State:
-    """It is kept beside a placeholder, since subclasses such as MONAI's copy a tensor's __dict__ to each result."""
-
-    __slots__ = ("expose", "owner", "value")
-
-    def __init__(self, owner: Tensor, value: Value, expose: Callable[[Value], Tensor]) -> None:
-        self.value, self.expose = value, expose
-        self.owner = weakref.ref(owner, functools.partial(_states.pop, id(owner)))
-        _states[id(owner)] = self
-
-
-_states: dict[int, _State] = {}
-
-
 class Placeholder(Tensor, Handle):
     """It has the sizes, strides and type of PyTorch's tensor, and no memory."""
 
     real_class: type[Tensor] = Tensor
 
-    @property
-    def haloconv_value(self) -> Value:
-        return _states[id(self)].value
-
-    @haloconv_value.setter
-    def haloconv_value(self, value: Value) -> None:
-        _states[id(self)].value = value
-
     # Models ask for these all the time, and PyTorch's way to an override takes microseconds.
-    shape = property(lambda self: _states[id(self)].value.spec.shape)
-    dtype = property(lambda self: _states[id(self)].value.spec.dtype)
-    device = property(lambda self: _states[id(self)].value.spec.device)
-    ndim = property(lambda self: _states[id(self)].value.spec.dim)
+    shape = property(lambda self: handled[id(self)].spec.shape)
+    dtype = property(lambda self: handled[id(self)].spec.dtype)
+    device = property(lambda self: handled[id(self)].spec.device)
+    ndim = property(lambda self: handled[id(self)].spec.dim)
 
     def dim(self) -> int:
-        return self.haloconv_value.spec.dim
+        return value_of(self).spec.dim
 
     def numel(self) -> int:
-        return math.prod(self.haloconv_value.spec.shape)
+        return math.prod(value_of(self).spec.shape)
 
     def size(self, dim: Any = None) -> Any:
-        shape = self.haloconv_value.spec.shape
+        shape = value_of(self).spec.shape
         if dim is None:
             return shape
         return shape[dim] if type(dim) is int and -len(shape) <= dim < len(shape) else Tensor.size(self, dim)
@@ -90,7 +68,7 @@ class Placeholder(Tensor, Handle):
         """For C++ code that was handed a placeholder. Autograd has already taken that for a leaf."""
 
         def checked(tensor: Tensor) -> Tensor:
-            if isinstance(tensor, Placeholder) and tensor.haloconv_value.spec.requires_grad:
+            if isinstance(tensor, Placeholder) and value_of(tensor).spec.requires_grad:
                 raise Error(f"C++ code called {operator} on a result that fuse had deferred: do not fuse this model")
             return _exposed(tensor)
 
@@ -99,7 +77,10 @@ class Placeholder(Tensor, Handle):
 
 
 def _exposed(tensor: Tensor) -> Tensor:
-    return _states[id(tensor)].expose(tensor.haloconv_value) if isinstance(tensor, Placeholder) else tensor
+    if not isinstance(tensor, Placeholder):
+        return tensor
+    value = value_of(tensor)
+    return value.owner.expose_from_outside(value)  # type: ignore[no-any-return]
 
 
 @functools.cache
@@ -109,20 +90,18 @@ def placeholder_class(real_class: type[Tensor]) -> type[Placeholder]:
     return type(real_class.__name__, (Placeholder, real_class), {"real_class": real_class})
 
 
-def new_placeholder(value: Value, expose: Callable[[Value], Tensor]) -> Placeholder:
-    x = value.spec
+def new_placeholder(x: Spec) -> Placeholder:
     placeholder: Placeholder = _private.make_wrapper_subclass(
         Placeholder, x.shape, x.strides, None, None, x.dtype, torch.strided, x.device, False, x.requires_grad
     )
     _private.forbid_data_pointer(placeholder)
-    _State(placeholder, value, expose)
     return placeholder
 
 
 def turn_into(placeholder: Placeholder, tensor: Tensor) -> Tensor:
     """Every reference to the placeholder then refers to the tensor. `tensor` is left as a placeholder for it."""
     _private.swap_tensors(placeholder, tensor)
-    state = _states.pop(id(placeholder))
+    handled[id(tensor)] = handled.pop(id(placeholder))
     placeholder.__class__, tensor.__class__ = placeholder.real_class, Placeholder  # type: ignore[assignment]
-    _State(tensor, state.value, state.expose)
+    weakref.finalize(tensor, handled.pop, id(tensor))
     return placeholder

@@ -11,6 +11,17 @@ from .steps import Step
 
 _NOTHING: Callable[[], Any] = type(None)
 
+# By the id of each live handle. An attribute would not do: subclasses such as MONAI's copy __dict__ to each result.
+handled: dict[int, "Value"] = {}
+
+
+class Handle:
+    """What the model has in place of a pending or held tensor."""
+
+
+def value_of(handle: object) -> "Value":
+    return handled[id(handle)]
+
 
 class Value:
     """A value is in one of three states, and only moves on to a later one.
@@ -22,13 +33,14 @@ class Value:
 
     __slots__ = (
         "__weakref__", "base", "depth", "fp8_scale", "handle", "inputs", "is_exposed", "is_shared", "kind",
-        "module", "moments", "serial", "spec", "step", "tensor", "users", "version",
+        "module", "moments", "owner", "serial", "spec", "step", "tensor", "users", "version",
     )  # fmt: skip
 
     step: Step
     depth: int  # Of pending steps since the last convolution.
     serial: int
     module: Any  # That made the call.
+    owner: Any  # The deferral that has made it.
 
     def __init__(self, spec: Spec, kind: str = "", tensor: Tensor | None = None, is_exposed: bool = False) -> None:
         self.spec, self.kind, self.tensor, self.is_exposed = spec, kind, tensor, is_exposed
