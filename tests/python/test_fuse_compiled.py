@@ -64,6 +64,54 @@ def test_it_follows_enable_and_disable_and_compiles_once_for_each():
     assert backend.fused() == [1, 1]
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_factor_that_the_compiler_leaves_open_goes_into_the_gain_and_may_change(trains):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.factor = nn.Conv3d(2, 2, 1), 1.5
+            self.gain, self.shift = (nn.Parameter(torch.ones(2, 1, 1, 1)) for _ in range(2))
+
+        def forward(self, x):
+            y = F.normalize(x, dim=1)
+            return self.conv(
+                F.silu((F.normalize(x, dim=1) * self.factor * self.gain + self.shift) * self.factor)
+            ), y * self.factor
+
+    model, fused = pair(Block())
+    backend = Backend()
+    compiled = torch.compile(fused, backend=backend, dynamic=True)
+    with torch.set_grad_enabled(trains):
+        for model.factor in (1.5, -2.25, 0.75):
+            fused.factor = model.factor
+            assert_same(model, fused, volume(), compiled)
+    assert kinds(fused)["l2 norm + silu"] == 1
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_upsampling_of_any_size_is_not_left_to_inductor_and_needs_no_casts(layout):
+    def upsample(x):
+        return F.interpolate(x.float(), scale_factor=(2.0, 4.0), mode="nearest-exact").type_as(x)
+
+    backend = Backend()
+    with enabled(everything=True):
+        compiled = torch.compile(upsample, backend=backend)
+        for width in (5, 7, 9):
+            x = torch.randn(2, 3, 4, width).to(torch.bfloat16, memory_format=layout)
+            torch.testing.assert_close(compiled(x), upsample(x), rtol=0, atol=0, check_stride=True)
+    assert (backend.calls["haloconv.upsample"], backend.calls["float"]) == (1, 0)
+
+
+def test_what_the_compiler_gives_up_on_is_fused_without_it():
+    model, fused = pair(fuse_models.Unit(2, 2))
+    compiled = torch.compile(lambda x: fused(x), backend=Backend(), dynamic=False)
+    with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=1):
+        assert_same(model, fused, volume(), compiled)
+        with torch.profiler.profile() as profile:
+            assert_same(model, fused, volume(5), compiled)
+    assert "haloconv::conv_bare" in {event.name for event in profile.events()}
+
+
 def test_cached_frames_at_one_size_and_then_at_any():
     model, fused = pair(fuse_models.ChunkedDecoder())
     backend = Backend()

@@ -1,4 +1,7 @@
-"""Keeps the gradient of `interpolate` from Inductor, which would scatter it with atomics, many times as slowly."""
+"""Keeps two things from Inductor, whose kernels for them are many times as slow.
+
+It would scatter the gradient of `interpolate` with atomics, and divide by open sizes for each element that it upsamples.
+"""
 
 import inspect
 import math
@@ -25,6 +28,23 @@ _library.define(
     f"interpolate_backward(Tensor y, SymInt[] shape, str layout, {_SETTINGS}) -> Tensor",
     tags=[torch.Tag.pt2_compliant_tag],
 )
+_library.define(
+    "upsample(Tensor x, int[] factors) -> Tensor", tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+)
+
+
+def is_worth_taking(shape: Sequence[int], device: torch.device) -> bool:
+    """Of a result, which the library's kernel would make only under `enable`."""
+    settings = current_settings()
+    return settings is not None and (
+        settings.everything or (device.type == "cuda" and math.prod(shape) >= _FEWEST_ELEMENTS)
+    )
+
+
+def upsample(x: Tensor, factors: Sequence[int]) -> Tensor:
+    """Nearest, for inference."""
+    y: Tensor = torch.ops.haloconv.upsample.default(x, [*factors])
+    return y
 
 
 def take_gradient(node: Node, takes_cpu: bool) -> None:
@@ -75,6 +95,19 @@ def _backward(
     return laid_out(operator(y, y.shape[2:], shape, *[bool(align_corners)] * is_linear, *factors or ()), layout)
 
 
+def _upsample(x: Tensor, factors: list[int]) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):
+        return laid_out(F.interpolate(x, scale_factor=[*map(float, factors)]), layout_of(x, x))
+
+
+def _upsample_shapes(x: Tensor, factors: list[int]) -> Tensor:
+    sizes = (size * factor for size, factor in zip(x.shape[2:], factors, strict=True))
+    return dense_like(x, (*x.shape[:2], *sizes), layout_of(x, x))
+
+
+_library.impl("upsample", _upsample, "CompositeExplicitAutograd")
+_library.impl("upsample", torch.library.fallthrough_kernel, "Autograd")
+_library.impl("upsample", _upsample_shapes, "Meta")
 _library.impl("interpolate", lambda *arguments: _Interpolation.apply(*arguments), "Autograd")
 _library.impl("interpolate_backward", _backward, "CompositeExplicitAutograd")
 _library.impl("interpolate_backward", torch.library.fallthrough_kernel, "Autograd")

@@ -184,6 +184,12 @@ def forget_compiled_frames() -> None:
         dynamo.reset_code_caches()
 
 
+def has_compiler_given_up() -> bool:
+    """Whether it runs this frame's callees as written, because a caller was compiled too often."""
+    stance = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
+    return frame_callback() is False and getattr(stance, "stance", None) == "default"
+
+
 def frame_being_compiled() -> Any:
     """None unless torch.compile is at work in this thread, on a graph that will not be exported."""
     state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)

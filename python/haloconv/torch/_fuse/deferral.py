@@ -15,7 +15,7 @@ from .._operator.options import Operands, Options
 from .._switch import current_settings
 from .convs import gather, is_head, run_conv
 from .norms import OutputNorm, is_norm, run_norm, run_scaling
-from .specs import CACHE_ENTRIES, spec_of
+from .specs import CACHE_ENTRIES, is_widening, spec_of
 from .steps import Step, silu_like
 from .values import Value, tail_ending_at
 
@@ -209,6 +209,9 @@ class Deferral:
             tensor = self._before_shuffle(value)
         elif value.kind == "clone" and self.has_fixed_sizes and (piece := _piece_with_frames(value.inputs[0])):
             tensor = value.inputs[0].step.run(self.compute(piece)).clone()
+        elif value.kind == "cast" and (x := _widened_for_upsampling(value)):
+            tensor = value.inputs[0].step.run(self.compute(x)).to(value.spec.dtype)
+            self.record(value, ("cast", "upsample", "cast"))
         if tensor is None and len(chain) > 1:
             tensor = run_scaling(self, chain)
         if tensor is not None:
@@ -275,6 +278,16 @@ class Deferral:
         for view in value.readers():
             if view.base is value:
                 self._reveal(view, view.step.run(tensor))
+
+
+def _widened_for_upsampling(cast: Value) -> Value | None:
+    """Models upsample in float32, as PyTorch once had no kernel for bfloat16. It only copies, so the casts can go."""
+    (large,) = cast.inputs
+    if cast.spec.requires_grad or not (large.is_pending("upsample") and large.inputs[0].is_pending("cast")):
+        return None
+    (x,) = large.inputs[0].inputs
+    is_idle = x.spec.dtype == cast.spec.dtype and is_widening(x.spec.dtype, large.inputs[0].spec.dtype)
+    return x if is_idle and large.spec.shape != x.spec.shape else None
 
 
 def _piece_with_frames(view: Value) -> Value | None:

@@ -273,7 +273,8 @@ class Scope(TorchFunctionMode, Interceptor):
 
     def _close(self, returned: Any) -> None:
         """Copies that the model keeps for its next call, such as a cache of frames, stay in the library's layout."""
-        may_stay = not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        may_stay = not is_captured and _private.frame_callback() is None
         with self._at_home():
             for each in tensors_in([returned]):
                 if isinstance(each, Placeholder):

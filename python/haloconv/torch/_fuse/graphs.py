@@ -1,24 +1,28 @@
 """Rewrites a graph of Dynamo's, by deferring its calls on fake tensors and recording what is run instead."""
 
 import contextlib
+import functools
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Graph, Node, map_arg
 from torch.overrides import TorchFunctionMode
 
 from .. import _private
-from .._interpolation import take_gradient
+from .._interpolation import is_worth_taking, take_gradient, upsample
 from .._operator.options import Operands, Options
 from .._private import traced_sizes
+from .._switch import current_settings
 from .calls import KNOWN, ONLY_READS, Interceptor, replaced, tensors_in
 from .deferral import Finding
 from .specs import LAST, Spec, are_equivalent, spec, suggested_layout
 from .steps import Function
+from .tensor_readers import scaling
 from .values import Handle, Value, value_of
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -112,9 +116,9 @@ class _Recorder(TorchFunctionMode):
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.is_on = graph, True
-        self._nodes: dict[int, tuple[Node, Tensor]] = {}
+        self._nodes: dict[int, tuple[Node, object]] = {}
 
-    def bind(self, tensor: Tensor, node: Node) -> None:
+    def bind(self, tensor: Tensor | torch.SymFloat, node: Node) -> None:
         self._nodes[id(tensor)] = node, tensor
 
     def node_of(self, tensor: Tensor) -> Node:
@@ -143,9 +147,9 @@ class _Recorder(TorchFunctionMode):
         return returned
 
     def _argument(self, item: Any) -> Any:
-        if isinstance(item, _SYMBOLS):
+        if isinstance(item, _SYMBOLS) and id(item) not in self._nodes:
             raise _CannotRecordError
-        return self.node_of(item) if isinstance(item, Tensor) else item
+        return self.node_of(item) if isinstance(item, (Tensor, *_SYMBOLS)) else item
 
     def _note(self, returned: Any, node: Node) -> None:
         node.meta["example_value"] = returned
@@ -205,6 +209,8 @@ class _Rewriter(Interceptor):
             return self._described(arguments[0][arguments[1]], node)
         function = getattr(Tensor, node.target, None) if node.op == "call_method" else node.target  # type: ignore[arg-type]
         function = _OPERATORS.get(function, function)
+        if function is Tensor.mul and not keywords and (product := self._scaled_by_symbol(*arguments)):
+            return self._described(product, node)
         returned = self.call(function, arguments, keywords) if function in KNOWN else NotImplemented
         if returned is not NotImplemented and returned is not ONLY_READS:
             return self._described(returned, node)
@@ -215,6 +221,16 @@ class _Rewriter(Interceptor):
         elif returned is NotImplemented and not _reads_a_size(function, arguments):
             self.before_any_call((*arguments, *keywords.values()))
         return self._adopt(node, self.recorder.graph.node_copy(node, self._new_node))
+
+    def _scaled_by_symbol(self, x: Any, factor: Any) -> _Stub | None:
+        """Dynamo leaves a number open once it has seen two values of it, as in blocks of different widths."""
+        x, factor = (factor, x) if isinstance(x, Node) else (x, factor)
+        if not (
+            isinstance(x, _Stub) and isinstance(factor, Node) and type(symbol := _example(factor)) is torch.SymFloat
+        ):
+            return None
+        self.recorder.bind(symbol, factor)
+        return self._handle(self.defer(scaling(value_of(x).spec, symbol), [value_of(x)]))  # type: ignore[no-any-return]
 
     def _adopt(self, node: Node, new: Node) -> Any:
         if not isinstance(example := _example(node), Tensor):
@@ -236,7 +252,7 @@ class _Rewriter(Interceptor):
 
     def _note_modes(self) -> None:
         kinds = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cuda", "cpu")]
-        self.modes = "graph", self.has_fixed_sizes, torch.is_grad_enabled(), *kinds
+        self.modes = "graph", self.has_fixed_sizes, current_settings(), torch.is_grad_enabled(), *kinds
 
     def read(self, function: Function, arguments: Sequence[Any], keywords: Any, specs: Sequence[Spec]) -> Any:
         with self.recorder.off():
@@ -246,9 +262,17 @@ class _Rewriter(Interceptor):
         if kind == "norm" and (step.detail.kind == "layer" or (step.detail.kind == "batch" and step.spec.dim < 5)):
             return None
         if not self.has_fixed_sizes:  # These would be right for the traced sizes only.
-            has_size = function is torch.nn.functional.interpolate and keywords.get("size", [*arguments, None][1])
+            has_size = function is F.interpolate and keywords.get("size", [*arguments, None][1])
             if (kind == "upsample" and has_size) or (kind == "norm" and step.detail.training and step.inputs[3]):
                 return None
+            is_copy = kind == "upsample" and not step.spec.requires_grad and step.spec.dtype == specs[0].dtype
+            if (
+                is_copy
+                and max(step.detail) > 1
+                and function is F.interpolate
+                and is_worth_taking(step.spec.shape, step.spec.device)
+            ):
+                step.run = functools.partial(upsample, factors=step.detail)
         return step
 
     def spec_of(self, tensor: Tensor) -> Spec | None:
@@ -261,6 +285,11 @@ class _Rewriter(Interceptor):
         shape, strides = traced_sizes(tensor.shape), traced_sizes(tensor.stride())
         is_known = None not in (*shape, *strides)
         return spec(shape, strides, tensor.dtype, tensor.device, tensor.requires_grad) if is_known else None
+
+    def _as_written(self, value: Value) -> Tensor:
+        if getattr(value.step.run, "func", None) is upsample:
+            self.record(value, ("upsample",))
+        return super()._as_written(value)
 
     def new_handle(self, value: Value) -> _Stub:
         return _Stub()

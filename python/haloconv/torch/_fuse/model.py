@@ -94,7 +94,8 @@ class _Entry:
         if caller.f_code is _MODULE_CALL:
             module = caller.f_locals["self"]
         del caller
-        if _private.frame_callback() is not None:  # torch.compile is at work, and would take any frame from here on.
+        # torch.compile would take any frame from here on.
+        if _private.frame_callback() is not None and not _private.has_compiler_given_up():
             return module._call_impl(*arguments, **keywords)
         scope, role = listening_scope(), self.role or self._find_role(module)
         if scope is None:

@@ -116,6 +116,14 @@ def _extend(chain: _Chain, before: Value, value: Value) -> bool:
     return True
 
 
+def _extend_by_all(chain: _Chain, values: Sequence[Value]) -> bool:
+    """A factor that torch.compile has left open is no constant of the kernel, so it needs a gain to go into."""
+    if not all(_extend(chain, before, value) for before, value in itertools.pairwise(values)):
+        return False
+    factors = {type(term) for operation, term in chain.terms if operation == "mul"}
+    return torch.SymFloat not in factors or Value in factors or chain.vectors[0] is not None
+
+
 def _is_per_channel(vector: Value, image: Value, axis: int) -> bool:
     """Or per sample and channel."""
     sizes = image.spec.shape
@@ -132,9 +140,7 @@ def run_norm(deferral: "Deferral", values: list[Value], narrow: torch.dtype | No
     chain = _started(values[0])
     if chain.norm.kind == "layer" and deferral.fuses_elementwise:
         return None
-    if not all(_extend(chain, before, value) for before, value in itertools.pairwise(values)):
-        return None
-    return _run(deferral, chain, values, narrow)
+    return _run(deferral, chain, values, narrow) if _extend_by_all(chain, values) else None
 
 
 def run_scaling(deferral: "Deferral", values: list[Value]) -> Tensor | None:
@@ -149,7 +155,7 @@ def run_scaling(deferral: "Deferral", values: list[Value]) -> Tensor | None:
         run = values[start:]
         chain = _Chain(Norm("scale", 0), x)
         if x.spec.shape == last.spec.shape and x.spec.dtype == last.spec.dtype:
-            fits = all(_extend(chain, before, value) for before, value in zip((x, *run), run, strict=False))
+            fits = _extend_by_all(chain, [x, *run])
             if fits and not chain.order and len(chain.terms) + bool(chain.residual) + bool(chain.activation) > 1:
                 return _run(deferral, chain, run, None)
     return None
@@ -249,7 +255,7 @@ def _in_epilogue(deferral: "Deferral", chain: _Chain, head: Value) -> Tensor | N
         return None
     weight = chain.vectors[0] and deferral.compute(chain.vectors[0])
     gain, bias, factor = _folded(deferral, weight, None, chain.terms, x.spec.dim, False)
-    if gain is None or gain.dim() != 1 or bias is not None or factor == 0:
+    if gain is None or (gain.dim(), gain.dtype) != (1, x.spec.dtype) or bias is not None or factor == 0:
         return None
     name, slope = chain.activation or (None, 0)
     options = {"norm": norm.kind, "eps": norm.eps, "factor": factor, "activation": name, "slope": slope}
@@ -304,8 +310,7 @@ def loaded_norm(values: list[Value], dtype: torch.dtype, trains: bool) -> Loaded
     if not (head.is_pending("norm") and head.step.detail.kind in _MEASURED):
         return None
     chain = _started(head)
-    fits = all(_extend(chain, before, value) for before, value in itertools.pairwise(values))
-    if not fits or chain.residual or chain.x.spec.dtype != dtype:
+    if not _extend_by_all(chain, values) or chain.residual or chain.x.spec.dtype != dtype:
         return None
     # The weight gradient reads x, even if the norm's own backward pass would not.
     norm = LoadedNorm(chain, head)
@@ -316,8 +321,12 @@ def _folded(
     deferral: "Deferral", weight: Any, bias: Any, terms: Sequence[tuple[str, Any]], rank: int, trains: bool
 ) -> tuple[Any, Any, float]:
     """One weight, bias and factor that do what the norm's own and the terms do. The vectors are (c) or (n, c)."""
-    factor = 1.0
+    factor, symbols = 1.0, []
     for operation, term in terms:
+        if isinstance(term, torch.SymFloat):
+            symbols.append(term)
+            bias = None if bias is None else _wide(bias) * term
+            continue
         if not isinstance(term, Value):
             factor, bias = factor * term, None if bias is None else _wide(bias) * term
             continue
@@ -330,6 +339,8 @@ def _folded(
         else:
             weight = vector if weight is None else _wide(weight) * vector
             bias = None if bias is None else _wide(bias) * vector
+    for symbol in symbols:
+        weight = _wide(weight) * symbol
     if weight is not None and bias is not None and weight.dim() != bias.dim():
         weight, bias = torch.broadcast_tensors(weight, bias)
     return weight, bias, factor

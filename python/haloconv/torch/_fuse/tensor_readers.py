@@ -113,6 +113,11 @@ def _binary(function: Function, input: Any, other: Any) -> Step | None:
     )
 
 
+def scaling(x: Spec, factor: Any) -> Step:
+    operand = Operand(x.shape, x.strides, x.dtype, x.device, x.requires_grad, 0)
+    return _unary("scale", operand, lambda x: x * factor, factor)
+
+
 def broadcast_shape(a: Spec, b: Spec) -> Sizes:
     sizes = list(zip((1,) * (b.dim - a.dim) + tuple(a.shape), (1,) * (a.dim - b.dim) + tuple(b.shape), strict=True))
     if any(x != y and 1 not in (x, y) for x, y in sizes):
