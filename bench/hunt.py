@@ -35,7 +35,8 @@ def measure(bench: Bench, row: Row) -> Iterator[Pass]:
     for pass_ in row.passes:
         theirs = bench.timer(pass_call(pass_, *tensors, None, row.geometry()))
         ours = bench.measure_ours(row, pass_, row.problem.layout, tensors, theirs, theirs.microseconds)
-        problem, times = f"{row.problem.layer_text()} passes={pass_}", (f"{ours.us:.1f}", f"{ours.pytorch_us:.1f}")
+        layer = dataclasses.replace(row.problem, dtype=ours.dtype).layer_text()
+        problem, times = f"{layer} passes={pass_}", (f"{ours.us:.1f}", f"{ours.pytorch_us:.1f}")
         values = (row.name, row.category, pass_, problem, *times, str(int(ours.correct)), ours.config)
         yield dict(zip(COLUMNS, values, strict=True))
 

@@ -48,6 +48,7 @@ class Result:
     class_: str
     pass_: str
     layout: str
+    dtype: str  # In which it ran.
     us: float
     pytorch_us: float  # In the same layout.
     peer_us: float  # What the speed-up is counted against.
@@ -126,6 +127,7 @@ class Bench:
             class_=row.category,
             pass_=pass_,
             layout=layout,
+            dtype=problem.dtype,
             us=timing.microseconds,
             pytorch_us=theirs.microseconds,
             peer_us=peer_us,

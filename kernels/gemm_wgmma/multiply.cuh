@@ -53,7 +53,7 @@ struct Multiply {
   using Tile = implicit::Tile;
 
   HALOCONV_DEVICE static void load_panels(const Operands& operands, const Params& p, PanelRing ring) {
-    ptx::wait_for_previous_grid();
+    if (!p.follows_sibling) ptx::wait_for_previous_grid();
     ptx::release_next_grid();
     for_each_tile(p, [&](int item) {
       const Tile tile(p.product, item);
@@ -63,6 +63,7 @@ struct Multiply {
         ring.advance();
       });
     });
+    if (p.follows_sibling && ptx::block_index() == 0) ptx::wait_for_previous_grid();
   }
 
   HALOCONV_DEVICE static void list_terms(const Params& p, TermRing ring) {
@@ -103,7 +104,7 @@ struct Multiply {
     };
     aim(ptx::block_index());
     start_gather();
-    ptx::wait_for_previous_grid();
+    if (!p.follows_sibling) ptx::wait_for_previous_grid();
     for_each_tile(p, [&](int item) {
       Sums sums = {};
       for_each_stage(p, Tile(p.product, item), [&](int stage) {

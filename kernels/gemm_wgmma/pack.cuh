@@ -48,6 +48,7 @@ struct Pack {
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) store(operands, p, group, piece, first_column + 8 * (first + j), loaded[j]);
     }
+    if (p.follows_sibling && ptx::block_index() == 0) ptx::wait_for_previous_grid();
   }
 
  private:

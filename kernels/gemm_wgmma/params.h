@@ -67,6 +67,8 @@ struct Planes {
   int first_shift, tap_shift;
 };
 
+// The products of a strided data gradient are siblings: none reads what another writes. So each runs beside the one
+// before it, for which one block waits at its end, so that the last to finish stands for all.
 struct Params {
   implicit::Product product;
   Panels panels;
@@ -76,6 +78,7 @@ struct Params {
   int first_stage, stages;
   int first_split, splits;
   int items;
+  int follows_sibling;
 };
 
 struct PackParams {
@@ -84,6 +87,7 @@ struct PackParams {
   implicit::Matrix matrix;
   Panels panels;
   int swapped, first_piece, pieces, column_tiles;
+  int follows_sibling;
   int term_run_bits, column_run_bits;
   Divisor tile_columns, piece_blocks, column_blocks;
 };

@@ -53,7 +53,9 @@ bool gains_by_a_copy(const Problem& problem) {
   if (!reads(problem.pass, Tensor::w)) return may_copy_both(problem);
   const Index outputs = problem.pass == Pass::forward ? problem.k : problem.c;
   const bool is_wide = std::min(problem.c, problem.k) >= kLeastWideChannels && outputs >= kLeastSlicedChannels;
-  return (problem.math == Math::fast || problem.fp8 != Fp8::no || is_wide) &&
+  // Taps that lie far apart each gather a patch of their own.
+  const bool is_spread = problem.rank > 1 && std::min(problem.dilation[1], problem.dilation[2]) > 2;
+  return (problem.math == Math::fast || problem.fp8 != Fp8::no || is_wide || is_spread) &&
          is_worth_copying(problem, image_of(problem));
 }
 

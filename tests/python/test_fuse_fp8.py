@@ -116,6 +116,13 @@ def test_under_torch_compile(device):
     assert fp8_calls() == 1
 
 
+def test_a_written_out_norm_under_torch_compile_at_any_size():
+    conv, x = block("cpu")[0][2], torch.randn(2, 128, 6, 7)
+    model = Lambda(lambda x, conv: conv(F.normalize(x, dim=1) * 11.0), conv)
+    assert error(torch.compile(model, dynamic=True)(x), unfused(model, x)) < ERROR
+    assert fp8_calls() == 1
+
+
 def test_compare_shows_each_layers_error(device):
     model, x = block(device)
     rows = haloconv.torch.compare(fuse(model), x, file=io.StringIO())

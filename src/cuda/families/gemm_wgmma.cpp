@@ -140,7 +140,8 @@ Launch pack(const Design& design, const Params& round) {
   const Index column_blocks = ceil_div(design.column_tiles(product) * shape.columns, PackParams::kBlockColumns);
   Launch launch{.kernel = kernel_of(design, "pack", "Pack"),
                 .grid = {piece_blocks * column_blocks * product.groups.value, 1, 1},
-                .threads = PackParams::kThreads};
+                .threads = PackParams::kThreads,
+                .starts_early = round.follows_sibling != 0};
   // Slabs share one packed filter if these bytes agree, so they hold nothing of the image, and their padding is zero.
   PackParams p;
   std::memset(&p, 0, sizeof p);
@@ -154,6 +155,7 @@ Launch pack(const Design& design, const Params& round) {
   p.swapped = round.swapped;
   p.first_piece = round.first_stage * 2 * shape.steps;
   p.pieces = pieces;
+  p.follows_sibling = round.follows_sibling;
   p.column_tiles = product.column_tiles.value;
   p.term_run_bits = std::countr_zero(static_cast<unsigned>(shape.term_run()));
   p.column_run_bits = std::countr_zero(static_cast<unsigned>(shape.column_run()));
@@ -207,6 +209,7 @@ Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& co
     Params round = first_round(design, product);
     round.panels.in_scratch = packs_y;
     round.panels.offset = end;
+    round.follows_sibling = &product != design.products().data();
     for (; round.first_split < design.partials();
          round.first_split += knobs.splits, round.first_stage += round.stages) {
       if (!form.in_place) (packs_y ? recipe.launches : recipe.packing).push_back(pack(design, round));

@@ -205,7 +205,7 @@ def _run(deferral: "Deferral", chain: _Chain, values: list[Value], narrow: torch
     x = x if x.dtype == dtype else x.to(dtype)
     run: Callable[..., Tensor] = fused_norm
     if is_bounded and _fp8.is_wanted():
-        deviation = abs(factor) / (x.shape[axis] ** 0.5 if norm.kind == "l2" else 1)
+        deviation = abs(factor) / (chain.x.spec.shape[norm.axis] ** 0.5 if norm.kind == "l2" else 1)
         last.fp8_scale = functools.cache(functools.partial(_fp8.scale_after_norm, x.device, weight, bias, deviation))
         run = functools.partial(_fp8.norm, y_scale=last.fp8_scale()) if in_fp8 else run
     if axis == 1:

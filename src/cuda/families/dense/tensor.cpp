@@ -12,6 +12,14 @@ int vector_along(const Tensor& tensor, int axis, Index length, int most) {
   return tensor.assembly.join ? vector_along(tensor.second_alone(), axis, length, vector) : vector;
 }
 
+double split_sector_bytes(const core::View& output, core::Index element_bytes, double splits) {
+  // Parts that meet in L2 cost little.
+  constexpr double kBytesOfASplit = 8, kCachedBytes = 16 << 20;
+  if (output.strides[1] == 1) return 0;
+  const double elements = std::max(static_cast<double>(output.elements()) - kCachedBytes / element_bytes, 0.0);
+  return elements * kBytesOfASplit * splits;
+}
+
 bool is_mappable(const Tensor& tensor, int inner_axis) {
   const int piece = 16 / tensor.element_bytes();
   for (int axis = 0; axis < 5; ++axis) {

@@ -40,6 +40,9 @@ Tensor assembled_input(const core::Convolution& convolution);
 // The largest power of two, up to `most`, that divides the length of a run along `axis` and the start of every run.
 int vector_along(const Tensor& tensor, int axis, core::Index length, int most);
 
+// What it costs to split each sector of a channels-first output `splits` times between blocks, as bytes of traffic.
+double split_sector_bytes(const core::View& output, core::Index element_bytes, double splits);
+
 // Whether a tensor map can describe the tensor with `inner_axis` innermost.
 bool is_mappable(const Tensor& tensor, int inner_axis);
 inline constexpr int kLargestBox = 256, kLargestBoxStep = 8;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cuda/families/dense/numbers.hpp"
+#include "cuda/families/dense/tensor.hpp"
 #include "cuda/families/gemm_wgmma/design.hpp"
 #include "cuda/families/implicit/products.hpp"
 
@@ -13,7 +14,8 @@ using core::Index;
 using kernels::implicit::Numbers;
 using kernels::implicit::Product;
 
-constexpr double kFirstLaunchCycles = 9000, kNextLaunchCycles = 4000, kMemoryRate = 1650, kSectorCycles = 1.0;
+constexpr double kFirstLaunchCycles = 9000, kNextLaunchCycles = 4000, kSiblingCycles = 2500;
+constexpr double kMemoryRate = 1650, kSectorCycles = 1.0;
 
 Index offset_of(const Numbers& numbers, int which, int number) {
   Index offset = 0;
@@ -79,22 +81,29 @@ core::Estimate estimate(const Design& design, const core::Gpu& gpu) {
   const double stores = shape.rows() * shape.columns / 32.0 / store_vector;
   const double ends = 800 + stores * std::max(store.lines, store.sectors);
 
-  double main = 0, packing = 0, stages = 0, all_waves = 0, packed = 0, items = 0, all_stages = 0;
+  double work = 0, longest = 0, stages = 0, all_waves = 0, packed = 0, items = 0, all_stages = 0;
+  const bool has_siblings = design.products().size() > 1;
   for (const Product& p : design.products()) {
-    const auto waves =
-        static_cast<double>(design.rounds * core::ceil_div(design.tiles(p) * design.knobs.splits, gpu.multiprocessors));
+    const Index tiles = design.tiles(p) * design.knobs.splits;
+    // Siblings fill each other's last waves.
+    const double waves = has_siblings ? 1.0 * tiles / gpu.multiprocessors
+                                      : 1.0 * design.rounds * core::ceil_div(tiles, gpu.multiprocessors);
     const auto each = static_cast<double>(core::ceil_div(design.round_stages(p), design.knobs.splits));
     stages += waves * each;
     all_waves += waves;
     items += static_cast<double>(design.tiles(p) * design.partials());
     all_stages += static_cast<double>(design.tiles(p) * design.stages(p));
-    main += waves * (each * stage + ends);
+    work += waves * (each * stage + ends) + (has_siblings ? kSiblingCycles * std::min(waves, 1.0) : 0);
+    longest = std::max(longest, std::ceil(waves) * (each * stage + ends));
     packed += static_cast<double>(design.rounds * design.packed_bytes(p));
-    packing += static_cast<double>(design.rounds) * ((design.form->in_place ? 1 : 2) * kNextLaunchCycles +
-                                                     2.0 * static_cast<double>(design.packed_bytes(p)) / kMemoryRate);
   }
+  const double main = has_siblings ? dense::overlapped({1.1 * work, longest}) : work;
+  const double packing = static_cast<double>(design.rounds) * (design.form->in_place ? 1 : 2) * kNextLaunchCycles +
+                         (design.products().size() - 1.0) * kSiblingCycles + 2 * packed / kMemoryRate;
   const auto outputs = static_cast<double>(implicit::output_of(c).elements());
-  const double memory = static_cast<double>(c.x.elements() + c.y.elements() + c.w.elements()) * bytes / kMemoryRate;
+  // A product writes all phases of a row only if they have equally many taps.
+  const bool parts_rows = c.pass == core::Pass::data_gradient && c.filter()[2] % c.stride[2] != 0;
+  const double memory = (static_cast<double>(c.x.elements() + c.y.elements() + c.w.elements()) * bytes + dense::split_sector_bytes(c.x, size, parts_rows ? 3 : 0)) / kMemoryRate;
   const double summing = design.partials() > 1
                              ? kNextLaunchCycles + 8 * outputs * static_cast<double>(design.partials()) / kMemoryRate
                              : 0;

@@ -33,12 +33,12 @@ double scatter_cycles(const Layer& layer, const ForwardDesign& design, double wa
                  kSharedLine * std::max(1 - run_bytes / 128, 0.0) * drift);
 }
 
-// Where a channels-first tile has only one phase of a row, it writes a few elements to every sector.
+// Where a channels-first store has only some phases of a row, it writes a few elements to every sector.
 double phase_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape) {
   constexpr double kSector = 0.026;
   const Tensor& output = layer.output;
-  if (output.channels_adjacent() || shape.output.partial || !shape.width.outer) return 0;
-  const int up = shape.width.up;
+  if (output.channels_adjacent() || shape.output.partial) return 0;
+  const int up = std::max(shape.width.up / shape.output.pixel_vector, 1);
   return kSector * (1 - 1.0 / up) * std::min(up * output.element_bytes() / 32.0, 1.0) * output.view.elements();
 }
 

@@ -76,7 +76,11 @@ bool suits(const Layer& layer, const WarpTiling& tiling) {
 }  // namespace
 
 Ranking rate_designs(const Layer& layer, core::Math math, const core::Gpu& gpu, const std::optional<Knobs>& like) {
-  Ranking ranking(gpu, layer.input.stored_bytes() + layer.output.stored_bytes());
+  // Tiles have only one phase of a row, and share sectors where rows are not aligned.
+  const Tensor& output = layer.output;
+  const double splits = (layer.axes[2].up > 1 ? 1 : 0) + (output.size(2) * output.element_bytes() % 16 != 0 ? 0.75 : 0);
+  const double split = dense::split_sector_bytes(output.view, output.element_bytes(), splits);
+  Ranking ranking(gpu, layer.input.stored_bytes() + layer.output.stored_bytes() + split);
   const bool has_stem = layer.axes[2].up == 1 && can_be_stem(layer.input, layer.axes[2].taps);
   for (const WarpTiling& tiling : kWarpTilings) {
     for (int stem = has_stem ? 1 : 0; stem >= 0 && tiling.fits(gpu.arch) && suits(layer, tiling); --stem) {
