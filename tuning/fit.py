@@ -21,7 +21,7 @@ Array = NDArray[np.float64]
 
 ARCH, MULTIPROCESSORS, CYCLES_PER_MICROSECOND = 90, 132, 1755
 LONG_MICROSECONDS = 1000  # As in src/plan/estimate.cpp.
-FEWEST_TO_CALIBRATE = 20
+FEWEST_TO_CALIBRATE = 20  # Or to correct.
 FOLDS = 5
 RIDGE = 30
 OUTLIER = 0.2  # Errors in the logarithm of a time count only linearly beyond this.
@@ -186,7 +186,8 @@ def judge(cases: list[Case], knobs: dict[str, list[str]]) -> str:
             "corrected": held_out_speeds(own, partial(corrected, caution=caution)),
         }
         print_rows(family, speeds)
-        gains = geometric_mean(speeds["corrected"][:, 0] / speeds["uncorrected"][:, 0]) > LEAST_GAIN
+        gain = geometric_mean(speeds["corrected"][:, 0] / speeds["uncorrected"][:, 0])
+        gains = gain > LEAST_GAIN and len(own) >= FEWEST_TO_CALIBRATE
         text += entry_of(own, knobs[family], caution) if gains else ""
         tables.append(speeds if gains else speeds | {"corrected": speeds["uncorrected"]})
     print_rows("all", {name: np.concatenate([speeds[name] for speeds in tables]) for name in tables[0]})
@@ -221,21 +222,15 @@ def pairs_of(problems: list[dataset.Problem], explanations: list[dict[str, Any]]
     return {family: np.array(own).T for family, own in pairs.items() if len(own) >= FEWEST_TO_CALIBRATE}
 
 
-def calibrate(on_h100: dict[str, Array], elsewhere: dict[str, Array]) -> str:
-    """Returns the text of calibrations.inc. Another card's times are scaled by the families that both cards ran."""
-    levels = {family: calibration(*pairs) for family, pairs in on_h100.items()}
-    if elsewhere:
-        shared = [(levels[family], pairs) for family, pairs in elsewhere.items() if family in levels]
-        factor = np.median(np.concatenate([columns_of(pairs[0]) @ level / pairs[1] for level, pairs in shared]))
-        levels = {family: calibration(pairs[0], factor * pairs[1]) for family, pairs in elsewhere.items()} | levels
-    rows = ((family, ", ".join(f"{weight:.3f}" for weight in levels[family])) for family in sorted(levels))
+def calibrate(pairs: dict[str, Array]) -> str:
+    """Returns the text of calibrations.inc."""
+    rows = ((family, ", ".join(f"{weight:.3f}" for weight in calibration(*pairs[family]))) for family in sorted(pairs))
     return CALIBRATIONS_HEADING + "".join(f'{{"{family}", {weights}}},\n' for family, weights in rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="as dataset.py writes it")
-    parser.add_argument("other", type=Path, nargs="?", help="another Hopper card's, for the levels of further families")
     parser.add_argument("--haloconv", default="build/haloconv")
     parser.add_argument("--output", type=Path, default=SOURCES, help="a folder")
     options = parser.parse_args()
@@ -248,9 +243,7 @@ def main() -> None:
         parser.error(f"the program no longer offers any config of {options.dataset}: measure it again")
     print(f"{len(cases)} of {len(problems)} problems have measured configs that are still offered.\n")
     (options.output / "fitted.inc").write_text(judge(cases, knobs))
-    others = dataset.read(options.other) if options.other else []
-    elsewhere = pairs_of(others, explain([problem.text for problem in others], options.haloconv)) if others else {}
-    (options.output / "calibrations.inc").write_text(calibrate(pairs_of(problems, explanations), elsewhere))
+    (options.output / "calibrations.inc").write_text(calibrate(pairs_of(problems, explanations)))
 
 
 if __name__ == "__main__":

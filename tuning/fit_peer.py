@@ -14,6 +14,7 @@ import numpy as np
 from fit import FOLDS, SOURCES, Array, explain
 
 TREES = 200
+WEIGHT_OF_A_LOSS = 8
 SETTINGS = {
     "objective": "huber",
     "alpha": 0.3,  # cuDNN has cliffs, and their height does not matter.
@@ -29,9 +30,9 @@ SETTINGS = {
 HEADING = "// Written by tuning/fit_peer.py: one tree a line.\n"
 
 
-def train(features: Array, times: Array) -> Any:
+def train(features: Array, times: Array, weights: Array) -> Any:
     """The trees correct the first feature, which is the logarithm of a plain guess."""
-    return lightgbm.train(SETTINGS, lightgbm.Dataset(features, np.log(times) - features[:, 0]), TREES)
+    return lightgbm.train(SETTINGS, lightgbm.Dataset(features, np.log(times) - features[:, 0], weight=weights), TREES)
 
 
 def predicted(model: Any, features: Array) -> Array:
@@ -53,12 +54,12 @@ def to_text(model: Any) -> str:
     return HEADING + "".join(line + "\n" for line in lines)
 
 
-def held_out_times(layers: list[str], features: Array, times: Array) -> Array:
+def held_out_times(layers: list[str], features: Array, times: Array, weights: Array) -> Array:
     folds = np.array([zlib.crc32(layer.encode()) % FOLDS for layer in layers])
     guesses = np.empty_like(times)
     for fold in range(FOLDS):
         held_out = folds == fold
-        guesses[held_out] = predicted(train(features[~held_out], times[~held_out]), features[held_out])
+        guesses[held_out] = predicted(train(features[~held_out], times[~held_out], weights[~held_out]), features[held_out])
     return guesses
 
 
@@ -68,7 +69,7 @@ def print_row(name: str, ratios: Array) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("times", type=Path, help="a CSV file with the columns name, problem and pytorch_us")
+    parser.add_argument("times", type=Path, help="a CSV file with the columns name, problem, us and pytorch_us")
     parser.add_argument("--haloconv", default="build/haloconv")
     parser.add_argument("--output", type=Path, default=SOURCES / "peer_trees.inc")
     options = parser.parse_args()
@@ -77,12 +78,14 @@ def main() -> None:
     plans = explain([row["problem"] for row in rows], options.haloconv)
     features = np.array([plan["peer_features"] for plan in plans])
     times = np.array([float(row["pytorch_us"]) for row in rows])
-    ratios = held_out_times([row["name"] for row in rows], features, times) / times
+    # An estimate that is too high matters only where it makes the library take a pass that it loses.
+    weights = np.where(times < np.array([float(row["us"]) for row in rows]), WEIGHT_OF_A_LOSS, 1.0)
+    ratios = held_out_times([row["name"] for row in rows], features, times, weights) / times
     close = times < 1.5 * np.array([plan["estimated_us"] for plan in plans])
     print("| estimated over measured, held out | passes | 5% | median | 95% |\n|---|---|---|---|---|")
     print_row("all", ratios)
     print_row("where the library leads by under 1.5", ratios[close])
-    options.output.write_text(to_text(train(features, times)))
+    options.output.write_text(to_text(train(features, times, weights)))
 
 
 if __name__ == "__main__":

@@ -52,6 +52,16 @@ bool has_channels_last(const core::Problem& problem) {
 // The share of tiles of this size that the channels fill.
 double filling(Index channels, Index tile) { return 1.0 * channels / core::round_up(channels, tile); }
 
+// Roughly, of the products that meet no padding. Some of cuDNN's kernels skip the others.
+double share_inside(const core::Problem& p) {
+  double share = 1;
+  for (int axis = 0; axis < 3 && !p.transposed; ++axis) {
+    const double overhang = std::min(p.pad[axis], p.input[axis]) * (p.filter[axis] + 1.0) / p.filter[axis] / 2;
+    share *= 1 - overhang / std::max(1.0, p.input[axis] + 1.0);
+  }
+  return share;
+}
+
 // PyTorch adds a bias in a further pass over the output.
 double bias_microseconds(const core::Problem& problem, const core::Gpu& gpu) {
   if (!problem.bias || problem.pass != Pass::forward) return 0;
@@ -106,7 +116,11 @@ PeerFeatures peer_features(const core::Problem& p) {
           count,
           static_cast<double>(std::gcd(core::product(pixels.spatial()), 8)),
           floor.arithmetic / std::max(floor.memory, 1e-9),
-          products * p.groups};
+          products * p.groups,
+          share_inside(p),
+          !tensor_cores && p.rank == 2 && p.groups == 1 && taps == 9 && strides == 1
+              ? 1.0
+              : 0.0};  // It has Winograd for these.
 }
 
 double peer_microseconds(const core::Problem& problem, const core::Gpu& gpu) {

@@ -9,7 +9,7 @@
 namespace haloconv::plan {
 
 // What the model knows of a problem, for tuning/fit_peer.py. The first is the logarithm of a plain guess at the time.
-using PeerFeatures = std::array<double, 24>;
+using PeerFeatures = std::array<double, 26>;
 PeerFeatures peer_features(const core::Problem& problem);
 
 // cuDNN's time for one pass on dense tensors, through PyTorch, without the bias.

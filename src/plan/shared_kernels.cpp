@@ -29,9 +29,9 @@ constexpr std::size_t kMostKernels = 6, kKernelsOfAPlainPass = 2;
 // too few for 64-bit offsets.
 constexpr int kSamples = 24;
 constexpr double kLeastElements = 1 << 19, kMostElements = 1 << 27;
-// A price is a time over that of a size's own kernel. No size pays more than the first; a sample that would counts as
-// the second.
-constexpr double kHighestPrice = 2.5, kPriceOfNoKernel = 8;
+// A price is a time over that of a size's own kernel. No size pays more than the first, unless that is only a few
+// microseconds; a sample that would counts as the second.
+constexpr double kHighestPrice = 2.5, kPriceOfNoKernel = 8, kFewMicroseconds = 20;
 // Estimates err more between families than within one.
 constexpr double kPriceOfAnotherFamily = 1.1;
 
@@ -259,10 +259,11 @@ Choice on_shared_kernels(const core::Problem& problem, const core::Gpu& gpu, con
     return own;
   const std::shared_ptr<const Shared> shared = shared_by(class_of(problem), gpu);
   if (places_of(own.recipe, shared->kernels)) return own;
+  const double highest = std::max(kHighestPrice, 1 + kFewMicroseconds / own.microseconds);
   std::optional<Choice> best;
   for_each_offer(*shared, problem, gpu, [&](Choice choice, const KernelSet& /*needed*/) {
     if (static_cast<std::uint64_t>(choice.workspace_bytes) > constraints.workspace_limit) return;
-    if (price_of(choice, own) < (best ? price_of(*best, own) : kHighestPrice)) best = std::move(choice);
+    if (price_of(choice, own) < (best ? price_of(*best, own) : highest)) best = std::move(choice);
   });
   if (!best) return own;
   return in_place_of(std::move(own), std::move(*best), "has a kernel that other sizes of the layer share");

@@ -19,7 +19,6 @@ from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
 import haloconv.torch
 import workloads
 from fuse_support import fuse, kinds
-from haloconv.torch._fuse.model import _FEWEST_BYTES
 from haloconv.torch._report import tallies
 from torch_support import enabled
 
@@ -147,7 +146,7 @@ def test_with_norms_in_the_loaders(name):
 @pytest.mark.parametrize("name", ["nnunet", "wan"])
 def test_with_small_blocks_left_to_enable(name, monkeypatch):
     make, shape, entry, _ = NETWORKS[name]
-    monkeypatch.setitem(_FEWEST_BYTES, "cpu", 1 << 18)
+    monkeypatch.setattr("haloconv.torch._fuse.model._fewest_bytes", lambda _: 1 << 18)
     model, x = make().double(), torch.randn(shape, dtype=torch.double)
     fused = fuse(copy.deepcopy(model))
     with haloconv.torch.enable():

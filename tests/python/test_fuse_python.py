@@ -16,7 +16,6 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 import haloconv
 from fuse_support import Lambda, assert_same, fuse, kinds, pair, reasons, volume
-from haloconv.torch._fuse.model import _FEWEST_BYTES
 from torch_support import needs_gpu
 
 needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
@@ -256,7 +255,7 @@ class WithASmallInput(AfterAStem):
 @pytest.mark.parametrize("trains", [False, True])
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_programs_in_a_block_that_is_not_watched(function, trains, fewest_bytes, monkeypatch):
-    monkeypatch.setitem(_FEWEST_BYTES, "cpu", fewest_bytes)
+    monkeypatch.setattr("haloconv.torch._fuse.model._fewest_bytes", lambda _: fewest_bytes)
     block = WithASmallInput(function)
     model, fused = pair(Lambda(lambda x, stem, block: block(torch.ones(1, 1, 1), [stem(x)]), layers()[0], block))
     with torch.set_grad_enabled(trains), haloconv.torch.enable():
@@ -266,7 +265,7 @@ def test_programs_in_a_block_that_is_not_watched(function, trains, fewest_bytes,
 
 
 def test_a_block_is_fused_from_where_its_tensors_are_large(monkeypatch):
-    monkeypatch.setitem(_FEWEST_BYTES, "cpu", 1 << 16)
+    monkeypatch.setattr("haloconv.torch._fuse.model._fewest_bytes", lambda _: 1 << 16)
     stages = [(nn.Conv3d(2, 2, 1), nn.ReLU(), nn.Upsample(scale_factor=2)) for _ in range(3)]
     model, fused = pair(nn.Sequential(nn.Sequential(*(layer for stage in stages for layer in stage))))
     with haloconv.torch.enable():

@@ -58,7 +58,7 @@ const std::string kWide = "n=1 c=256 k=256 input=64x64x64 filter=3 pad=1 dtype=f
 
 TEST(PeerModel, EveryMeasuredLossIsPassedOn) {
   int losses = 0;
-  for (const Measured& each : measured_passes("tuning/suite_h100.csv")) {
+  for (const Measured& each : measured_passes("tuning/cudnn_h100.csv")) {
     if (each.speedup() >= kLoss) continue;
     ++losses;
     EXPECT_NE(reason_to_pass_on(each.problem, {.microseconds = each.microseconds}, kH100, 0), "")
@@ -70,7 +70,7 @@ TEST(PeerModel, EveryMeasuredLossIsPassedOn) {
 TEST(PeerModel, MeasuredWinsAreTakenWithTheKernelsThatArePlannedToday) {
   int wins = 0;
   std::vector<std::string> missed;
-  for (const Measured& each : measured_passes("tuning/suite_h100.csv")) {
+  for (const Measured& each : measured_passes("tuning/cudnn_h100.csv")) {
     if (each.speedup() < kWin) continue;
     ++wins;
     if (!reason_to_pass_on(each.problem, planned(each.problem, kH100), kH100, 0).empty()) {

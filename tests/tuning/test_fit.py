@@ -64,9 +64,8 @@ def test_no_correction_is_written_that_does_not_help(explanations, tmp_path):
 
 
 def test_the_library_has_the_weights_that_the_dataset_gives_today(tmp_path):
-    """After a change to any estimate, run `python3 tuning/fit.py tuning/h100.txt tuning/h200.txt`."""
-    datasets = (ROOT / "tuning" / f"{card}.txt" for card in ("h100", "h200"))
-    script("fit.py", *datasets, "--haloconv", PROGRAM, "--output", tmp_path)
+    """After a change to any estimate, run `python3 tuning/fit.py tuning/h100.txt`."""
+    script("fit.py", ROOT / "tuning" / "h100.txt", "--haloconv", PROGRAM, "--output", tmp_path)
     fresh, built = (
         [
             float(number)
@@ -84,14 +83,6 @@ def test_a_calibration_finds_a_planted_level_despite_a_cliff():
     measured = 7 + estimated * (0.8 + 0.3 * np.minimum(estimated / fit.LONG_MICROSECONDS, 1))
     measured[100] *= 10
     assert fit.calibration(estimated, measured) == pytest.approx([7, 0.8, 0.3], rel=0.1)
-
-
-def test_a_faster_cards_times_are_scaled_to_the_h100s():
-    estimated = np.geomspace(5, 500, 50)
-    on_h100 = {"known": np.array([estimated, estimated])}
-    faster = {"known": np.array([estimated, 0.5 * estimated]), "new": np.array([estimated, 1.5 * estimated])}
-    scales = dict(re.findall(r'"(\w+)", \S+ (\S+),', fit.calibrate(on_h100, faster)))
-    assert scales == {"known": "1.000", "new": "3.000"}
 
 
 def test_a_layer_is_never_judged_by_what_was_fitted_to_it():

@@ -1,6 +1,6 @@
 """Keeps two things from Inductor, whose kernels for them are many times as slow.
 
-It would scatter the gradient of `interpolate` with atomics, and divide by open sizes for each element that it upsamples.
+It would scatter the gradient of `interpolate` with atomics, and divide by open sizes for each upsampled element.
 """
 
 import inspect

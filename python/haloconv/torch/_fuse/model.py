@@ -23,9 +23,9 @@ Model = TypeVar("Model", bound=nn.Module)
 # Module.__call__ calls what is under the first name, which copies and pickles leave out. The second puts it back.
 _SLOT, _MARK = "_compiled_call_impl", "_haloconv_fused"
 _MODULE_CALL = nn.Module.__call__.__code__
-# Of a block's input, by device. A GPU needs as long for so many as the host needs to fuse a layer. Python's backward
-# passes make that four times as long in training.
-_FEWEST_BYTES = {"cuda": 64 << 20}
+# Fusing a block repays the host if the GPU needs so long to read its input. Python's backward passes make that four
+# times as long in training.
+_LEAST_SECONDS = 40e-6
 _PRODUCTS_IN_A_BYTES_TIME = 750
 _said: set[str] = set()
 
@@ -146,7 +146,7 @@ class _Entry:
             for x in (*arguments, *keywords.values()):
                 if isinstance(x, Tensor) and not x.is_nested and len(shape := x.shape) > 2:
                     of_a_pixel = max(shape[1], 32) * x.dtype.itemsize + self._mean_filter / _PRODUCTS_IN_A_BYTES_TIME
-                    if shape[0] * shape[2:].numel() * of_a_pixel >= scale * _FEWEST_BYTES.get(x.device.type, 0):
+                    if shape[0] * shape[2:].numel() * of_a_pixel >= scale * _fewest_bytes(x.device):
                         return False
                     found = True
         return found
@@ -173,6 +173,14 @@ class _Entry:
         if self.verbose and (kinds or self.is_root) and message not in _said:
             _said.add(message)
             print(message, file=sys.stderr)
+
+
+@functools.cache
+def _fewest_bytes(device: torch.device) -> float:
+    if device.type != "cuda":
+        return 0
+    card = torch.cuda.get_device_properties(device)
+    return float(_LEAST_SECONDS * 2e3 * card.memory_clock_rate * card.memory_bus_width / 8)
 
 
 def _armed(module: nn.Module | None, verbose: bool, is_root: bool) -> _Entry | None:

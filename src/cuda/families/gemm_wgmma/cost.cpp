@@ -55,6 +55,18 @@ Footprint footprint_of(const Numbers& rows, int row_run, const Numbers& across, 
   return {1.0 * lines / kSamples, 1.0 * sectors / kSamples};
 }
 
+// A product writes all phases of a row only if they have equally many taps. Where channels start within a sector, the
+// more of them a tile has, the less likely L2 is to join the parts.
+double split_sector_bytes(const Design& design) {
+  const core::Convolution& c = design.form->convolution;
+  if (c.pass == core::Pass::weight_gradient || design.partials() > 1) return 0;
+  const core::View& output = implicit::output_of(c);
+  const Index size = core::size_of(c.dtype);
+  const bool parts_rows = c.pass == core::Pass::data_gradient && c.filter()[2] % c.stride[2] != 0;
+  const bool is_ragged = output.strides[1] * size % 32 != 0 && core::product(c.stride) == 1;
+  return dense::split_sector_bytes(output, size, parts_rows ? 3 : is_ragged ? 0.4 + design.shape.columns / 400.0 : 0);
+}
+
 }  // namespace
 
 core::Estimate estimate(const Design& design, const core::Gpu& gpu) {
@@ -101,9 +113,9 @@ core::Estimate estimate(const Design& design, const core::Gpu& gpu) {
   const double packing = static_cast<double>(design.rounds) * (design.form->in_place ? 1 : 2) * kNextLaunchCycles +
                          (design.products().size() - 1.0) * kSiblingCycles + 2 * packed / kMemoryRate;
   const auto outputs = static_cast<double>(implicit::output_of(c).elements());
-  // A product writes all phases of a row only if they have equally many taps.
-  const bool parts_rows = c.pass == core::Pass::data_gradient && c.filter()[2] % c.stride[2] != 0;
-  const double memory = (static_cast<double>(c.x.elements() + c.y.elements() + c.w.elements()) * bytes + dense::split_sector_bytes(c.x, size, parts_rows ? 3 : 0)) / kMemoryRate;
+  const double memory =
+      (static_cast<double>(c.x.elements() + c.y.elements() + c.w.elements()) * bytes + split_sector_bytes(design)) /
+      kMemoryRate;
   const double summing = design.partials() > 1
                              ? kNextLaunchCycles + 8 * outputs * static_cast<double>(design.partials()) / kMemoryRate
                              : 0;

@@ -39,7 +39,11 @@ double phase_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape
   const Tensor& output = layer.output;
   if (output.channels_adjacent() || shape.output.partial) return 0;
   const int up = std::max(shape.width.up / shape.output.pixel_vector, 1);
-  return kSector * (1 - 1.0 / up) * std::min(up * output.element_bytes() / 32.0, 1.0) * output.view.elements();
+  // Rows of different phases also share the sectors at their ends.
+  const bool parts_rows =
+      shape.height.outer && shape.height.up > 1 && output.size(2) * output.element_bytes() % 32 != 0;
+  return kSector * (1 - 1.0 / up) * std::min(up * output.element_bytes() / 32.0, 1.0) * output.view.elements() +
+         dense::split_sector_bytes(output.view, output.element_bytes(), parts_rows ? 0.55 : 0) / kMemoryRate;
 }
 
 // What a warpgroup spends on the fusions of one tile. It waits for the residual once for each batch of stores.

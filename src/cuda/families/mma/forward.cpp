@@ -6,6 +6,7 @@
 #include "cuda/families/mma/forward_design.hpp"
 #include "cuda/families/shape.hpp"
 #include "cuda/families/transform/family.hpp"
+#include "cuda/rates.hpp"
 
 namespace haloconv::cuda {
 namespace mma {
@@ -54,7 +55,11 @@ core::Candidates search(const core::Convolution& convolution, const core::Gpu& g
   if (layer.on_output.sums) return core::reject("it keeps no sums of a gradient");
   if (layer.on_output.moments && std::ranges::any_of(layer.axes, [](const Layer::Axis& axis) { return axis.up > 1; }))
     return core::reject("it keeps no moments of an output that it writes in phases");
-  return rate_designs(layer, convolution.math, gpu, like).best("mma");
+  core::Candidates candidates = rate_designs(layer, convolution.math, gpu, like).best("mma");
+  // Packing reads the filter in short runs and writes it, and the kernel reads it again.
+  const double packing = 4.0 * convolution.w.elements() * layer.input.element_bytes() / rates_of(gpu).bytes_per_cycle;
+  for (core::Estimate& estimate : candidates.estimates) estimate.cycles += packing;
+  return candidates;
 }
 
 core::Candidates candidates(const core::Convolution& convolution, const core::Gpu& gpu) {
