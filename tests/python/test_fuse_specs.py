@@ -55,8 +55,8 @@ def test_types_and_strides(shape, narrow, device):
     with torch.autocast(device, torch.bfloat16, enabled=narrow is not None):
         for x, (function, arguments, keywords) in ((each, call) for each in layouts for call in calls_on(each)):
             given = []
-            scope._key((*arguments, *keywords.values()), given)
-            if step := scope.read(function, arguments, keywords, [spec for _, spec in given]):
+            scope._describe((*arguments, *keywords.values()), [], given)
+            if step := scope.read(function, arguments, keywords, [spec for _, spec, _ in given]):
                 real, foreseen = function(*arguments, **keywords), step.spec
                 blank = torch.empty_strided(foreseen.shape, foreseen.strides, dtype=foreseen.dtype)
                 facts = [(y.shape, y.dtype, layout_of(y)) for y in (real, blank)]
