@@ -59,7 +59,9 @@ def held_out_times(layers: list[str], features: Array, times: Array, weights: Ar
     guesses = np.empty_like(times)
     for fold in range(FOLDS):
         held_out = folds == fold
-        guesses[held_out] = predicted(train(features[~held_out], times[~held_out], weights[~held_out]), features[held_out])
+        guesses[held_out] = predicted(
+            train(features[~held_out], times[~held_out], weights[~held_out]), features[held_out]
+        )
     return guesses
 
 

@@ -192,5 +192,21 @@ TEST_F(Vetting, CoversNormsAndCopies) {
   }
 }
 
+// The check's inputs are arbitrary, so the CPU must trust whatever the kernels trust.
+TEST_F(Vetting, PassesNormsThatAreGivenTheirMomentsOrSums) {
+  options.constraints = {};
+  core::Norm forward = instance_norm({2, 3, 1, 5, 8}), backward = instance_norm(forward.sizes, {true, true, true});
+  forward.moments = backward.sums = true;
+  core::Norm batch = backward;
+  batch.kind = core::NormKind::batch;
+  batch.strides.fill(dense_strides(batch, core::Layout::last));
+  for (const core::Norm& norm : {forward, backward, batch}) {
+    in_process(norm, {}, [&](standin::DriverState& state) {
+      EXPECT_NO_THROW(Plan(norm, options));
+      EXPECT_FALSE(state.launches.empty());
+    });
+  }
+}
+
 }  // namespace
 }  // namespace haloconv::plan

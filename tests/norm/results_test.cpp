@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "cuda/driver.hpp"
 #include "norm/trial.hpp"
 
 namespace haloconv::testing {
@@ -173,7 +174,7 @@ TEST(Factors, OnTheGpu) {
 TEST(Fp8Results, OnTheCpu) { check_fp8(on_cpu(), 12); }
 TEST(Fp8Results, OnTheEmulator) { check_fp8(on_emulator(), count_from_environment(3)); }
 TEST(Fp8Results, OnTheGpu) {
-  if (!has_gpu()) GTEST_SKIP() << "needs a GPU";
+  if (!has_gpu() || cuda::gpu_at(0).arch < 89) GTEST_SKIP() << "needs a GPU with fp8";
   check_fp8(on_gpu(), 12);
 }
 

@@ -107,7 +107,7 @@ def test_what_the_compiler_gives_up_on_is_fused_without_it():
     compiled = torch.compile(lambda x: fused(x), backend=Backend(), dynamic=False)
     with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=1):
         assert_same(model, fused, volume(), compiled)
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             assert_same(model, fused, volume(5), compiled)
     assert "haloconv::conv_bare" in {event.name for event in profile.events()}
 
@@ -204,6 +204,20 @@ def test_inductor_itself_and_its_cache(tmp_path, monkeypatch):
             compiled(x)
     assert [event.name for event in profile.events()].count("haloconv::conv") == 0  # It would run Python.
     assert {"haloconv::conv_bare", "haloconv::norm_bare"} <= {event.name for event in profile.events()}
+
+
+def test_a_new_operator_behind_many_residual_blocks_does_not_stall_inductor():
+    program = """
+import signal, torch, haloconv.torch as halo
+def model(x, w):
+    for _ in range(30):
+        x = halo.conv(x, w, residual=x)
+    return halo.norm(x, "instance")
+signal.alarm(300)
+x, w = torch.randn(1, 2, 4, 4), torch.randn(2, 2, 1, 1) / 8
+torch.testing.assert_close(torch.compile(model)(x, w), model(x, w))
+"""
+    python("-c", program, TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
 
 
 def test_the_compiler_is_not_imported_until_the_program_does_it_and_keeps_its_own_pass():

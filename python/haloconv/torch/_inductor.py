@@ -20,6 +20,8 @@ has_fused_models = False
 
 entries: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # Of fused modules, by their ids.
 
+after_import(["torch._inductor.exc"], _private.shorten_inductors_messages)
+
 
 def install(math: str, cpu: bool, fallback: bool) -> None:
     """Fuse every graph from now on. The arguments are those of `enable`."""

@@ -165,6 +165,16 @@ def graph_pass_class() -> Any:
     return pkgutil.resolve_name("torch._inductor.custom_graph_pass:CustomGraphPass")
 
 
+def shorten_inductors_messages() -> None:
+    """On meeting a new operator, it describes the arguments for its log by every path that leads to them.
+
+    Behind a row of residual blocks that run in the library, that would take for ever.
+    """
+    issue: Any = getattr(sys.modules["torch._inductor.exc"], "OperatorIssue", None)
+    if hasattr(issue, "operator_str"):
+        issue.operator_str = staticmethod(lambda target, *_, **__: f"  target: {target}")
+
+
 def is_fake(tensor: object) -> bool:
     return type(tensor) is torch._subclasses.FakeTensor
 

@@ -32,7 +32,7 @@ class Backward {
     if (norm_.over_channels()) {
       tiling_.for_each_share([&](const Share& share) { over_channels(share); });
     } else {
-      if (needs_sums(norm_)) tiling_.for_each_share([&](const Share& share) { reduce(share); });
+      if (needs_sums(norm_) && !norm_.sums) tiling_.for_each_share([&](const Share& share) { reduce(share); });
       if (is_corrected(norm_)) make_corrections();
       if (norm_.gradients.of_tensors()) tiling_.for_each_share([&](const Share& share) { apply(share); });
     }
@@ -134,7 +134,20 @@ class Backward {
     });
   }
 
+  // The tiling may take all samples as one.
+  Sums given_sums_of(Index sample, Index channel) const {
+    const auto* given = static_cast<const Real*>(call_.buffers.moments) + channel;
+    const Index merged = norm_.samples() / tiling_.samples();
+    Sums total;
+    for (Index each = sample * merged; each < (sample + 1) * merged; ++each) {
+      const double g = given[(norm_.samples() + each) * norm_.channels()];
+      total.add({.g = g, .g_centred = given[each * norm_.channels()] - call_.terms(sample, channel).mean * g});
+    }
+    return total;
+  }
+
   Sums sums_of(Index sample, Index channel) const {
+    if (norm_.sums) return given_sums_of(sample, channel);
     Sums total;
     for (Index split = 0; split < tiling_.splits(); ++split)
       total.add(partials_[tiling_.partial(sample, channel, split)]);

@@ -121,7 +121,7 @@ class _Recorder(TorchFunctionMode):
     def bind(self, tensor: Tensor | torch.SymFloat, node: Node) -> None:
         self._nodes[id(tensor)] = node, tensor
 
-    def node_of(self, tensor: Tensor) -> Node:
+    def node_of(self, tensor: object) -> Node:
         return self._nodes[id(tensor)][0]
 
     @contextlib.contextmanager

@@ -321,14 +321,15 @@ def _folded(
     deferral: "Deferral", weight: Any, bias: Any, terms: Sequence[tuple[str, Any]], rank: int, trains: bool
 ) -> tuple[Any, Any, float]:
     """One weight, bias and factor that do what the norm's own and the terms do. The vectors are (c) or (n, c)."""
-    factor, symbols = 1.0, []
+    factor = 1.0
+    symbols: list[Any] = []
     for operation, term in terms:
-        if isinstance(term, torch.SymFloat):
-            symbols.append(term)
-            bias = None if bias is None else _wide(bias) * term
-            continue
         if not isinstance(term, Value):
-            factor, bias = factor * term, None if bias is None else _wide(bias) * term
+            bias = None if bias is None else _wide(bias) * term
+            if type(term) is torch.SymFloat:
+                symbols.append(term)
+            else:
+                factor *= term
             continue
         vector = deferral.compute(term)
         vector = vector.flatten(int(term.spec.dim == rank and term.spec.shape[0] > 1))
