@@ -1,5 +1,6 @@
 """The pass inside Inductor. Most of these stop before it generates code, which takes long."""
 
+import gc
 import os
 from collections import Counter
 
@@ -12,6 +13,7 @@ from torch.autograd import forward_ad
 import fuse_models
 import haloconv.torch
 from fuse_support import Lambda, assert_same, kinds, outcome, pair, volume
+from haloconv.torch._fuse.values import handled
 from torch_support import enabled, python
 
 GRAPHS = int(os.environ.get("HALOCONV_TEST_GRAPHS", 6))
@@ -50,6 +52,14 @@ def test_a_fused_model_needs_no_enable_and_leaves_other_models_alone():
     backend = Backend()
     torch.compile(model, backend=backend)(volume())
     assert backend.fused() == [0, 0]
+
+
+def test_the_pass_keeps_no_graph_alive():
+    gc.collect()
+    before = len(handled)
+    torch.compile(pair(fuse_models.UNet())[1], backend=Backend())(volume())
+    gc.collect()
+    assert len(handled) <= before
 
 
 def test_it_follows_enable_and_disable_and_compiles_once_for_each():

@@ -88,22 +88,18 @@ class Interceptor(Deferral):
                 return self._read_only(function, arguments, keywords, given)
             return self._declined(function, "it has arguments that the library does not take")
         if isinstance(step, tuple):
-            return (
-                tuple(self._handle(self.defer(each, self._operands(given))) for each in step)
-                if is_held
-                else self._reading()
-            )
+            return tuple(self._deferred(each, given) for each in step) if is_held else self._reading()
         if step.kind == "itself":
             return given[0][0]
         if step.in_place:
             return self._in_place(step, given)
-        if not (is_held or (step.kind in _OPENING and step.spec.dim > 2)):
-            return self._reading()
-        if (
-            step.kind == "norm"
-            and step.detail.training
-            and not self.can_update([given[each.place][0] for each in step.inputs[3:] if each])
-        ):
+        if is_held or (step.kind in _OPENING and step.spec.dim > 2):
+            return self._deferred(step, given)
+        return self._reading()
+
+    def _deferred(self, step: Step, given: Given) -> Any:
+        updates = step.kind == "norm" and step.detail.training
+        if updates and not self.can_update([given[each.place][0] for each in step.inputs[3:] if each]):
             return NotImplemented
         return self._handle(self.defer(step, self._operands(given)))
 

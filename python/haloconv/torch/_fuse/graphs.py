@@ -60,6 +60,8 @@ def rewrite(graph: Graph, takes_cpu: bool) -> list[Finding]:
         is_done = any(not isinstance(finding, str) for _, finding in rewriter.found)
     except _CannotRecordError:
         is_done, rewriter.found = False, []
+    finally:
+        rewriter.drop_stubs()
     originals = set(old)
     if is_done:
         old[-1].args = results
@@ -186,6 +188,10 @@ class _Rewriter(Interceptor):
         self.before_any_call(self._given(nodes[-1].args))
         self.compute_all()
         return map_arg(nodes[-1].args, self._new_node)
+
+    def drop_stubs(self) -> None:
+        """A live stub keeps its value, and through that this rewriter and the graph."""
+        self._results.clear()
 
     def _given(self, arguments: Any) -> Any:
         def current(each: Any) -> Any:
