@@ -35,31 +35,38 @@ struct Epilogue {
     return ptx::load_input_if<Count * sizeof(T)>(wanted, in_residual(address));
   }
 
-  // Returns what it stored. `bias(i)` is that of element i.
+  // The steps before the rounding. `bias(i)` is that of element i.
   template <class Bias>
-  HALOCONV_DEVICE Words store_if(bool wanted, void* address, Vector<Sum, Count> sums, Bias bias, const Words& residual,
-                                 bool with_old) const {
+  HALOCONV_DEVICE Vector<Sum, Count> completed(const void* address, Vector<Sum, Count> sums, Bias bias,
+                                               const Words& residual, bool with_old) const {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       sums.at[i] = ptx::fma(alpha(), sums.at[i], bias(i));
       if constexpr (AddsResidual) sums.at[i] += element_of(residual, i);
     }
-    if (with_old && wanted) {
+    if (with_old) {
       const auto old = ptx::load_global<Vector<T, Count>>(address);
 #pragma unroll
       for (int i = 0; i < Count; ++i) sums.at[i] = ptx::fma(beta(), ptx::widen(old.at[i]), sums.at[i]);
     }
-    return store_activated_if(wanted, address, sums);
+    return sums;
   }
 
-  // The last steps alone. The activation takes the rounded sum, as it would in a pass of its own.
-  HALOCONV_DEVICE Words store_activated_if(bool wanted, void* address, Vector<Sum, Count> sums) const {
+  // The activation takes the rounded sum, as it would in a pass of its own.
+  HALOCONV_DEVICE Vector<Sum, Count> activated(Vector<Sum, Count> sums) const {
     if constexpr (Activation != kNoActivation) {
       const Words rounded = narrowed(sums);
 #pragma unroll
       for (int i = 0; i < Count; ++i) sums.at[i] = activate<Activation>(element_of(rounded, i), Sum(slope));
     }
-    return store_rounded_if(wanted, address, sums);
+    return sums;
+  }
+
+  // All the steps. Returns what it stored.
+  template <class Bias>
+  HALOCONV_DEVICE Words store_if(bool wanted, void* address, const Vector<Sum, Count>& sums, Bias bias,
+                                 const Words& residual, bool with_old) const {
+    return store_rounded_if(wanted, address, activated(completed(address, sums, bias, residual, with_old && wanted)));
   }
 
   // One sum by itself, where nothing is gained by overlapping its loads with others'.

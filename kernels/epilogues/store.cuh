@@ -145,7 +145,7 @@ struct Store {
         const auto bias_of = [&](int i) { return bias[i / kPixels]; };
         const Words words =
             kPartial      ? Finish::store_rounded_if(inside[place] & exists, address, sums)
-            : kNormalises ? finish.store_activated_if(inside[place] & exists, address, sums)
+            : kNormalises ? Finish::store_rounded_if(inside[place] & exists, address, finish.activated(sums))
                           : finish.store_if(inside[place] & exists, address, sums, bias_of, residuals[place], AddsOld);
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {

@@ -98,7 +98,10 @@ struct Assemble {
   }
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
+    ptx::release_next_grid();
     for_each_tile<Spec>(p, [&](const Tile<Spec>& tile) { move(operands, p, tile); });
+    // So that the last of several to finish stands for all.
+    if (ptx::block_index() == 0) ptx::wait_for_previous_grid();
   }
 };
 

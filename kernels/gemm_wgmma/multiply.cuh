@@ -138,9 +138,9 @@ struct Multiply {
         start_products<true>(part, image.at[0], panel, 1);
         start_products<false>(part, image.at[1], panel, 0);
       });
-      add(sums, part, 1 / kLowScale);
-      in_turn(part, tensor_cores, [&] { start_products<true>(part, image.at[0], panel, 0); });
-      add(sums, part, 1);
+      for_each_sum([&](int block, int i) { part[block][i] *= 1 / kLowScale; });
+      in_turn(part, tensor_cores, [&] { start_products<false>(part, image.at[0], panel, 0); });
+      for_each_sum([&](int block, int i) { sums[block][i] += part[block][i]; });
     }
   }
 
@@ -172,12 +172,10 @@ struct Multiply {
     }
   }
 
-  HALOCONV_DEVICE static void add(Sums& sums, const Sums& part, float scale) {
+  template <class Visit>
+  HALOCONV_DEVICE static void for_each_sum(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < kBlocks * kColumns / 2; ++i) {
-      float& sum = sums[i / (kColumns / 2)][i % (kColumns / 2)];
-      sum = ptx::fma(part[i / (kColumns / 2)][i % (kColumns / 2)], scale, sum);
-    }
+    for (int i = 0; i < kBlocks * kColumns / 2; ++i) visit(i / (kColumns / 2), i % (kColumns / 2));
   }
 
   HALOCONV_DEVICE static void pin(Sums& sums) {

@@ -66,6 +66,13 @@ class Ring {
     parity_ ^= 1;
   }
 
+  // Past stages that others read.
+  HALOCONV_DEVICE void skip(int count) {
+    const u32 reached = stage_ + count;
+    stage_ = reached % Stages;
+    parity_ ^= reached / Stages % 2;
+  }
+
  private:
   HALOCONV_DEVICE int stage(int back) const {
     return back > 0 && stage_ < back ? stage_ - back + Stages : stage_ - back;

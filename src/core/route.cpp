@@ -12,8 +12,8 @@ constexpr Index kMostStemChannels = 6;
 constexpr Index kLeastWideChannels = 96;
 // The rest of the workspace is for a family's partial sums, and the copies' padding.
 constexpr Index kMostCopiedBytes = Index{184} << 20;
-// From so many output channels, several tiles read the same pixels.
-constexpr Index kLeastSlicedChannels = 160;
+// From so many output channels, several tiles read the same pixels. A small image's copy costs little anyway.
+constexpr Index kLeastSlicedChannels = 160, kMostOfASmallImage = Index{1} << 22;
 
 Tensor image_of(const Problem& problem) { return problem.pass == Pass::data_gradient ? Tensor::y : Tensor::x; }
 
@@ -52,7 +52,8 @@ bool gains_by_a_copy(const Problem& problem) {
   if (problem.align < kPitchBytes) return false;
   if (!reads(problem.pass, Tensor::w)) return may_copy_both(problem);
   const Index outputs = problem.pass == Pass::forward ? problem.k : problem.c;
-  const bool is_wide = std::min(problem.c, problem.k) >= kLeastWideChannels && outputs >= kLeastSlicedChannels;
+  const bool is_small = view_of(problem, image_of(problem)).elements() <= kMostOfASmallImage;
+  const bool is_wide = std::min(problem.c, problem.k) >= kLeastWideChannels && (outputs >= kLeastSlicedChannels || is_small);
   // Taps that lie far apart each gather a patch of their own.
   const bool is_spread = problem.rank > 1 && std::min(problem.dilation[1], problem.dilation[2]) > 2;
   return (problem.math == Math::fast || problem.fp8 != Fp8::no || is_wide || is_spread) &&

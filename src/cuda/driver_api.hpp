@@ -92,6 +92,9 @@ struct PoolProperties {
   X(cuTensorMapEncodeTiled, ,                                                                                  \
     (void*, int, std::uint32_t, const void*, const std::uint64_t*, const std::uint64_t*, const std::uint32_t*, \
      const std::uint32_t*, int, int, int, int))                                                                \
+  X(cuTensorMapEncodeIm2col, , \
+    (void*, int, std::uint32_t, const void*, const std::uint64_t*, const std::uint64_t*, const int*, const int*, \
+     std::uint32_t, std::uint32_t, const std::uint32_t*, int, int, int, int)) \
   X(cuStreamCreate, , (void**, unsigned))                                                                      \
   X(cuStreamDestroy, _v2, (void*))                                                                             \
   X(cuStreamSynchronize, , (void*))                                                                            \

@@ -10,6 +10,7 @@ extern const Family kBias;
 extern const Family kDirect;
 extern const Family kFft;
 extern const Family kGemm;
+extern const Family kGemmTma;
 extern const Family kGemmWgmma;
 extern const Family kGeneral;
 extern const Family kGrouped;
@@ -20,7 +21,7 @@ extern const Family kMmaWgrad;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
-      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kMma, &kMmaWgrad, &kDirect, &kFft, &kGemm, &kGemmWgmma, &kGeneral,
+      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kGemmTma, &kMma, &kMmaWgrad, &kDirect, &kFft, &kGemm, &kGemmWgmma, &kGeneral,
   };
   return kInOrder;
 }

@@ -26,6 +26,8 @@ struct Family {
   core::Candidates (*adapt)(const core::Convolution&, const core::Gpu&, const core::Config&) = nullptr;
   // Without `fuses`, it is still offered the residual and the activation, which the shared epilogue does.
   bool fuses_epilogue = false;
+  // With that, it is also offered a channels-last copy of an image, as those that fuse are.
+  bool gains_by_a_copy = false;
   bool takes_fp8 = false;
   // Its estimates follow each card's rates, where other families model an H100. On Hopper it reaches half of those.
   bool uses_mma_sync = false;

@@ -61,6 +61,11 @@ std::string Kernel::source() const {
       is_guarded ? fmt::format("haloconv::kernels::Guarded<{}, {}>", plain, static_cast<int>(guard)) : plain, entry());
 }
 
+bool TensorMap::Im2col::fits() const {
+  const auto is_near = [&](int corner) { return corner >= -span() / 2 && corner < span() / 2; };
+  return std::ranges::all_of(lower, is_near) && std::ranges::all_of(upper, is_near);
+}
+
 core::Index Recipe::prepacked_bytes() const {
   const auto falls_back = [](const Launch& launch) { return launch.kernel.guard == Guard::fallback; };
   return std::ranges::any_of(launches, falls_back) ? 0 : packed_filter_bytes;

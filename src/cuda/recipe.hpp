@@ -68,8 +68,21 @@ struct Rebinding {
 // For a launch of a recipe that runs as part of another, which gives it `outer`.
 Rebinding within(const Rebinding& outer, Rebinding own);
 
-// A tiled tensor map of five axes, the innermost first. Reads outside the tensor give zeros.
+// A tensor map of five axes, the innermost first. Reads outside the tensor give zeros.
 struct TensorMap {
+  static constexpr int kMostStep = 8;
+
+  // The axes are then the channels, those of space, and the sample, and a box is so many channels by so many pixels.
+  // Pixels run from `lower` to before the size plus `upper`, and on into the next row, plane and sample.
+  struct Im2col {
+    int axes;
+    std::array<int, 3> lower{}, upper{};
+
+    // The axes share 16 bits, for each corner and for a load's offsets.
+    int span() const { return 1 << 16 / axes; }
+    bool fits() const;
+  };
+
   Buffer buffer = Buffer::image;
   core::Index offset_bytes = 0;
   int element_bytes = 2;
@@ -79,6 +92,7 @@ struct TensorMap {
   std::array<int, 5> steps{1, 1, 1, 1, 1};  // A box holds ceil(box / step) elements of an axis.
   int swizzle_bytes = 0;                    // 0, 32, 64 or 128.
   bool rounds_to_tf32 = false;              // Loads round each f32 to nearest.
+  std::optional<Im2col> im2col;
 };
 
 struct Launch {
@@ -90,6 +104,7 @@ struct Launch {
   std::vector<TensorMap> maps;  // Become Operands::maps.
   // From sm_90 it may start while the launch before it still runs; the kernel must call ptx::wait_for_previous_grid.
   bool starts_early = false;
+  bool waits_first = false;  // It calls that before it reads anything, so any launch may be put before it.
   Rebinding rebinding;
   bool serves_any_layer = false;  // Its kernel depends on types and layouts, but on no size.
 

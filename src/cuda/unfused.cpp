@@ -19,16 +19,28 @@ Place reserve(Recipe& recipe, const core::Assembly& assembly) {
   return {Buffer::workspace, offset};
 }
 
-// The convolution's launches must not overtake this, since they may read their operands before they wait.
-void prepend(Recipe& recipe, std::optional<Launch> launch, const Rebinding& rebinding) {
-  if (!launch) return;
-  launch->rebinding = rebinding;
-  for (Launch& next : recipe.launches) {
-    next.starts_early = false;
-    if (core::product(next.grid) > 0) break;
+// The launches that assemble tensors, none of which reads what another writes. So they run side by side, and beside the
+// packing of the filter.
+struct Prologue {
+  std::vector<Launch> launches;
+
+  void add(std::optional<Launch> launch, const Rebinding& rebinding) {
+    if (!launch) return;
+    launch->rebinding = rebinding;
+    launch->starts_early = true;
+    launches.push_back(std::move(*launch));
   }
-  recipe.launches.insert(recipe.launches.begin(), std::move(*launch));
-}
+
+  // The convolution's launches may read their operands before they wait.
+  void put_before(std::vector<Launch>& others) const {
+    if (launches.empty()) return;
+    for (Launch& next : others) {
+      next.starts_early = next.waits_first;
+      if (core::product(next.grid) > 0) break;
+    }
+    others.insert(others.begin(), launches.begin(), launches.end());
+  }
+};
 
 // A dense tensor of any layout moves fastest as one row of channels-last pixels.
 core::Assembly flattened(const core::Assembly& copy) {
@@ -75,20 +87,22 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   if (route.gradient || route.residual) inner.beta = route.residual ? 1 : 0;
   for (Launch& launch : recipe.launches) launch.rebinding = within(inner, launch.rebinding);
 
+  Prologue prologue;
   if (route.residual) {
     const core::Assembly copy = flattened(*route.residual);
-    prepend(recipe, assembling(copy, copy.parts[0], copy.align), {.image = Place{Buffer::residual}});
+    prologue.add(assembling(copy, copy.parts[0], copy.align), {.image = Place{Buffer::residual}});
   }
   if (route.y_copy) {
-    prepend(recipe, assembling(*route.y_copy, route.y_copy->parts[0], kScratchAlignment),
+    prologue.add(assembling(*route.y_copy, route.y_copy->parts[0], kScratchAlignment),
             {.image = Place{route.replaces_other ? Buffer::image : Buffer::other}, .output = y_copy});
   }
   if (route.input) {
     for (const core::Part& part : route.input->parts) {
       const Buffer source = part.is_x2 ? Buffer::x2 : route.replaces_other ? Buffer::other : Buffer::image;
-      prepend(recipe, assembling(*route.input, part, kScratchAlignment), {.image = Place{source}, .output = input});
+      prologue.add(assembling(*route.input, part, kScratchAlignment), {.image = Place{source}, .output = input});
     }
   }
+  prologue.put_before(recipe.launches);
   if (route.gradient) {
     for (const core::Part& part : route.gradient->parts) {
       std::optional<Launch> launch = assembling_gradient(*route.gradient, part);

@@ -15,7 +15,7 @@ namespace haloconv::plan {
 namespace {
 
 // Estimates err more between families than within one, so a family must lead those before it by this much.
-constexpr double kLeadWhereMeasured = 1.1, kLeadElsewhere = 1.2, kLeadMicroseconds = 3;
+constexpr double kLeadWhereMeasured = 1.2, kLeadElsewhere = 1.2, kLeadMicroseconds = 3;
 // Below this floor a launch is nearly all of the time, and further kernels are not worth compiling.
 constexpr double kTinyMicroseconds = 0.2;
 

@@ -31,16 +31,17 @@ core::Candidates merged(core::Candidates first, core::Candidates second) {
 }
 
 // Which routes a family is asked about.
-enum class Fuses { nothing, epilogue, everything };
+enum class Fuses { nothing, epilogue, epilogue_after_a_copy, everything };
 
 Fuses fusions_of(const cuda::Family& family) {
-  return family.fuses ? Fuses::everything : family.fuses_epilogue ? Fuses::epilogue : Fuses::nothing;
+  if (family.fuses) return Fuses::everything;
+  return family.gains_by_a_copy ? Fuses::epilogue_after_a_copy : family.fuses_epilogue ? Fuses::epilogue : Fuses::nothing;
 }
 
 Fuses fusions_needed(const Routes& routes, const core::Route& route) {
   const core::Convolution& c = route.convolution;
-  // Only the families that fuse everything gain by a mere copy.
-  if (c.on_input || c.on_output.moments || c.on_output.norm || routes.is_copy(route)) return Fuses::everything;
+  if (c.on_input || c.on_output.moments || c.on_output.norm) return Fuses::everything;
+  if (routes.is_copy(route)) return Fuses::epilogue_after_a_copy;
   return c.on_output ? Fuses::epilogue : Fuses::nothing;
 }
 

@@ -96,10 +96,12 @@ std::vector<ProbeCase> wgmma_cases(const std::vector<std::array<Layout, 2>>& lay
 }
 
 constexpr int kTmaSharedBytes = (16 << 10) + 8, kTensorWords = 1 << 16;
-enum Transfer { kLoadBox, kStoreBox, kLoadBytes };
+enum Transfer { kLoadBox, kStoreBox, kLoadBytes, kLoadPixels };
 struct TmaParams {
   int transfer, offset, bytes;
   std::array<int, 5> at;
+  int axes = 0;
+  std::array<int, 3> offsets{};
 };
 
 const std::shared_ptr<const Words>& tensor_words() {
@@ -268,6 +270,32 @@ std::vector<ProbeCase> tma_load_cases() {
   cases.back().input = words(kTensorWords, awkward_float);
   const TmaParams bytes{kLoadBytes, 48, 1040, {80}};
   cases.push_back({"load_bytes", {launch_of("TmaProbe", "tma.cuh", 64, kTmaSharedBytes, bytes)}, tensor_words(), 4096});
+  return cases;
+}
+
+// Corners on either side of the image's, strides that do not divide a row, and boxes that pass the last sample.
+std::vector<ProbeCase> tma_pixel_cases() {
+  std::vector<ProbeCase> cases;
+  std::mt19937 random;
+  const auto below = [&](Index end) { return static_cast<int>(random() % end); };
+  for (int number = 0; number < 60; ++number) {
+    cuda::TensorMap map = pixel_map(cuda::Buffer::image, 2, 128, 176);
+    cuda::TensorMap::Im2col& walk = map.im2col.emplace(cuda::TensorMap::Im2col{1 + number % 3});
+    map.box = {64, 64, 1, 1, 1};
+    std::fill(map.sizes.begin() + walk.axes + 2, map.sizes.end(), 1);
+    TmaParams params{kLoadPixels, 1024, 64 * 128, {64 * below(2), 0, 0, 0, below(map.sizes[walk.axes + 1])}, walk.axes};
+    for (int axis = 0; axis < walk.axes; ++axis) {
+      walk.lower[axis] = 1 - below(5);
+      walk.upper[axis] = 2 - below(5);
+      const int step = map.steps[1 + axis] = 1 + below(3);
+      const Index positions = core::ceil_div(map.sizes[1 + axis] + walk.upper[axis] - walk.lower[axis], step);
+      params.at[1 + axis] = walk.lower[axis] + step * below(positions);
+      params.offsets[axis] = below(4);
+    }
+    cuda::Launch launch = launch_of("TmaProbe", "tma.cuh", 64, kTmaSharedBytes, params);
+    launch.maps = {map};
+    cases.push_back({fmt::format("im2col {}", number), {launch}, tensor_words(), 4096});
+  }
   return cases;
 }
 

@@ -22,6 +22,7 @@ std::vector<ProbeCase> wgmma_cases_at_pixels();
 std::vector<ProbeCase> wgmma_cases_at_any_offset();
 std::vector<ProbeCase> wgmma_register_cases();
 std::vector<ProbeCase> tma_load_cases();
+std::vector<ProbeCase> tma_pixel_cases();
 std::vector<ProbeCase> tma_store_cases();
 
 // A load or store of one box, `offset` bytes into shared memory.

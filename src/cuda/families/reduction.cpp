@@ -96,11 +96,15 @@ Launch sum_partials(core::DType type, const PartialLayout& layout, Index partial
   return launch;
 }
 
-void add_sum_of_partials(Recipe& recipe, core::DType type, const core::View& output, const AxisOrder& order,
-                         Index partials, int align, const core::OutputFusion& fusion) {
+PartialLayout dense_layout(const core::View& output, const AxisOrder& order, int align) {
   PartialLayout layout{.count = output.elements(), .align = align};
   for (const int axis : order) layout.digits.push_back({output.sizes[axis], output.strides[axis], axis == 1 ? 1 : 0});
-  recipe.launches.push_back(sum_partials(type, layout, partials, fusion));
+  return layout;
+}
+
+void add_sum_of_partials(Recipe& recipe, core::DType type, const core::View& output, const AxisOrder& order,
+                         Index partials, int align, const core::OutputFusion& fusion) {
+  recipe.launches.push_back(sum_partials(type, dense_layout(output, order, align), partials, fusion));
   recipe.scratch_bytes = partials * output.elements() * sum_bytes(type);
 }
 

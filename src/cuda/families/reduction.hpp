@@ -39,6 +39,9 @@ Launch sum_partials(core::DType type, const PartialLayout& layout, core::Index p
 // A tensor's axes, the fastest first.
 using AxisOrder = std::array<int, 5>;
 
+// Of a dense copy of `output`, with its axes in that order.
+PartialLayout dense_layout(const core::View& output, const AxisOrder& order, int align);
+
 // Ends a recipe whose last launch writes `partials` dense copies of `output` to the scratch, as accumulators, with
 // their axes in `order`. It sizes the scratch for them.
 void add_sum_of_partials(Recipe& recipe, core::DType type, const core::View& output, const AxisOrder& order,

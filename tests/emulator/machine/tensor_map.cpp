@@ -38,32 +38,65 @@ TiledMap::TiledMap(const cuda::TensorMap& map, const void* base)
   require(map.steps[0] == 1, "steps", 0, map.steps[0], "1");
   require(row_bytes % 16 == 0, "box", 0, map.box[0], "a multiple of 16 bytes");
   require(swizzle == 0 || row_bytes == swizzle, "box", 0, map.box[0], "as wide as the swizzle");
+  if (map.im2col && !map.im2col->fits()) fault("tensor map: a corner is too far out for {} axes", map.im2col->axes);
+}
+
+void TiledMap::add_row(std::vector<Piece>& pieces, const std::array<Index, 5>& at, u32& shared) const {
+  const Index element = map_.element_bytes, first_byte = at[0] * element;
+  if (pieces.empty() && shared % 128 != 0)
+    fault("a box's shared offset, {}, must be a multiple of 128", shared - SharedMemory::kBase);
+  if (first_byte % kChunk != 0) fault("a box's innermost coordinate, {}, must fall on 16 bytes", at[0]);
+  Index offset = 0;
+  bool inside = true;
+  for (int axis = 1; axis < 5; ++axis) {
+    inside = inside && at[axis] >= 0 && at[axis] < map_.sizes[axis];
+    if (inside) offset += at[axis] * map_.stride_bytes[axis - 1];
+  }
+  for (Index byte = first_byte; byte < first_byte + counts_[0] * element; byte += kChunk, shared += kChunk) {
+    const u32 bytes = inside && byte >= 0 ? std::clamp<Index>(map_.sizes[0] * element - byte, 0, kChunk) : 0;
+    pieces.push_back({swizzled(shared, map_.swizzle_bytes), bytes, bytes > 0 ? base_ + offset + byte : nullptr,
+                      map_.rounds_to_tf32});
+  }
 }
 
 std::vector<Piece> TiledMap::box(const int* coordinates, u32 shared) const {
-  const Index element = map_.element_bytes, first_byte = coordinates[0] * element;
-  if (shared % 128 != 0) fault("a box's shared offset, {}, must be a multiple of 128", shared - SharedMemory::kBase);
-  if (first_byte % kChunk != 0) fault("a box's innermost coordinate, {}, must fall on 16 bytes", coordinates[0]);
-  const Index rows = Index{counts_[1]} * counts_[2] * counts_[3] * counts_[4], row_bytes = counts_[0] * element;
-  if (rows * row_bytes > Index{256} << 10) fault("a box of {} bytes exceeds shared memory", rows * row_bytes);
+  if (map_.im2col) fault("a box needs a tiled map, but this one is for im2col");
+  const Index rows = Index{counts_[1]} * counts_[2] * counts_[3] * counts_[4];
+  const Index bytes = rows * counts_[0] * map_.element_bytes;
+  if (bytes > Index{256} << 10) fault("a box of {} bytes exceeds shared memory", bytes);
 
   std::vector<Piece> pieces;
-  pieces.reserve(rows * row_bytes / kChunk);
+  pieces.reserve(bytes / kChunk);
   for (Index row = 0; row < rows; ++row) {
-    Index row_offset = 0, rest = row;
-    bool inside = true;
-    for (int axis = 1; axis < 5; ++axis) {
-      const Index at = coordinates[axis] + rest % counts_[axis] * map_.steps[axis];
-      rest /= counts_[axis];
-      inside = inside && at >= 0 && at < map_.sizes[axis];
-      if (inside) row_offset += at * map_.stride_bytes[axis - 1];
-    }
-    for (Index byte = first_byte; byte < first_byte + row_bytes; byte += kChunk, shared += kChunk) {
-      const u32 bytes = inside && byte >= 0 ? std::clamp<Index>(map_.sizes[0] * element - byte, 0, kChunk) : 0;
-      pieces.push_back({swizzled(shared, map_.swizzle_bytes), bytes, bytes > 0 ? base_ + row_offset + byte : nullptr});
-    }
+    std::array<Index, 5> at{coordinates[0]};
+    for (Index axis = 1, rest = row; axis < 5; rest /= counts_[axis++])
+      at[axis] = coordinates[axis] + rest % counts_[axis] * map_.steps[axis];
+    add_row(pieces, at, shared);
   }
-  for (Piece& piece : pieces) piece.rounds_to_tf32 = map_.rounds_to_tf32;
+  return pieces;
+}
+
+std::vector<Piece> TiledMap::pixels(int axes, const int* coordinates, const int* offsets, u32 shared) const {
+  if (!map_.im2col || map_.im2col->axes != axes) fault("load_pixels: the map is not for im2col in {} axes", axes);
+  const cuda::TensorMap::Im2col& walk = *map_.im2col;
+  const auto end_of = [&](int axis) { return map_.sizes[1 + axis] + walk.upper[axis]; };
+  std::array<Index, 5> corner{};
+  std::copy_n(coordinates, axes + 2, corner.begin());
+  for (int axis = 0; axis < axes; ++axis) {
+    const Index at = corner[1 + axis];
+    require(at >= walk.lower[axis] && at < end_of(axis), "a load's corner", axis, at, "within the map's corners");
+    require(offsets[axis] >= 0 && offsets[axis] < walk.span(), "a load's offsets", axis, offsets[axis], "in range");
+  }
+  std::vector<Piece> pieces;
+  for (int pixel = 0; pixel < map_.box[1]; ++pixel) {
+    std::array<Index, 5> at = corner;
+    for (int axis = 0; axis < axes; ++axis) at[1 + axis] += offsets[axis];
+    add_row(pieces, at, shared);
+    int axis = 0;
+    for (; axis < axes && (corner[1 + axis] += map_.steps[1 + axis]) >= end_of(axis); ++axis)
+      corner[1 + axis] = walk.lower[axis];
+    if (axis == axes) ++corner[1 + axes];
+  }
   return pieces;
 }
 

@@ -143,6 +143,10 @@ void load_box(u32 to, const kernels::TensorMap& map, const int* coordinates, u32
   begin_load(map_at(map).box(coordinates, to), barrier);
 }
 
+void load_pixels(u32 to, const kernels::TensorMap& map, int axes, const int* coordinates, const int* offsets, u32 barrier) {
+  begin_load(map_at(map).pixels(axes, coordinates, offsets, to), barrier);
+}
+
 void store_box(const kernels::TensorMap& map, const int* coordinates, u32 from) {
   const int least = *std::min_element(coordinates, coordinates + 5);
   if (least < 0) fault("store_box: a coordinate is {}, but must be 0 or above", least);

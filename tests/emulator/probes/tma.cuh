@@ -6,10 +6,11 @@ namespace haloconv::kernels {
 // Numbers the words of shared memory, then makes one transfer. After a load, it writes out all of shared memory.
 template <class Spec>
 struct TmaProbe {
-  enum Transfer { kLoadBox, kStoreBox, kLoadBytes };
+  enum Transfer { kLoadBox, kStoreBox, kLoadBytes, kLoadPixels };
   struct Params {
     int transfer, offset, bytes;
     int at[5];
+    int axes, offsets[3];  // Of im2col.
   };
   static constexpr int kThreads = 64, kMinBlocks = 1, kWords = 4096;
 
@@ -32,9 +33,12 @@ struct TmaProbe {
     if (thread == 32) ptx::arrive(barrier);
     if (thread == 0) {
       ptx::arrive_expecting(barrier, p.bytes);
-      if (p.transfer == kLoadBox) {
-        // Zero, so that the coordinates are computed: see load_box.
-        const int zero = ptx::block_index();
+      // Zero, so that the coordinates are computed: see load_box.
+      const int zero = ptx::block_index();
+      if (p.transfer == kLoadPixels) {
+        ptx::load_pixels(data + p.offset, operands.maps[0], p.axes, p.at[0] + zero,
+                         {p.at[1] + zero, p.at[2] + zero, p.at[3] + zero}, p.at[4] + zero, p.offsets, barrier);
+      } else if (p.transfer == kLoadBox) {
         ptx::load_box(data + p.offset, operands.maps[0], p.at[0] + zero, p.at[1] + zero, p.at[2] + zero, p.at[3] + zero,
                       p.at[4] + zero, barrier);
       } else {

@@ -96,7 +96,9 @@ std::optional<Design> design_of(const Form& form, const core::Gpu& gpu, const Kn
     for (const auto& product : form.whole) bytes += design.packed_bytes(product);
     return bytes;
   };
-  const Index most_packed = kMostPackedBytes / (c.is_wgrad_slab ? 2 : 1);
+  // With no partial sums, a packed filter may take all that the route leaves.
+  const bool is_alone = c.pass != core::Pass::weight_gradient && knobs.splits == 1;
+  const Index most_packed = std::max(kMostPackedBytes / (c.is_wgrad_slab ? 2 : 1), is_alone ? c.spare_bytes : 0);
   // Rounding up to whole stages adds a little.
   if (c.pass == core::Pass::weight_gradient)
     design.rounds = std::max<Index>(

@@ -23,13 +23,6 @@ using kernels::implicit::Product;
 
 constexpr Index kMostNumber = (Index{1} << 31) - (1 << 16), kMostPosition = Index{1} << 28, kMostPhases = 64;
 
-// Pixel u and tap j meet at position u * stride + j * dilation - pad of the image.
-struct Axis {
-  Index image_size, pixels, taps, stride, dilation, pad;
-  Index first_pixel = 0, pixel_step = 1, first_tap = 0, tap_step = 1;  // Where u and j lie in their tensors.
-  Index joined_phases = 1;  // Further phases that differ only in starting a pixel and a tap later. They become columns.
-};
-
 // The positions phase, phase + stride, ... of x are a dense convolution of y with some of the taps, in reverse.
 Axis phase_of(const Convolution& c, int a, Index phase) {
   const Index stride = c.stride[a], dilation = c.dilation[a], gcd = std::gcd(stride, dilation);
@@ -183,15 +176,6 @@ std::optional<Product> product_of(const Convolution& c, const std::array<Axis, 3
   return p;
 }
 
-bool fits(const Convolution& c) {
-  for (int a = 0; a < 3; ++a) {
-    const Index reach = (c.filter()[a] - 1) * c.dilation[a], travel = (c.y.sizes[2 + a] - 1) * c.stride[a];
-    if (std::max({c.x.sizes[2 + a], std::abs(c.pad[a]), reach, travel}) > kMostPosition) return false;
-  }
-  const Index pixels = c.batch() * std::max(core::product(c.x.spatial()), core::product(c.y.spatial()));
-  return std::max({pixels, c.w.elements()}) <= kMostNumber;
-}
-
 std::vector<Product> products_with(const Convolution& c, bool joins, int shifted_axis) {
   const auto along = [&](int a) { return axes_along(c, a, joins, a == shifted_axis); };
   const std::vector<Axis> depths = along(0), heights = along(1), widths = along(2);
@@ -211,8 +195,19 @@ std::vector<Product> products_with(const Convolution& c, bool joins, int shifted
 
 }  // namespace
 
+bool has_narrow_numbers(const Convolution& c) {
+  for (int a = 0; a < 3; ++a) {
+    const Index reach = (c.filter()[a] - 1) * c.dilation[a], travel = (c.y.sizes[2 + a] - 1) * c.stride[a];
+    if (std::max({c.x.sizes[2 + a], std::abs(c.pad[a]), reach, travel}) > kMostPosition) return false;
+  }
+  const Index pixels = c.batch() * std::max(core::product(c.x.spatial()), core::product(c.y.spatial()));
+  return std::max({pixels, c.w.elements()}) <= kMostNumber;
+}
+
+std::vector<Axis> phases_along(const Convolution& c, int axis) { return axes_along(c, axis, false, false); }
+
 std::vector<Product> products_of(const Convolution& c, int shifted_axis) {
-  if (!fits(c)) return {};
+  if (!has_narrow_numbers(c)) return {};
   std::vector<Product> products = products_with(c, true, shifted_axis);
   return products.empty() ? products_with(c, false, shifted_axis) : products;
 }

@@ -8,6 +8,19 @@
 
 namespace haloconv::cuda::implicit {
 
+// Pixel u and tap j meet at position u * stride + j * dilation - pad of the image.
+struct Axis {
+  core::Index image_size, pixels, taps, stride, dilation, pad;
+  core::Index first_pixel = 0, pixel_step = 1, first_tap = 0, tap_step = 1;  // Where u and j lie in their tensors.
+  core::Index joined_phases = 1;  // Further phases that differ only in starting a pixel and a tap later. They become columns.
+};
+
+// Whether positions, pixels and the filter's elements can be counted in 32 bits.
+bool has_narrow_numbers(const core::Convolution& convolution);
+
+// The dense convolutions along one axis: one, or in a data gradient one for each phase of the stride.
+std::vector<Axis> phases_along(const core::Convolution& convolution, int axis);
+
 // A pass as matrix products, not yet tiled: one, or in a strided data gradient one for each set of phases
 // that have the same number of taps.
 // None if the pass does not suit the kernel's 32-bit numbers and fields, or has too many phases.

@@ -20,6 +20,13 @@ inline void load_box(u32 to, const TensorMap& map, int c0, int c1, int c2, int c
   emulator::load_box(to, map, coordinates, barrier);
 }
 
+inline void load_pixels(u32 to, const TensorMap& map, int axes, int channel, const int (&corner)[3], int sample,
+                        const int (&offsets)[3], u32 barrier) {
+  int coordinates[] = {channel, corner[0], corner[1], corner[2], 0};
+  coordinates[axes + 1] = sample;
+  emulator::load_pixels(to, map, axes, coordinates, offsets, barrier);
+}
+
 inline void store_box(const TensorMap& map, int c0, int c1, int c2, int c3, int c4, u32 from) {
   const int coordinates[] = {c0, c1, c2, c3, c4};
   emulator::store_box(map, coordinates, from);

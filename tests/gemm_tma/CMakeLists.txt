@@ -1,0 +1,1 @@
+haloconv_test_suite(gemm_tma haloconv_test_support)
