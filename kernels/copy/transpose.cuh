@@ -24,7 +24,6 @@ struct Transpose {
   }
 
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
-    ptx::release_next_grid();
     int block = ptx::block_index();
     const int left = take_digit(block, p.x_tiles) * kWidth, top = take_digit(block, p.y_tiles) * kHeight;
     const X* x = static_cast<const X*>(operands.image) + left;

@@ -13,18 +13,19 @@ class Box {
 
  public:
   HALOCONV_DEVICE Box(const Params& p, const Tile<Spec>& tile, int stage, int number) : side_(number >= kRowBoxes) {
-    int of_side = lesser(number + (side_ ? tile.first_box[1] - kRowBoxes : tile.first_box[0]), p.sides[side_].count - 1);
+    int of_side =
+        lesser(number + (side_ ? tile.first_box[1] - kRowBoxes : tile.first_box[0]), p.sides[side_].count - 1);
     int of_terms = tile.split + lesser(stage, tile.stages - 1) * p.splits.value;
     const int across = take_digit(of_side, p.sides[side_].of_a_tap) * kBox;
     const int along = take_digit(of_terms, p.terms.of_a_tap) * kTerms;
     const bool transposed = side_ ? Spec::shape().transposed[1] : Spec::shape().transposed[0];
     element_ = transposed ? across : along;
-    line_ = transposed ? along : across;
-    int tap = of_side + of_terms;
+    line_ = (transposed ? along : across) + of_side * p.sample_pixels;
+    int tap = of_terms + (p.sample_pixels == 0 ? of_side : 0);
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
       const Axis& axis = p.axes[a];
-      const Phase& phase = axis.phases[tile.phase[a]];
+      const Phase& phase = p.phases[tile.phase[a]][a];
       taps_[a] = phase.first[side_] + (a < 2 ? take_digit(tap, phase.radix) : tap) * axis.tap_steps[side_];
       corner_[a] = side_ == p.image_side ? axis.lower + take_digit(line_, axis.pixels) * axis.stride : 0;
     }

@@ -98,7 +98,8 @@ struct Multiply {
   // A product takes 32 bytes of each line, or 16 whole lines if those are terms.
   HALOCONV_DEVICE static void start_products(Sums& sums, u32 row_boxes, u32 column_boxes) {
     constexpr bool kRowsTransposed = Spec::shape().transposed[0], kColumnsTransposed = Spec::shape().transposed[1];
-    constexpr int kRowStep = kRowsTransposed ? 16 * kLineBytes : 32, kColumnStep = kColumnsTransposed ? 16 * kLineBytes : 32;
+    constexpr int kRowStep = kRowsTransposed ? 16 * kLineBytes : 32,
+                  kColumnStep = kColumnsTransposed ? 16 * kLineBytes : 32;
     const Descriptor rows(row_boxes, kBoxBytes, 8 * kLineBytes, kLineBytes);
     const Descriptor columns(column_boxes, kBoxBytes, 8 * kLineBytes, kLineBytes);
     pin(sums);

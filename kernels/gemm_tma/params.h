@@ -15,6 +15,7 @@ constexpr int kRun = 16;
 constexpr int kMostPhases = 8;
 
 enum Stores : int { kSingles, kPairs, kBoxes };
+enum Bias : int { kNoBias, kByRow, kByColumn };
 
 // The compile-time constants of gemm_tma/multiply.cuh.
 struct Shape {
@@ -22,8 +23,7 @@ struct Shape {
   int columns;        // Of a tile.
   int alternates;     // Whether consumers take whole tiles in turn, so that one stores while the next multiplies.
   int transposed[2];  // Whether a side's lines are terms.
-  int stores;
-  int rows_are_channels;
+  int stores, bias;
   int stages;
   WarpRoles roles;
 
@@ -52,7 +52,6 @@ struct Phase {
 
 struct Axis {
   Divisor phase_count;
-  Phase phases[kMostPhases];
   int tap_steps[2];
   // Pixel u of the image's side starts at lower + u * stride.
   Divisor pixels;
@@ -71,12 +70,14 @@ struct Params {
   Boxes sides[2], terms;
   int terms_have_taps;
   int image_side, image_axes;  // The side that TMA reads by im2col, or -1, and the spatial axes of its map.
+  int sample_pixels;           // Not 0 if that side starts afresh for each sample.
   Axis axes[3];
   Output output;
   Divisor tiles[2], splits;
   int fastest_side;
   int items;
   float slope;
+  Phase phases[kMostPhases][3];  // Last, so that a launch with one phase reads few lines of constants.
 };
 
 }  // namespace haloconv::kernels::gemm_tma

@@ -7,13 +7,13 @@
 
 namespace haloconv::kernels::gemm_tma {
 
-// Stores one warp's sums: 16 rows of each of its consumer's blocks. Where TMA can write the output, they leave in boxes,
-// while the next tile is multiplied.
+// Stores one warp's sums: 16 rows of each of its consumer's blocks. Where TMA can write the output, they leave in
+// boxes, while the next tile is multiplied.
 template <class Spec>
 class Store {
   using T = If<Spec::kPartial != 0, f32, typename Spec::T>;
   static constexpr int kBlocks = Spec::shape().blocks, kColumnBoxes = Spec::shape().boxes(1);
-  static constexpr bool kInBoxes = Spec::shape().stores == kBoxes, kBiasByRow = Spec::shape().rows_are_channels;
+  static constexpr bool kInBoxes = Spec::shape().stores == kBoxes, kBiasByRow = Spec::shape().bias == kByRow;
   static constexpr int kCount = Spec::shape().stores == kSingles ? 1 : 2;
   using Epilogue = epilogues::Epilogue<T, kCount, Spec::kResidual != 0, Spec::kActivation>;
 
@@ -21,10 +21,7 @@ class Store {
   using Sums = float[kBlocks][Spec::shape().columns / 2];
 
   HALOCONV_DEVICE Store(const Operands& operands, const Params& p, int first_block)
-      : operands_(operands),
-        p_(p),
-        first_block_(first_block),
-        slot_(ptx::shared_base() + Spec::shape().slots_at() + ptx::thread_index() / 32 * kSlots * kSlotBytes) {}
+      : operands_(operands), p_(p), first_block_(first_block) {}
 
   // For before the tile's products. By columns, a lane keeps two of each box for its warp.
   HALOCONV_DEVICE void load_bias(const Tile<Spec>& tile) {
@@ -33,12 +30,12 @@ class Store {
       const int channel = kBiasByRow ? first_row(tile, i / 2) + lane() / 4 + i % 2 * 8
                                      : (tile.first_box[1] + i / 2) * kBox + lane() * 2 + i % 2;
       const bool exists = channel < (kBiasByRow ? p_.output.sizes[0] : p_.output.columns);
-      bias_[i / 2][i % 2] = Spec::kPartial ? 0 : epilogue().bias_if(exists, channel);
+      bias_[i / 2][i % 2] = Spec::shape().bias == kNoBias ? 0 : epilogue().bias_if(exists, channel);
     }
   }
 
   HALOCONV_DEVICE void run(const Tile<Spec>& tile, const Sums& sums) {
-    !Spec::kPartial && epilogue().adds_old() ? write<true>(tile, sums) : write<false>(tile, sums);
+    !Spec::kPartial&& epilogue().adds_old() ? write<true>(tile, sums) : write<false>(tile, sums);
   }
 
   HALOCONV_DEVICE void finish() const {
@@ -112,7 +109,7 @@ class Store {
     float of_columns[2] = {};
 #pragma unroll
     for (int v = 0; v < kValues; v += kCount) {
-      if (!Spec::kPartial && !kBiasByRow && v % 4 == 0 && operands_.bias != nullptr) {
+      if (Spec::shape().bias == kByColumn && v % 4 == 0 && operands_.bias != nullptr) {
         for (int i = 0; i < 2; ++i) of_columns[i] = ptx::shuffle(bias[i], v + lane() % 4);
       }
       Vector<float, kCount> values;
@@ -125,11 +122,16 @@ class Store {
       if constexpr (kInBoxes) {
         matrices.at[v / 2 % 4] = Epilogue::narrowed(values).at[0];
         const u32 row = lane() % 16, piece = v / 8 * 2 + lane() / 16;
-        if (v % 8 == 6) ptx::store_matrices<false>(slot_ + row * kLineBytes + (piece ^ row % 8) * 16, matrices);
+        if (v % 8 == 6) ptx::store_matrices<false>(slot() + row * kLineBytes + (piece ^ row % 8) * 16, matrices);
       } else {
         Epilogue::store_rounded_if(exists(v), address(v), values);
       }
     }
+  }
+
+  HALOCONV_DEVICE u32 slot() const {
+    return ptx::shared_base() + Spec::shape().slots_at() +
+           (u32(ptx::thread_index()) / 32 * kSlots + turn_) * kSlotBytes;
   }
 
   HALOCONV_DEVICE static void wait_for_slot() {
@@ -141,18 +143,16 @@ class Store {
     ptx::fence_async_proxy();
     ptx::sync_warp();
     if (lane() == 0) {
-      ptx::store_box(operands_.maps[2], left, top, tap, 0, 0, slot_);
+      ptx::store_box(operands_.maps[2], left, top, tap, 0, 0, slot());
       ptx::commit_stores();
     }
-    slot_ += to_next_slot_;
-    to_next_slot_ = -to_next_slot_;
+    turn_ ^= 1;
   }
 
   const Operands& operands_;
   const Params& p_;
   int first_block_;
-  u32 slot_;
-  int to_next_slot_ = kSlotBytes;
+  int turn_ = 0;
   float bias_[kBiases][2];
 };
 

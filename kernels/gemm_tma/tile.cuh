@@ -21,7 +21,7 @@ struct Tile {
 #pragma unroll
     for (int a = 0; a < 3; ++a) {
       phase[a] = take_digit(item, p.axes[a].phase_count);
-      taps *= p.axes[a].phases[phase[a]].taps;
+      taps *= p.phases[phase[a]][a].taps;
     }
     const int terms = p.terms.of_a_tap.value * (p.terms_have_taps ? taps : 1);
     stages = divide(terms - split + p.splits.value - 1, p.splits);

@@ -43,6 +43,8 @@ struct Multiply {
  private:
   static constexpr int kConsumers = Spec::shape().roles.consumers;
   static constexpr int kSteps = Spec::shape().steps, kBlocks = Spec::shape().blocks, kColumns = Spec::shape().columns;
+  static constexpr bool kTwoLevels = Spec::shape().has_two_levels();
+  static constexpr int kStagesOfALevel = 8;
   using PanelRing = Ring<Spec::shape().stages, Spec::shape().panel_bytes()>;
   using TermRing = Ring<Shape::kTermStages, Spec::shape().terms_bytes()>;
   using PlaceRing = Ring<Shape::kPlaceStages, Spec::shape().places_bytes()>;
@@ -106,7 +108,8 @@ struct Multiply {
     start_gather();
     if (!p.follows_sibling) ptx::wait_for_previous_grid();
     for_each_tile(p, [&](int item) {
-      Sums sums = {};
+      Sums sums = {}, earlier = {};
+      int stages = 0;
       for_each_stage(p, Tile(p.product, item), [&](int stage) {
         const auto fragments = image.finish();
         const int next = stage + p.splits < p.stages ? item : item + ptx::block_count();
@@ -118,7 +121,9 @@ struct Multiply {
         multiply(sums, fragments, Panel<Spec>(panels.data()), tensor_cores);
         panels.release();
         panels.advance();
+        if (kTwoLevels && ++stages % kStagesOfALevel == 0) move_sums(sums, earlier);
       });
+      if constexpr (kTwoLevels) move_sums(earlier, sums);
       places.wait_for_data();
       Output::run(operands, p.product, p.first_split + Tile(p.product, ptx::here(item)).split, sums, places.data());
       places.release_own();
@@ -170,6 +175,10 @@ struct Multiply {
         ptx::wgmma_from_registers<Operand, kColumns>(sums[block], image[step][block], other);
       }
     }
+  }
+
+  HALOCONV_DEVICE static void move_sums(Sums& from, Sums& to) {
+    for_each_sum([&](int block, int i) { to[block][i] += from[block][i], from[block][i] = 0; });
   }
 
   template <class Visit>

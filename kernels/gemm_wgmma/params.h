@@ -30,6 +30,8 @@ struct Shape {
 
   constexpr int rows() const { return 64 * blocks * roles.consumers; }
   constexpr int stage_terms() const { return steps * step_terms; }
+  // Where registers allow, f32 adds its stages in groups, so that few roundings are of a large sum.
+  constexpr bool has_two_levels() const { return parts == 2 && blocks * columns <= 32; }
   // A packed panel is [16 bytes of terms][part][column].
   constexpr int piece_bytes() const { return 16 * parts * columns; }
   constexpr int panel_bytes() const { return 2 * steps * piece_bytes(); }

@@ -48,13 +48,14 @@ HALOCONV_DEVICE void load_box(u32 to, const TensorMap& map, int c0, int c1, int 
 }
 
 // By an im2col map of 1 to 3 spatial axes: the pixels from `corner` of `sample` on, each moved by `offsets`.
-HALOCONV_DEVICE void load_pixels(u32 to, const TensorMap& map, int axes, int channel, const int (&corner)[3], int sample,
-                                 const int (&offsets)[3], u32 barrier) {
-#define HALOCONV_IM2COL(rank, coordinates, moves)                                                                    \
-  asm volatile("cp.async.bulk.tensor." rank HALOCONV_TO_SHARED ".global.im2col.mbarrier::complete_tx::bytes"         \
-               " [%0], [%1, {%2," coordinates ",%6}], [%7], {" moves "};" ::"r"(to),                                 \
-               "l"(&map), "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(sample), "r"(barrier),   \
-               "h"(u16(offsets[0])), "h"(u16(offsets[1])), "h"(u16(offsets[2]))                                      \
+HALOCONV_DEVICE void load_pixels(u32 to, const TensorMap& map, int axes, int channel, const int (&corner)[3],
+                                 int sample, const int (&offsets)[3], u32 barrier) {
+#define HALOCONV_IM2COL(rank, coordinates, moves)                                                                  \
+  asm volatile("cp.async.bulk.tensor." rank HALOCONV_TO_SHARED                                                     \
+               ".global.im2col.mbarrier::complete_tx::bytes"                                                       \
+               " [%0], [%1, {%2," coordinates ",%6}], [%7], {" moves "};" ::"r"(to),                               \
+               "l"(&map), "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(sample), "r"(barrier), \
+               "h"(u16(offsets[0])), "h"(u16(offsets[1])), "h"(u16(offsets[2]))                                    \
                : "memory")
   if (axes == 1) {
     HALOCONV_IM2COL("3d", "%3", "%8");

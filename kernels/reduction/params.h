@@ -9,6 +9,8 @@ namespace haloconv::kernels::reduction {
 constexpr int kThreads = 256, kMostDigits = 12;
 // A weight gradient's partial sums come in lines of so many input channels.
 constexpr int kLine = 16;
+// Vectors that a thread adds, where it takes whole lines.
+constexpr int kLineTurns = 4;
 
 // A digit moves an element in the output. Where tiles overhang, it also counts toward a row, a column or a tap of the
 // output, and an element past the last of any is dropped. The row picks the bias.
@@ -32,6 +34,7 @@ struct Params {
   int teams;  // Of threads, which take the arrays in turn.
   Divisor
       taps;  // Above 1, a block turns [taps][kLine] into [kLine][taps] on its way, so that its stores fall together.
+  int whole_lines;  // Whether it then stores each line as one run of vectors.
   int stores_vectors;
   int digit_count;
   Digit digits[kMostDigits];  // The fastest first.

@@ -18,6 +18,7 @@ struct SumPartials {
   HALOCONV_DEVICE static void run(const Operands& operands, const Params& p) {
     const bool is_straight = p.teams == 1 && p.taps.value == 1;
     if constexpr (sizeof(Sum) == 4) {
+      if (p.whole_lines) return by_lines(operands, p);
       if (p.vector == 4) return is_straight ? straight<4>(operands, p) : through_shared<4>(operands, p);
     }
     is_straight ? straight<1>(operands, p) : through_shared<1>(operands, p);
@@ -89,6 +90,50 @@ struct SumPartials {
     if (p.stores_vectors) return store(operands, p, target, 0, sums);
 #pragma unroll
     for (int i = 0; i < Count; ++i) store<1>(operands, p, target, i, {sums.at[i]});
+  }
+
+  // A large channels-first filter, in which a turned line is one run. Shared memory has the sums in the order of the
+  // output, then the lines' targets.
+  HALOCONV_DEVICE static void by_lines(const Operands& operands, const Params& p) {
+    using Sums = Vector<Sum, 4>;
+    constexpr int kQuads = kLine / 4;
+    const int vectors = p.block_vectors.value, taps = p.taps.value, first = ptx::block_index() * vectors * 4;
+    const int thread = ptx::thread_index(), present = lesser(vectors, (p.count - first) / 4);
+    const u32 base = ptx::shared_base(), targets = base + vectors * sizeof(Sums);
+    if (thread * kQuads * taps < present) {
+      Target target = target_of<kLine>(p, first + thread * kLine * taps);
+      target.count *= taps;
+      ptx::store_shared(targets + thread * sizeof(Target), target);
+    }
+    ptx::wait_for_previous_grid();
+    Sums sums[kLineTurns] = {};
+    const Sums* from = reinterpret_cast<const Sums*>(static_cast<const Sum*>(operands.scratch) + first) + thread;
+#pragma unroll 2
+    for (int partial = 0; partial < p.partials; ++partial, from += p.count / 4) {
+      Sums loaded[kLineTurns] = {};
+#pragma unroll
+      for (int turn = 0; turn < kLineTurns; ++turn) {
+        if (turn * kThreads + thread < present) loaded[turn] = ptx::load_global<Sums>(from + turn * kThreads);
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kLineTurns; ++i) sums[i / 4].at[i % 4] += loaded[i / 4].at[i % 4];
+    }
+#pragma unroll
+    for (int turn = 0; turn < kLineTurns; ++turn) {
+      const u32 vector = turn * kThreads + thread;
+      int line = vector / kQuads;
+      const int tap = take_digit(line, p.taps), channel = line * kLine + vector % kQuads * 4;
+#pragma unroll
+      for (int i = 0; i < 4 && int(vector) < present; ++i)
+        ptx::store_shared(base + ((channel + i) * taps + tap) * sizeof(Sum), sums[turn].at[i]);
+    }
+    ptx::sync_block();
+#pragma unroll 1
+    for (int vector = thread; vector < present; vector += kThreads) {
+      const int line = divide(u32(vector) / kQuads, p.taps);
+      store(operands, p, ptx::load_shared<Target>(targets + line * sizeof(Target)), 4 * vector - line * kLine * taps,
+            ptx::load_shared<Sums>(base + vector * sizeof(Sums)));
+    }
   }
 
   // Shared memory has the vectors' targets, then each team's sums, both in the order in which they are stored.

@@ -10,7 +10,7 @@ constexpr Index kPitchBytes = 16;
 // Kernels read so few channels best as they lie, and a wider pitch would multiply the traffic.
 constexpr Index kMostStemChannels = 6;
 constexpr Index kLeastWideChannels = 96;
-// The rest of the workspace is for a family's partial sums, and the copies' padding.
+// The rest of the workspace is for a family's partial sums.
 constexpr Index kMostCopiedBytes = Index{184} << 20;
 // From so many output channels, several tiles read the same pixels. A small image's copy costs little anyway.
 constexpr Index kLeastSlicedChannels = 160, kMostOfASmallImage = Index{1} << 22;
@@ -30,6 +30,12 @@ bool copy_engine_reads(const View& image, DType dtype) {
   return image.strides[1] == 1;
 }
 
+// The elements from one pixel of a copy to the next. TMA reads a wide one far more slowly if it starts within a sector.
+Index pitch_of(Index channels, DType dtype) {
+  constexpr Index kLineBytes = 128;
+  return round_up(channels, (channels * size_of(dtype) > kLineBytes ? kLineBytes / 2 : kPitchBytes) / size_of(dtype));
+}
+
 bool is_worth_copying(const Problem& problem, Tensor tensor) {
   const View image = view_of(problem, tensor);
   return suits_copy_engine(problem, image) && !copy_engine_reads(image, dtype_of(problem, tensor));
@@ -42,7 +48,9 @@ bool may_copy_both(const Problem& problem) {
   for (const Tensor tensor : {Tensor::x, Tensor::y}) {
     const View image = view_of(problem, tensor);
     if (image.sizes[1] < kLeastWideChannels) return false;
-    copied += is_worth_copying(problem, tensor) ? image.elements() : 0;
+    copied += is_worth_copying(problem, tensor)
+                  ? image.elements() / image.sizes[1] * pitch_of(image.sizes[1], problem.dtype)
+                  : 0;
   }
   return copied > 0 && copied <= kMostCopiedBytes / size_of(problem.dtype);
 }
@@ -53,7 +61,8 @@ bool gains_by_a_copy(const Problem& problem) {
   if (!reads(problem.pass, Tensor::w)) return may_copy_both(problem);
   const Index outputs = problem.pass == Pass::forward ? problem.k : problem.c;
   const bool is_small = view_of(problem, image_of(problem)).elements() <= kMostOfASmallImage;
-  const bool is_wide = std::min(problem.c, problem.k) >= kLeastWideChannels && (outputs >= kLeastSlicedChannels || is_small);
+  const bool is_wide =
+      std::min(problem.c, problem.k) >= kLeastWideChannels && (outputs >= kLeastSlicedChannels || is_small);
   // Taps that lie far apart each gather a patch of their own.
   const bool is_spread = problem.rank > 1 && std::min(problem.dilation[1], problem.dilation[2]) > 2;
   return (problem.math == Math::fast || problem.fp8 != Fp8::no || is_wide || is_spread) &&
@@ -66,7 +75,7 @@ Assembly copy_of_y(const Problem& problem) {
 
 void lay_out(Assembly& assembly, bool channels_last, bool widens_pixels) {
   auto sizes = assembly.assembled.sizes;
-  if (channels_last && widens_pixels) sizes[1] = round_up(sizes[1], kPitchBytes / size_of(assembly.dtype));
+  if (channels_last && widens_pixels) sizes[1] = pitch_of(sizes[1], assembly.dtype);
   assembly.assembled.strides = dense_strides(sizes, channels_last ? Layout::last : Layout::first);
 }
 

@@ -53,64 +53,64 @@ struct PoolProperties {
 };
 
 // X(function, version suffix of its symbol, parameters). Device addresses are passed as pointers.
-#define HALOCONV_DRIVER_FUNCTIONS(X)                                                                           \
-  X(cuInit, , (unsigned))                                                                                      \
-  X(cuDriverGetVersion, , (int*))                                                                              \
-  X(cuGetErrorName, , (int, const char**))                                                                     \
-  X(cuGetErrorString, , (int, const char**))                                                                   \
-  X(cuDeviceGetCount, , (int*))                                                                                \
-  X(cuDeviceGet, , (int*, int))                                                                                \
-  X(cuDeviceGetName, , (char*, int, int))                                                                      \
-  X(cuDeviceGetAttribute, , (int*, int, int))                                                                  \
-  X(cuDeviceTotalMem, _v2, (std::size_t*, int))                                                                \
-  X(cuDevicePrimaryCtxRetain, , (void**, int))                                                                 \
-  X(cuCtxGetCurrent, , (void**))                                                                               \
-  X(cuCtxGetDevice, , (int*))                                                                                  \
-  X(cuCtxGetId, , (void*, unsigned long long*))                                                                \
-  X(cuCtxPushCurrent, _v2, (void*))                                                                            \
-  X(cuCtxPopCurrent, _v2, (void**))                                                                            \
-  X(cuCtxSynchronize, , ())                                                                                    \
-  X(cuMemGetInfo, _v2, (std::size_t*, std::size_t*))                                                           \
-  X(cuMemAlloc, _v2, (void**, std::size_t))                                                                    \
-  X(cuMemFree, _v2, (void*))                                                                                   \
-  X(cuMemPoolCreate, , (void**, const ::haloconv::cuda::api::PoolProperties*))                                 \
-  X(cuMemPoolSetAttribute, , (void*, int, void*))                                                              \
-  X(cuMemAllocFromPoolAsync, , (void**, std::size_t, void*, void*))                                            \
-  X(cuMemFreeAsync, , (void*, void*))                                                                          \
-  X(cuMemcpyHtoD, _v2, (void*, const void*, std::size_t))                                                      \
-  X(cuMemcpyHtoDAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
-  X(cuMemcpyDtoHAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
-  X(cuMemcpyDtoDAsync, _v2, (void*, const void*, std::size_t, void*))                                          \
-  X(cuMemsetD8Async, , (void*, unsigned char, std::size_t, void*))                                             \
-  X(cuModuleLoadData, , (void**, const void*))                                                                 \
-  X(cuModuleUnload, , (void*))                                                                                 \
-  X(cuModuleGetFunction, , (void**, void*, const char*))                                                       \
-  X(cuModuleGetGlobal, _v2, (void**, std::size_t*, void*, const char*))                                        \
-  X(cuFuncGetAttribute, , (int*, int, void*))                                                                  \
-  X(cuFuncSetAttribute, , (void*, int, int))                                                                   \
-  X(cuLaunchKernelEx, , (const ::haloconv::cuda::api::LaunchConfig*, void*, void**, void**))                   \
-  X(cuTensorMapEncodeTiled, ,                                                                                  \
-    (void*, int, std::uint32_t, const void*, const std::uint64_t*, const std::uint64_t*, const std::uint32_t*, \
-     const std::uint32_t*, int, int, int, int))                                                                \
-  X(cuTensorMapEncodeIm2col, , \
+#define HALOCONV_DRIVER_FUNCTIONS(X)                                                                             \
+  X(cuInit, , (unsigned))                                                                                        \
+  X(cuDriverGetVersion, , (int*))                                                                                \
+  X(cuGetErrorName, , (int, const char**))                                                                       \
+  X(cuGetErrorString, , (int, const char**))                                                                     \
+  X(cuDeviceGetCount, , (int*))                                                                                  \
+  X(cuDeviceGet, , (int*, int))                                                                                  \
+  X(cuDeviceGetName, , (char*, int, int))                                                                        \
+  X(cuDeviceGetAttribute, , (int*, int, int))                                                                    \
+  X(cuDeviceTotalMem, _v2, (std::size_t*, int))                                                                  \
+  X(cuDevicePrimaryCtxRetain, , (void**, int))                                                                   \
+  X(cuCtxGetCurrent, , (void**))                                                                                 \
+  X(cuCtxGetDevice, , (int*))                                                                                    \
+  X(cuCtxGetId, , (void*, unsigned long long*))                                                                  \
+  X(cuCtxPushCurrent, _v2, (void*))                                                                              \
+  X(cuCtxPopCurrent, _v2, (void**))                                                                              \
+  X(cuCtxSynchronize, , ())                                                                                      \
+  X(cuMemGetInfo, _v2, (std::size_t*, std::size_t*))                                                             \
+  X(cuMemAlloc, _v2, (void**, std::size_t))                                                                      \
+  X(cuMemFree, _v2, (void*))                                                                                     \
+  X(cuMemPoolCreate, , (void**, const ::haloconv::cuda::api::PoolProperties*))                                   \
+  X(cuMemPoolSetAttribute, , (void*, int, void*))                                                                \
+  X(cuMemAllocFromPoolAsync, , (void**, std::size_t, void*, void*))                                              \
+  X(cuMemFreeAsync, , (void*, void*))                                                                            \
+  X(cuMemcpyHtoD, _v2, (void*, const void*, std::size_t))                                                        \
+  X(cuMemcpyHtoDAsync, _v2, (void*, const void*, std::size_t, void*))                                            \
+  X(cuMemcpyDtoHAsync, _v2, (void*, const void*, std::size_t, void*))                                            \
+  X(cuMemcpyDtoDAsync, _v2, (void*, const void*, std::size_t, void*))                                            \
+  X(cuMemsetD8Async, , (void*, unsigned char, std::size_t, void*))                                               \
+  X(cuModuleLoadData, , (void**, const void*))                                                                   \
+  X(cuModuleUnload, , (void*))                                                                                   \
+  X(cuModuleGetFunction, , (void**, void*, const char*))                                                         \
+  X(cuModuleGetGlobal, _v2, (void**, std::size_t*, void*, const char*))                                          \
+  X(cuFuncGetAttribute, , (int*, int, void*))                                                                    \
+  X(cuFuncSetAttribute, , (void*, int, int))                                                                     \
+  X(cuLaunchKernelEx, , (const ::haloconv::cuda::api::LaunchConfig*, void*, void**, void**))                     \
+  X(cuTensorMapEncodeTiled, ,                                                                                    \
+    (void*, int, std::uint32_t, const void*, const std::uint64_t*, const std::uint64_t*, const std::uint32_t*,   \
+     const std::uint32_t*, int, int, int, int))                                                                  \
+  X(cuTensorMapEncodeIm2col, ,                                                                                   \
     (void*, int, std::uint32_t, const void*, const std::uint64_t*, const std::uint64_t*, const int*, const int*, \
-     std::uint32_t, std::uint32_t, const std::uint32_t*, int, int, int, int)) \
-  X(cuStreamCreate, , (void**, unsigned))                                                                      \
-  X(cuStreamDestroy, _v2, (void*))                                                                             \
-  X(cuStreamSynchronize, , (void*))                                                                            \
-  X(cuStreamGetCtx, , (void*, void**))                                                                         \
-  X(cuStreamIsCapturing, , (void*, int*))                                                                      \
-  X(cuStreamBeginCapture, _v2, (void*, int))                                                                   \
-  X(cuStreamEndCapture, , (void*, void**))                                                                     \
-  X(cuThreadExchangeStreamCaptureMode, , (int*))                                                               \
-  X(cuGraphInstantiateWithFlags, , (void**, void*, unsigned long long))                                        \
-  X(cuGraphLaunch, , (void*, void*))                                                                           \
-  X(cuGraphDestroy, , (void*))                                                                                 \
-  X(cuGraphExecDestroy, , (void*))                                                                             \
-  X(cuEventCreate, , (void**, unsigned))                                                                       \
-  X(cuEventDestroy, _v2, (void*))                                                                              \
-  X(cuEventRecord, , (void*, void*))                                                                           \
-  X(cuEventSynchronize, , (void*))                                                                             \
+     std::uint32_t, std::uint32_t, const std::uint32_t*, int, int, int, int))                                    \
+  X(cuStreamCreate, , (void**, unsigned))                                                                        \
+  X(cuStreamDestroy, _v2, (void*))                                                                               \
+  X(cuStreamSynchronize, , (void*))                                                                              \
+  X(cuStreamGetCtx, , (void*, void**))                                                                           \
+  X(cuStreamIsCapturing, , (void*, int*))                                                                        \
+  X(cuStreamBeginCapture, _v2, (void*, int))                                                                     \
+  X(cuStreamEndCapture, , (void*, void**))                                                                       \
+  X(cuThreadExchangeStreamCaptureMode, , (int*))                                                                 \
+  X(cuGraphInstantiateWithFlags, , (void**, void*, unsigned long long))                                          \
+  X(cuGraphLaunch, , (void*, void*))                                                                             \
+  X(cuGraphDestroy, , (void*))                                                                                   \
+  X(cuGraphExecDestroy, , (void*))                                                                               \
+  X(cuEventCreate, , (void**, unsigned))                                                                         \
+  X(cuEventDestroy, _v2, (void*))                                                                                \
+  X(cuEventRecord, , (void*, void*))                                                                             \
+  X(cuEventSynchronize, , (void*))                                                                               \
   X(cuEventElapsedTime, , (float*, void*, void*))
 
 }  // namespace haloconv::cuda::api

@@ -21,7 +21,8 @@ extern const Family kMmaWgrad;
 
 std::span<const Family* const> families() {
   static constexpr std::array kInOrder{
-      &kBias, &kGrouped, &kHalo, &kHaloWgrad, &kGemmTma, &kMma, &kMmaWgrad, &kDirect, &kFft, &kGemm, &kGemmWgmma, &kGeneral,
+      &kBias,     &kGrouped, &kHalo, &kHaloWgrad, &kGemmTma,   &kMma,
+      &kMmaWgrad, &kDirect,  &kFft,  &kGemm,      &kGemmWgmma, &kGeneral,
   };
   return kInOrder;
 }

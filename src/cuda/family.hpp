@@ -31,6 +31,8 @@ struct Family {
   bool takes_fp8 = false;
   // Its estimates follow each card's rates, where other families model an H100. On Hopper it reaches half of those.
   bool uses_mma_sync = false;
+  // Estimates err more between families than within one, so it must be so many times as fast as those before it.
+  double lead = 1.2;
 };
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.

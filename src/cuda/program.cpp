@@ -92,9 +92,12 @@ class MapEncoder {
     const void* const base = base_of(map_, operands);
     const auto& walk = map_.im2col;
     const api::Result result =
-        walk ? cu.cuTensorMapEncodeIm2col(&encoded, type_, walk->axes + 2, base, sizes_.data(), strides_.data(), walk->lower.data(), walk->upper.data(), box_[0], box_[1], steps_.data(), api::kInterleaveNone, swizzle_, api::kPromote128, api::kFillZeros) :
-        cu.cuTensorMapEncodeTiled(&encoded, type_, sizes_.size(), base, sizes_.data(), strides_.data(), box_.data(),
-                                  steps_.data(), api::kInterleaveNone, swizzle_, api::kPromote128, api::kFillZeros);
+        walk ? cu.cuTensorMapEncodeIm2col(&encoded, type_, walk->axes + 2, base, sizes_.data(), strides_.data(),
+                                          walk->lower.data(), walk->upper.data(), box_[0], box_[1], steps_.data(),
+                                          api::kInterleaveNone, swizzle_, api::kPromote128, api::kFillZeros)
+             : cu.cuTensorMapEncodeTiled(&encoded, type_, sizes_.size(), base, sizes_.data(), strides_.data(),
+                                         box_.data(), steps_.data(), api::kInterleaveNone, swizzle_, api::kPromote128,
+                                         api::kFillZeros);
     if (result == api::kSuccess) return;
     std::string axes;
     for (std::size_t axis = 0; axis < sizes_.size(); ++axis) {

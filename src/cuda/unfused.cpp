@@ -94,7 +94,7 @@ Recipe with_passes(const core::Route& route, const core::Gpu& gpu, Recipe recipe
   }
   if (route.y_copy) {
     prologue.add(assembling(*route.y_copy, route.y_copy->parts[0], kScratchAlignment),
-            {.image = Place{route.replaces_other ? Buffer::image : Buffer::other}, .output = y_copy});
+                 {.image = Place{route.replaces_other ? Buffer::image : Buffer::other}, .output = y_copy});
   }
   if (route.input) {
     for (const core::Part& part : route.input->parts) {

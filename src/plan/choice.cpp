@@ -14,8 +14,8 @@
 namespace haloconv::plan {
 namespace {
 
-// Estimates err more between families than within one, so a family must lead those before it by this much.
-constexpr double kLeadWhereMeasured = 1.2, kLeadElsewhere = 1.2, kLeadMicroseconds = 3;
+// A family's lead is counted as if both times were so much longer, since short ones are the least certain.
+constexpr double kMicrosecondsOfDoubt = 15;
 // Below this floor a launch is nearly all of the time, and further kernels are not worth compiling.
 constexpr double kTinyMicroseconds = 0.2;
 
@@ -24,8 +24,8 @@ struct OnCpu {
   OnCpu(const core::Problem& problem, const core::Cpu& given) : cpu(given), routes(problem, given) {}
 
   auto families() const { return cpu::families_for(routes.routes[0].convolution, cpu); }
-  static double lead() { return kLeadElsewhere; }
   static bool may_beat(const cpu::Family& /*family*/, double /*microseconds*/) { return false; }
+  static double time_to_beat(const cpu::Family& /*family*/, double /*microseconds*/) { return 0; }
 
   Verdict verdict_of(const cpu::Family& family, const core::Config& forced) const {
     Verdict verdict{candidates_of(family, routes, cpu), std::string(family.name)};
@@ -62,7 +62,9 @@ struct OnGpu {
       : gpu(given), routes(problem, given), floor(problem, given) {}
 
   auto families() const { return cuda::families_for(routes.routes[0].convolution, gpu); }
-  double lead() const { return gpu.arch == measured_gpu().arch ? kLeadWhereMeasured : kLeadElsewhere; }
+  static double time_to_beat(const cuda::Family& family, double microseconds) {
+    return (microseconds + kMicrosecondsOfDoubt) / family.lead - kMicrosecondsOfDoubt;
+  }
   bool may_beat(const cuda::Family& family, double microseconds) const {
     return floor.microseconds() > kTinyMicroseconds && least_microseconds(family, floor, gpu) < microseconds;
   }
@@ -164,7 +166,7 @@ Choice choose_on(const core::Problem& problem, const BackEnd& back_end, const co
   std::optional<Choice> choice;
   std::vector<Verdict> verdicts;
   for (const auto* family : back_end.families()) {
-    const double to_beat = choice ? (choice->microseconds - kLeadMicroseconds) / back_end.lead() : INFINITY;
+    const double to_beat = choice ? back_end.time_to_beat(*family, choice->microseconds) : INFINITY;
     const bool may_win =
         forced.family.empty() ? !choice || back_end.may_beat(*family, to_beat) : forced.family == family->name;
     if (!may_win && wanted == Verdicts::needed) continue;

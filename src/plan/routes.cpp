@@ -35,7 +35,9 @@ enum class Fuses { nothing, epilogue, epilogue_after_a_copy, everything };
 
 Fuses fusions_of(const cuda::Family& family) {
   if (family.fuses) return Fuses::everything;
-  return family.gains_by_a_copy ? Fuses::epilogue_after_a_copy : family.fuses_epilogue ? Fuses::epilogue : Fuses::nothing;
+  return family.gains_by_a_copy  ? Fuses::epilogue_after_a_copy
+         : family.fuses_epilogue ? Fuses::epilogue
+                                 : Fuses::nothing;
 }
 
 Fuses fusions_needed(const Routes& routes, const core::Route& route) {

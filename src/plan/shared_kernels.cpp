@@ -28,12 +28,10 @@ constexpr std::size_t kMostKernels = 6, kKernelsOfAPlainPass = 2;
 // The samples of a class span these elements of the larger image. The last has too many for a split sum's scratch, and
 // too few for 64-bit offsets.
 constexpr int kSamples = 24;
-constexpr double kLeastElements = 1 << 19, kMostElements = 1 << 27;
+constexpr double kLeastElements = 1 << 17, kMostElements = 1 << 27;
 // A price is a time over that of a size's own kernel. No size pays more than the first, unless that is only a few
 // microseconds; a sample that would counts as the second.
 constexpr double kHighestPrice = 2.5, kPriceOfNoKernel = 8, kFewMicroseconds = 20;
-// Estimates err more between families than within one.
-constexpr double kPriceOfAnotherFamily = 1.1;
 
 bool has_channels_innermost(const core::Strides& strides) { return strides[1] == 1; }
 
@@ -130,9 +128,15 @@ struct Shared {
   }
 };
 
+const cuda::Family& family_of(const core::Config& config) {
+  return **std::ranges::find(cuda::families(), config.family, &cuda::Family::name);
+}
+
+// Estimates err more between families than within one, so another family pays half of its lead.
 double price_of(const Choice& choice, const Choice& own) {
-  return choice.microseconds / own.microseconds *
-         (choice.config.family == own.config.family ? 1 : kPriceOfAnotherFamily);
+  const double price = choice.microseconds / own.microseconds;
+  if (choice.config.family == own.config.family) return price;
+  return price * std::sqrt(std::min(family_of(choice.config).lead, family_of(own.config).lead));
 }
 
 // Calls `visit` with each way to run the problem on these kernels, and with those that it needs. To fit a kernel that
@@ -143,7 +147,7 @@ void for_each_offer(const Shared& shared, core::Problem problem, const core::Gpu
   for (const int least = align_of_any_size(problem); problem.align >= least; problem.align = next_align(problem)) {
     const Routes routes(problem, gpu);
     for (const core::Config& config : shared.configs) {
-      const cuda::Family& family = **std::ranges::find(cuda::families(), config.family, &cuda::Family::name);
+      const cuda::Family& family = family_of(config);
       // Without that function, all of a family's configs lead to the same candidates.
       if (!family.adapt && &config != &*std::ranges::find(shared.configs, config.family, &core::Config::family))
         continue;

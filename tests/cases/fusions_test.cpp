@@ -166,18 +166,23 @@ TEST(FusedPlans, FastMathCopiesAChannelsFirstImageForTheCopyEngine) {
   expect_right(jobs);
 }
 
-// A convolution that starts early waits only for its packed filter, and reads its image at once.
+// Most convolutions that start early wait only for their packed filter, and read their image at once.
 TEST(FusedPlans, NoLaunchOvertakesAnAssembly) {
   int followers = 0;
   for (const core::Problem& problem : random_problems(150, 5)) {
     for (const Job& job : each_route(problem, on_emulator({}, 90, 132))) {
-      bool follows_assembly = false;
+      bool follows_assembly = false, is_first = true;
       for (const cuda::Launch& launch : choice_for(problem, job.target).recipe.launches) {
         if (core::product(launch.grid) == 0) continue;
         followers += follows_assembly ? 1 : 0;
-        const bool never_waits = launch.kernel.name.starts_with("fusion::");
-        EXPECT_FALSE(launch.starts_early && (follows_assembly || never_waits)) << to_text(problem) << job.target.config;
-        follows_assembly = launch.kernel.name == "fusion::Assemble";
+        const bool assembles = launch.kernel.name == "fusion::Assemble";
+        // Assemblies run beside each other and the packing, but not beside the slab before them.
+        const bool may_start_early = assembles          ? follows_assembly || is_first
+                                     : follows_assembly ? launch.waits_first
+                                                        : !launch.kernel.name.starts_with("fusion::");
+        EXPECT_TRUE(may_start_early || !launch.starts_early) << to_text(problem) << job.target.config;
+        follows_assembly = assembles;
+        is_first = false;
       }
     }
   }

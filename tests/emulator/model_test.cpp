@@ -69,7 +69,7 @@ INSTANTIATE_TEST_SUITE_P(Instructions, Model,
                                            Group{"WgmmaFromRegisters", wgmma_register_cases, 0x25778b8887213925},
                                            Group{"TmaLoads", tma_load_cases, 0x448f8ada2194e2d1},
                                            Group{"TmaPixels", tma_pixel_cases, 0x5286921d12a4e9d0},
- Group{"TmaStores", tma_store_cases, 0x3daefdceb2d53ea1}),
+                                           Group{"TmaStores", tma_store_cases, 0x3daefdceb2d53ea1}),
                          ::testing::PrintToStringParamName());
 
 TEST(TensorMaps, AreRefusedWhereTheDriverRefusesThem) {

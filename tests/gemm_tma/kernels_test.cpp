@@ -33,9 +33,9 @@ void expect_right(const Job& job) {
   EXPECT_TRUE(confines_nan(job.problem, job.target, 3));
 }
 
-constexpr const char* kSquare = "alternates=0,columns=128,rows=128,splits=1";
-constexpr const char* kSplit = "alternates=0,columns=128,rows=128,splits=2";
-constexpr const char* kAlternating = "alternates=1,columns=128,rows=128,splits=1";
+constexpr const char* kSquare = "alternates=0,columns=128,rows=128,sideways=0,splits=1";
+constexpr const char* kSplit = "alternates=0,columns=128,rows=128,sideways=0,splits=2";
+constexpr const char* kAlternating = "alternates=1,columns=128,rows=128,sideways=0,splits=1";
 
 void expect_right(std::string_view layer, std::string_view knobs = kSquare) {
   for (const Job& job : jobs_of(layer, knobs)) expect_right(job);
@@ -49,12 +49,16 @@ TEST(GemmTma, PixelsRunOnAcrossRowsPlanesAndSamples) {
 
 TEST(GemmTma, StridesAndTheirPhases) {
   expect_right("n=2 c=56 k=48 input=13x14 filter=3x4 stride=2x3 pad=1x2 dtype=f16 layout=last", kAlternating);
-  expect_right("n=2 c=56 k=48 input=4x3x5 filter=1x3x2 stride=2x2x4 dilation=1x2x3 pad=0x1x0 transposed=1 bias=1 dtype=f16 layout=last", kAlternating);
+  expect_right(
+      "n=2 c=56 k=48 input=4x3x5 filter=1x3x2 stride=2x2x4 dilation=1x2x3 pad=0x1x0 transposed=1 bias=1 dtype=f16 "
+      "layout=last",
+      kAlternating);
 }
 
 TEST(GemmTma, APointwiseLayerIsReadAsItLiesInEitherLayout) {
   for (const char* layout : {"first", "last"}) {
-    const std::string layer = fmt::format("n=3 c=72 k=136 input=9x8 filter=1 bias=1 dtype=f16 passes=fdw layout={}", layout);
+    const std::string layer =
+        fmt::format("n=3 c=72 k=136 input=9x8 filter=1 bias=1 dtype=f16 passes=fdw layout={}", layout);
     for (const Job& job : jobs_of(layer, kAlternating)) {
       const cuda::Recipe recipe = choice_for(job.problem, job.target).recipe;
       EXPECT_EQ(recipe.packing.size() + recipe.launches.size(), 1U);
@@ -64,7 +68,20 @@ TEST(GemmTma, APointwiseLayerIsReadAsItLiesInEitherLayout) {
 }
 
 TEST(GemmTma, ChannelsFirstTapsGoThroughCopies) {
-  expect_right("n=2 c=100 k=163 input=5x7 filter=3x2 pad=1 bias=1 dtype=bf16 passes=fdw", fmt::format("{},unfused=1", kSquare));
+  expect_right("n=2 c=100 k=163 input=5x7 filter=3x2 pad=1 bias=1 dtype=bf16 passes=fdw",
+               fmt::format("{},unfused=1", kSquare));
+}
+
+TEST(GemmTma, SidewaysEachSampleHasItsOwnBoxes) {
+  for (const int splits : {1, 2}) {
+    expect_right("n=3 c=100 k=163 input=9x8 filter=3 pad=1 bias=1 dtype=f16 passes=fd",
+                 fmt::format("alternates=0,columns=192,rows=128,sideways=1,splits={},unfused=1", splits));
+  }
+}
+
+TEST(GemmTma, ALargeChannelsFirstFilterIsSummedByLines) {
+  for (const char* knobs : {kSquare, kSplit})
+    expect_right("n=1 c=204 k=290 input=9x8 filter=3 pad=1 dtype=f16 passes=w", fmt::format("{},unfused=1", knobs));
 }
 
 TEST(GemmTma, SplitSums) {
@@ -75,8 +92,9 @@ TEST(GemmTma, SplitSums) {
 TEST(GemmTma, TheEpilogueFollowsWholeAndSplitSums) {
   for (const char* knobs : {kSquare, kSplit}) {
     for (const char* shape : {"filter=2 layout=last", "filter=1"}) {
-      expect_right(fmt::format("n=2 c=72 k=56 input=9x8 {} bias=1 residual=1 activation=relu dtype=f16 passes=f", shape),
-                   fmt::format("{},unfused=0", knobs));
+      expect_right(
+          fmt::format("n=2 c=72 k=56 input=9x8 {} bias=1 residual=1 activation=relu dtype=f16 passes=f", shape),
+          fmt::format("{},unfused=0", knobs));
     }
   }
 }

@@ -103,8 +103,7 @@ TEST(Grouped, ComesFirstUnlessHoppersDenseKernelsSuitTheGroups) {
   };
   EXPECT_EQ(family("groups=32 dtype=f16", "sm_90"), "grouped");
   EXPECT_EQ(family("groups=16 dtype=f16", "sm_90"), "halo");
-  const core::Problem wgrad = core::parse_problem("n=64 c=256 k=256 input=28x28 filter=3 groups=16 dtype=f16 passes=w");
-  EXPECT_EQ(plan::choose(wgrad, core::typical_gpu("sm_90")).config.family, "grouped");
+  EXPECT_EQ(family("groups=16 dtype=f16 passes=w", "sm_90"), "grouped");
   EXPECT_EQ(family("groups=8 dtype=f16 passes=w", "sm_90"), "halo_wgrad");
   EXPECT_EQ(family("groups=16 dtype=tf32 passes=w", "sm_90"), "gemm_wgmma");
   const core::Problem long_f32 = core::parse_problem("n=8 c=256 k=256 input=28x28 filter=7 groups=64 dtype=f32");

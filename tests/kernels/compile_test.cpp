@@ -50,10 +50,16 @@ const std::vector<std::pair<const char*, const char*>> kHopperVariants{
     {"c=512 k=512 input=7x66x66 filter=3 dtype=bf16 layout=first math=fast residual=1 passes=f", "halo:terms=6"},
     {"n=2 c=256 k=256 input=32x64x64 filter=3 pad=1 dtype=tf32 layout=last math=fast passes=f",
      "halo:terms=1,winograd=1"},
-    {"n=4 c=512 k=768 input=64x64 filter=1 bias=1 dtype=f16 passes=fdw", "gemm_tma:alternates=1,columns=192,rows=128,unfused=0"},
+    {"n=4 c=512 k=768 input=64x64 filter=1 bias=1 dtype=f16 passes=fdw",
+     "gemm_tma:alternates=1,columns=192,rows=128,unfused=0"},
     {"n=8 c=320 k=320 input=9x22x17 filter=3 pad=1 dtype=bf16 passes=dw", "gemm_tma:alternates=0,columns=128,rows=256"},
+    {"n=8 c=320 k=320 input=24x24 filter=3 pad=1 bias=1 dtype=f16 passes=f",
+     "gemm_tma:alternates=0,columns=192,rows=256,sideways=1"},
+    {"n=8 c=320 k=320 input=24x24 filter=3 pad=1 bias=1 dtype=f16 layout=last", "gemm_tma:columns=192,rows=192"},
+    {"n=2 c=16 k=32 input=32x32x32 filter=5 pad=2 dtype=f32", "gemm_wgmma"},
     {"n=8 c=320 k=320 input=9x22x17 filter=3 pad=1 dtype=tf32 layout=last passes=fd", "gemm_tma:columns=192,rows=192"},
-    {"n=8 c=512 k=512 input=64x64 filter=3 pad=1 bias=1 residual=1 activation=gelu dtype=bf16 passes=f", "gemm_tma:columns=256,rows=128,unfused=1"},
+    {"n=8 c=512 k=512 input=64x64 filter=3 pad=1 bias=1 residual=1 activation=gelu dtype=bf16 passes=f",
+     "gemm_tma:columns=256,rows=128,unfused=1"},
 };
 
 // For other cards: tensor cores where there are any, depthwise, and the family of last resort.

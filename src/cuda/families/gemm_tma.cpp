@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <span>
+#include <utility>
 
-#include "cuda/copy/recipe.hpp"
 #include "cuda/families/gemm_tma/design.hpp"
 #include "cuda/families/shape.hpp"
 #include "cuda/family.hpp"
@@ -19,8 +18,8 @@ using core::Index;
 using kernels::divisor_of;
 
 constexpr Knobs kTiles[] = {{128, 256, 0}, {256, 128, 0}, {192, 192, 0}, {256, 192, 0}, {128, 192, 0},
-                            {192, 128, 0}, {128, 128, 0}, {256, 64, 0},  {128, 64, 0},  {128, 192, 1},
-                            {128, 128, 1}, {128, 64, 1},  {64, 256, 1},  {64, 192, 1},  {64, 128, 1}};
+                            {192, 128, 0}, {128, 128, 0}, {256, 64, 0},  {128, 192, 1}, {128, 128, 1},
+                            {128, 64, 1},  {64, 192, 1},  {64, 128, 1}};
 
 std::string rejection(const Convolution& c, const core::Gpu& gpu) {
   constexpr Index kLeastChannels = 48;
@@ -40,49 +39,39 @@ struct Rated {
 };
 
 // Tensor cores round toward zero, so a longer sum would drift.
-Index fewest_splits(const Form& form, Index stages) {
+Index fewest_splits(const Form& form) {
   constexpr Index kLongestChain = 1 << 16;
-  return std::max<Index>(
-      core::ceil_div(stages * kernels::gemm_tma::kLineBytes / core::size_of(form.convolution->dtype), kLongestChain), 1);
+  const Index terms = form.most_stages() * kernels::gemm_tma::kLineBytes / core::size_of(form.convolution->dtype);
+  return std::max<Index>(core::ceil_div(terms, kLongestChain), 1);
+}
+
+std::optional<Rated> rated(const Form& form, const core::Gpu& gpu, const Knobs& knobs) {
+  const std::optional<Design> design = design_of(form, gpu, knobs);
+  return design ? std::optional(Rated{knobs, estimate(*design, gpu)}) : std::nullopt;
 }
 
 // Tries the fewest splits, and those that fill the card once, twice, and so on.
-std::optional<Rated> with_best_splits(const Form& form, Index stages, const core::Gpu& gpu, Knobs knobs) {
+std::optional<Rated> with_best_splits(const Form& form, const core::Gpu& gpu, Knobs knobs) {
   constexpr Index kMostWaves = 3, kLeastStages = 4;
   knobs.splits = 1;
   const std::optional<Design> whole = design_of(form, gpu, knobs);
   if (!whole) return std::nullopt;
-  const Index fewest = fewest_splits(form, stages), most = std::max(stages / kLeastStages, fewest);
+  const Index fewest = fewest_splits(form), most = std::max(form.most_stages() / kLeastStages, fewest);
   const Index least_waves = fewest * whole->items() / gpu.multiprocessors;
   std::optional<Rated> best;
   for (Index waves = least_waves, tried = 0; waves <= least_waves + kMostWaves; ++waves) {
     const Index splits = std::clamp(waves * gpu.multiprocessors / whole->items(), fewest, most);
     if (splits == std::exchange(tried, splits)) continue;
     knobs.splits = static_cast<int>(splits);
-    const std::optional<Design> design = design_of(form, gpu, knobs);
-    if (!design) break;
-    core::Estimate rating = estimate(*design, gpu);
-    if (!best || rating.cycles < best->estimate.cycles) best = {knobs, std::move(rating)};
+    std::optional<Rated> next = rated(form, gpu, knobs);
+    if (!next) break;
+    if (!best || next->estimate.cycles < best->estimate.cycles) best = std::move(next);
   }
   return best;
 }
 
-// Also offers `wanted` splits, if they are allowed.
-core::Candidates candidates_among(std::span<const Knobs> tiles, int wanted, const Convolution& c, const core::Gpu& gpu) {
-  if (std::string reason = rejection(c, gpu); !reason.empty()) return core::reject(std::move(reason));
-  const std::optional<Form> form = form_of(c);
-  if (!form) return core::reject("TMA cannot read its tensors as matrices");
-  const Index stages = std::ranges::max(stages_of_phases(*form));
-  std::vector<Rated> ranked;
-  for (Knobs knobs : tiles) {
-    const std::optional<Rated> best = with_best_splits(*form, stages, gpu, knobs);
-    if (!best) continue;
-    ranked.push_back(*best);
-    if (wanted == best->knobs.splits || wanted < fewest_splits(*form, stages) || wanted > stages) continue;
-    knobs.splits = wanted;
-    if (const std::optional<Design> design = design_of(*form, gpu, knobs)) ranked.push_back({knobs, estimate(*design, gpu)});
-  }
-  if (ranked.empty()) return core::reject("it would not fit the workspace");
+core::Candidates in_order(std::vector<Rated> ranked) {
+  if (ranked.empty()) return core::reject("TMA cannot read its tensors as matrices, or it would not fit the workspace");
   std::ranges::stable_sort(ranked, {}, [](const Rated& each) { return each.estimate.cycles; });
   core::Candidates result;
   for (auto& [knobs, rating] : ranked) {
@@ -92,15 +81,37 @@ core::Candidates candidates_among(std::span<const Knobs> tiles, int wanted, cons
   return result;
 }
 
-core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) { return candidates_among(kTiles, 0, c, gpu); }
+core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
+  if (std::string reason = rejection(c, gpu); !reason.empty()) return core::reject(std::move(reason));
+  std::vector<Rated> ranked;
+  for (const bool sideways : {false, true}) {
+    const std::optional<Form> form = form_of(c, sideways);
+    if (!form) continue;
+    for (Knobs knobs : kTiles) {
+      knobs.sideways = sideways;
+      if (std::optional<Rated> best = with_best_splits(*form, gpu, knobs)) ranked.push_back(std::move(*best));
+    }
+  }
+  return in_order(std::move(ranked));
+}
 
+// The same tile, with the best splits and with the config's own.
 core::Candidates adapt(const Convolution& c, const core::Gpu& gpu, const core::Config& config) {
+  if (std::string reason = rejection(c, gpu); !reason.empty()) return core::reject(std::move(reason));
   const Knobs knobs = Knobs::from(config);
-  const auto* tile = std::ranges::find_if(kTiles, [&](const Knobs& each) {
-    return each.rows == knobs.rows && each.columns == knobs.columns && each.alternates == knobs.alternates;
-  });
-  if (tile == std::end(kTiles)) return core::reject("it has no such tile");
-  return candidates_among({tile, 1}, knobs.splits, c, gpu);
+  const auto is_its_tile = [&](const Knobs& tile) {
+    return tile.rows == knobs.rows && tile.columns == knobs.columns && tile.alternates == knobs.alternates;
+  };
+  if (std::ranges::none_of(kTiles, is_its_tile)) return core::reject("it has no such tile");
+  const std::optional<Form> form = form_of(c, knobs.sideways);
+  std::optional<Rated> best = form ? with_best_splits(*form, gpu, knobs) : std::nullopt;
+  if (!best) return in_order({});
+  std::vector ranked{std::move(*best)};
+  if (knobs.splits != ranked[0].knobs.splits && knobs.splits >= fewest_splits(*form) &&
+      knobs.splits <= form->most_stages()) {
+    if (std::optional<Rated> own = rated(*form, gpu, knobs)) ranked.push_back(std::move(*own));
+  }
+  return in_order(std::move(ranked));
 }
 
 Launch multiply(const Design& design, const core::Gpu& gpu) {
@@ -130,15 +141,14 @@ Launch multiply(const Design& design, const core::Gpu& gpu) {
 }
 
 Recipe recipe(const Convolution& c, const core::Gpu& gpu, const core::Config& config) {
-  const Form form = form_of(c).value();
-  const Design design = design_of(form, gpu, Knobs::from(config)).value();
+  const Knobs knobs = Knobs::from(config);
+  const Form form = form_of(c, knobs.sideways).value();
+  const Design design = design_of(form, gpu, knobs).value();
   Recipe recipe{.launches = {multiply(design, gpu)},
-                .packed_filter_bytes = form.packed_bytes(),
+                .packed_filter_bytes = form.packed_bytes,
                 .scratch_bytes = design.scratch_bytes(),
                 .tensor_cores = true};
-  if (form.packing) recipe.packing = copy_recipe(*form.packing).launches;
-  for (Launch& launch : recipe.packing)
-    launch.rebinding = {.image = Place{Buffer::other}, .output = Place{Buffer::packed_filter}};
+  if (form.packing) recipe.packing = {*form.packing};
   if (design.is_partial())
     recipe.launches.push_back(sum_partials(c.dtype, form.partial_layout, design.knobs.splits, c.on_output));
   return recipe;
@@ -152,6 +162,7 @@ extern const Family kGemmTma{.name = "gemm_tma",
                              .recipe = gemm_tma::recipe,
                              .adapt = gemm_tma::adapt,
                              .fuses_epilogue = true,
- .gains_by_a_copy = true};
+                             .gains_by_a_copy = true,
+                             .lead = 1.05};
 
 }  // namespace haloconv::cuda

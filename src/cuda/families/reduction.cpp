@@ -13,6 +13,7 @@ namespace {
 using core::Index;
 using kernels::divisor_of;
 using kernels::reduction::kLine;
+using kernels::reduction::kLineTurns;
 using kernels::reduction::kThreads;
 using kernels::reduction::Params;
 
@@ -41,13 +42,25 @@ bool can_store_vectors(const Params& p, Index align_elements) {
   return p.vector == 4 && p.element_stride == 1 && align_elements > 0 && misfit % 4 == 0;
 }
 
+bool has_whole_lines(const Params& p, Index align_elements) {
+  constexpr int kEnoughToFillACard = 1 << 19;
+  const int taps = p.taps.value;
+  if (taps == 1 || taps * kLine / 4 > kLineTurns * kThreads || p.count < kEnoughToFillACard) return false;
+  Index misfit = p.origin | align_elements | Index{p.columns} * taps;
+  for (int d = 2; d < p.digit_count; ++d) misfit |= p.digits[d].stride | Index{p.digits[d].column_step} * taps;
+  const auto& of_taps = p.digits[1];
+  return p.digits[0].radix.value == kLine && p.element_stride == taps && of_taps.radix.value == taps &&
+         of_taps.stride == 1 && of_taps.tap_step == 0 && align_elements > 0 && misfit % 4 == 0;
+}
+
 // Few elements with many partial sums need teams to keep enough loads in flight.
 void share_out(Params& p) {
   constexpr Index kEnoughThreads = 1 << 17, kLeastLoads = 4, kMostTeams = 32;
   const Index vectors = p.count / p.vector, unit = p.taps.value > 1 ? p.taps.value * kLine / 4 : 8;
+  const Index turns = p.whole_lines != 0 ? kLineTurns : 1;
   const Index most = std::clamp<Index>(std::min(p.partials / kLeastLoads, kThreads / unit), 1, kMostTeams);
   p.teams = static_cast<int>(std::clamp<Index>(kEnoughThreads / vectors, 1, most));
-  p.block_vectors = divisor_of(std::max<Index>(kThreads / p.teams / unit, 1) * unit);
+  p.block_vectors = divisor_of(std::max<Index>(turns * kThreads / p.teams / unit, 1) * unit);
 }
 
 }  // namespace
@@ -84,6 +97,8 @@ Launch sum_partials(core::DType type, const PartialLayout& layout, Index partial
   p.element_stride = p.digits[0].stride + p.digits[0].column_step * p.column_stride;
   p.stores_vectors = can_store_vectors(p, layout.align / core::size_of(type));
   p.taps = divisor_of(p.vector == 4 && p.element_stride != 1 && p.count > kFewScatteredStores ? layout.taps : 1);
+  p.whole_lines = has_whole_lines(p, layout.align / core::size_of(type));
+  if (p.whole_lines != 0) p.element_stride = 1;
   share_out(p);
 
   const Index vector_bytes = Index{sizeof(kernels::reduction::Target)} + p.teams * p.vector * sum_bytes(type);

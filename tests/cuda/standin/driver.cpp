@@ -277,11 +277,12 @@ int cuTensorMapEncodeTiled(void* result, int type, std::uint32_t rank, const voi
 
 int cuTensorMapEncodeIm2col(void* result, int type, std::uint32_t rank, const void* base, const std::uint64_t* sizes,
                             const std::uint64_t* strides, const int*, const int*, std::uint32_t channels,
-                            std::uint32_t pixels, const std::uint32_t* steps, int interleave, int swizzle, int promotion,
-                            int fill) {
+                            std::uint32_t pixels, const std::uint32_t* steps, int interleave, int swizzle,
+                            int promotion, int fill) {
   if (rank < 3 || rank > 5) return kInvalidValue;
   const std::uint32_t box[] = {channels, pixels, 1, 1, 1};
-  return cuTensorMapEncodeTiled(result, type, 5, base, sizes, strides, box, steps, interleave, swizzle, promotion, fill);
+  return cuTensorMapEncodeTiled(result, type, 5, base, sizes, strides, box, steps, interleave, swizzle, promotion,
+                                fill);
 }
 
 int cuStreamCreate(void** stream, unsigned) {

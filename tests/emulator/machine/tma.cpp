@@ -143,7 +143,8 @@ void load_box(u32 to, const kernels::TensorMap& map, const int* coordinates, u32
   begin_load(map_at(map).box(coordinates, to), barrier);
 }
 
-void load_pixels(u32 to, const kernels::TensorMap& map, int axes, const int* coordinates, const int* offsets, u32 barrier) {
+void load_pixels(u32 to, const kernels::TensorMap& map, int axes, const int* coordinates, const int* offsets,
+                 u32 barrier) {
   begin_load(map_at(map).pixels(axes, coordinates, offsets, to), barrier);
 }
 

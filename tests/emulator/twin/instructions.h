@@ -60,7 +60,8 @@ void wait(u32 barrier, int parity);
 void fence_async_proxy();
 void load_bytes(u32 to, const void* from, int bytes, u32 barrier);
 void load_box(u32 to, const kernels::TensorMap& map, const int* coordinates, u32 barrier);
-void load_pixels(u32 to, const kernels::TensorMap& map, int axes, const int* coordinates, const int* offsets, u32 barrier);
+void load_pixels(u32 to, const kernels::TensorMap& map, int axes, const int* coordinates, const int* offsets,
+                 u32 barrier);
 void store_box(const kernels::TensorMap& map, const int* coordinates, u32 from);
 void commit_stores();
 void wait_for_stores(int pending);

@@ -35,6 +35,17 @@ void order_by_memory(Pack& p, const std::array<Index, Pack::kDigits>& sizes, int
   }
 }
 
+Launch packing(core::DType dtype, const Pack& p, bool is_stem, bool is_paired) {
+  Launch launch{.kernel = Kernel{"packing/pack_filter.cuh", "packing::PackFilter", {}}
+                              .with_type("T", core::name(dtype))
+                              .with("kStem", is_stem)
+                              .with("kPaired", is_paired),
+                .grid = {ceil_div(p.count, Pack::kThreads), 1, 1},
+                .threads = Pack::kThreads};
+  launch.set_params(p);
+  return launch;
+}
+
 }  // namespace
 
 Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
@@ -73,14 +84,25 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
   const bool adjacent = layer.input_stride == 1 && (!layout.is_stem || width.tap_stride == layer.input.channels);
   p.whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
   order_by_memory(p, sizes, piece_channels);
-  Launch launch{.kernel = Kernel{"packing/pack_filter.cuh", "packing::PackFilter", {}}
-                              .with_type("T", core::name(layer.input.dtype))
-                              .with("kStem", layout.is_stem)
-                              .with("kPaired", layout.paired_axis >= 0),
-                .grid = {ceil_div(p.count, Pack::kThreads), 1, 1},
-                .threads = Pack::kThreads};
-  launch.set_params(p);
-  return launch;
+  return packing(layer.input.dtype, p, layout.is_stem, layout.paired_axis >= 0);
+}
+
+Launch pack_lines(core::DType dtype, const core::View& filter, const core::Strides& packed) {
+  const auto piece_channels = static_cast<int>(16 / core::size_of(dtype));
+  const Index pieces = core::ceil_div(filter.sizes[1], piece_channels);
+  const auto in_pieces = [&](int axis) { return packed[axis] / piece_channels; };
+  Pack p{.from_strides = {0, 0, 0, 0, filter.strides[2], filter.strides[3], filter.strides[4]},
+         .input_stride = filter.strides[1],
+         .output_stride = filter.strides[0],
+         .to_strides = {1, in_pieces(0), 0, 0, in_pieces(2), in_pieces(3), in_pieces(4)},
+         .pieces_per_chunk = divisor_of(pieces),
+         .inputs = static_cast<int>(filter.sizes[1]),
+         .outputs = static_cast<int>(filter.sizes[0]),
+         .slice = static_cast<int>(filter.sizes[0]),
+         .channel_vector = 2};  // Which leaves the channels in their order.
+  order_by_memory(p, {pieces, filter.sizes[0], 1, 1, filter.sizes[2], filter.sizes[3], filter.sizes[4]},
+                  piece_channels);
+  return packing(dtype, p, false, false);
 }
 
 void add_sum_of_splits(Recipe& recipe, const Layer& layer, int splits) {

@@ -19,6 +19,8 @@ struct PackedLayout {
 };
 
 Launch pack_filter(const Layer& layer, const PackedLayout& layout);
+// A plain copy to other strides, by the same kernel. Axis 1 becomes adjacent, in whole pieces of 16 bytes.
+Launch pack_lines(core::DType dtype, const core::View& filter, const core::Strides& packed);
 
 // Ends split-K, whose partial sums lie in the scratch as partial_output describes.
 void add_sum_of_splits(Recipe& recipe, const Layer& layer, int splits);

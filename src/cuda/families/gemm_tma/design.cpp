@@ -20,27 +20,35 @@ kernels::gemm_tma::Stores stores_of(const Design& design) {
   return output.column_stride == 1 && misfit % 2 == 0 ? kernels::gemm_tma::kPairs : kernels::gemm_tma::kSingles;
 }
 
+kernels::gemm_tma::Bias bias_of(const Design& design) {
+  if (design.is_partial() || design.form->convolution->pass == core::Pass::weight_gradient)
+    return kernels::gemm_tma::kNoBias;
+  return design.form->rows_are_channels ? kernels::gemm_tma::kByRow : kernels::gemm_tma::kByColumn;
+}
+
+// A consumer holds its sums, and what it needs to store one box of them.
+bool fits_registers(const Design& design) {
+  const auto& shape = design.shape;
+  const bool adds_residual = !design.is_partial() && design.form->convolution->on_output.residual;
+  const bool holds_more = shape.stores == kernels::gemm_tma::kSingles ||
+                          (shape.stores == kernels::gemm_tma::kBoxes && shape.bias == kernels::gemm_tma::kByColumn);
+  const int of_residuals = !adds_residual ? 0 : shape.stores == kernels::gemm_tma::kSingles ? 32 : 8;
+  return shape.blocks * shape.columns / 2 + (holds_more ? 48 : 40) + of_residuals <= shape.roles.consumer_registers;
+}
+
 }  // namespace
 
 Knobs Knobs::from(const core::Config& config) {
-  const auto knob = [&](std::string_view name) { return static_cast<int>(std::clamp<Index>(config[name], -1, 1 << 20)); };
-  return {knob("rows"), knob("columns"), knob("alternates"), knob("splits")};
+  const auto knob = [&](std::string_view name) {
+    return static_cast<int>(std::clamp<Index>(config[name], -1, 1 << 20));
+  };
+  return {knob("rows"), knob("columns"), knob("alternates"), knob("splits"), knob("sideways") != 0};
 }
 
 core::Config Knobs::config() const {
-  return {"gemm_tma", {{"alternates", alternates}, {"columns", columns}, {"rows", rows}, {"splits", splits}}};
-}
-
-std::vector<Index> stages_of_phases(const Form& form) {
-  std::vector<Index> stages{form.params.terms.of_a_tap.value};
-  if (form.params.terms_have_taps == 0) return stages;
-  for (const auto& axis : form.params.axes) {
-    std::vector<Index> inner = std::exchange(stages, {});
-    for (int phase = 0; phase < axis.phase_count.value; ++phase) {
-      for (const Index each : inner) stages.push_back(each * axis.phases[phase].taps);
-    }
-  }
-  return stages;
+  return {
+      "gemm_tma",
+      {{"alternates", alternates}, {"columns", columns}, {"rows", rows}, {"sideways", sideways}, {"splits", splits}}};
 }
 
 std::optional<Design> design_of(const Form& form, const core::Gpu& gpu, const Knobs& knobs) {
@@ -51,19 +59,17 @@ std::optional<Design> design_of(const Form& form, const core::Gpu& gpu, const Kn
                  .columns = knobs.columns,
                  .alternates = knobs.alternates,
                  .transposed = {form.transposed[0], form.transposed[1]},
-                 .rows_are_channels = form.rows_are_channels,
                  .stages = kMostStages,
                  .roles = consumers == 2 ? kernels::WarpRoles{2, 1, 1, 32, 232, 40, 1}
                                          : kernels::WarpRoles{3, 1, 1, 32, 152, 56, 1}}};
   auto& shape = design.shape;
   shape.stores = stores_of(design);
+  shape.bias = bias_of(design);
   while (shape.shared_bytes() > gpu.shared_bytes) --shape.stages;
 
-  const bool adds_residual = !design.is_partial() && form.convolution->on_output.residual;
-  const int others = adds_residual || shape.stores == kernels::gemm_tma::kSingles ? 56 : 40;
-  const bool fits = shape.blocks * shape.columns / 2 + others <= shape.roles.consumer_registers && shape.stages >= 3 &&
-                    design.items() <= 1 << 30 && design.scratch_bytes() <= kMostPartialBytes &&
-                    design.scratch_bytes() + form.packed_bytes() <= kMostWorkspaceBytes;
+  const bool fits = fits_registers(design) && shape.stages >= 3 && design.items() <= 1 << 30 &&
+                    design.scratch_bytes() <= kMostPartialBytes &&
+                    design.scratch_bytes() + form.packed_bytes <= kMostWorkspaceBytes;
   return fits ? std::optional(design) : std::nullopt;
 }
 

@@ -11,6 +11,7 @@ namespace haloconv::cuda::gemm_tma {
 struct Knobs {
   int rows, columns, alternates;
   int splits;
+  bool sideways;
 
   static Knobs from(const core::Config& config);
   core::Config config() const;
@@ -28,9 +29,6 @@ struct Design {
   core::Index items() const { return tiles(0) * tiles(1) * form->phases() * knobs.splits; }
   core::Index scratch_bytes() const { return is_partial() ? 4 * form->partial_layout.count * knobs.splits : 0; }
 };
-
-// The boxes of terms that each phase sums.
-std::vector<core::Index> stages_of_phases(const Form& form);
 
 // Nothing if the knobs do not fit the registers or the workspace.
 std::optional<Design> design_of(const Form& form, const core::Gpu& gpu, const Knobs& knobs);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "cuda/families/dense/side_launches.hpp"
 #include "cuda/families/implicit/products.hpp"
 #include "cuda/families/ordinary_cores.hpp"
 
@@ -22,7 +23,6 @@ using kernels::gemm_tma::kRun;
 using kernels::gemm_tma::Output;
 
 constexpr int kSample = 0, kChannel = 1, kDepth = 2, kHeight = 3, kWidth = 4;
-constexpr Index kMostNumber = Index{1} << 30;
 
 // One axis of a matrix, or several that count as one.
 struct Extent {
@@ -79,17 +79,22 @@ class Builder {
   explicit Builder(const Convolution& c) : c_(c), form_{&c}, stage_terms_(kLineBytes / core::size_of(c.dtype)) {
     p_.image_side = -1;
     p_.slope = static_cast<float>(c.on_output.activation.slope);
-    for (auto& axis : p_.axes) axis = {divisor_of(1), {{1, divisor_of(1)}}, {1, 1}, divisor_of(1)};
+    for (auto& axis : p_.axes) axis = {divisor_of(1), {1, 1}, divisor_of(1)};
+    for (auto& phase : p_.phases[0]) phase = {1, divisor_of(1)};
   }
 
-  std::optional<Form> build() && {
+  std::optional<Form> build(bool sideways) && {
     const bool has_planes = image().strides[kChannel] != 1;
-    if (has_planes && !is_pointwise(c_)) return std::nullopt;
+    if ((has_planes && !is_pointwise(c_)) || (sideways && (has_planes || c_.pass == Pass::weight_gradient)))
+      return std::nullopt;
     const bool is_read = c_.pass == Pass::weight_gradient ? (has_planes ? planes_by_planes() : channels_by_taps())
-                                                          : (has_planes ? filter_by_planes() : pixels_by_filter());
+                         : has_planes                     ? filter_by_planes()
+                         : sideways                       ? filter_by_pixels()
+                                                          : pixels_by_filter();
     const bool transposes = form_.transposed[0] || form_.transposed[1];
     if (!is_read || (transposes && c_.dtype == core::DType::tf32)) return std::nullopt;
     c_.pass == Pass::weight_gradient ? place_filter() : place_image();
+    if (sideways && !form_.output_map) return std::nullopt;
     return std::move(form_);
   }
 
@@ -106,6 +111,17 @@ class Builder {
                 boxes_of(image().sizes[kChannel], stage_terms_));
     p_.terms_have_taps = 1;
     return is_read;
+  }
+
+  bool filter_by_pixels() {
+    const std::optional<Extent> plane = plane_of(output());
+    if (!plane || plane->stride != 1 || !read_pixels(1) || form_.phases() > 1) return false;
+    count_boxes(boxes_of(output().sizes[kChannel], kBox), boxes_of(plane->size, kBox, c_.batch()),
+                boxes_of(image().sizes[kChannel], stage_terms_));
+    p_.terms_have_taps = 1;
+    p_.sample_pixels = static_cast<int>(plane->size);
+    form_.rows_are_channels = true;
+    return read_filter(0);
   }
 
   // The same of a pointwise layer whose pixels are adjacent.
@@ -147,34 +163,37 @@ class Builder {
 
   // Samples take the place of taps.
   bool read_planes(int side, Buffer buffer, const View& view) {
-    p_.axes[0].phases[0] = {static_cast<int>(c_.batch()), divisor_of(c_.batch())};
+    p_.phases[0][0] = {static_cast<int>(c_.batch()), divisor_of(c_.batch())};
     const std::optional<Extent> plane = plane_of(view);
     return plane && read(side, map_of(c_, buffer, {*plane, extent_of(view, kChannel), extent_of(view, kSample)}));
   }
 
   bool read_filter(int side) {
-    const int terms = c_.pass == Pass::forward ? 1 : 0;
-    const auto read_along = [&](int axis, Buffer buffer, const View& w) {
-      form_.transposed.at(side) = axis != terms;
+    // With that axis second.
+    const auto along = [&](int axis) {
+      View w = c_.w;
+      std::swap(w.sizes[axis], w.sizes[1]);
+      std::swap(w.strides[axis], w.strides[1]);
+      form_.transposed.at(side) = (axis == 1) != (c_.pass == Pass::forward);
+      return w;
+    };
+    const auto read_from = [&](Buffer buffer, const View& w) {
       return read(side, map_of(c_, buffer,
-                               {extent_of(w, axis), extent_of(w, 1 - axis), extent_of(w, kWidth), extent_of(w, kHeight),
+                               {extent_of(w, 1), extent_of(w, 0), extent_of(w, kWidth), extent_of(w, kHeight),
                                 extent_of(w, kDepth)}));
     };
-    // Only 16-bit operands can be transposed. Their input channels lie nearest to where the copy puts them.
+    // Only 16-bit operands can be transposed. Their input channels lie nearest to where packing puts them.
     const bool is_tf32 = c_.dtype == core::DType::tf32;
-    const int adjacent = is_tf32 ? terms : 1;
-    if (read_along(adjacent, Buffer::other, c_.w) || (!is_tf32 && read_along(0, Buffer::other, c_.w))) return true;
+    if (!is_tf32 && read_from(Buffer::other, along(0))) return true;
+    const View w = along(is_tf32 && c_.pass == Pass::data_gradient ? 0 : 1);
+    if (read_from(Buffer::other, w)) return true;
 
-    View packed = c_.w;
-    packed.sizes[adjacent] = core::round_up(packed.sizes[adjacent], stage_terms_);
-    packed.strides = dense_copy(packed, {adjacent, kWidth, kHeight, kDepth, 1 - adjacent}).strides;
-    packed.sizes = c_.w.sizes;
-    const core::DType type = is_tf32 ? core::DType::f32 : c_.dtype;
-    core::Copy copy{type, type};
-    for (int axis = 0; axis < 5; ++axis)
-      copy.axes.push_back({c_.w.sizes[axis], c_.w.sizes[axis], c_.w.strides[axis], 0, packed.strides[axis]});
-    form_.packing = simplified(std::move(copy));
-    return c_.w.span() <= kMostNumber && read_along(adjacent, Buffer::packed_filter, packed);
+    View padded = w;
+    padded.sizes[1] = core::round_up(w.sizes[1], stage_terms_);
+    const View packed{w.sizes, dense_copy(padded, {1, kWidth, kHeight, kDepth, 0}).strides};
+    form_.packing = dense::pack_lines(c_.dtype, w, packed.strides);
+    form_.packed_bytes = padded.elements() * core::size_of(c_.dtype);
+    return read_from(Buffer::packed_filter, packed);
   }
 
   bool read_pixels(int side) {
@@ -185,7 +204,8 @@ class Builder {
       if (!add_phases(a, side, reach.at(a))) return false;
       const auto& axis = p_.axes[a];
       walk.lower.at(a) = axis.lower;
-      walk.upper.at(a) = axis.lower + (axis.pixels.value - 1) * axis.stride + 1 - static_cast<int>(view.sizes[kWidth - a]);
+      walk.upper.at(a) =
+          axis.lower + (axis.pixels.value - 1) * axis.stride + 1 - static_cast<int>(view.sizes[kWidth - a]);
       if (view.sizes[kWidth - a] > 1 || (reach.at(a) | walk.lower.at(a) | walk.upper.at(a)) != 0) walk.axes = a + 1;
     }
     if (const std::optional<Extent> pixels = pixels_of(view); pixels && is_pointwise(c_))
@@ -220,10 +240,10 @@ class Builder {
     axis.tap_steps[1 - side] = static_cast<int>(furthest.tap_step);
     for (std::size_t i = 0; i < phases.size(); ++i) {
       const implicit::Axis& phase = phases[i];
-      axis.phases[i] = {static_cast<int>(phase.taps), divisor_of(std::max<Index>(phase.taps, 1))};
+      p_.phases[i][a] = {static_cast<int>(phase.taps), divisor_of(std::max<Index>(phase.taps, 1))};
       if (phase.taps == 0) continue;
-      axis.phases[i].first[side] = static_cast<int>(furthest.pad - phase.pad);
-      axis.phases[i].first[1 - side] = static_cast<int>(phase.first_tap);
+      p_.phases[i][a].first[side] = static_cast<int>(furthest.pad - phase.pad);
+      p_.phases[i][a].first[1 - side] = static_cast<int>(phase.first_tap);
       reach = std::max(reach, furthest.pad - phase.pad + (phase.taps - 1) * phase.dilation);
     }
     return true;
@@ -241,7 +261,8 @@ class Builder {
   }
 
   Output output_of(const View& view) const {
-    if (form_.rows_are_channels) return output_of(extent_of(view, kChannel), plane_of(view).value(), view.strides[kSample]);
+    if (form_.rows_are_channels)
+      return output_of(extent_of(view, kChannel), plane_of(view).value(), view.strides[kSample]);
     Output output = output_of({}, extent_of(view, kChannel), 0);
     for (int a = 0; a < 4; ++a) {
       if (a < 3) output.row_digits[a] = p_.axes[a].pixels;
@@ -303,13 +324,18 @@ class Builder {
   const Index stage_terms_;
 };
 
-}  // namespace
-
-Index Form::packed_bytes() const {
-  if (!packing) return 0;
-  const core::CopyAxis& outermost = packing->axes.back();
-  return outermost.y_size * outermost.y_stride * core::size_of(packing->y_type);
+// `combine` joins the taps of an axis's phases.
+Index stages_by(const kernels::gemm_tma::Params& p, Index (*combine)(Index, Index)) {
+  Index stages = p.terms.of_a_tap.value;
+  for (int a = 0; a < 3 && p.terms_have_taps != 0; ++a) {
+    Index taps = 0;
+    for (int phase = 0; phase < p.axes[a].phase_count.value; ++phase) taps = combine(taps, p.phases[phase][a].taps);
+    stages *= taps;
+  }
+  return stages;
 }
+
+}  // namespace
 
 Index Form::phases() const {
   Index count = 1;
@@ -317,9 +343,17 @@ Index Form::phases() const {
   return count;
 }
 
-std::optional<Form> form_of(const Convolution& convolution) {
+Index Form::all_stages() const {
+  return stages_by(params, [](Index taps, Index more) { return taps + more; });
+}
+
+Index Form::most_stages() const {
+  return stages_by(params, [](Index taps, Index more) { return std::max(taps, more); });
+}
+
+std::optional<Form> form_of(const Convolution& convolution, bool sideways) {
   if (convolution.align < 16 || !implicit::has_narrow_numbers(convolution)) return std::nullopt;
-  return Builder(convolution).build();
+  return Builder(convolution).build(sideways);
 }
 
 }  // namespace haloconv::cuda::gemm_tma

@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "core/convolution.hpp"
-#include "core/copy.hpp"
 #include "cuda/families/reduction.hpp"
 #include "cuda/recipe.hpp"
 #include "gemm_tma/params.h"
@@ -18,7 +17,9 @@ struct Form {
   std::array<TensorMap, 2> maps;
   std::array<bool, 2> transposed{};
   bool rows_are_channels = false;
-  std::optional<core::Copy> packing;  // Of a filter that TMA cannot read as it lies.
+  // Of a filter that TMA cannot read as it lies.
+  std::optional<Launch> packing;
+  core::Index packed_bytes = 0;
 
   // Where whole sums go, unless they would scatter, and where those of one split go.
   std::optional<kernels::gemm_tma::Output> whole;
@@ -26,11 +27,14 @@ struct Form {
   kernels::gemm_tma::Output partial{};
   PartialLayout partial_layout;
 
-  core::Index packed_bytes() const;
   core::Index phases() const;
+  // The boxes of terms that one tile sums: in all phases together, and in the longest.
+  core::Index all_stages() const;
+  core::Index most_stages() const;
 };
 
-// It refers to the convolution. Nothing if TMA cannot read the tensors.
-std::optional<Form> form_of(const core::Convolution& convolution);
+// It refers to the convolution. Nothing if TMA cannot read the tensors. `sideways` makes the pixels of a channels-last
+// image the columns, so that TMA can write a channels-first output.
+std::optional<Form> form_of(const core::Convolution& convolution, bool sideways);
 
 }  // namespace haloconv::cuda::gemm_tma

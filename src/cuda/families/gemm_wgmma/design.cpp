@@ -38,8 +38,8 @@ bool fits_registers(const Shape& shape) {
   constexpr int kOthers = 24;
   const Vectors& v = shape.vectors;
   const int loaded = v.load_rows * v.load_terms > 1 ? 4 : shape.step_terms / 2;
-  const int block =
-      shape.parts * shape.columns / 2 + shape.steps * (4 * shape.parts + loaded) + (6 + v.load_rows - 1) / v.load_rows;
+  const int block = (shape.parts + (shape.has_two_levels() ? 1 : 0)) * shape.columns / 2 +
+                    shape.steps * (4 * shape.parts + loaded) + (6 + v.load_rows - 1) / v.load_rows;
   // One product's registers must also fit those that every thread is launched with.
   const int at_launch = 512 / (shape.roles.consumers + 1) / 8 * 8;
   return shape.blocks * block + kOthers <= shape.roles.consumer_registers && shape.columns / 2 + kOthers < at_launch;

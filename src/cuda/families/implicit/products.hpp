@@ -12,7 +12,8 @@ namespace haloconv::cuda::implicit {
 struct Axis {
   core::Index image_size, pixels, taps, stride, dilation, pad;
   core::Index first_pixel = 0, pixel_step = 1, first_tap = 0, tap_step = 1;  // Where u and j lie in their tensors.
-  core::Index joined_phases = 1;  // Further phases that differ only in starting a pixel and a tap later. They become columns.
+  core::Index joined_phases =
+      1;  // Further phases that differ only in starting a pixel and a tap later. They become columns.
 };
 
 // Whether positions, pixels and the filter's elements can be counted in 32 bits.
