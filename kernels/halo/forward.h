@@ -69,9 +69,10 @@ struct ForwardShape {
   constexpr bool loops_over_taps() const { return filter_stages > 0 && taps() > 64; }
   constexpr int stage_bytes() const { return (input.patch.bytes() + 1023) / 1024 * 1024; }
   constexpr int staging_bytes() const { return output.by_pixel * 4 * roles.consumers * staging_bytes_per_warp(slice); }
-  constexpr int spare_bytes() const { return paired() * roles.teams * stage_bytes(); }
+  constexpr bool pairs_in_place() const { return paired() && input.access.loader == kTmaLoader; }
+  constexpr int spare_bytes() const { return pairs_in_place() * roles.teams * stage_bytes(); }
   constexpr int barrier_bytes() const {
-    const bool reworks = paired() || input.assembly.changes_values();
+    const bool reworks = pairs_in_place() || input.assembly.changes_values();
     return (reworks ? 24 : 16) * stages + 16 * (filter_stages > 0 ? filter_stages : 1) + 8 * roles.consumers;
   }
 

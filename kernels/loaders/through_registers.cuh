@@ -31,8 +31,8 @@ template <class Tasks, int Batch, int Threads>
 struct ThroughRegisters {
   static constexpr int kArrivals = Threads;
 
-  template <class Ring>
-  HALOCONV_DEVICE static void load(const Source& source, const Corner& at, u32 to, const Ring& ring, int thread) {
+  template <class At, class Ring>
+  HALOCONV_DEVICE static void load(const Source& source, const At& at, u32 to, const Ring& ring, int thread) {
     const char* sample = static_cast<const char*>(source.data) + at.sample * source.image.sample_bytes;
 #pragma unroll 1
     for (int first = 0; first < Tasks::kCount; first += Batch * Threads) {

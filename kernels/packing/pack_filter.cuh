@@ -26,8 +26,9 @@ struct PackFilter {
     i64 from = p.from_first, to = 0;
 #pragma unroll
     for (int i = 0; i < Params::kDigits; ++i) {
-      int rest = divide(number, p.weights[i]);
+      int rest = divide(number >> p.in_twos, p.weights[i]);
       digits[i] = take_digit(rest, p.radices[i]);
+      if (i <= Params::kColumn && i == p.adjacent_digit) digits[i] = digits[i] << p.in_twos | (number & p.in_twos);
       from += digits[i] * p.from_strides[i];
       to += digits[i] * p.to_strides[i];
     }

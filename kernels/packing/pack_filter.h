@@ -12,6 +12,8 @@ struct PackFilterParams {
   // Threads are numbered in the filter's memory order, so that their reads fall together.
   int count;
   Divisor weights[kDigits], radices[kDigits];
+  // But two neighbours may differ in kPiece or kColumn, whichever is adjacent when packed, and so write a whole sector.
+  int in_twos, adjacent_digit;
   int whole;  // Whether every piece is 16 aligned bytes of the filter.
 
   i64 from_first, from_strides[kDigits];  // In elements; flipped taps run backwards. Not for pieces and columns.

@@ -47,6 +47,7 @@ const std::vector<std::pair<const char*, const char*>> kHopperVariants{
     {"c=192 k=192 input=4x240x416 filter=3 pad=0x1x1 bias=1 dtype=bf16 layout=last math=fast join_depth=2 norm=l2 "
      "activation=silu passes=f",
      "halo:unfused=0,winograd=1"},
+    {"c=128 k=128 input=19x258x258 filter=3 dtype=f16 layout=first math=fast passes=f", "halo:unfused=0,winograd=1"},
     {"c=512 k=512 input=7x66x66 filter=3 dtype=bf16 layout=first math=fast residual=1 passes=f", "halo:terms=6"},
     {"n=2 c=256 k=256 input=32x64x64 filter=3 pad=1 dtype=tf32 layout=last math=fast passes=f",
      "halo:terms=1,winograd=1"},

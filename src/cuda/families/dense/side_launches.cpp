@@ -15,8 +15,11 @@ using kernels::divisor_of;
 using Pack = kernels::packing::PackFilterParams;
 static_assert(std::has_unique_object_representations_v<Pack>, "slabs compare its bytes, so it may have no padding");
 
-// Numbers the packing threads in the filter's memory order.
-void order_by_memory(Pack& p, const std::array<Index, Pack::kDigits>& sizes, int piece_channels) {
+// Numbers the packing threads in the filter's memory order. The size of `adjacent` is even.
+void order_by_memory(Pack& p, std::array<Index, Pack::kDigits> sizes, int piece_channels, Pack::Digit adjacent) {
+  p.in_twos = p.whole ? 0 : 1;
+  p.adjacent_digit = adjacent;
+  sizes.at(adjacent) >>= p.in_twos;
   std::array<Index, Pack::kDigits> strides{};
   for (int digit = 0; digit < Pack::kDigits; ++digit) strides[digit] = std::abs(p.from_strides[digit]);
   strides[Pack::kPiece] = p.input_stride * piece_channels;
@@ -33,6 +36,7 @@ void order_by_memory(Pack& p, const std::array<Index, Pack::kDigits>& sizes, int
     p.radices[digit] = divisor_of(sizes[digit]);
     p.count *= static_cast<int>(sizes[digit]);
   }
+  p.count <<= p.in_twos;
 }
 
 Launch packing(core::DType dtype, const Pack& p, bool is_stem, bool is_paired) {
@@ -83,13 +87,13 @@ Launch pack_filter(const Layer& layer, const PackedLayout& layout) {
   // A stem's channels run on through the taps of a row, so those must follow each other too.
   const bool adjacent = layer.input_stride == 1 && (!layout.is_stem || width.tap_stride == layer.input.channels);
   p.whole = adjacent && layer.input.align >= 16 && misfit % piece_channels == 0;
-  order_by_memory(p, sizes, piece_channels);
+  order_by_memory(p, sizes, piece_channels, Pack::kColumn);
   return packing(layer.input.dtype, p, layout.is_stem, layout.paired_axis >= 0);
 }
 
 Launch pack_lines(core::DType dtype, const core::View& filter, const core::Strides& packed) {
   const auto piece_channels = static_cast<int>(16 / core::size_of(dtype));
-  const Index pieces = core::ceil_div(filter.sizes[1], piece_channels);
+  const Index pieces = core::round_up(core::ceil_div(filter.sizes[1], piece_channels), 2);
   const auto in_pieces = [&](int axis) { return packed[axis] / piece_channels; };
   Pack p{.from_strides = {0, 0, 0, 0, filter.strides[2], filter.strides[3], filter.strides[4]},
          .input_stride = filter.strides[1],
@@ -100,8 +104,8 @@ Launch pack_lines(core::DType dtype, const core::View& filter, const core::Strid
          .outputs = static_cast<int>(filter.sizes[0]),
          .slice = static_cast<int>(filter.sizes[0]),
          .channel_vector = 2};  // Which leaves the channels in their order.
-  order_by_memory(p, {pieces, filter.sizes[0], 1, 1, filter.sizes[2], filter.sizes[3], filter.sizes[4]},
-                  piece_channels);
+  order_by_memory(p, {pieces, filter.sizes[0], 1, 1, filter.sizes[2], filter.sizes[3], filter.sizes[4]}, piece_channels,
+                  Pack::kPiece);
   return packing(dtype, p, false, false);
 }
 

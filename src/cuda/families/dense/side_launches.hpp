@@ -19,7 +19,7 @@ struct PackedLayout {
 };
 
 Launch pack_filter(const Layer& layer, const PackedLayout& layout);
-// A plain copy to other strides, by the same kernel. Axis 1 becomes adjacent, in whole pieces of 16 bytes.
+// A plain copy to other strides, by the same kernel. Axis 1 becomes adjacent, in whole sectors of 32 bytes.
 Launch pack_lines(core::DType dtype, const core::View& filter, const core::Strides& packed);
 
 // Ends split-K, whose partial sums lie in the scratch as partial_output describes.

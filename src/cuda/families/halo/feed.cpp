@@ -167,12 +167,13 @@ Feed plan_feed(const Tensor& tensor, const PatchRequest& request) {
   return feed;
 }
 
-void fit_batch(Feed& feed, int element_bytes, const kernels::WarpRoles& roles) {
+void fit_batch(Feed& feed, int element_bytes, const kernels::WarpRoles& roles, bool paired) {
   if (uses_tma(feed)) return;
   constexpr int kScheduleRegisters = 40, kAddressRegisters = 3;
   const Tasks tasks = tasks_of(feed, element_bytes);
-  const int most =
-      std::clamp((roles.producer_registers - kScheduleRegisters) / (tasks.registers + kAddressRegisters), 1, 12);
+  const int most = std::clamp(
+      (roles.producer_registers - kScheduleRegisters) / ((paired ? 2 : 1) * tasks.registers + kAddressRegisters), 1,
+      12);
   const int rounds = ceil_div(tasks.count, roles.team_threads);
   feed.access.batch = ceil_div(rounds, ceil_div(rounds, most));
 }
@@ -240,6 +241,14 @@ LoadCost load_cost(const Tensor& tensor, const Feed& feed, const kernels::WarpRo
   // Fitted on an H100. A scheduler has one or two such warps, whose instructions mostly wait for the one before.
   constexpr double kCyclesPerActivating = 4.2, kStolenByAPiece = 0.55;
   LoadCost cost = reading_cost(tensor, feed, roles);
+  if (paired && !uses_tma(feed)) {
+    // Both patches' loads are in flight together.
+    const double written = feed.patch.bytes() / 128.0;
+    return {.bytes = 2 * cost.bytes,
+            .shared_cycles = 2 * cost.shared_cycles - written,
+            .lines = 2 * cost.lines,
+            .team_cycles = 1.3 * cost.team_cycles};
+  }
   if (!paired && !feed.assembly.changes_values()) return cost;
   // The team waits for the patch to land, and goes over it in batches of two pieces.
   const double passing = feed.patch.bytes() / 128.0, pieces = feed.patch.bytes() / 16.0 / roles.team_threads;

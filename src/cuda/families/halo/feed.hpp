@@ -30,7 +30,7 @@ struct PatchRequest {
 
 // Access::batch is left to fit_batch.
 kernels::Feed plan_feed(const Tensor& tensor, const PatchRequest& request);
-void fit_batch(kernels::Feed& feed, int element_bytes, const kernels::WarpRoles& roles);
+void fit_batch(kernels::Feed& feed, int element_bytes, const kernels::WarpRoles& roles, bool paired = false);
 // None, one, or with a join two.
 std::vector<TensorMap> tensor_maps(const Tensor& tensor, const kernels::Feed& feed, Buffer buffer);
 

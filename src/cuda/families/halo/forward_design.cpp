@@ -157,6 +157,11 @@ kernels::PixelNorm pixel_norm_of(const Layer& layer) {
           static_cast<float>(norm.factor)};
 }
 
+bool can_pair(const kernels::Feed& feed) {
+  if (uses_tma(feed)) return !feed.assembly.changes_values();
+  return feed.access.loader == kernels::kGatherLoader && feed.assembly.is_plain();
+}
+
 bool can_fold(const Layer::Axis& depth) {
   return depth.taps > 1 && depth.stride == 1 && depth.up == 1 && depth.dilation == 1;
 }
@@ -259,11 +264,11 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   if (knobs.flat && shape.input.patch.boxes > 1) return std::nullopt;
   if (knobs.in_place && !fits_in_place(layer, shape)) return std::nullopt;
   if (!can_assemble(layer.input, shape.input.patch)) return std::nullopt;
-  if (shape.paired() && (!uses_tma(shape.input) || shape.input.assembly.changes_values())) return std::nullopt;
+  if (shape.paired() && !can_pair(shape.input)) return std::nullopt;
 
   shape.roles.consumers = knobs.consumers;
   // A patch with few taps is used up sooner than one team can load and add the next.
-  const int pairing_teams = !shape.paired() ? 0 : shape.taps() > 4 ? 1 : 3;
+  const int pairing_teams = !shape.pairs_in_place() ? 0 : shape.taps() > 4 ? 1 : 3;
   const auto roles = plan_roles({.consumers = knobs.consumers,
                                  .sums = held_registers(shape),
                                  .widest_product_sums = shape.product_columns() / 2,
@@ -275,7 +280,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
                                  .pairing_teams = pairing_teams});
   if (!roles) return std::nullopt;
   shape.roles = *roles;
-  fit_batch(shape.input, element_bytes, shape.roles);
+  fit_batch(shape.input, element_bytes, shape.roles, shape.paired());
 
   p.input = layer.input.image();
   p.output = output.image();

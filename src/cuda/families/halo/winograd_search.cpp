@@ -21,6 +21,8 @@ std::vector<ForwardKnobs> tiles_of(const Layer& layer, int rows_of_tiles) {
         add(rows, pixels / rows, even_part(layer.output.channels, 128 * 192 / pixels, multiple), 0);
     }
   }
+  // A loader that goes through registers leaves the consumers fewer.
+  for (const int rows : {8, 2}) add(rows, 128 / rows, even_part(layer.output.channels, 128, 16), 0);
   for (const int most_rows : {24, 16}) add(even_part(rows_of_tiles, most_rows, 1), 8, kSwappedSlice, 1);
   return tiles;
 }
