@@ -98,9 +98,10 @@ core::Estimate estimate(const Design& design, const core::Gpu& gpu) {
   const double memory = memory_cycles(design);
   const double packing = form.packing ? kPacking + 1.0 * form.packed_bytes / kPackingRate : 0;
   const double summing = design.is_partial() ? kSumming + 1.0 * design.scratch_bytes() / kSummingRate : 0;
-  return {kLaunch + overlapped({main, memory}) + packing + summing,
-          {products, stores, last_store, memory, packing, summing, stages, waves, busy, 1.0 * shape.stages,
-           1.0 * shape.stores}};
+  const std::array terms{products,          stores, last_store, memory, packing,
+                         summing,           stages, waves,      busy,   1.0 * shape.stages,
+                         1.0 * shape.stores};
+  return {kLaunch + overlapped({main, memory}) + packing + summing, {terms.begin(), terms.end()}};
 }
 
 }  // namespace haloconv::cuda::gemm_tma
