@@ -146,7 +146,7 @@ def test_with_norms_in_the_loaders(name):
 @pytest.mark.parametrize("name", ["nnunet", "wan"])
 def test_with_small_blocks_left_to_enable(name, monkeypatch):
     make, shape, entry, _ = NETWORKS[name]
-    monkeypatch.setattr("haloconv.torch._fuse.model._fewest_bytes", lambda _: 1 << 18)
+    monkeypatch.setattr("haloconv.torch._fuse.model._fewest_bytes", lambda _: 1 << 14)
     model, x = make().double(), torch.randn(shape, dtype=torch.double)
     fused = fuse(copy.deepcopy(model))
     with haloconv.torch.enable():

@@ -16,6 +16,7 @@ from .placeholder import HARMLESS, Placeholder, new_placeholder, turn_into
 from .specs import Spec, are_equivalent, spec_of
 from .values import Value, value_of
 
+TOO_SMALL = "its input is so small that fusing would cost the host more than it saves"
 _PLAIN = frozenset((Tensor, torch.nn.Parameter, Placeholder))
 
 
@@ -88,7 +89,7 @@ class Scope(TorchFunctionMode, Interceptor):
         # A checkpoint's second run must save the same tensors, even if the library is off by then.
         if modes[-1:] != [self] or self._home.saved_tensor_hooks:
             return function(*arguments, **keywords)
-        self.found.append((self.module, "its input is so small that fusing would cost the host more than it saves"))
+        self.found.append((self.module, TOO_SMALL))
         with self._at_home():
             self.before_any_call([each for each in (*arguments, *keywords.values()) if isinstance(each, Tensor)])
             self.compute_all()

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,19 +16,28 @@ from ..._abi import InvalidArgumentError
 from .. import _inductor, _private
 from .._switch import can_run, current_settings
 from .deferral import Finding
-from .eager import Scope, listening_scope, run_aside
+from .eager import TOO_SMALL, Scope, listening_scope, run_aside
 from .reach import compiled_callee
+from .specs import CACHE_ENTRIES
 
 Model = TypeVar("Model", bound=nn.Module)
 
 # Module.__call__ calls what is under the first name, which copies and pickles leave out. The second puts it back.
 _SLOT, _MARK = "_compiled_call_impl", "_haloconv_fused"
 _MODULE_CALL = nn.Module.__call__.__code__
-# Fusing a block repays the host if the GPU needs so long to read its input. Python's backward passes make that four
-# times as long in training.
-_LEAST_SECONDS = 40e-6
+# Fusing a block repays the host if the GPU needs so long to read its input. In training, Python's backward passes
+# cost more, and fusing saves less.
+_LEAST_SECONDS, _TIMES_IN_TRAINING = 40e-6, 8
 _PRODUCTS_IN_A_BYTES_TIME = 750
 _said: set[str] = set()
+
+
+class _Thread(threading.local):
+    fusing_calls = 0  # So far.
+    is_idle = False  # Whether it is within a call like one that fused nothing.
+
+
+_thread = _Thread()
 
 
 class Fusion(NamedTuple):
@@ -80,7 +90,8 @@ class _Entry:
         self.module, self.verbose, self.is_root = weakref.ref(module), verbose, is_root
         self.findings: Counter[tuple[str, ...] | str] = Counter()  # The most that any one call has found.
         self.reported: set[int] = set()
-        self.role, self._mean_filter = "", 0.0
+        self.role, self._mean_filter, self._has_blocks = "", 0.0, False
+        self._idle_calls: set[object] = set()  # Whose blocks were all too small.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _armed, (self.module(), self.verbose, self.is_root)
@@ -94,6 +105,9 @@ class _Entry:
         if caller.f_code is _MODULE_CALL:
             module = caller.f_locals["self"]
         del caller
+        # A checkpoint's first run must fuse as its second will.
+        if _thread.is_idle and not _private.saved_tensor_hooks(True):
+            return module._call_impl(*arguments, **keywords)
         # torch.compile would take any frame from here on.
         if _private.frame_callback() is not None and not _private.has_compiler_given_up():
             return module._call_impl(*arguments, **keywords)
@@ -121,6 +135,7 @@ class _Entry:
             filters = [each.numel() for each in tensors if not nn.parameter.is_lazy(each) and each.dim() > 2]
         has_filters = bool(filters) or any(map(nn.parameter.is_lazy, tensors))
         self._mean_filter = sum(filters) / max(len(filters), 1)
+        self._has_blocks = any(child._modules for child in module.children())
         is_dense = any(isinstance(part, nn.Linear) for part in module.modules() if part is not module)
         is_compiled = isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules
         reason = ""
@@ -141,11 +156,12 @@ class _Entry:
         settings = current_settings()
         if settings is None or settings.everything or not settings.fallback:
             return False
-        scale, found = 4 if module.training and torch.is_grad_enabled() else 1, False
+        trains, found = module.training and torch.is_grad_enabled(), False
+        scale, of_products = (_TIMES_IN_TRAINING, 0.0) if trains else (1, self._mean_filter / _PRODUCTS_IN_A_BYTES_TIME)
         with _private.DisableFunctions():
             for x in (*arguments, *keywords.values()):
                 if isinstance(x, Tensor) and not x.is_nested and len(shape := x.shape) > 2:
-                    of_a_pixel = max(shape[1], 32) * x.dtype.itemsize + self._mean_filter / _PRODUCTS_IN_A_BYTES_TIME
+                    of_a_pixel = max(shape[1], 32) * x.dtype.itemsize + of_products
                     if shape[0] * shape[2:].numel() * of_a_pixel >= scale * _fewest_bytes(x.device):
                         return False
                     found = True
@@ -154,11 +170,25 @@ class _Entry:
     def _outermost(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
         if self.role != "opens" or _private.is_watched():
             return module._call_impl(*arguments, **keywords)
-        scope = Scope()
+        kind = _kind_of_call(module, (*arguments, *keywords.values()))
+        if kind in self._idle_calls and not _private.saved_tensor_hooks(True):
+            _thread.is_idle = True
+            try:
+                return module._call_impl(*arguments, **keywords)
+            finally:
+                _thread.is_idle = False
+        scope, before = Scope(), _thread.fusing_calls
         scope.module = self
-        returned = scope.run(module._call_impl, arguments, keywords)
+        if self._has_blocks and self._has_little_work(module, arguments, keywords):
+            returned = scope.run(scope.run_unwatched, (module._call_impl, arguments, keywords), {})
+        else:
+            returned = scope.run(module._call_impl, arguments, keywords)
         found, scope.found = scope.found, []
         self.report(found)
+        _thread.fusing_calls += any(not isinstance(finding, str) for _, finding in found)
+        is_idle = _thread.fusing_calls == before and any(finding == TOO_SMALL for _, finding in found)
+        if is_idle and kind and len(self._idle_calls) < CACHE_ENTRIES:
+            self._idle_calls.add(kind)
         return returned
 
     def report(self, found: Sequence[Finding]) -> None:
@@ -173,6 +203,15 @@ class _Entry:
         if self.verbose and (kinds or self.is_root) and message not in _said:
             _said.add(message)
             print(message, file=sys.stderr)
+
+
+def _kind_of_call(module: nn.Module, arguments: Sequence[Any]) -> object:
+    """What decides how large its blocks' inputs are, and how large they must be. None if no argument is an image."""
+    with _private.DisableFunctions():
+        tensors = [(x.shape, x.dtype, x.device) for x in arguments if isinstance(x, Tensor) and not x.is_nested]
+    if all(len(shape) <= 2 for shape, _, _ in tensors):
+        return None
+    return current_settings(), module.training, torch.is_grad_enabled(), _private.is_any_autocast_enabled(), *tensors
 
 
 @functools.cache
@@ -205,8 +244,10 @@ def _new_fused(base: Any, verbose: bool) -> Any:
 def _prepare_process() -> None:
     """PyTorch hands tensors to autograd functions, TorchScript and checkpoints without asking any mode."""
     _inductor.install_for_fused_models()
-    for function in (_Entry.__call__, _Entry._outermost, _Entry._find_role):
-        _private.hide_from_dynamo(function, but_not_callees=function is not _Entry._find_role)
+    for function in (_Entry.__call__, _Entry._outermost):
+        _private.hide_from_dynamo(function, but_not_callees=True)
+    for helper in (_Entry._find_role, _kind_of_call):
+        _private.hide_from_dynamo(helper)
     base = _private.autograd_function_base()
     original = inspect.getattr_static(base, "apply")
 
