@@ -6,6 +6,7 @@ With --match, the CPU back end repeats each norm and convolution in fp8 from the
 import argparse
 import contextlib
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -30,16 +31,19 @@ def psnr(picture: torch.Tensor, truth: torch.Tensor) -> float:
 def matched_on_cpu(name: str) -> Iterator[None]:
     """Prints the relative difference of each call of that operator."""
     operator = getattr(_fp8, name)
+    differences = []
 
     def call(*arguments: Any) -> Any:
         results = operator(*arguments)
         on_cpu = operator(*tree_map_only(torch.Tensor, torch.Tensor.cpu, arguments))[0].float()
-        difference = (results[0].cpu().float() - on_cpu).norm() / on_cpu.norm()
-        print(f"  {name.strip('_')} {tuple(on_cpu.shape)}: {difference:.1e}")
+        differences.append((results[0].cpu().float() - on_cpu).norm() / on_cpu.norm())
+        print(f"  {name.strip('_')} {tuple(on_cpu.shape)}: {differences[-1]:.1e}")
         return results
 
     with mock.patch.object(_fp8, name, call):
         yield
+    if not differences:
+        sys.exit("no layer ran in fp8, as on a GPU only large ones gain by it: raise --size")
 
 
 def main() -> None:
