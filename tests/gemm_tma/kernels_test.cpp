@@ -2,9 +2,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/error.hpp"
 #include "core/problem_text.hpp"
+#include "core/rank.hpp"
 #include "cuda/gpu.hpp"
 #include "support/exact.hpp"
 #include "support/experiment.hpp"
@@ -114,10 +116,26 @@ TEST(GemmTma, Tf32OperandsAreRoundedToNearest) {
   }
 }
 
+// Each tensor has a layout of its own, and some axes have gaps, most of which keep the alignment.
+void draw_views(core::Problem& problem, std::mt19937_64& random) {
+  core::Problem viewed = problem;
+  viewed.layout = core::Layout::strided;
+  for (const core::Tensor tensor : tensors_of(problem)) {
+    const core::View view = view_of(problem, tensor);
+    core::Index pitch = 1;
+    for (const int axis : random() % 3 == 0 ? std::array{4, 3, 2, 1, 0} : std::array{1, 4, 3, 2, 0}) {
+      (viewed.*strides_member(tensor))[axis] = view.sizes[axis] > 1 ? pitch : 0;
+      pitch *= std::max<core::Index>(view.sizes[axis], 1);
+      if (random() % 3 == 0) pitch = core::round_up(pitch + 1, random() % 4 == 0 ? 1 : 8);
+    }
+  }
+  problem = viewed;
+}
+
 TEST(GemmTma, RandomProblems) {
   std::mt19937_64 random(7);
   std::vector<Job> jobs;
-  for (int found = 0; found < (has_hopper() ? 200 : 16);) {
+  for (int found = 0; found < (has_hopper() ? 200 : 24);) {
     core::Problem problem = random_problem(random);
     problem.groups = 1;
     problem.align = 16;
@@ -125,6 +143,8 @@ TEST(GemmTma, RandomProblems) {
     problem.x_strides = problem.w_strides = problem.y_strides = {};
     for (core::Index* channels : {&problem.c, &problem.k}) *channels = 48 + 4 * static_cast<core::Index>(random() % 36);
     try {
+      validate(problem);
+      if (found % 2 == 1) draw_views(problem, random);
       if (flops(problem) > 1e8) continue;
       const std::vector<plan::Verdict> verdicts = choice_for(problem, on_emulator("gemm_tma", 90, 2)).verdicts;
       if (verdicts.empty()) continue;
