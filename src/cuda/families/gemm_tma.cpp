@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuda/families/gemm_tma/design.hpp"
+#include "cuda/families/implicit/ranking.hpp"
 #include "cuda/families/shape.hpp"
 #include "cuda/family.hpp"
 
@@ -33,52 +34,21 @@ std::string rejection(const Convolution& c, const core::Gpu& gpu) {
   return {};
 }
 
-struct Rated {
-  Knobs knobs;
-  core::Estimate estimate;
-};
+using Rated = implicit::Rated<Knobs>;
+constexpr const char* kReasonForNone = "TMA cannot read its tensors as matrices, or it would not fit the workspace";
 
-// Tensor cores round toward zero, so a longer sum would drift.
 Index fewest_splits(const Form& form) {
-  constexpr Index kLongestChain = 1 << 16;
-  const Index terms = form.most_stages() * kernels::gemm_tma::kLineBytes / core::size_of(form.convolution->dtype);
-  return std::max<Index>(core::ceil_div(terms, kLongestChain), 1);
+  return implicit::fewest_splits(form.most_stages() * kernels::gemm_tma::kLineBytes /
+                                 core::size_of(form.convolution->dtype));
 }
 
-std::optional<Rated> rated(const Form& form, const core::Gpu& gpu, const Knobs& knobs) {
-  const std::optional<Design> design = design_of(form, gpu, knobs);
-  return design ? std::optional(Rated{knobs, estimate(*design, gpu)}) : std::nullopt;
-}
-
-// Tries the fewest splits, and those that fill the card once, twice, and so on.
 std::optional<Rated> with_best_splits(const Form& form, const core::Gpu& gpu, Knobs knobs) {
   constexpr Index kMostWaves = 3, kLeastStages = 4;
   knobs.splits = 1;
   const std::optional<Design> whole = design_of(form, gpu, knobs);
   if (!whole) return std::nullopt;
-  const Index fewest = fewest_splits(form), most = std::max(form.most_stages() / kLeastStages, fewest);
-  const Index least_waves = fewest * whole->items() / gpu.multiprocessors;
-  std::optional<Rated> best;
-  for (Index waves = least_waves, tried = 0; waves <= least_waves + kMostWaves; ++waves) {
-    const Index splits = std::clamp(waves * gpu.multiprocessors / whole->items(), fewest, most);
-    if (splits == std::exchange(tried, splits)) continue;
-    knobs.splits = static_cast<int>(splits);
-    std::optional<Rated> next = rated(form, gpu, knobs);
-    if (!next) break;
-    if (!best || next->estimate.cycles < best->estimate.cycles) best = std::move(next);
-  }
-  return best;
-}
-
-core::Candidates in_order(std::vector<Rated> ranked) {
-  if (ranked.empty()) return core::reject("TMA cannot read its tensors as matrices, or it would not fit the workspace");
-  std::ranges::stable_sort(ranked, {}, [](const Rated& each) { return each.estimate.cycles; });
-  core::Candidates result;
-  for (auto& [knobs, rating] : ranked) {
-    result.configs.push_back(knobs.config());
-    result.estimates.push_back(std::move(rating));
-  }
-  return result;
+  return implicit::best_splits(form, gpu, knobs,
+                               {whole->items(), fewest_splits(form), form.most_stages() / kLeastStages, kMostWaves});
 }
 
 core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
@@ -92,7 +62,7 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
       if (std::optional<Rated> best = with_best_splits(*form, gpu, knobs)) ranked.push_back(std::move(*best));
     }
   }
-  return in_order(std::move(ranked));
+  return implicit::in_order(std::move(ranked), kReasonForNone);
 }
 
 // The same tile, with the best splits and with the config's own.
@@ -105,13 +75,13 @@ core::Candidates adapt(const Convolution& c, const core::Gpu& gpu, const core::C
   if (std::ranges::none_of(kTiles, is_its_tile)) return core::reject("it has no such tile");
   const std::optional<Form> form = form_of(c, knobs.sideways);
   std::optional<Rated> best = form ? with_best_splits(*form, gpu, knobs) : std::nullopt;
-  if (!best) return in_order({});
+  if (!best) return core::reject(kReasonForNone);
   std::vector ranked{std::move(*best)};
   if (knobs.splits != ranked[0].knobs.splits && knobs.splits >= fewest_splits(*form) &&
       knobs.splits <= form->most_stages()) {
-    if (std::optional<Rated> own = rated(*form, gpu, knobs)) ranked.push_back(std::move(*own));
+    if (std::optional<Rated> own = implicit::rated(*form, gpu, knobs)) ranked.push_back(std::move(*own));
   }
-  return in_order(std::move(ranked));
+  return implicit::in_order(std::move(ranked), kReasonForNone);
 }
 
 Launch multiply(const Design& design, const core::Gpu& gpu) {

@@ -7,6 +7,7 @@
 
 #include "cuda/families/gemm_wgmma/design.hpp"
 #include "cuda/families/implicit/products.hpp"
+#include "cuda/families/implicit/ranking.hpp"
 #include "cuda/families/reduction.hpp"
 #include "cuda/families/shape.hpp"
 #include "cuda/family.hpp"
@@ -21,9 +22,6 @@ using core::Index;
 using kernels::divisor_of;
 using kernels::gemm_wgmma::Params;
 using kernels::implicit::Product;
-
-// Tensor cores round toward zero, so a longer sum would drift.
-constexpr Index kLongestChain = 1 << 16;
 
 std::string rejection(const Convolution& c, const core::Gpu& gpu) {
   constexpr double kLeastProductsOfAMultiprocessor = 1 << 17;
@@ -53,33 +51,17 @@ std::vector<int> widths_for(const Form& form) {
   return widths;
 }
 
-struct Rated {
-  Knobs knobs;
-  core::Estimate estimate;
-};
+using Rated = implicit::Rated<Knobs>;
 
-// Tries the fewest splits, and those that fill the card once, twice, and so on.
 std::optional<Rated> with_best_splits(const Form& form, const core::Gpu& gpu, Knobs knobs) {
   constexpr Index kMostWaves = 4, kLeastStages = 3;
   const std::optional<Design> whole = design_of(form, gpu, knobs);
   if (!whole) return std::nullopt;
   // The first product has the most terms.
   const Index stages = whole->round_stages(form.whole[0]), tiles = whole->tiles(form.whole[0]);
-  const Index fewest = std::max<Index>(ceil_div(stages * whole->shape.stage_terms(), kLongestChain),
-                                       form.convolution.is_wgrad_slab ? 2 : 1),
-              most = std::max(stages / kLeastStages, fewest);
-  const Index least_waves = fewest * tiles / gpu.multiprocessors;
-  std::optional<Rated> best;
-  for (Index waves = least_waves, tried = 0; waves <= least_waves + kMostWaves; ++waves) {
-    const Index splits = std::clamp(waves * gpu.multiprocessors / tiles, fewest, most);
-    if (splits == std::exchange(tried, splits)) continue;
-    knobs.splits = static_cast<int>(splits);
-    const std::optional<Design> design = design_of(form, gpu, knobs);
-    if (!design) break;
-    core::Estimate rating = estimate(*design, gpu);
-    if (!best || rating.cycles < best->estimate.cycles) best = {knobs, std::move(rating)};
-  }
-  return best;
+  const Index fewest = std::max<Index>(implicit::fewest_splits(stages * whole->shape.stage_terms()),
+                                       form.convolution.is_wgrad_slab ? 2 : 1);
+  return implicit::best_splits(form, gpu, knobs, {tiles, fewest, stages / kLeastStages, kMostWaves});
 }
 
 void add_designs(std::vector<Rated>& ranked, const Form& form, const core::Gpu& gpu) {
@@ -107,14 +89,7 @@ core::Candidates candidates(const Convolution& c, const core::Gpu& gpu) {
   for (const FormKnobs& knobs : kForms) {
     if (const std::optional<Form> form = form_of(c, knobs)) add_designs(ranked, *form, gpu);
   }
-  if (ranked.empty()) return core::reject("it has too many elements or phases, or would not fit the workspace");
-  std::ranges::stable_sort(ranked, {}, [](const Rated& each) { return each.estimate.cycles; });
-  core::Candidates result;
-  for (auto& [knobs, rating] : ranked) {
-    result.configs.push_back(knobs.config());
-    result.estimates.push_back(std::move(rating));
-  }
-  return result;
+  return implicit::in_order(std::move(ranked), "it has too many elements or phases, or would not fit the workspace");
 }
 
 Kernel kernel_of(const Design& design, const char* header, const char* name) {

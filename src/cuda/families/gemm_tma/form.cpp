@@ -15,6 +15,7 @@ using core::Convolution;
 using core::Index;
 using core::Pass;
 using core::View;
+using implicit::is_pointwise;
 using kernels::divisor_of;
 using kernels::gemm_tma::Boxes;
 using kernels::gemm_tma::kBox;
@@ -67,11 +68,6 @@ std::optional<TensorMap> map_of(const Convolution& c, Buffer buffer, const std::
 
 Boxes boxes_of(Index count, Index box, Index taps = 1) {
   return {divisor_of(ceil_div(count, box)), static_cast<int>(ceil_div(count, box) * taps)};
-}
-
-bool is_pointwise(const Convolution& c) {
-  return core::product(c.filter()) == 1 && core::product(c.stride) == 1 && c.pad == core::Axes{} &&
-         c.x.spatial() == c.y.spatial();
 }
 
 class Builder {

@@ -72,9 +72,7 @@ bool has_narrow_offsets(const Convolution& c, const Products& products) {
 }
 
 bool swap_operands(Convolution& c) {
-  const bool is_pointwise = core::product(c.filter()) == 1 && core::product(c.stride) == 1 && c.pad == core::Axes{} &&
-                            c.x.spatial() == c.y.spatial();
-  if (c.pass != Pass::weight_gradient || !is_pointwise || c.groups > 1) return false;
+  if (c.pass != Pass::weight_gradient || !implicit::is_pointwise(c) || c.groups > 1) return false;
   std::swap(c.x, c.y);
   std::swap(c.w.sizes[0], c.w.sizes[1]);
   std::swap(c.w.strides[0], c.w.strides[1]);

@@ -204,6 +204,11 @@ bool has_narrow_numbers(const Convolution& c) {
   return std::max({pixels, c.w.elements()}) <= kMostNumber;
 }
 
+bool is_pointwise(const Convolution& c) {
+  return core::product(c.filter()) == 1 && core::product(c.stride) == 1 && c.pad == core::Axes{} &&
+         c.x.spatial() == c.y.spatial();
+}
+
 std::vector<Axis> phases_along(const Convolution& c, int axis) { return axes_along(c, axis, false, false); }
 
 std::vector<Product> products_of(const Convolution& c, int shifted_axis) {

@@ -19,6 +19,9 @@ struct Axis {
 // Whether positions, pixels and the filter's elements can be counted in 32 bits.
 bool has_narrow_numbers(const core::Convolution& convolution);
 
+// Whether each pixel of y reads just the same pixel of x.
+bool is_pointwise(const core::Convolution& convolution);
+
 // The dense convolutions along one axis: one, or in a data gradient one for each phase of the stride.
 std::vector<Axis> phases_along(const core::Convolution& convolution, int axis);
 
