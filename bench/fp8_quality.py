@@ -21,6 +21,8 @@ import checkout  # noqa: F401
 import haloconv.torch
 from haloconv.torch import _fp8
 
+MOST_DIFFERENCE = 0.01  # Relative. Rounding to fp8 moves a layer's result by four times as much.
+
 
 def psnr(picture: torch.Tensor, truth: torch.Tensor) -> float:
     """Of values from -1 to 1."""
@@ -44,6 +46,8 @@ def matched_on_cpu(name: str) -> Iterator[None]:
         yield
     if not differences:
         sys.exit("no layer ran in fp8, as on a GPU only large ones gain by it: raise --size")
+    if not all(difference <= MOST_DIFFERENCE for difference in differences):
+        sys.exit(f"{name.strip('_')} differs from the CPU back end by over {MOST_DIFFERENCE}")
 
 
 def main() -> None:

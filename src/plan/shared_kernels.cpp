@@ -250,9 +250,13 @@ std::shared_ptr<const Shared> shared_by(const core::Problem& size_class, const c
 
 bool has_standard_size(const core::Problem& problem) {
   const auto is_round = [](Index side) { return side == 0 || side / (side & -side) <= 7; };
-  const auto [depth, height, width] = problem.input;
-  return std::ranges::all_of(problem.input, is_round) &&
-         (problem.rank == 1 || height == width || (problem.rank == 3 && (depth == height || depth == width)));
+  const auto is_standard = [&](const core::Axes& size) {
+    const auto [depth, height, width] = size;
+    return std::ranges::all_of(size, is_round) &&
+           (problem.rank == 1 || height == width || (problem.rank == 3 && (depth == height || depth == width)));
+  };
+  const bool is_padded_already = problem.pad == core::Axes{} && problem.stride == core::Axes{1, 1, 1};
+  return is_standard(problem.input) || (is_padded_already && is_standard(output_size(problem)));
 }
 
 Choice on_shared_kernels(const core::Problem& problem, const core::Gpu& gpu, const Constraints& constraints,

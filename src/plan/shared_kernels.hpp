@@ -7,8 +7,8 @@
 // layer with its batch rounded down to a power of two, and with images of any size; a short clip's frames count too.
 namespace haloconv::plan {
 
-// Whether networks of a fixed size have images like this: round numbers, of which two are equal. Such sizes are few,
-// and each keeps its own kernel.
+// Whether networks of a fixed size have images like this: round numbers, of which two are equal. An image that the
+// caller has padded counts without that. Such sizes are few, and each keeps its own kernel.
 bool has_standard_size(const core::Problem& problem);
 
 // The problem on the shared kernels, or its `own` choice if its size is standard or none serves it well. A pure

@@ -243,4 +243,4 @@ haloconv.torch._inductor._configure()
 config.pre_grad_custom_pass("graph")
 print(type(ours).__name__, seen, config.pre_grad_custom_pass.uuid())
 """
-    assert python("-c", program).stdout == "FusingPass ['graph'] None\n"
+    assert python("-c", program).stdout == "Pass ['graph'] None\n"

@@ -88,6 +88,8 @@ TEST_F(ManySizes, AStandardSizeOrAForcedFamilyKeepsItsOwnKernel) {
     const core::Problem problem = core::parse_problem(kRagged.text + " input=" + input);
     EXPECT_EQ(identity_of(planned(problem)), identity_of(own(problem))) << input;
   }
+  EXPECT_TRUE(has_standard_size(core::parse_problem("n=1 c=8 k=8 input=98x98 filter=3")));
+  EXPECT_FALSE(has_standard_size(core::parse_problem("n=1 c=8 k=8 input=98x98 filter=5 pad=1")));
   int shared = 0;
   for (const core::Problem& problem : kRagged.sizes(40)) {
     const Choice alone = own(problem);

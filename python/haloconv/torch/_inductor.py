@@ -4,6 +4,7 @@ import functools
 import hashlib
 import sys
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.fx import Graph
 from .. import _abi
 from .._imports import after_import
 from . import _private
+from ._casts import gather_casts
 
 # Every compiled graph has a guard on these two, so that it is compiled again when either changes.
 settings = ""  # Of `enable`, while it is in force.
@@ -49,34 +51,41 @@ def _add_pass() -> None:
 
 
 def _configure() -> None:
+    _append_pass("pre_grad_custom_pass", _fuse, _what_fusing_depends_on)
+    _append_pass("post_grad_custom_post_pass", gather_casts, _fingerprint)
+
+
+def _append_pass(name: str, run: Callable[[Graph], None], identity: Callable[[], object]) -> None:
     config = sys.modules["torch._inductor.config"]
-    earlier = config.pre_grad_custom_pass
+    earlier = getattr(config, name)
     others = [*earlier] if isinstance(earlier, (list, tuple)) else [earlier] if earlier else []
 
-    class FusingPass(_private.graph_pass_class()):  # type: ignore[misc]
+    class Pass(_private.graph_pass_class()):  # type: ignore[misc]
         def __call__(self, graph: Graph) -> None:
-            for other in others:
-                other(graph)
-            _fuse(graph)
+            for each in (*others, run):
+                each(graph)
 
         def uuid(self) -> object:
             """Inductor's caches serve a graph only while this is the same, and never if it is None."""
             theirs = [getattr(other, "uuid", lambda: None)() for other in others]
-            ours = _is_wanted() and (_fingerprint(), settings, bool(_outermost_entry(_private.frame_being_compiled())))
-            return None if None in theirs else repr((theirs, ours))
+            return None if None in theirs else repr((theirs, identity()))
 
         def __reduce__(self) -> tuple[object, ...]:
             """Inductor pickles its settings into the keys of its caches."""
-            return _installed_pass, (self.uuid(),)
+            return _installed_pass, (name, self.uuid())
 
-        def __deepcopy__(self, _: object) -> "FusingPass":
+        def __deepcopy__(self, _: object) -> "Pass":
             return self
 
-    _private.set_for_all_threads(config, "pre_grad_custom_pass", FusingPass())
+    _private.set_for_all_threads(config, name, Pass())
 
 
-def _installed_pass(_uuid: object) -> object:
-    return sys.modules["torch._inductor.config"].pre_grad_custom_pass
+def _installed_pass(name: str, _uuid: object) -> object:
+    return getattr(sys.modules["torch._inductor.config"], name)
+
+
+def _what_fusing_depends_on() -> object:
+    return _is_wanted() and (_fingerprint(), settings, bool(_outermost_entry(_private.frame_being_compiled())))
 
 
 @functools.cache
