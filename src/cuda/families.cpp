@@ -27,6 +27,10 @@ std::span<const Family* const> families() {
   return kInOrder;
 }
 
+const Family& family_of(const core::Config& config) {
+  return **std::ranges::find(families(), config.family, &Family::name);
+}
+
 std::vector<const Family*> families_for(const core::Convolution& convolution, const core::Gpu& gpu) {
   std::vector<const Family*> order(families().begin(), families().end());
   // From this width, a group fills enough of a dense tile. A 16-bit weight gradient's tile has more channels.

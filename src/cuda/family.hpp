@@ -37,7 +37,9 @@ struct Family {
 
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.
 std::span<const Family* const> families();
-// The same, in the order that suits this problem.
+// That of a config which one of them offered.
+const Family& family_of(const core::Config& config);
+// All, in the order that suits this problem.
 std::vector<const Family*> families_for(const core::Convolution& convolution, const core::Gpu& gpu);
 
 }  // namespace haloconv::cuda

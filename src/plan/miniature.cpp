@@ -194,7 +194,7 @@ class Shrinker {
   }
 
   std::optional<Choice> choice_like(const core::Problem& problem) const {
-    const cuda::Family& family = **std::ranges::find(cuda::families(), choice_.config.family, &cuda::Family::name);
+    const cuda::Family& family = cuda::family_of(choice_.config);
     for (const bool in_halves : {false, true}) {
       if (in_halves && !input_fusion(problem)) break;
       const Routes routes(problem, gpu_, in_halves);

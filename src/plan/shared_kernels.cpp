@@ -128,15 +128,11 @@ struct Shared {
   }
 };
 
-const cuda::Family& family_of(const core::Config& config) {
-  return **std::ranges::find(cuda::families(), config.family, &cuda::Family::name);
-}
-
 // Estimates err more between families than within one, so another family pays half of its lead.
 double price_of(const Choice& choice, const Choice& own) {
   const double price = choice.microseconds / own.microseconds;
   if (choice.config.family == own.config.family) return price;
-  return price * std::sqrt(std::min(family_of(choice.config).lead, family_of(own.config).lead));
+  return price * std::sqrt(std::min(cuda::family_of(choice.config).lead, cuda::family_of(own.config).lead));
 }
 
 // Calls `visit` with each way to run the problem on these kernels, and with those that it needs. To fit a kernel that
@@ -147,7 +143,7 @@ void for_each_offer(const Shared& shared, core::Problem problem, const core::Gpu
   for (const int least = align_of_any_size(problem); problem.align >= least; problem.align = next_align(problem)) {
     const Routes routes(problem, gpu);
     for (const core::Config& config : shared.configs) {
-      const cuda::Family& family = family_of(config);
+      const cuda::Family& family = cuda::family_of(config);
       // Without that function, all of a family's configs lead to the same candidates.
       if (!family.adapt && &config != &*std::ranges::find(shared.configs, config.family, &core::Config::family))
         continue;
@@ -173,9 +169,27 @@ void for_each_offer(const Shared& shared, core::Problem problem, const core::Gpu
 struct Sample {
   core::Problem problem;
   Choice own;
-  KernelSet own_kernels;
   std::vector<std::pair<KernelSet, double>> prices;  // Of each offer: its time over that of `own`.
 };
+
+// A choice whose kernels the class might share.
+struct Contender {
+  Choice choice;
+  KernelSet kernels;
+};
+
+// The best of each other family that came close. A kernel that is second at every size may serve a class best.
+std::vector<Choice> runners_up(const core::Problem& problem, const core::Gpu& gpu, const Choice& own) {
+  constexpr double kClose = 1.3;
+  std::vector<Choice> choices;
+  for (const Verdict& verdict : own.verdicts) {
+    const std::vector<core::Config>& configs = verdict.candidates.configs;
+    if (configs.empty() || verdict.family == own.config.family || !cuda::family_of(configs[0]).adapt) continue;
+    if (verdict.microseconds[0] <= kClose * own.microseconds)
+      choices.push_back(choice_of(problem, gpu, configs[0]));
+  }
+  return choices;
+}
 
 double total_price(const std::vector<Sample>& samples, const KernelSet& kernels) {
   double total = 0;
@@ -189,15 +203,20 @@ double total_price(const std::vector<Sample>& samples, const KernelSet& kernels)
   return total;
 }
 
-// Of the samples' own kernels, those that serve them best, taken greedily.
+// Of the kernels that some sample favours, those that serve all best, taken greedily.
 Shared kernels_to_share(const core::Problem& size_class, const core::Gpu& gpu) {
   std::vector<Sample> samples;
+  std::vector<Contender> contenders;
   Shared all;
+  std::size_t kernels_of_largest = 0;
   for (int number = 0; number < kSamples; ++number) {
     const core::Problem size = sample_of(size_class, number);
     Choice own = choose(size, gpu, {}, Verdicts::needed);
     const KernelSet kernels = all.add(own);
-    samples.push_back({size, std::move(own), kernels, {{kernels, 1}}});
+    kernels_of_largest = kernels.count();
+    contenders.push_back({own, kernels});
+    for (const Choice& other : runners_up(size, gpu, own)) contenders.push_back({other, all.add(other)});
+    samples.push_back({size, std::move(own), {{kernels, 1}}});
   }
   for (Sample& sample : samples) {
     for_each_offer(all, sample.problem, gpu, [&](const Choice& choice, const KernelSet& needed) {
@@ -205,19 +224,18 @@ Shared kernels_to_share(const core::Problem& size_class, const core::Gpu& gpu) {
       if (price <= kHighestPrice) sample.prices.emplace_back(needed, price);
     });
   }
-  const std::size_t of_fusions =
-      std::max(samples.back().own_kernels.count(), kKernelsOfAPlainPass) - kKernelsOfAPlainPass;
+  const std::size_t of_fusions = std::max(kernels_of_largest, kKernelsOfAPlainPass) - kKernelsOfAPlainPass;
   const std::size_t most = kMostKernels + (is_fused(samples.back().problem) ? of_fusions : 0);
   Shared shared;
   for (KernelSet taken;;) {
-    const auto price_with = [&](const Sample& sample) {
-      const KernelSet more = taken | sample.own_kernels;
+    const auto price_with = [&](const Contender& contender) {
+      const KernelSet more = taken | contender.kernels;
       return more.count() > most ? INFINITY : total_price(samples, more);
     };
-    const Sample& best = *std::ranges::min_element(samples, {}, price_with);
+    const Contender& best = *std::ranges::min_element(contenders, {}, price_with);
     if (price_with(best) >= total_price(samples, taken)) return shared;
-    taken |= best.own_kernels;
-    shared.add(best.own);
+    taken |= best.kernels;
+    shared.add(best.choice);
   }
 }
 

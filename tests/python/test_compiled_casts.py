@@ -8,7 +8,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fuse_models
-from haloconv.torch import _casts
+from haloconv.torch import _casts, _inductor
 from torch_support import enabled
 
 BATCH = torch.ops.aten._foreach_copy.default
@@ -76,8 +76,13 @@ def test_a_batch_is_bounded(count, taps, expected):
     assert batches(module.graph) == expected
 
 
-def test_a_graph_that_does_not_call_the_library_stays_as_it_is():
+def test_pytorchs_own_convolutions_count_while_the_library_is_enabled():
     def function(x, *filters):
         return [torch.conv1d(x, cast(w, x.dtype)) for w in filters]
 
-    assert not batches(gathered(function, torch.ones(1, 1, 3).bfloat16(), *torch.ones(2, 1, 1, 1)).graph)
+    graph = make_fx(function, tracing_mode="fake")(torch.ones(1, 1, 3).bfloat16(), *torch.ones(2, 1, 1, 1)).graph
+    _inductor._gather_casts(graph)
+    assert batches(graph) == []
+    with enabled():
+        _inductor._gather_casts(graph)
+    assert batches(graph) == [2]

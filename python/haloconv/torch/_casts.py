@@ -16,9 +16,7 @@ aten = torch.ops.aten
 
 
 def gather_casts(graph: Graph) -> None:
-    """For a graph that autograd is done with. One that does not call the library stays as it is."""
-    if not any(map(_is_ours, graph.nodes)):
-        return
+    """For a graph that autograd is done with."""
     for batch in [*_batches(graph, _is_cast_of_input)]:
         for node in reversed(batch[1:]):
             batch[0].append(node)
@@ -27,12 +25,9 @@ def gather_casts(graph: Graph) -> None:
         _launch_together(graph, batch)
 
 
-def _is_ours(node: Node) -> bool:
-    return getattr(node.target, "namespace", None) == "haloconv"
-
-
 def _is_convolution(node: Node) -> bool:
-    return _is_ours(node) or node.target in (aten.convolution.default, aten.convolution_backward.default)
+    is_ours = getattr(node.target, "namespace", None) == "haloconv"
+    return is_ours or node.target in (aten.convolution.default, aten.convolution_backward.default)
 
 
 def _source_of_cast(node: Node) -> Node | None:

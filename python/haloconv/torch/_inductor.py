@@ -52,7 +52,7 @@ def _add_pass() -> None:
 
 def _configure() -> None:
     _append_pass("pre_grad_custom_pass", _fuse, _what_fusing_depends_on)
-    _append_pass("post_grad_custom_post_pass", gather_casts, _fingerprint)
+    _append_pass("post_grad_custom_post_pass", _gather_casts, lambda: bool(settings) and _fingerprint())
 
 
 def _append_pass(name: str, run: Callable[[Graph], None], identity: Callable[[], object]) -> None:
@@ -110,6 +110,12 @@ def _outermost_entry(frame: Any) -> Any:
 
 def _callers(node: Any) -> list[str]:
     return [key.partition("@")[0] for key in node.meta.get("nn_module_stack", {})]
+
+
+def _gather_casts(graph: Graph) -> None:
+    """It changes no result, so the graph needs no guard."""
+    if settings:
+        gather_casts(graph)
 
 
 def _fuse(graph: Graph) -> None:
