@@ -26,14 +26,13 @@ def test_a_step_gives_the_same_bits(device, monkeypatch):
         sizes.append(len(batch))
         launch_together(graph, batch)
 
-    monkeypatch.setattr(torch.compiler.config, "force_disable_caches", True)
     model, x = fuse_models.UNet().to(device), torch.randn(2, 2, 4, 4, 6, device=device)
     results = []
     for launch in (lambda *_: None, spy):
         monkeypatch.setattr(_casts, "_launch_together", launch)
         torch.compiler.reset()
         each = copy.deepcopy(model)
-        with enabled():
+        with enabled(), torch.compiler.config.patch(force_disable_caches=True):
             with torch.autocast(device, torch.bfloat16):
                 y = torch.compile(each)(x)
             y.float().square().sum().backward()
@@ -42,6 +41,15 @@ def test_a_step_gives_the_same_bits(device, monkeypatch):
     convolutions = sum(isinstance(each, (nn.Conv3d, nn.ConvTranspose3d)) for each in model.modules())
     assert len(sizes) == 2
     assert min(sizes) >= convolutions
+
+
+def test_a_filters_gradient_leaves_the_graph_in_the_filters_layout():
+    layer, strides = nn.Conv2d(2, 8, 3), []
+    layer.weight.register_hook(lambda gradient: strides.append(gradient.stride()))
+    x = torch.randn(1, 2, 5, 5).contiguous(memory_format=torch.channels_last)
+    with enabled():
+        torch.compile(lambda x: layer(x).relu())(x).sum().backward()
+    assert strides == [layer.weight.stride()]
 
 
 def convolved(x, w):

@@ -13,6 +13,7 @@ from torch.fx import Graph, Node
 _MOST_TENSORS, _MOST_ELEMENTS = 32, 1 << 23
 
 aten = torch.ops.aten
+_CAST = torch.ops.prims.convert_element_type.default
 
 
 def gather_casts(graph: Graph) -> None:
@@ -30,20 +31,18 @@ def _is_convolution(node: Node) -> bool:
     return is_ours or node.target in (aten.convolution.default, aten.convolution_backward.default)
 
 
-def _source_of_cast(node: Node) -> Node | None:
-    return node.all_input_nodes[0] if node.target is torch.ops.prims.convert_element_type.default else None
-
-
 def _is_cast_of_input(node: Node) -> bool:
-    source = _source_of_cast(node)
-    return source is not None and source.op == "placeholder" and any(map(_is_convolution, node.users))
+    is_cast = node.target is _CAST and node.all_input_nodes[0].op == "placeholder"
+    return is_cast and any(map(_is_convolution, node.users))
 
 
 def _is_gradient(node: Node) -> bool:
-    """A convolution's result that is only cast and returned, or the zeros of a bias that a norm cancels."""
+    """A convolution's result that is only cast, laid out and returned, or the zeros of a bias that a norm cancels."""
     if [user.op for user in node.users] != ["output"]:
         return False
-    source = _source_of_cast(node) or node
+    source = node
+    while source.target in (_CAST, aten.clone.default):
+        source = source.all_input_nodes[0]
     is_result = source is not node and source.target is operator.getitem and _is_convolution(source.all_input_nodes[0])
     return is_result or source.target is aten.full.default
 

@@ -119,6 +119,9 @@ def conv_gradients(dy: Tensor, operands: Operands, text: str, needs: tuple[bool,
     sums = results.pop() if "d" in passes and options.sums else None
     dbias = results.pop() if "b" in passes else dy.new_zeros(dy.shape[1]) if needs[2] else None
     dw = results.pop() if "w" in passes else None
+    # Autograd would copy it to the filter's layout, in a launch that the compiler saves.
+    if dw is not None and _private.frame_being_compiled() is not None and w.is_contiguous():
+        dw = dw.contiguous()
     dx, dx2 = [*results, None, None][:2]
     if dx is not None and x2 is not None and dx2 is None:
         axis = join_axis(options)
