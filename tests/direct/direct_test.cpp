@@ -104,10 +104,7 @@ TEST(Direct, RandomLayersAreExactInAnyOfferedConfig) {
     }
     if (flops(problem) > 1e7 || view_of(problem, core::Tensor::y).elements() > 1 << 17) continue;
     Target target = has_gpu() ? on_gpu("direct") : on_emulator("direct", random() % 2 == 0 ? 90 : 75);
-    for (const plan::Verdict& verdict : choice_for(problem, target).verdicts) {
-      const std::vector<core::Config>& configs = verdict.candidates.configs;
-      if (verdict.family == "direct") target.config = to_text(configs[random() % configs.size()]);
-    }
+    target.config = to_text(any_candidate(problem, target, random).value());
     jobs.push_back({problem, target});
   }
   expect_right(jobs);

@@ -145,15 +145,13 @@ TEST(GemmTma, RandomProblems) {
     try {
       validate(problem);
       if (found % 2 == 1) draw_views(problem, random);
-      if (flops(problem) > 1e8) continue;
-      const std::vector<plan::Verdict> verdicts = choice_for(problem, on_emulator("gemm_tma", 90, 2)).verdicts;
-      if (verdicts.empty()) continue;
-      const auto& configs = std::ranges::find(verdicts, "gemm_tma", &plan::Verdict::family)->candidates.configs;
-      const std::string config = to_text(configs[random() % configs.size()]);
-      jobs.push_back({problem, has_hopper() ? on_gpu(config) : on_emulator(config, 90, 2)});
-      ++found;
     } catch (const core::Error&) {
-      continue;  // Left to another family.
+      continue;
+    }
+    if (flops(problem) > 1e8) continue;
+    if (const auto config = any_candidate(problem, on_emulator("gemm_tma", 90, 2), random)) {
+      jobs.push_back({problem, has_hopper() ? on_gpu(to_text(*config)) : on_emulator(to_text(*config), 90, 2)});
+      ++found;
     }
   }
   compile_ahead(jobs);

@@ -154,15 +154,9 @@ TEST(GemmWgmma, RandomProblems) {
   std::mt19937_64 random(7);
   std::vector<Job> jobs;
   while (jobs.size() < 16) {
-    core::Problem problem = random_problem(random);
-    try {
-      const std::vector<plan::Verdict> verdicts = choice_for(problem, on_emulator("gemm_wgmma", 90, 1)).verdicts;
-      if (verdicts.empty()) continue;
-      const auto& configs = std::ranges::find(verdicts, "gemm_wgmma", &plan::Verdict::family)->candidates.configs;
-      jobs.push_back({problem, on_emulator(to_text(configs[random() % configs.size()]), 90, 1)});
-    } catch (const core::Error&) {
-      continue;  // Left to another family.
-    }
+    const core::Problem problem = random_problem(random);
+    if (const auto config = any_candidate(problem, on_emulator("gemm_wgmma", 90, 1), random))
+      jobs.push_back({problem, on_emulator(to_text(*config), 90, 1)});
   }
   compile_ahead(jobs);
   for (const Job& job : jobs) expect_right(job);

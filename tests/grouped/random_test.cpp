@@ -43,12 +43,10 @@ std::vector<Job> random_jobs(std::size_t count) {
     try {
       const core::Problem problem = core::parse_problem(random_layer(random));
       if (flops(problem) > 3e8 || view_of(problem, core::Tensor::y).elements() > 1 << 21) continue;
-      for (const plan::Verdict& verdict : choice_for(problem, on_gpu("grouped")).verdicts) {
-        const std::vector<core::Config>& configs = verdict.candidates.configs;
-        if (verdict.family == "grouped") jobs.push_back({problem, on_gpu(to_text(configs[random() % configs.size()]))});
-      }
+      if (const auto config = any_candidate(problem, on_gpu("grouped"), random))
+        jobs.push_back({problem, on_gpu(to_text(*config))});
     } catch (const core::Error&) {
-      continue;  // Invalid, or left to another family.
+      continue;  // Invalid.
     }
   }
   return jobs;

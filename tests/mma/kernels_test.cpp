@@ -206,20 +206,10 @@ TEST(Mma, RandomProblems) {
     core::Problem problem = random_problem(random);
     if (!has_gpu()) problem.dtype = core::DType::f16;
     const std::string family = family_for(problem);
-    try {
-      for (const plan::Verdict& verdict :
-           choice_for(problem, has_gpu() ? on_gpu(family) : on_emulator(family, 80)).verdicts) {
-        if (verdict.family != family || verdict.candidates.configs.empty()) continue;
-        const core::Config& config = verdict.candidates.configs[random() % verdict.candidates.configs.size()];
-        if (has_gpu()) {
-          jobs.push_back({problem, on_gpu(to_text(config))});
-        } else if (config["warp_rows"] == 2 && config["warp_columns"] <= 2) {
-          jobs.push_back({problem, on_emulator(to_text(config), 80)});
-        }
-      }
-    } catch (const core::Error&) {
-      continue;  // Left to another family.
-    }
+    const auto on = [](const std::string& config) { return has_gpu() ? on_gpu(config) : on_emulator(config, 80); };
+    const auto config = any_candidate(problem, on(family), random);
+    if (config && (has_gpu() || ((*config)["warp_rows"] == 2 && (*config)["warp_columns"] <= 2)))
+      jobs.push_back({problem, on(to_text(*config))});
   }
   compile_ahead(jobs);
   for (const Job& job : jobs) expect_right(job);

@@ -34,6 +34,18 @@ plan::Choice choice_for(const core::Problem& problem, const Target& target) {
   return plan::choose(problem, device, {.config = target.config});
 }
 
+std::optional<core::Config> any_candidate(const core::Problem& problem, const Target& target,
+                                          std::mt19937_64& random) try {
+  for (const plan::Verdict& verdict : choice_for(problem, target).verdicts) {
+    const std::vector<core::Config>& configs = verdict.candidates.configs;
+    if (verdict.family == target.config) return configs[random() % configs.size()];
+  }
+  return std::nullopt;
+} catch (const core::Error& error) {
+  if (error.failure() == core::Failure::internal) throw;
+  return std::nullopt;
+}
+
 void compile_ahead(const std::vector<Job>& jobs) {
   std::map<std::tuple<Target::Kind, int, std::string>, std::vector<cuda::Kernel>> batches;
   for (const auto& [problem, target] : jobs) {

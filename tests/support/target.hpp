@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -26,6 +28,8 @@ Target on_gpu(std::string config = {});
 bool has_gpu();
 
 plan::Choice choice_for(const core::Problem& problem, const Target& target);
+// One of the configs that the target's family offers. Nothing if there is none, or the problem is invalid or empty.
+std::optional<core::Config> any_candidate(const core::Problem& problem, const Target& target, std::mt19937_64& random);
 
 struct Trial {
   std::uint64_t seed = 1;

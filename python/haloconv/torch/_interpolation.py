@@ -36,9 +36,11 @@ _library.define(
 def is_worth_taking(shape: Sequence[int], device: torch.device) -> bool:
     """Of a result, which the library's kernel would make only under `enable`."""
     settings = current_settings()
-    return settings is not None and (
-        settings.everything or (device.type == "cuda" and math.prod(shape) >= _FEWEST_ELEMENTS)
-    )
+    return settings is not None and (settings.everything or _is_large(shape, device))
+
+
+def _is_large(shape: Sequence[int | None], device: torch.device) -> bool:
+    return device.type == "cuda" and math.prod(size or 0 for size in shape) >= _FEWEST_ELEMENTS
 
 
 def upsample(x: Tensor, factors: Sequence[int]) -> Tensor:
@@ -52,7 +54,7 @@ def take_gradient(node: Node, takes_cpu: bool) -> None:
     y = node.meta.get("example_value")
     if node.target is not F.interpolate or not (isinstance(y, Tensor) and y.requires_grad and y.dtype in DTYPES):
         return
-    is_large = y.is_cuda and math.prod(each or 0 for each in _private.traced_sizes(y.shape)) >= _FEWEST_ELEMENTS
+    is_large = _is_large(_private.traced_sizes(y.shape), y.device)
     if not (is_large or ((y.is_cuda or takes_cpu) and (current_settings() or Settings()).everything)):
         return
     given = _SIGNATURE.bind(*node.args, **node.kwargs).arguments

@@ -97,14 +97,14 @@ Launch multiply(const Design& design, const core::Gpu& gpu) {
 
   Kernel kernel{"gemm_tma/multiply.cuh", "gemm_tma::Multiply", {}};
   kernel.with_type("T", core::name(form.convolution->dtype)).with("kPartial", design.is_partial());
-  Launch launch{.kernel = with_epilogue(with_shape(std::move(kernel), "gemm_tma::Shape", design.shape),
-                                        design.is_partial() ? core::OutputFusion{} : form.convolution->on_output),
-                .grid = {std::min(p.items, gpu.multiprocessors), 1, 1},
-                .threads = design.shape.roles.threads(),
-                .shared_bytes = design.shape.shared_bytes(),
-                .maps = {form.maps.begin(), form.maps.end()},
-                .starts_early = true,
-                .waits_first = true};
+  Launch launch{
+      .kernel = with_epilogue(with_shape(std::move(kernel), "gemm_tma::Shape", design.shape), design.fusion()),
+      .grid = {std::min(p.items, gpu.multiprocessors), 1, 1},
+      .threads = design.shape.roles.threads(),
+      .shared_bytes = design.shape.shared_bytes(),
+      .maps = {form.maps.begin(), form.maps.end()},
+      .starts_early = true,
+      .waits_first = true};
   if (design.shape.stores == kernels::gemm_tma::kBoxes) launch.maps.push_back(form.output_map.value());
   launch.set_params(p);
   return launch;

@@ -29,10 +29,9 @@ kernels::gemm_tma::Bias bias_of(const Design& design) {
 // A consumer holds its sums, and what it needs to store one box of them.
 bool fits_registers(const Design& design) {
   const auto& shape = design.shape;
-  const bool adds_residual = !design.is_partial() && design.form->convolution->on_output.residual;
   const bool holds_more = shape.stores == kernels::gemm_tma::kSingles ||
                           (shape.stores == kernels::gemm_tma::kBoxes && shape.bias == kernels::gemm_tma::kByColumn);
-  const int of_residuals = !adds_residual ? 0 : shape.stores == kernels::gemm_tma::kSingles ? 32 : 8;
+  const int of_residuals = !design.fusion().residual ? 0 : shape.stores == kernels::gemm_tma::kSingles ? 32 : 8;
   return shape.blocks * shape.columns / 2 + (holds_more ? 48 : 40) + of_residuals <= shape.roles.consumer_registers;
 }
 

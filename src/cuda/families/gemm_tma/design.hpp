@@ -24,6 +24,8 @@ struct Design {
   kernels::gemm_tma::Shape shape;
 
   bool is_partial() const { return knobs.splits > 1 || !form->whole; }
+  // Partial sums leave it to the kernel that adds them.
+  core::OutputFusion fusion() const { return is_partial() ? core::OutputFusion{} : form->convolution->on_output; }
   const kernels::gemm_tma::Output& output() const { return is_partial() ? form->partial : *form->whole; }
   core::Index tiles(int side) const { return core::ceil_div(form->params.sides[side].count, shape.boxes(side)); }
   core::Index items() const { return tiles(0) * tiles(1) * form->phases() * knobs.splits; }
