@@ -185,8 +185,7 @@ std::vector<Choice> runners_up(const core::Problem& problem, const core::Gpu& gp
   for (const Verdict& verdict : own.verdicts) {
     const std::vector<core::Config>& configs = verdict.candidates.configs;
     if (configs.empty() || verdict.family == own.config.family || !cuda::family_of(configs[0]).adapt) continue;
-    if (verdict.microseconds[0] <= kClose * own.microseconds)
-      choices.push_back(choice_of(problem, gpu, configs[0]));
+    if (verdict.microseconds[0] <= kClose * own.microseconds) choices.push_back(choice_of(problem, gpu, configs[0]));
   }
   return choices;
 }

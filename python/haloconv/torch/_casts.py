@@ -64,7 +64,7 @@ def _batches(graph: Graph, is_wanted: Callable[[Node], bool]) -> Iterator[list[N
 
 def _elements(node: Node) -> int:
     """0 if it is large enough to be worth a launch, or may be."""
-    count = node.meta["val"].numel()
+    count = node.meta["val"].numel() if "val" in node.meta else None  # A pass of the program's may have made it.
     return count if isinstance(count, int) and count <= _MOST_ELEMENTS // 2 else 0
 
 
