@@ -68,10 +68,12 @@ struct Tiling {
   int row_taps, column_taps;            // Of a plane.
   // Of a weight gradient: a thread's planes, and the strips that it takes in turn. Otherwise `planes` and 1.
   int lane_planes, turns;
+  int tap_teams;  // Of a weight gradient: the threads that share a plane's column taps, and so its patch. Otherwise 1.
 
   constexpr int rows() const { return lane_rows * strips * turns; }
   constexpr int channels() const { return lane_channels * slices; }
-  constexpr int threads() const { return columns * strips * slices * groups * (planes / lane_planes); }
+  constexpr int threads() const { return columns * strips * slices * groups * (planes / lane_planes) * tap_teams; }
+  constexpr int lane_column_taps() const { return column_taps / tap_teams; }
 };
 
 struct Shape {

@@ -16,7 +16,7 @@ struct Wgrad {
   using Planes = direct::Planes<S>;
   static constexpr int kThreads = S.tiling.threads(), kMinBlocks = S.min_blocks;
   static constexpr int kRows = S.tiling.lane_rows, kChannels = S.tiling.lane_channels, kPlanes = S.tiling.lane_planes;
-  static constexpr int kRowTaps = S.tiling.row_taps, kColumnTaps = S.tiling.column_taps;
+  static constexpr int kRowTaps = S.tiling.row_taps, kColumnTaps = S.tiling.lane_column_taps();
   static constexpr int kBlockChannels = S.tiling.channels(), kCellsStart = S.image.elements();
   static constexpr int kPixelThreads = S.tiling.columns * S.tiling.strips;
   static constexpr int kLanes = lesser(kPixelThreads, 32);  // Those of a warp with the same sums.
@@ -25,7 +25,7 @@ struct Wgrad {
 
   // The first that a block has of each; or that a thread has, within its block.
   struct Share {
-    int channel, group, plane;
+    int channel, group, plane, column_tap;
   };
 
   HALOCONV_DEVICE static void load_cells(u32 to, const Operands& operands, const Params& p, const Tile& tile,
@@ -53,7 +53,8 @@ struct Wgrad {
     for (int plane = 0; plane < kPlanes; plane += kPack) {
       const Plane taps = Planes::plane_of(block.plane + thread.plane + plane, {}, p);
       if (Planes::is_padding(taps, tile, row, p)) continue;
-      const int first_column = column * s.cell_pitch() + s.image.lead(Planes::first_column(0, taps.column_tap, p));
+      const int first_column = column * s.cell_pitch() + thread.column_tap * s.column.dilation +
+                               s.image.lead(Planes::first_column(0, taps.column_tap, p));
       const int start = s.image.offset(thread.group * s.tiling.planes + thread.plane, row, 0);
 #pragma unroll
       for (int tap = 0; tap < kColumnTaps; ++tap) {
@@ -96,7 +97,7 @@ struct Wgrad {
     for (int i = 0; i < kPaddedSums / kLanes; ++i) {
       u32 rest = lane * (kPaddedSums / kLanes) + i;
       const int channel = first.channel + take_place<kChannels>(rest), row = take_place<kRowTaps>(rest);
-      const int column = take_place<kColumnTaps>(rest), number = first.plane + rest;
+      const int column = first.column_tap + take_place<kColumnTaps>(rest), number = first.plane + rest;
       const Plane plane = Planes::plane_of(number, {}, p);
       if (rest < kPlanes && number < p.planes && channel < p.cells.channels && first.group < p.groups &&
           (Planes::row_taps(plane, column) >> row & 1) != 0) {
@@ -118,6 +119,7 @@ struct Wgrad {
     block.plane = number * S.tiling.planes;
     u32 index = ptx::thread_index();
     const u32 pixel = take_place<kPixelThreads>(index);
+    thread.column_tap = take_place<S.tiling.tap_teams>(index) * kColumnTaps;
     thread.channel = take_place<S.tiling.slices>(index) * kChannels;
     thread.plane = take_place<S.tiling.planes / kPlanes>(index) * kPlanes;
     thread.group = take_place<S.tiling.groups>(index);
@@ -145,7 +147,8 @@ struct Wgrad {
     ptx::release_next_grid();
     add_lanes<kLanes>(sums, pixel % kLanes);
     const int partial = split * (kPixelThreads / kLanes) + pixel / kLanes;
-    store(sums, operands, p, {block.channel + thread.channel, block.group + thread.group, block.plane + thread.plane},
+    store(sums, operands, p,
+          {block.channel + thread.channel, block.group + thread.group, block.plane + thread.plane, thread.column_tap},
           partial, pixel % kLanes);
   }
 };

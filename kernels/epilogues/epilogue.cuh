@@ -79,12 +79,16 @@ struct Epilogue {
   // Without any of the steps, as partial sums are stored.
   HALOCONV_DEVICE static Words store_rounded_if(bool wanted, void* address, const Vector<Sum, Count>& sums) {
     const Words words = narrowed(sums);
-    if constexpr (Count * sizeof(T) == 2) {
-      ptx::store_global_if(wanted, address, T{u16(words.at[0])});
-    } else {
-      ptx::store_global_if(wanted, address, words);
-    }
+    ptx::store_global_if(wanted, address, as_stored(words));
     return words;
+  }
+
+  HALOCONV_DEVICE static auto as_stored(const Words& words) {
+    if constexpr (Count * sizeof(T) == 2) {
+      return T{u16(words.at[0])};
+    } else {
+      return words;
+    }
   }
 
   HALOCONV_DEVICE static Sum element_of(const Words& words, int i) {

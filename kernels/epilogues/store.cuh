@@ -4,6 +4,7 @@
 #include "epilogues/gradient_sums.cuh"
 #include "epilogues/moments.cuh"
 #include "epilogues/pixel_norm.cuh"
+#include "epilogues/staged_rows.cuh"
 #include "epilogues/store.h"
 #include "loaders/patch.h"
 
@@ -14,7 +15,7 @@ template <class Tile>
 using Running = If<Tile::stores().sums != 0, GradientSums<Tile::kValues, Tile::stores().summed_through>,
                    RunningMoments<Tile::kValues>>;
 
-// Stores a tile of an image straight from the accumulators, with the fusions of Tile::stores().
+// Stores a tile of an image from the accumulators, with the fusions of Tile::stores().
 // `Tile` says what a thread holds:
 //   kLines lines of kRun adjacent output columns, each with kValues channels from its warp's first_channel(thread);
 //   line(thread, i), where a line starts in the tile;  sum(line, column, value);
@@ -29,6 +30,7 @@ struct Store {
   const PixelNorm& norm;
   Running<Tile>& running;
   int channels;  // Of a sample.
+  u32 staging;
 
   HALOCONV_DEVICE void run() const {
     if (!kPartial && !kAddsResidual && !kNormalises && operands.beta_f32 != 0) {
@@ -64,6 +66,7 @@ struct Store {
   static constexpr bool kAddsResidual = Tile::stores().residual, kSums = Tile::stores().sums;
   static constexpr bool kKeepsMoments = Tile::stores().moments && !kSums;
   static constexpr bool kNormalises = Tile::stores().normalises;
+  static constexpr int kStagedChannels = Tile::stores().staged_channels;
   static constexpr int kActivation = Tile::stores().activation;
   static constexpr int kChannels = Tile::stores().channel_vector, kPixels = Tile::stores().pixel_vector;
   static constexpr int kCount = kChannels * kPixels, kVectorsInLine = Tile::kRun / kPixels;
@@ -84,6 +87,10 @@ struct Store {
     const int plane = at.plane + start.plane, row = at.row + start.row;
     const int column = at.column + start.column + place % kVectorsInLine * kPixels;
     return {bool(image.holds(plane, row) & (column < image.columns)), image.offset(channel, plane, row, column)};
+  }
+
+  HALOCONV_DEVICE auto staged_rows(u32 thread) const {
+    return StagedRows<decltype(Finish::as_stored({})), Tile>{tile, staging, thread};
   }
 
   template <bool AddsOld, int FirstLine>
@@ -143,10 +150,17 @@ struct Store {
           sums.at[i] = tile.sum(line, column, value + i / kPixels) * factor;
         }
         const auto bias_of = [&](int i) { return bias[i / kPixels]; };
-        const Words words =
-            kPartial      ? Finish::store_rounded_if(inside[place] & exists, address, sums)
-            : kNormalises ? Finish::store_rounded_if(inside[place] & exists, address, finish.activated(sums))
-                          : finish.store_if(inside[place] & exists, address, sums, bias_of, residuals[place], AddsOld);
+        const bool wanted = inside[place] & exists;
+        if constexpr (!kPartial && !kNormalises)
+          sums = finish.completed(address, sums, bias_of, residuals[place], AddsOld && wanted);
+        if constexpr (!kPartial) sums = finish.activated(sums);
+        const Words words = Finish::narrowed(sums);
+        if constexpr (kStagedChannels > 0) {
+          staged_rows(thread).put(FirstLine + place / kVectorsInLine, place % kVectorsInLine, value,
+                                  Finish::as_stored(words));
+        } else {
+          ptx::store_global_if(wanted, address, Finish::as_stored(words));
+        }
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
           const int channel = i / kPixels;
@@ -161,6 +175,10 @@ struct Store {
       if constexpr (kKeepsMoments) {
 #pragma unroll
         for (int i = 0; i < kChannels; ++i) running.close(batches[i], value + i);
+      }
+      if constexpr (kStagedChannels > 0) {
+        if ((further + 4) % kStagedChannels == 0)
+          staged_rows(ptx::here(thread)).flush(sample, image, at, at.channel + further + 4 - kStagedChannels);
       }
     }
     if constexpr (kEndLine < Tile::kLines) write<AddsOld, kEndLine>();

@@ -8,6 +8,7 @@ struct Stores {
   int ragged;                         // Whether a slice can pass the last channel.
   int partial;                        // Whether this is one share of a split reduction, kept in f32.
   int by_pixel;                       // Whether store_by_pixel.cuh stores; channel_vector is then 2.
+  int staged_channels;                // If above 0, staged_rows.cuh stores so many at a time; both vectors are 1.
   int residual, activation, moments;  // Only store.cuh does these, and only to whole sums.
   int scales;                         // A Scales. Only store.cuh applies them, to partial sums too.
   int normalises;                     // Whether pixel_norm.cuh comes before the activation.
@@ -19,8 +20,11 @@ struct PixelNorm {
   float weight, eps, limit, factor;
 };
 
-// Of that epilogue: eight pixels in f32, with a gap that spreads them over the banks.
+// Of store_by_pixel.cuh: eight pixels in f32, with a gap that spreads them over the banks.
 constexpr int staging_bytes_per_warp(int slice) { return 8 * ((slice + 31) / 32 * 128 + 32); }
+
+// Of staged_rows.cuh, with such a gap too.
+constexpr int staged_channel_bytes(int pixels, int element_bytes) { return pixels * element_bytes + 32; }
 
 // Of its 64 x N product a thread holds columns 8 * i + 2 * quad + {0, 1}, with quad = lane % 4. The packed filter
 // puts the channels in such an order that these values, counted in turn, come as runs of `vector` adjacent channels.

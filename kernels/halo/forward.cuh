@@ -60,7 +60,7 @@ struct Forward {
   static constexpr bool kPaired = Spec::shape().paired();
   using Loader = If<kPaired, loaders::Pairing<T, Input, kTeamThreads>, loaders::Loader<T, Input, kTeamThreads>>;
   using Patches = Ring<Spec::shape().stages, Spec::shape().stage_bytes(), Loader::kLandings, Spec::shape().roles.teams>;
-  static constexpr int kSparesAt = Patches::kBytes + Spec::shape().staging_bytes();
+  static constexpr int kSparesAt = Patches::kBytes + Spec::shape().staging_bytes;
   using Sums = If<Spec::shape().swapped_operands != 0, SwappedTile<Spec>, Tile<Spec>>;
   using Moments = epilogues::Running<Sums>;
   using Store = epilogues::Store<typename Spec::Y, Sums>;
@@ -144,12 +144,12 @@ struct Forward {
 
   HALOCONV_DEVICE static void store(Sums& tile, const Operands& operands, const Params& p, const Corner& at,
                                     Moments& moments) {
+    const u32 staging = ptx::shared_base() + Patches::kBytes;
     tile.finish();
     if constexpr (Spec::shape().output.by_pixel) {
-      epilogues::StoreByPixel<typename Spec::Y, Sums>::run(tile, operands, p.output, at,
-                                                           ptx::shared_base() + Patches::kBytes);
+      epilogues::StoreByPixel<typename Spec::Y, Sums>::run(tile, operands, p.output, at, staging);
     } else {
-      Store{tile, operands, p.output, at, p.slope, p.norm, moments, p.channels}.run();
+      Store{tile, operands, p.output, at, p.slope, p.norm, moments, p.channels, staging}.run();
     }
   }
 

@@ -42,6 +42,7 @@ struct ForwardShape {
   int run;
   // Tensor cores keep only 14 bits of a sum of fp8 products. With this, each patch's sums are added to a second set.
   int promotes;
+  int staging_bytes;  // For the stores that pass through shared memory.
 
   constexpr bool paired() const { return depth.paired || height.paired; }
   constexpr int sets_of_sums() const { return paired() || promotes ? 2 : 1; }
@@ -56,6 +57,12 @@ struct ForwardShape {
   // The channels that one thread stores, and the warps that store the same ones.
   constexpr int values() const { return swapped_operands ? 4 : slice / 4; }
   constexpr int warps_of_channel() const { return swapped_operands ? 1 : 4 * roles.consumers; }
+  // Of one warpgroup: its blocks that lie side by side, and the pixels of the output in each of their rows.
+  constexpr int blocks_across() const {
+    const int of_tile = width.tile * block_rows / 64, of_group = blocks() / roles.consumers;
+    return of_tile < of_group ? of_tile : of_group;
+  }
+  constexpr int row_pixels() const { return run > 0 ? 0 : blocks_across() * 64 / block_rows * width.phases(); }
   // Open in one thread.
   constexpr int sums() const { return pixels() * height.phases() * width.phases() * columns() / 128 / roles.consumers; }
   constexpr int taps() const { return height.taps * width.taps; }
@@ -68,7 +75,6 @@ struct ForwardShape {
   // Each streamed tap waits on barriers, and ptxas takes most of a minute to unroll a hundred of those.
   constexpr bool loops_over_taps() const { return filter_stages > 0 && taps() > 64; }
   constexpr int stage_bytes() const { return (input.patch.bytes() + 1023) / 1024 * 1024; }
-  constexpr int staging_bytes() const { return output.by_pixel * 4 * roles.consumers * staging_bytes_per_warp(slice); }
   constexpr bool pairs_in_place() const { return paired() && input.access.loader == kTmaLoader; }
   constexpr int spare_bytes() const { return pairs_in_place() * roles.teams * stage_bytes(); }
   constexpr int barrier_bytes() const {

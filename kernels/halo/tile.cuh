@@ -90,6 +90,28 @@ class Tile {
     return sums_[block * kPhases + phase][value / 2 * 4 + half_of(line) * 2 + value % 2];
   }
 
+  // As epilogues/staged_rows.cuh sees it.
+  static constexpr int kRowPixels = Spec::shape().row_pixels();
+  static constexpr int kRows = kRowPixels > 0 ? kBlocks * 64 * kPhases / kRowPixels : 0;  // A flat tile has none.
+
+  HALOCONV_DEVICE Place row_start(u32 number) const {
+    constexpr ForwardShape shape = Spec::shape();
+    const u32 of_a_phase = number / kRowPhases;
+    const Place block = shape.block(of_a_phase / shape.block_rows * shape.blocks_across());
+    const int row = first_.row + block.row + of_a_phase % shape.block_rows;
+    return {(first_.plane + block.plane) * shape.depth.spacing(),
+            row * shape.height.spacing() + int(number % kRowPhases), first_.column * shape.width.up};
+  }
+
+  HALOCONV_DEVICE static int place_in_rows(u32 thread, int line) {
+    constexpr ForwardShape shape = Spec::shape();
+    const int down = block_of(line) / shape.blocks_across(), across = block_of(line) % shape.blocks_across();
+    const int eight = thread / 32 % 4 * 2 + half_of(line);
+    const int row = shape.block_rows == 8 ? 8 * down + eight : down;
+    const int column = 8 * (shape.block_rows == 8 ? across : 8 * across + eight) + thread % 32 / 4;
+    return (row * kRowPhases + line % kRowPhases) * kRowPixels + column * kColumnPhases;
+  }
+
  private:
   HALOCONV_DEVICE static constexpr int block_of(int line) { return line / kRowPhases / 2 * kInterleave; }
   HALOCONV_DEVICE static constexpr int half_of(int line) { return line / kRowPhases % 2; }

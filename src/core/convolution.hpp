@@ -28,7 +28,8 @@ struct Convolution {
   Fp8 fp8 = Fp8::no;  // Only families that take fp8 see it set. It is of the two tensors that are read.
   // Then its scratch must stay within 128 MiB, and only kernels/reduction may write the output, since the sums go on.
   bool is_wgrad_slab = false;
-  Index spare_bytes = Index{256} << 20;  // What its route leaves of the workspace, for terms in fast math.
+  Index spare_bytes = Index{256} << 20;  // What its route leaves of the workspace.
+  bool is_copy = false;                  // Whether its route only copies a tensor.
   // Only the dense families see these set, when they run on such terms: the tensors that are read are f16 whatever
   // `dtype` is, and each sum is multiplied by x_scale[sample] * w_scale[channel].
   bool has_f16_operands = false, scales_sums = false;

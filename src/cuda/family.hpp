@@ -35,6 +35,20 @@ struct Family {
   double lead = 1.2;
 };
 
+// The inner family with other functions, which are given it as their first argument.
+template <const Family& kInner, auto kCandidates, auto kAdapt, auto kRecipe>
+constexpr Family around() {
+  Family family = kInner;
+  family.candidates = [](const core::Convolution& c, const core::Gpu& gpu) { return kCandidates(kInner, c, gpu); };
+  family.adapt = [](const core::Convolution& c, const core::Gpu& gpu, const core::Config& config) {
+    return kAdapt(kInner, c, gpu, config);
+  };
+  family.recipe = [](const core::Convolution& c, const core::Gpu& gpu, const core::Config& config) {
+    return kRecipe(kInner, c, gpu, config);
+  };
+  return family;
+}
+
 // In order of preference. The last serves every problem on every GPU, and always offers a config with no workspace.
 std::span<const Family* const> families();
 // That of a config which one of them offered.

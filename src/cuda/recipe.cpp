@@ -24,6 +24,7 @@ const void* address_of(const Place& place, const kernels::Operands& operands) {
     case Buffer::scale: buffer = operands.extra[kernels::kScale]; break;
     case Buffer::shift: buffer = operands.extra[kernels::kShift]; break;
     case Buffer::moments: buffer = operands.extra[kernels::kMoments]; break;
+    case Buffer::bias: buffer = operands.bias; break;
     case Buffer::packed_filter: buffer = operands.packed_filter; break;
   }
   return static_cast<const std::byte*>(buffer) + place.offset_bytes;
@@ -68,7 +69,7 @@ bool TensorMap::Im2col::fits() const {
 
 core::Index Recipe::prepacked_bytes() const {
   const auto falls_back = [](const Launch& launch) { return launch.kernel.guard == Guard::fallback; };
-  return std::ranges::any_of(launches, falls_back) ? 0 : packed_filter_bytes;
+  return packing.empty() || std::ranges::any_of(launches, falls_back) ? 0 : packed_filter_bytes;
 }
 
 kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffers) {
@@ -96,10 +97,9 @@ kernels::Operands operands_for(const Recipe& recipe, const core::Buffers& buffer
 
 Rebinding within(const Rebinding& outer, Rebinding own) {
   static constexpr std::pair<Buffer, std::optional<Place> Rebinding::*> kMoved[] = {
-      {Buffer::image, &Rebinding::image},
-      {Buffer::other, &Rebinding::other},
-      {Buffer::output, &Rebinding::output},
-      {Buffer::residual, &Rebinding::residual}};
+      {Buffer::image, &Rebinding::image},   {Buffer::other, &Rebinding::other},
+      {Buffer::output, &Rebinding::output}, {Buffer::bias, &Rebinding::bias},
+      {Buffer::shift, &Rebinding::w_scale}, {Buffer::residual, &Rebinding::residual}};
   for (const auto& [buffer, member] : kMoved) {
     const Place place = (own.*member).value_or(Place{buffer});
     for (const auto& [source, moved] : kMoved) {
@@ -120,7 +120,7 @@ kernels::Operands rebound(const kernels::Operands& call, const Rebinding& rebind
   move(rebinding.output, operands.output), move(rebinding.scratch, operands.scratch);
   move(rebinding.residual, operands.extra[kernels::kResidual]);
   move(rebinding.x_scale, operands.extra[kernels::kXScale]), move(rebinding.w_scale, operands.extra[kernels::kWScale]);
-  move(rebinding.norm_weight, operands.extra[kernels::norm::kWeight]), move(rebinding.norm_bias, operands.bias);
+  move(rebinding.norm_weight, operands.extra[kernels::norm::kWeight]), move(rebinding.bias, operands.bias);
   move(rebinding.norm_weight_gradient, operands.extra[kernels::norm::kWeightGradient]);
   move(rebinding.norm_bias_gradient, operands.extra[kernels::norm::kBiasGradient]);
   move(rebinding.verdict, operands.extra[kernels::kVerdict]);

@@ -47,6 +47,7 @@ enum class Buffer {
   scale,
   shift,
   moments,
+  bias,
   packed_filter
 };
 
@@ -59,8 +60,8 @@ struct Place {
 
 // What one launch receives in place of the call's own operands. Its tensor maps follow.
 struct Rebinding {
-  std::optional<Place> image, other, output, residual, scratch, x_scale, w_scale, verdict;
-  std::optional<Place> norm_weight, norm_bias, norm_weight_gradient, norm_bias_gradient;
+  std::optional<Place> image, other, output, bias, residual, scratch, x_scale, w_scale, verdict;
+  std::optional<Place> norm_weight, norm_weight_gradient, norm_bias_gradient;
   std::optional<double> alpha, beta;
   bool drops_bias = false;
 };
@@ -125,7 +126,8 @@ struct Recipe {
   core::Index scratch_bytes = 0;  // At Operands::scratch.
   bool tensor_cores = false;
 
-  // Of the packed filter that a caller may bring in place of the filter. A fallback reads the filter as it is.
+  // Of the packed filter that a caller may bring in place of the filter. A fallback reads the filter as it is, and so
+  // do the launches that pack it a slice at a time.
   core::Index prepacked_bytes() const;
 
   // The caller's workspace holds the scratch, then the packed filter.

@@ -80,7 +80,8 @@ Recipe in_slabs(const core::Slabs& slabs, const Family& family, const core::Gpu&
   for (Index number = 0; number < slabs.count(); ++number) {
     const core::Slab slab = slabs[number];
     Recipe part = with_passes(slab.route, gpu, recipes.at(geometry_of(slab.route.convolution)));
-    if (number == 0) all = {part.packing, {}, part.packed_filter_bytes, 0, part.tensor_cores};
+    if (number == 0) all = {.packing = part.packing, .tensor_cores = part.tensor_cores};
+    all.packed_filter_bytes = std::max(all.packed_filter_bytes, part.packed_filter_bytes);
     all.scratch_bytes = std::max(all.scratch_bytes, part.scratch_bytes);
     part.launches.front().starts_early = false;  // The slab before it still reads the scratch.
     for (Launch& launch : part.launches) {

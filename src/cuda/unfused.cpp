@@ -54,8 +54,8 @@ Recipe summing(const core::Norm& norm, const core::Gpu& gpu) {
   for (Launch& launch : recipe.launches) {
     launch.rebinding = {.image = Place{Buffer::residual},
                         .other = Place{Buffer::output},
+                        .bias = Place{Buffer::shift},
                         .norm_weight = Place{Buffer::scale},
-                        .norm_bias = Place{Buffer::shift},
                         .norm_weight_gradient = Place{Buffer::moments},
                         .norm_bias_gradient = Place{Buffer::moments, norm.parameters() * size_of(norm.real())}};
   }

@@ -102,9 +102,9 @@ Routes::Routes(const core::Problem& problem, const core::Gpu& gpu, bool in_halve
     // A weight gradient's mere copies have a limit of their own.
     const bool may_cut = problem.pass != core::Pass::weight_gradient || input_fusion(problem);
     const bool is_cut = may_cut && bytes > (in_halves ? 0 : room.whole);
-    // Terms are a copy already.
+    route.convolution.is_copy = only_copies;
     core::Index& spare = route.convolution.spare_bytes;
-    spare -= only_copies ? spare : core::round_up(is_cut ? room.slab : bytes, 256) + 256;
+    spare = std::min(spare, gpu.memory_bytes / 8) - core::round_up(is_cut ? room.slab : bytes, 256) - 256;
     std::optional<core::Slabs> cut;
     if (is_cut) {
       // A kernel measures whole channels, and slabs assemble only one tensor. Other routes serve in their place.

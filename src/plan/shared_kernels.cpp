@@ -28,6 +28,7 @@ constexpr std::size_t kMostKernels = 6, kKernelsOfAPlainPass = 2;
 // The samples of a class span these elements of the larger image. The last has too many for a split sum's scratch, and
 // too few for 64-bit offsets.
 constexpr int kSamples = 24;
+constexpr int kNarrowSample = 1;  // It is tall, so that the class keeps a narrow tile.
 constexpr double kLeastElements = 1 << 17, kMostElements = 1 << 27;
 // A price is a time over that of a size's own kernel. No size pays more than the first, unless that is only a few
 // microseconds; a sample that would counts as the second.
@@ -81,8 +82,9 @@ core::Problem sample_of(core::Problem problem, int number) {
   const auto side = static_cast<Index>(std::pow(elements / fixed, 1.0 / axes));
   for (int axis = 3 - axes; axis < 3; ++axis) {
     const Index stride = problem.stride[axis], reach = (problem.filter[axis] - 1) * problem.dilation[axis];
+    const Index wanted = number == kNarrowSample && axes > 1 ? std::array{side, 3 * side, side / 3}[axis] : side;
     const Index least =
-        std::max(side, std::max(reach - 2 * problem.pad[axis], problem.pad[axis]) + 4 * stride) / stride;
+        std::max(wanted, std::max(reach - 2 * problem.pad[axis], problem.pad[axis]) + 4 * stride) / stride;
     const Index steps = rows == aligned ? core::round_up(least, 8)
                         : rows == even  ? core::round_up(least, 4) + 2
                                         : least | 1;
@@ -213,8 +215,10 @@ Shared kernels_to_share(const core::Problem& size_class, const core::Gpu& gpu) {
     Choice own = choose(size, gpu, {}, Verdicts::needed);
     const KernelSet kernels = all.add(own);
     kernels_of_largest = kernels.count();
+    const std::vector<Choice> others = runners_up(size, gpu, own);
+    own.verdicts.clear();
     contenders.push_back({own, kernels});
-    for (const Choice& other : runners_up(size, gpu, own)) contenders.push_back({other, all.add(other)});
+    for (const Choice& other : others) contenders.push_back({other, all.add(other)});
     samples.push_back({size, std::move(own), {{kernels, 1}}});
   }
   for (Sample& sample : samples) {

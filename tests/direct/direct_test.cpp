@@ -39,6 +39,17 @@ TEST(Direct, LongCausalFilters) {
   expect_right("n=2 c=3 k=3 groups=3 input=2500 filter=1100 pad=1099 pad_end=0 dtype=bf16");
 }
 
+TEST(Direct, ThreadsShareTheTapsOfALongFiltersGradient) {
+  const Target teams = on_emulator(
+      "direct:column_taps=16,columns=32,groups=1,lane_channels=1,lane_planes=1,lane_rows=7,planes=1,row_taps=8,slices="
+      "1,"
+      "splits=1,strips=1,tap_teams=4,turns=2",
+      90, 1);
+  expect_right(
+      {{core::parse_problem("n=2 c=8 k=8 groups=8 input=2100 filter=500 pad=70 dtype=bf16 passes=w"), teams},
+       {core::parse_problem("c=1 k=2 input=40x150 filter=19x37 stride=1x2 dilation=1x3 dtype=f32 passes=w"), teams}});
+}
+
 TEST(Direct, LargeStrides) {
   expect_right("n=1 c=2 k=2 groups=2 input=5x5 filter=64 stride=32 transposed=1 bias=1 dtype=f32", 75, 132);
   expect_right("n=2 c=1 k=5 input=9000 filter=126 stride=96 pad=15 dtype=f64");

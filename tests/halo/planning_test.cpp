@@ -1,6 +1,8 @@
 // Properties of the halo families' plans, which need neither a GPU nor a compile.
 #include <gtest/gtest.h>
 
+#include "core/problem_text.hpp"
+#include "cuda/families/halo/forward_design.hpp"
 #include "halo/layers.hpp"
 
 namespace haloconv::testing {
@@ -20,6 +22,19 @@ TEST(HaloPlans, ServeEveryDenseProblemButTheWeightGradientInTf32) {
     const bool served = problem.dtype != core::DType::tf32 || problem.pass != core::Pass::weight_gradient;
     EXPECT_EQ(!halo_configs(problem, kH100).empty(), served) << to_text(problem);
   }
+}
+
+TEST(HaloPlans, StageOnlyTheChannelsFirstRowsThatAreNotAligned) {
+  const auto is_staged = [](const std::string& rest) {
+    const core::Problem problem = core::parse_problem("n=8 c=64 k=256 filter=1 dtype=f16 " + rest);
+    const auto knobs = cuda::halo::ForwardKnobs::from(choice_for(problem, on_emulator("halo", 90, 132)).config);
+    const cuda::halo::Layer layer(cuda::halo::reshaped(lower(problem)));
+    return design_forward(layer, kH100.emulated, knobs).value().shape.output.staged_channels > 0;
+  };
+  EXPECT_TRUE(is_staged("input=201x99"));
+  EXPECT_TRUE(is_staged("input=202x99"));
+  EXPECT_FALSE(is_staged("input=200x99"));
+  EXPECT_FALSE(is_staged("input=201x99 layout=last"));
 }
 
 TEST(HaloPlans, FitTheCardAndBoundTheirScratch) {

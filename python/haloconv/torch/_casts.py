@@ -26,14 +26,15 @@ def gather_casts(graph: Graph) -> None:
         _launch_together(graph, batch)
 
 
-def _is_convolution(node: Node) -> bool:
+def _is_layer(node: Node) -> bool:
+    """A convolution, or any operator of ours."""
     is_ours = getattr(node.target, "namespace", None) == "haloconv"
     return is_ours or node.target in (aten.convolution.default, aten.convolution_backward.default)
 
 
 def _is_cast_of_input(node: Node) -> bool:
     is_cast = node.target is _CAST and node.all_input_nodes[0].op == "placeholder"
-    return is_cast and any(map(_is_convolution, node.users))
+    return is_cast and any(map(_is_layer, node.users))
 
 
 def _is_gradient(node: Node) -> bool:
@@ -43,7 +44,7 @@ def _is_gradient(node: Node) -> bool:
     source = node
     while source.target in (_CAST, aten.clone.default):
         source = source.all_input_nodes[0]
-    is_result = source is not node and source.target is operator.getitem and _is_convolution(source.all_input_nodes[0])
+    is_result = source is not node and source.target is operator.getitem and _is_layer(source.all_input_nodes[0])
     return is_result or source.target is aten.full.default
 
 

@@ -1,4 +1,4 @@
-"""Fuses under torch.compile, by a pass inside Inductor. Nothing here imports the compiler before the program does."""
+"""Fuses and gathers casts, by two passes inside Inductor. Nothing here imports the compiler before the program does."""
 
 import functools
 import hashlib

@@ -30,6 +30,7 @@ Tiling tiling_of(const core::Config& config) {
   for (const auto& [name, member] : kKnobs) {
     tiling.*member = static_cast<int>(std::clamp<Index>(config[name], 0, 1 << 20));
   }
+  tiling.tap_teams = static_cast<int>(std::clamp<Index>(config.knobs.find("tap_teams").value_or(1), 0, 1 << 20));
   return tiling;
 }
 
@@ -45,6 +46,7 @@ core::Candidates offer(const Layer& layer, const core::Gpu& gpu, std::vector<Opt
   for (const Option& option : options) {
     core::Config& config = result.configs.emplace_back(core::Config{"direct", {}});
     for (const auto& [name, member] : kKnobs) config.knobs.add(name, option.tiling.*member);
+    if (option.tiling.tap_teams > 1) config.knobs.add("tap_teams", option.tiling.tap_teams);
     config.knobs.add("splits", option.splits);
     result.estimates.push_back({option.cycles, {option.terms.begin(), option.terms.end()}});
   }

@@ -110,9 +110,13 @@ class _Entry:
             return module._call_impl(*arguments, **keywords)
         # torch.compile would take any frame from here on.
         if _private.frame_callback() is not None and not _private.has_compiler_given_up():
+            if self.is_root:
+                return _on_a_fresh_stack(module._call_impl, arguments, keywords)
             return module._call_impl(*arguments, **keywords)
         scope, role = listening_scope(), self.role or self._find_role(module)
         if scope is None:
+            if self._has_blocks:
+                return _on_a_fresh_stack(self._outermost, (module, *arguments), keywords)
             return self._outermost(module, *arguments, **keywords)
         # A checkpoint will run the module again outside this scope, and must then save the same tensors.
         if role == "opaque" or (role == "opens" and scope.has_other_saved_tensor_hooks()):
@@ -205,6 +209,16 @@ class _Entry:
             print(message, file=sys.stderr)
 
 
+def _on_a_fresh_stack(function: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """CPython keeps frames in chunks of 16 KiB. Where a model's frames end one, each operator that it calls maps and
+    unmaps the next, and `fuse`'s own frames can move them there. This frame gets 128 KiB, and leaves half of it.
+    """
+    return function(*arguments, **keywords)
+
+
+_on_a_fresh_stack.__code__ = _on_a_fresh_stack.__code__.replace(co_stacksize=8192)
+
+
 def _kind_of_call(module: nn.Module, arguments: Sequence[Any]) -> object:
     """What decides how large its blocks' inputs are, and how large they must be. None if no argument is an image."""
     with _private.DisableFunctions():
@@ -244,7 +258,7 @@ def _new_fused(base: Any, verbose: bool) -> Any:
 def _prepare_process() -> None:
     """PyTorch hands tensors to autograd functions, TorchScript and checkpoints without asking any mode."""
     _inductor.install_for_fused_models()
-    for function in (_Entry.__call__, _Entry._outermost):
+    for function in (_Entry.__call__, _Entry._outermost, _on_a_fresh_stack):
         _private.hide_from_dynamo(function, but_not_callees=True)
     for helper in (_Entry._find_role, _kind_of_call):
         _private.hide_from_dynamo(helper)

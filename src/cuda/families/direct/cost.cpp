@@ -113,8 +113,9 @@ std::pair<Work, Work> wgrad_work(const Layer& layer, const core::Gpu& gpu, const
   const Shape& s = d.shape;
   const Tiling& t = s.tiling;
   const double warps = t.threads() / 32.0, strips = warps * t.turns * unpadded_share(layer, s);
-  const double sums = t.lane_planes * t.column_taps * t.row_taps * t.lane_channels;
-  const double image_reads = strips * t.lane_planes / s.image.pack * t.column_taps * (t.lane_rows + t.row_taps - 1);
+  const double sums = t.lane_planes * t.lane_column_taps() * t.row_taps * t.lane_channels;
+  const double image_reads =
+      strips * t.lane_planes / s.image.pack * t.lane_column_taps() * (t.lane_rows + t.row_taps - 1);
   const double cell_reads = strips * t.lane_channels / s.cells.pack * t.lane_rows;
   Work turn, ends;
   turn.products = strips * sums * t.lane_rows;

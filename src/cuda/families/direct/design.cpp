@@ -97,22 +97,22 @@ Index registers_of(const Layer& layer, const Shape& s) {
   const Tiling& t = s.tiling;
   const Index words = sum_bytes(layer.dtype) / 4, cells = t.lane_rows * t.lane_channels;
   const Index window = (t.lane_rows + t.row_taps - 1) * s.image.pack;
-  const Index sums = layer.is_wgrad ? t.lane_planes * t.column_taps * t.row_taps * t.lane_channels : cells;
+  const Index sums = layer.is_wgrad ? t.lane_planes * t.lane_column_taps() * t.row_taps * t.lane_channels : cells;
   const Index operands = layer.is_wgrad ? cells + window : window + 8;
   return round_up(words * sums + std::max<Index>(words * operands, 28) + 28, 8);
 }
 
 bool is_valid(const Layer& layer, const Tiling& t) {
   for (const int count : {t.lane_rows, t.lane_channels, t.columns, t.strips, t.slices, t.groups, t.planes, t.row_taps,
-                          t.column_taps, t.lane_planes, t.turns}) {
+                          t.column_taps, t.lane_planes, t.turns, t.tap_teams}) {
     if (count < 1 || count > 256) return false;
   }
   if (std::max(t.lane_rows, t.row_taps) > 32) return false;  // Each has a bit of a word.
-  if (t.columns % 4 != 0 || t.planes % t.lane_planes != 0) return false;
+  if (t.columns % 4 != 0 || t.planes % t.lane_planes != 0 || t.column_taps % t.tap_teams != 0) return false;
   const Index pixel_threads = t.columns * t.strips;
-  const Index threads = pixel_threads * t.slices * t.groups * (t.planes / t.lane_planes);
+  const Index threads = pixel_threads * t.slices * t.groups * (t.planes / t.lane_planes) * t.tap_teams;
   if (threads % 32 != 0 || threads > kMostThreads || t.rows() + t.row_taps > kMostPatchRows) return false;
-  if (!layer.is_wgrad) return t.lane_planes == t.planes && t.turns == 1;
+  if (!layer.is_wgrad) return t.lane_planes == t.planes && t.turns == 1 && t.tap_teams == 1;
   return pixel_threads % 32 == 0 || 32 % pixel_threads == 0;
 }
 

@@ -13,9 +13,25 @@ using core::ceil_div;
 
 constexpr std::size_t kMostCandidates = 16;
 
+// With fewer taps in a row, one thread can hold the sums of all.
+bool shares_taps(const Layer& layer) { return layer.is_wgrad && layer.column.taps >= 16; }
+
 // The choices that make a tiling. Most are upper limits, so that a change of one leaves the others sensible.
-enum Choice { kRows, kChannels, kColumns, kWarps, kSlices, kGroups, kPlanes, kRowTaps, kColumnTaps, kTeams, kTurns };
-constexpr int kChoices = kTurns + 1;
+enum Choice {
+  kRows,
+  kChannels,
+  kColumns,
+  kWarps,
+  kSlices,
+  kGroups,
+  kPlanes,
+  kRowTaps,
+  kColumnTaps,
+  kTeams,
+  kTurns,
+  kTapTeams
+};
+constexpr int kChoices = kTapTeams + 1;
 using Point = std::array<int, kChoices>;
 
 // The size of the equal parts, of at most `most`, that cover `count` with the least left over.
@@ -44,6 +60,7 @@ class Search {
     values_[kColumnTaps] = layer.is_wgrad ? std::vector{1, 2, 4, 8, 16} : std::vector{1, 8, 16, 32, 64};
     values_[kTeams] = layer.is_wgrad ? std::vector{1, 2, 4, 8} : std::vector{1};
     values_[kTurns] = layer.is_wgrad ? std::vector{1, 2, 4} : std::vector{1};
+    values_[kTapTeams] = shares_taps(layer) ? std::vector{1, 2, 4, 8} : std::vector{1};
   }
 
   // Changes one choice at a time, for as long as that gains.
@@ -71,9 +88,9 @@ class Search {
       const auto is_new = [&](int Tiling::*knob) {
         return std::ranges::none_of(kept, [&](const Option& one) { return one.tiling.*knob == option.tiling.*knob; });
       };
-      constexpr std::array kKnobs{&Tiling::lane_rows, &Tiling::lane_channels, &Tiling::columns,    &Tiling::strips,
-                                  &Tiling::slices,    &Tiling::groups,        &Tiling::planes,     &Tiling::row_taps,
-                                  &Tiling::turns,     &Tiling::column_taps,   &Tiling::lane_planes};
+      constexpr std::array kKnobs{&Tiling::lane_rows, &Tiling::lane_channels, &Tiling::columns,     &Tiling::strips,
+                                  &Tiling::slices,    &Tiling::groups,        &Tiling::planes,      &Tiling::row_taps,
+                                  &Tiling::turns,     &Tiling::column_taps,   &Tiling::lane_planes, &Tiling::tap_teams};
       if (std::ranges::any_of(kKnobs, is_new)) kept.push_back(option);
       if (kept.size() == kMostCandidates) break;
     }
@@ -90,6 +107,8 @@ class Search {
     t.turns = point[kTurns];
     t.row_taps = even_part(s.row.residue_taps(), point[kRowTaps]);
     t.column_taps = std::min(even_part(s.column.taps, point[kColumnTaps], s.column.gap()), s.column.taps);
+    t.tap_teams = even_part(s.column.taps / t.column_taps, point[kTapTeams]);
+    t.column_taps *= t.tap_teams;
     const int cell_pack = pack_of(layer, layer.cells, std::gcd<Index>(layer.cell_channels, point[kChannels]));
     t.lane_channels = even_part(layer.cell_channels, point[kChannels], cell_pack);
     t.slices = even_part(ceil_div(layer.cell_channels, t.lane_channels), point[kSlices]);
@@ -101,6 +120,9 @@ class Search {
     t.strips = 1;
     const int threads = t.threads(), least_strips = 32 / std::gcd(32, threads);
     t.strips = least_strips * std::max(32 * point[kWarps] / (threads * least_strips), 1);
+    // Teams hold a whole line in few tiles, so the last one should be full too.
+    if (t.tap_teams > 1 && layer.is_line())
+      t.lane_rows = even_part(ceil_div(layer.column.cell_size, s.cells.wrap * t.strips * t.turns), t.lane_rows);
     return t;
   }
 
@@ -132,11 +154,13 @@ std::vector<Option> best_options(const Layer& layer, const core::Gpu& gpu) {
                                Point{2, 1, 8, 1, 1, 1, 1, 4, 1, 1, 1}};
   Search search(layer, gpu);
   for (Point start : kStarts) {
+    start[kTapTeams] = layer.is_wgrad && 1;
     if (!layer.is_wgrad) start[kTeams] = 1;
     if (layer.is_wgrad) start[kColumnTaps] = std::min(start[kColumnTaps], start[kRowTaps] > 8 ? 2 : 8);
     if (!has_channels_innermost(layer, layer.cells)) start[kGroups] = 1;
     search.descend(start);
   }
+  if (shares_taps(layer)) search.descend({32, 1, 32, 8, 1, 1, 1, 32, 2, 1, 4, 8});
   return search.varied();
 }
 

@@ -64,7 +64,19 @@ double split_sector_bytes(const Design& design) {
   const Index size = core::size_of(c.dtype);
   const bool parts_rows = c.pass == core::Pass::data_gradient && c.filter()[2] % c.stride[2] != 0;
   const bool is_ragged = output.strides[1] * size % 32 != 0 && core::product(c.stride) == 1;
-  return dense::split_sector_bytes(output, size, parts_rows ? 3 : is_ragged ? 0.4 + design.shape.columns / 400.0 : 0);
+  return dense::split_sector_bytes(output, size,
+                                   parts_rows  ? (size == 2 ? 4.5 : 3)
+                                   : is_ragged ? 0.4 + design.shape.columns / 400.0
+                                               : 0);
+}
+
+// Where taps are adjacent, each phase packs a part of every sector of the filter. L2 spares a small one the rereading.
+double reread_filter_bytes(const Design& design) {
+  constexpr double kCachedBytes = 24 << 20;
+  const core::Convolution& c = design.form->convolution;
+  if (c.pass != core::Pass::data_gradient || c.w.strides[1] == 1 || design.form->in_place) return 0;
+  const double bytes = 1.0 * c.w.elements() * core::size_of(c.dtype);
+  return (design.products().size() - 1.0) * std::max(bytes - kCachedBytes, 0.0);
 }
 
 }  // namespace
@@ -111,7 +123,8 @@ core::Estimate estimate(const Design& design, const core::Gpu& gpu) {
   }
   const double main = has_siblings ? dense::overlapped({1.1 * work, longest}) : work;
   const double packing = static_cast<double>(design.rounds) * (design.form->in_place ? 1 : 2) * kNextLaunchCycles +
-                         (design.products().size() - 1.0) * kSiblingCycles + 2 * packed / kMemoryRate;
+                         (design.products().size() - 1.0) * kSiblingCycles +
+                         (2 * packed + reread_filter_bytes(design)) / kMemoryRate;
   const auto outputs = static_cast<double>(implicit::output_of(c).elements());
   const double memory =
       (static_cast<double>(c.x.elements() + c.y.elements() + c.w.elements()) * bytes + split_sector_bytes(design)) /

@@ -7,6 +7,7 @@
 #include "cuda/families/halo/filter_in_place.hpp"
 #include "cuda/families/halo/forward_design.hpp"
 #include "cuda/families/transform/family.hpp"
+#include "cuda/filter_slices.hpp"
 
 namespace haloconv::cuda {
 namespace halo {
@@ -101,9 +102,11 @@ Recipe recipe(const core::Convolution& convolution, const core::Gpu& gpu, const 
 constexpr Family kFamily{
     .name = "halo", .candidates = candidates, .recipe = recipe, .fuses = true, .adapt = adapt, .takes_fp8 = true};
 
+constexpr Family kOnTerms = transform::extended<kFamily>();
+
 }  // namespace
 }  // namespace halo
 
-extern const Family kHalo = transform::extended<halo::kFamily>();
+extern const Family kHalo = filter_slices::extended<halo::kOnTerms>();
 
 }  // namespace haloconv::cuda

@@ -10,9 +10,13 @@
 namespace haloconv::cuda::halo {
 namespace {
 
+// Cycles of the whole card, for each run of adjacent bytes in a store that starts within a sector.
+constexpr double kSplitStore = 0.024;
+
 // Cycles of the L1 data path that one tile's stores take: one for each cache line that an instruction touches.
 double store_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape, double elements) {
   if (shape.output.by_pixel) return elements / 32 * 4;
+  if (shape.output.staged_channels > 0) return elements / 32 * 3;
   const int vector = shape.output.channel_vector * shape.output.pixel_vector;
   return elements / (32 * vector) * (layer.output.channels_adjacent() ? 12 : 5);
 }
@@ -20,17 +24,37 @@ double store_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape
 // A channels-first tile writes one short run for each channel and row. Two blocks that share a sector cost L2 far more
 // than whole sectors do. Those that share only a line cost as much once they have drifted apart, over many waves.
 double scatter_cycles(const Layer& layer, const ForwardDesign& design, double waves) {
-  constexpr double kSharedSector = 0.28, kSharedLine = 0.07, kWavesToDrift = 400;
+  constexpr double kSharedSector = 0.28, kSharedLine = 0.07, kWavesToDrift = 400, kStagedEnds = 0.11;
   const Tensor& output = layer.output;
-  if (output.channels_adjacent() || design.shape.output.partial) return 0;
-  const int columns = design.shape.width.tile * design.shape.width.up, across = ceil_div(output.size(2), columns);
-  if (across == 1) return 0;
+  const kernels::Stores& stores = design.shape.output;
+  if (output.channels_adjacent() || stores.partial) return 0;
+  const bool is_staged = stores.staged_channels > 0;
+  const double unaligned = 1 - std::gcd(output.size(2) * output.element_bytes(), 32) / 32.0;
+  // Straight from the accumulators, each store's eight lanes share sectors too.
+  const bool splits_stores = !is_staged && unaligned > 0.5;
+  const double of_stores = splits_stores * kSplitStore * unaligned * output.view.elements() / (8 * stores.pixel_vector);
+  const int columns = is_staged ? design.shape.row_pixels() : design.shape.width.tile * design.shape.width.up;
+  const int across = ceil_div(output.size(2), columns);
+  if (across == 1 && !is_staged) return of_stores;
   const double run_bytes = columns * output.element_bytes();
   const double runs = 1.0 * output.view.elements() / output.size(2) * across;
-  const double shared = run_bytes < 32 ? 1 : 1 - std::gcd(output.size(2) * output.element_bytes(), 32) / 32.0;
+  const double shared = run_bytes < 32 ? 1 : unaligned;
   const double drift = std::clamp((waves - kWavesInStep) / kWavesToDrift, 0.0, 1.0);
-  return runs * (kSharedSector * shared * shared * std::clamp(run_bytes / 64, 0.5, 1.0) +
-                 kSharedLine * std::max(1 - run_bytes / 128, 0.0) * drift);
+  const double of_ends =
+      (is_staged ? kStagedEnds : kSharedSector) * shared * shared * std::clamp(run_bytes / 64, 0.5, 1.0);
+  return std::max(runs * of_ends, of_stores) + runs * kSharedLine * std::max(1 - run_bytes / 128, 0.0) * drift;
+}
+
+// Channels last, stores share sectors if pixels start within one, and narrow slices write parts of lines.
+double pixel_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape) {
+  constexpr double kPartOfALine = 0.018;
+  const Tensor& output = layer.output;
+  if (!output.channels_adjacent() || shape.output.partial || shape.output.by_pixel) return 0;
+  const int pixel_bytes = output.channels * output.element_bytes(), slice_bytes = shape.slice * output.element_bytes();
+  const double stores = 1.0 * output.view.elements() / (4 * shape.output.channel_vector);
+  const double split = pixel_bytes > 128 ? 1 - std::gcd(pixel_bytes, 32) / 32.0 : 0;
+  const bool parts_lines = shape.slice < output.channels && slice_bytes < 128 && pixel_bytes % 64 != 0;
+  return kSplitStore * split * stores + kPartOfALine * parts_lines * output.view.elements() / shape.slice;
 }
 
 // Where a channels-first store has only some phases of a row, it writes a few elements to every sector.
@@ -38,7 +62,7 @@ double phase_cycles(const Layer& layer, const kernels::halo::ForwardShape& shape
   constexpr double kSector = 0.026;
   const Tensor& output = layer.output;
   if (output.channels_adjacent() || shape.output.partial) return 0;
-  const int up = std::max(shape.width.up / shape.output.pixel_vector, 1);
+  const int up = shape.output.staged_channels > 0 ? 1 : std::max(shape.width.up / shape.output.pixel_vector, 1);
   // Rows of different phases also share the sectors at their ends.
   const bool parts_rows =
       shape.height.outer && shape.height.up > 1 && output.size(2) * output.element_bytes() % 32 != 0;
@@ -108,7 +132,7 @@ Cost estimate_cost(const Layer& layer, const ForwardDesign& design) {
   const double all_steps = waves * (p.segment + (shape.fold - 1) * (p.depth.tiles.value > 1 ? 1 : 0.5));
   const double steps = all_steps * pace_when_idle(busy, all_steps * step);
   const double memory = (layer.input.stored_bytes() + output_passes * layer.output.stored_bytes()) / kMemoryRate;
-  const double scatter = scatter_cycles(layer, design, waves);
+  const double scatter = scatter_cycles(layer, design, waves) + pixel_cycles(layer, shape);
   // Nothing overlaps the first patch or the last tile's stores.
   const double uncovered = (load.bytes + output_bytes) * design.blocks / kMemoryRate;
   const double filter_reading = 1.0 * p.slice_bytes * p.slices.value / kMemoryRate;

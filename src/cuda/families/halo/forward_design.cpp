@@ -1,5 +1,7 @@
 #include "cuda/families/halo/forward_design.hpp"
 
+#include <numeric>
+
 #include "core/norm.hpp"
 #include "cuda/families/dense/fusion.hpp"
 #include "cuda/families/dense/side_launches.hpp"
@@ -36,6 +38,20 @@ Walk walk_of(const Layer::Axis& axis, const Axis& tiled, int outputs) {
   return {divisor_of(tiles), 1, 1, static_cast<int>(core::floor_div(axis.pad, axis.up))};
 }
 
+// Rows that are not aligned pass through shared memory, if a warpgroup has long enough pieces of them.
+bool plan_staged_rows(const Tensor& output, ForwardShape& shape) {
+  constexpr int kMostChannels = 16, kBytesOfAWarpgroup = 8 << 10;
+  const int bytes = output.element_bytes(), vector = 16 / bytes;
+  if (output.view.strides[4] != 1 || output.pixel_vector(vector) == vector || shape.row_pixels() % 32 != 0)
+    return false;
+  const int pixels = shape.pixels() * shape.height.phases() * shape.width.phases() / shape.roles.consumers;
+  int& channels = shape.output.staged_channels;
+  channels = std::gcd(shape.slice, kMostChannels);
+  while (channels > 4 && channels * pixels * bytes > kBytesOfAWarpgroup) channels /= 2;
+  shape.staging_bytes = round_up(shape.roles.consumers * channels * kernels::staged_channel_bytes(pixels, bytes), 1024);
+  return true;
+}
+
 // Vector stores run along the channels if they are adjacent, and else along a row.
 void plan_stores(const Tensor& output, const core::OutputFusion& fusion, ForwardShape& shape, int blocks_per_consumer) {
   // Two sets of sums leave registers for four values at a time, and unordered columns give a thread only pairs.
@@ -55,11 +71,14 @@ void plan_stores(const Tensor& output, const core::OutputFusion& fusion, Forward
   shape.output.by_pixel = output.channels_adjacent() && shape.output.channel_vector == 1 &&
                           output.element_bytes() == 2 && shape.slice >= 24 && shape.slice <= 128 &&
                           !shape.swapped_operands && shape.run == 0 && !fusion && !shape.output.scales;
-  if (shape.output.by_pixel) shape.output.channel_vector = 2;
+  if (shape.output.by_pixel) {
+    shape.output.channel_vector = 2;
+    shape.staging_bytes = 4 * shape.roles.consumers * kernels::staging_bytes_per_warp(shape.slice);
+  }
   shape.output.pixel_vector = 1;
   shape.output.ragged = output.channels % shape.slice != 0;
   if (output.channels_adjacent() || shape.swapped_operands || shape.run > 0 ||
-      (shape.width.outer && shape.width.up > 1))
+      (shape.width.outer && shape.width.up > 1) || plan_staged_rows(output, shape))
     return;
   const int phases = shape.width.phases(), vector = output.pixel_vector(8 / output.element_bytes());
   const int most = std::min(blocks_per_consumer, shape.width.tile / (64 / shape.block_rows));
@@ -72,7 +91,7 @@ void plan_stores(const Tensor& output, const core::OutputFusion& fusion, Forward
 bool plan_stages(ForwardDesign& design, int shared_bytes) {
   constexpr int kBarrierRoom = 512, kFilterRingBytes = 48 << 10, kMostStages = 8;
   ForwardShape& shape = design.shape;
-  const int room = shared_bytes - kBarrierRoom - shape.staging_bytes() - shape.spare_bytes();
+  const int room = shared_bytes - kBarrierRoom - shape.staging_bytes - shape.spare_bytes();
   int filter_bytes = design.params.slice_bytes;
   if (design.knobs.streamed) {
     // With one tap a patch, the two rings drain at the same rate.
@@ -89,8 +108,8 @@ bool plan_stages(ForwardDesign& design, int shared_bytes) {
   // The filter's ring must hold a whole turn, and what is on its way for the next.
   const auto fits_ring = [&](int taps) { return !design.knobs.streamed || taps + 3 <= shape.filter_stages; };
   shape.turn_taps = fits_ring(shape.taps()) ? shape.taps() : fits_ring(shape.width.taps) ? shape.width.taps : 0;
-  design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.staging_bytes() +
-                        shape.spare_bytes() + shape.barrier_bytes();
+  design.shared_bytes = shape.stages * shape.stage_bytes() + filter_bytes + shape.staging_bytes + shape.spare_bytes() +
+                        shape.barrier_bytes();
   // With more teams than stages, one could be a whole phase ahead of a barrier.
   return shape.stages >= std::max(shape.roles.teams, is_capped ? 1 : 2);
 }
@@ -234,6 +253,7 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   const FlatPatch flat = knobs.flat ? flat_patch(layer, knobs) : FlatPatch{shape.height.span(), shape.width.span()};
   shape.run = flat.run;
   shape.slice = knobs.slice;
+  shape.roles.consumers = knobs.consumers;
   shape.output.scales = layer.scales;
   shape.swapped_operands = knobs.swapped_operands;
   if (knobs.in_place) shape.filter_form = form_in_place(layer);
@@ -266,7 +286,6 @@ std::optional<ForwardDesign> design_forward(const Layer& layer, const core::Gpu&
   if (!can_assemble(layer.input, shape.input.patch)) return std::nullopt;
   if (shape.paired() && !can_pair(shape.input)) return std::nullopt;
 
-  shape.roles.consumers = knobs.consumers;
   // A patch with few taps is used up sooner than one team can load and add the next.
   const int pairing_teams = !shape.pairs_in_place() ? 0 : shape.taps() > 4 ? 1 : 3;
   const auto roles = plan_roles({.consumers = knobs.consumers,

@@ -6,6 +6,7 @@
 #include "cuda/families/mma/forward_design.hpp"
 #include "cuda/families/shape.hpp"
 #include "cuda/families/transform/family.hpp"
+#include "cuda/filter_slices.hpp"
 #include "cuda/rates.hpp"
 
 namespace haloconv::cuda {
@@ -92,9 +93,11 @@ constexpr Family kFamily{.name = "mma",
                          .takes_fp8 = true,
                          .uses_mma_sync = true};
 
+constexpr Family kOnTerms = transform::extended<kFamily>();
+
 }  // namespace
 }  // namespace mma
 
-extern const Family kMma = transform::extended<mma::kFamily>();
+extern const Family kMma = filter_slices::extended<mma::kOnTerms>();
 
 }  // namespace haloconv::cuda

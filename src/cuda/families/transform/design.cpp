@@ -117,7 +117,10 @@ bool cut(const Convolution& c, int axis, Index room, Design& design) {
 
 }  // namespace
 
-Index room_for(const Convolution& c, const core::Gpu& gpu) { return std::min(c.spare_bytes, gpu.memory_bytes / 32); }
+// Terms are a copy already.
+Index room_for(const Convolution& c, const core::Gpu& gpu) {
+  return c.is_copy ? 0 : std::min(c.spare_bytes, gpu.memory_bytes / 32);
+}
 
 std::vector<Knobs> knobs_for(const Convolution& c, const core::Gpu& gpu) {
   if (c.math != core::Math::fast || c.fp8 != core::Fp8::no || c.on_input || c.on_output.moments || c.on_output.norm ||

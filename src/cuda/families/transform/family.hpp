@@ -15,15 +15,7 @@ Recipe recipe(const Family& inner, const core::Convolution& convolution, const c
 // The family with those candidates too.
 template <const Family& kInner>
 constexpr Family extended() {
-  Family family = kInner;
-  family.candidates = [](const core::Convolution& c, const core::Gpu& gpu) { return candidates(kInner, c, gpu); };
-  family.adapt = [](const core::Convolution& c, const core::Gpu& gpu, const core::Config& config) {
-    return adapt(kInner, c, gpu, config);
-  };
-  family.recipe = [](const core::Convolution& c, const core::Gpu& gpu, const core::Config& config) {
-    return recipe(kInner, c, gpu, config);
-  };
-  return family;
+  return around<kInner, candidates, adapt, recipe>();
 }
 
 }  // namespace haloconv::cuda::transform
