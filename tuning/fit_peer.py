@@ -13,7 +13,7 @@ import lightgbm  # type: ignore[import-not-found, unused-ignore]
 import numpy as np
 from fit import FOLDS, SOURCES, Array, explain
 
-TREES = 200
+TREES = 300
 WEIGHT_OF_A_LOSS = 8
 SETTINGS = {
     "objective": "huber",

@@ -257,7 +257,7 @@ TEST_F(Shim, WhatWeLackOrIsInvalidGoesToCudnn) {
 
 TEST_F(Shim, ALongPassWithNoLeadGoesToCudnn) {
   with_driver([&] {
-    const Trial wide({.x{8, 1024, 32, 32}, .w{1024, 1024, 1, 1}});
+    const Trial wide({.x{8, 1024, 32, 32}, .w{1024, 1024, 1, 1}, .pad{0, 0}});
     EXPECT_THAT(reason_to_pass_on(wide), HasSubstr("cuDNN is expected to be about as fast"));
   });
 }

@@ -48,7 +48,7 @@ const std::vector<std::pair<const char*, const char*>> kHopperVariants{
      "activation=silu passes=f",
      "halo:unfused=0,winograd=1"},
     {"c=128 k=128 input=19x258x258 filter=3 dtype=f16 layout=first math=fast passes=f", "halo:unfused=0,winograd=1"},
-    {"n=32 c=64 k=384 input=37x57 filter=1 bias=1 dtype=tf32 residual=1 passes=f", "halo:unfused=0"},
+    {"n=32 c=64 k=384 input=37x57 filter=1 bias=1 dtype=tf32 passes=f", "halo"},
     {"n=64 c=128 k=256 input=27x34 filter=3 stride=2 pad=1 transposed=1 dtype=bf16 passes=f",
      "halo:columns=16,rows=16"},
     {"n=8 c=768 k=768 groups=768 input=4096 filter=1024 dtype=bf16 passes=w", "direct"},

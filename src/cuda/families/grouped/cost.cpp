@@ -38,6 +38,15 @@ double traffic(const Geometry& g, const Window& w, const Access& access) {
   return bytes * (1 + 11 / run + (access.bytes == 0 && access.pixels * size < 4 ? 0.8 : 0));
 }
 
+// Where channels are adjacent but go one at a time, each store touches every line of 32 pixels, and L2 takes each
+// apart.
+double scattered_stores(const Geometry& g, const Window& w, const Access& access) {
+  constexpr double kBytesOfALine = 70;
+  if (g.correlates || access.bytes != 0 || w.channel_stride != 1 || w.channels == 1) return 0;
+  const double elements = 1.0 * g.outer.cells.size * w.channels * w.sizes[0] * w.sizes[1] * w.sizes[2];
+  return elements * kBytesOfALine * std::min(w.strides[2] * g.element_bytes() / 128.0, 1.0);
+}
+
 // Bytes that several blocks read mostly come from the L2 cache.
 double reread(double times) { return 1 + 0.27 * (times - 1); }
 
@@ -76,7 +85,7 @@ Model::Model(const Geometry& g, const core::Gpu& gpu, const Block& b)
       halo_(1.0 * b.params.image.rows * b.params.image.columns.value /
             (b.params.tile_cells * g.row.step * g.column.step)),
       image_bytes_(traffic(g, b.params.image, b.image)),
-      cell_bytes_(traffic(g, b.params.cells, b.cells)),
+      cell_bytes_(std::max(traffic(g, b.params.cells, b.cells), scattered_stores(g, b.params.cells, b.cells))),
       ends_(b.tiling.warps * (g.correlates ? 12.0 * b.fragments * g.lags : 4.8 * b.params.rounds * g.taps())),
       full_pace_(pace(b.resident)) {}
 
