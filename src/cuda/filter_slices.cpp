@@ -12,9 +12,16 @@ using core::Index;
 
 constexpr std::string_view kKnob = "filter_slices";
 
-Index filter_bytes(const Convolution& c) { return c.w.elements() * core::size_of(c.operand_type()); }
+// With its inputs in whole products, and its outputs in whole squares.
+Index filter_bytes(const Convolution& c) {
+  const bool is_forward = c.pass == core::Pass::forward;
+  const Index inputs = is_forward ? c.c_per_group() : c.k_per_group(),
+              outputs = is_forward ? c.k_per_group() : c.c_per_group();
+  return c.groups * core::product(c.filter()) * core::round_up(inputs * core::size_of(c.operand_type()), 32) *
+         core::round_up(outputs, 16);
+}
 
-// Winograd and padding make a packed filter larger than the filter, and partial sums need room too.
+// Winograd and tiles make a packed filter larger than the filter, and partial sums need room too.
 Index room_of_a_slice(const Convolution& whole) { return whole.spare_bytes / 3; }
 
 bool is_large(const Convolution& c) {
@@ -153,8 +160,7 @@ core::Candidates candidates(const Family& inner, const Convolution& c, const cor
   core::Candidates all = that_fit(wholes, inner, c, gpu);
   if (all.configs.size() == wholes.configs.size() || !can_slice(c)) return all;
   add_in_order(all, in_slices(inner, c, gpu, [&](const Convolution& part) { return inner.candidates(part, gpu); }));
-  // If even the least slice is too large, any other family would be many times slower.
-  return all.configs.empty() ? wholes : all;
+  return all;
 }
 
 core::Candidates adapt(const Family& inner, const Convolution& c, const core::Gpu& gpu, const core::Config& config) {

@@ -49,6 +49,7 @@ TEST(FilterSlices, KeepEveryConfigWithinTheWorkspace) {
   for (const char* size : {"c=3072 k=3072 input=4x8x8 filter=3 pad=1 dtype=bf16 math=fast",
                            "c=2048 k=2048 input=12x60x104 filter=3 pad=1 dtype=tf32",
                            "c=512 k=4096 input=22x22 filter=7 pad=3 dtype=tf32 layout=last",
+                           "c=1 k=4100 input=400000 filter=4095 stride=7 dtype=f16",
                            "c=8192 k=8192 groups=8 input=8x8x8 filter=3 pad=1 dtype=f16"}) {
     for (const char* rest : {"", "passes=d", "pad_mode=replicate scaling=sample moments=1", "upsample=2 passes=d"}) {
       const core::Problem problem = core::parse_problem(std::string(size) + " " + rest);

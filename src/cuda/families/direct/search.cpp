@@ -154,7 +154,7 @@ std::vector<Option> best_options(const Layer& layer, const core::Gpu& gpu) {
                                Point{2, 1, 8, 1, 1, 1, 1, 4, 1, 1, 1}};
   Search search(layer, gpu);
   for (Point start : kStarts) {
-    start[kTapTeams] = layer.is_wgrad && 1;
+    start[kTapTeams] = 1;
     if (!layer.is_wgrad) start[kTeams] = 1;
     if (layer.is_wgrad) start[kColumnTaps] = std::min(start[kColumnTaps], start[kRowTaps] > 8 ? 2 : 8);
     if (!has_channels_innermost(layer, layer.cells)) start[kGroups] = 1;
